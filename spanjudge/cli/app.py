@@ -1,0 +1,29 @@
+"""The entry point: gathers the commands, and turns users' errors into a line and an exit code."""
+
+import sys
+
+import typer
+
+from spanjudge.cli import evaluators, experiments
+from spanjudge.cli.options import BAD_USAGE, FAILED
+from spanjudge.errors import SpanjudgeError, UsageError
+
+app = typer.Typer(
+    help="Store OpenTelemetry LLM traces, and score them with code and LLM judges.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (experiments, evaluators):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app()
+    except (SpanjudgeError, OSError) as error:
+        from spanjudge.cli.output import warn
+
+        warn(f"error: {error}")
+        sys.exit(BAD_USAGE if isinstance(error, UsageError) else FAILED)

@@ -1,0 +1,1 @@
+"""Monitors and backfills: which targets are evaluated, when, at what cost, and what the results add up to."""

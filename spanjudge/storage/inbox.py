@@ -1,0 +1,119 @@
+"""The durable queue between whoever has rows and the one writer. What `put` has taken is never lost."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from spanjudge.storage.schema import TableName
+from spanjudge.storage.sqlite import Database, StorageUnavailable
+
+MAX_BYTES = 512 << 20
+
+Encoding = Literal["protobuf", "json", "arrow"]
+Clock = Callable[[], float]
+
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS entries (
+        last_seq INTEGER PRIMARY KEY, received_us INTEGER, "table" TEXT, encoding TEXT, count INTEGER,
+        imported INTEGER, body BLOB);
+    CREATE TABLE IF NOT EXISTS head AS SELECT 0 AS last_seq, 0 AS written_seq, 0 AS bytes;
+    CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, value INTEGER);
+"""
+
+
+class InboxFull(StorageUnavailable):
+    """The writer is behind by more than the inbox may hold."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One OTLP request, or one Arrow stream of annotations. It yields at most `count` rows."""
+
+    table: TableName
+    encoding: Encoding
+    body: bytes
+    count: int
+    imported: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Queued:
+    """An entry with its place in the order of arrival: it owns the `count` numbers that end at `last_seq`."""
+
+    entry: Entry
+    last_seq: int
+    received_us: int
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far the writer has come."""
+
+    last_seq: int  # of the newest entry taken
+    written_seq: int  # every row up to here is in the tables
+    reached_s: float  # every entry that arrived before this time is in the tables
+    waiting_bytes: int
+
+
+class Inbox:
+    def __init__(self, path: Path, *, max_bytes: int = MAX_BYTES, clock: Clock = time.time) -> None:
+        self.database = Database(path, _SCHEMA, durable=True, page_bytes=32_768)
+        self._max_bytes = max_bytes
+        self._clock = clock
+
+    def put(self, entries: Sequence[Entry], counts: dict[str, int] | None = None) -> int:
+        """Store the entries and add to the named counters, in one commit. Returns the last `seq` given out.
+
+        Raises `StorageUnavailable` if nothing was stored.
+        """
+        with self.database.transaction() as db:
+            seq, waiting = db.execute("SELECT last_seq, bytes FROM head").fetchone()
+            if entries and waiting >= self._max_bytes:
+                raise InboxFull(f"the inbox holds {waiting >> 20} MiB that the writer has yet to store; try again")
+            now_us = int(self._clock() * 1e6)
+            for entry in entries:
+                # Never below the clock, so an inbox that was lost or restored cannot reuse numbers in the tables.
+                seq = max(seq, now_us) + max(entry.count, 1)
+                waiting += len(entry.body)
+                row = (seq, now_us, entry.table, entry.encoding, entry.count, entry.imported, entry.body)
+                db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            db.execute("UPDATE head SET last_seq = ?, bytes = ?", (seq, waiting))
+            db.executemany(
+                "INSERT INTO counters VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
+                (counts or {}).items(),
+            )
+        return int(seq)
+
+    def read(self, *, after: int, max_bytes: int) -> list[Queued]:
+        """The oldest entries past `after`: at least one if there is any, and no more once `max_bytes` is reached."""
+        newest = self.database.rows(
+            """SELECT max(last_seq) FROM (
+                   SELECT last_seq, sum(length(body)) OVER (ORDER BY last_seq) - length(body) AS before
+                   FROM (SELECT last_seq, body FROM entries WHERE last_seq > ? ORDER BY last_seq LIMIT 20000))
+               WHERE before < ?""",
+            (after, max_bytes),
+        )[0][0]
+        rows = self.database.rows("SELECT * FROM entries WHERE last_seq > ? AND last_seq <= ?", (after, newest))
+        return [
+            Queued(Entry(table, encoding, body, count, bool(imported)), last_seq, received_us)
+            for last_seq, received_us, table, encoding, count, imported, body in rows
+        ]
+
+    def discard(self, *, through: int) -> None:
+        """Drop entries whose rows are in the tables."""
+        with self.database.transaction() as db:
+            (size,) = db.execute("SELECT total(length(body)) FROM entries WHERE last_seq <= ?", (through,)).fetchone()
+            db.execute("DELETE FROM entries WHERE last_seq <= ?", (through,))
+            db.execute("UPDATE head SET written_seq = max(written_seq, ?), bytes = bytes - ?", (through, int(size)))
+
+    def progress(self) -> Progress:
+        now = self._clock()
+        ((last_seq, written_seq, waiting, oldest_us),) = self.database.rows(
+            "SELECT *, (SELECT received_us FROM entries ORDER BY last_seq LIMIT 1) FROM head"
+        )
+        return Progress(last_seq, written_seq, now if oldest_us is None else oldest_us / 1e6, waiting)
+
+    def counters(self) -> dict[str, int]:
+        return dict(self.database.rows("SELECT name, value FROM counters"))

@@ -1,0 +1,69 @@
+"""SQLite, set up the one way in which every file of the data folder uses it."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from spanjudge.errors import SpanjudgeError
+
+BUSY_TIMEOUT_S = 30
+WAL_KEPT_BYTES = 64 << 20
+
+
+class StorageUnavailable(SpanjudgeError):
+    """Nothing can be stored just now, and trying again later may work."""
+
+
+class Database:
+    """One SQLite file, shared between threads and processes.
+
+    A commit always survives the death of the process. With `durable`, it also survives a power cut.
+    """
+
+    def __init__(self, path: Path, schema: str, *, durable: bool = False, page_bytes: int = 4_096) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        # SQLite does not wait for its own lock when it first switches to WAL, so openers take turns.
+        with FileLock(path.parent / "open.lock"), self._guard():
+            self._connection = sqlite3.connect(path, BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
+            self._connection.executescript(f"""
+                PRAGMA page_size = {page_bytes};
+                PRAGMA journal_mode = WAL;
+                PRAGMA journal_size_limit = {WAL_KEPT_BYTES};
+                PRAGMA synchronous = {"FULL" if durable else "NORMAL"};
+                PRAGMA secure_delete = OFF;
+                {schema}
+            """)
+
+    def rows(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
+        """Run one statement, in a transaction of its own."""
+        with self._guard():
+            return self._connection.execute(sql, values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Hold the write lock; commit on leaving, or roll back on an error."""
+        with self._guard(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_connection"):
+            self._connection.close()
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except sqlite3.DatabaseError as error:
+                raise StorageUnavailable(f"{self.path.name}: {error}") from error
