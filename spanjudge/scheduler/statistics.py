@@ -1,0 +1,296 @@
+"""Means, differences and agreement with 95% intervals. Pure functions; with nothing to go on they return None.
+
+An interval is for the process behind the scores, not for the stored rows, so it has width at 100% sampling too.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from spanjudge.errors import SpanjudgeError
+
+Label = TypeVar("Label", bound=Hashable)
+
+Z_95 = 1.959963984540054
+MIN_LABELS = 30
+MIN_LABELS_PER_VERDICT = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A mean of `n` values and its 95% interval. The ends are None when the values say nothing about their spread."""
+
+    n: int
+    mean: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Sums:
+    """All that a weighted, clustered mean needs. `Sums()` is no scores, and `+` joins sets that share no cluster.
+
+    A cluster is the sampled unit (trace or session) and a weight is 1 / sample rate. The fields, in order::
+
+        SELECT sum(n), count(*), sum(w), sum(y), sum(w * w), sum(w * y), sum(y * y), sum(row_ww),
+               min(lowest), max(highest), bool_and(zero_one)
+        FROM (SELECT count(*) AS n, sum(weight) AS w, sum(weight * score) AS y, sum(weight * weight) AS row_ww,
+                     min(score) AS lowest, max(score) AS highest, bool_and(score IN (0, 1)) AS zero_one
+              FROM scores GROUP BY cluster)
+
+    For a label's share, the score is 1 where the row has that label and 0 elsewhere.
+    """
+
+    n: int = 0
+    clusters: int = 0
+    w: float = 0.0
+    y: float = 0.0
+    ww: float = 0.0
+    wy: float = 0.0
+    yy: float = 0.0
+    row_ww: float = 0.0
+    lowest: float = math.inf
+    highest: float = -math.inf
+    zero_one: bool = True
+
+    @classmethod
+    def of(cls, scores: ArrayLike, *, weights: ArrayLike = 1.0, clusters: ArrayLike | None = None) -> "Sums":
+        """Sum arrays of equal length. Without `clusters`, each score is its own."""
+        score = np.asarray(scores, dtype=float)
+        if not score.size:
+            return cls()
+        weight = np.broadcast_to(np.asarray(weights, dtype=float), score.shape)
+        w, y = weight, weight * score
+        if clusters is not None:
+            index = np.unique(np.asarray(clusters), return_inverse=True)[1]
+            w, y = np.bincount(index, w), np.bincount(index, y)
+        return cls(
+            n=score.size,
+            clusters=w.size,
+            w=float(w.sum()),
+            y=float(y.sum()),
+            ww=float((w * w).sum()),
+            wy=float((w * y).sum()),
+            yy=float((y * y).sum()),
+            row_ww=float((weight * weight).sum()),
+            lowest=float(score.min()),
+            highest=float(score.max()),
+            zero_one=bool(((score == 0) | (score == 1)).all()),
+        )
+
+    @classmethod
+    def of_counts(cls, ones: int, n: int) -> "Sums":
+        """Sum `n` independent, unweighted 0/1 scores, such as errors among attempts."""
+        if not 0 <= ones <= n:
+            raise ValueError(f"{ones} of {n} is not a share")
+        if not n:
+            return cls()
+        return cls(n, n, n, ones, n, ones, ones, n, float(ones == n), float(ones > 0))
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(
+            self.n + other.n,
+            self.clusters + other.clusters,
+            self.w + other.w,
+            self.y + other.y,
+            self.ww + other.ww,
+            self.wy + other.wy,
+            self.yy + other.yy,
+            self.row_ww + other.row_ww,
+            min(self.lowest, other.lowest),
+            max(self.highest, other.highest),
+            self.zero_one and other.zero_one,
+        )
+
+    @property
+    def mean(self) -> float:
+        """The weighted mean, kept within the scores despite rounding. Needs at least one score."""
+        return min(max(self.y / self.w, self.lowest), self.highest)
+
+    @property
+    def bounded(self) -> bool:
+        """Whether every score is within [0, 1]."""
+        return self.lowest >= 0 and self.highest <= 1
+
+    @property
+    def variance(self) -> float:
+        """The cluster-robust variance of the mean; 0 when the clusters do not differ or there is only one."""
+        squares = self.yy - 2 * self.mean * self.wy + self.mean**2 * self.ww
+        if self.clusters < 2 or self.lowest == self.highest or squares <= 1e-13 * self.yy:  # what rounding leaves
+            return 0.0
+        return squares / self.w**2 * self.clusters / (self.clusters - 1)
+
+    @property
+    def independent_trials(self) -> bool:
+        """Whether these are 0/1 scores, one to a cluster, so that their spread follows from their mean."""
+        return self.zero_one and self.n == self.clusters
+
+    @property
+    def effective_n(self) -> float:
+        """For scores within [0, 1]: how many independent, unweighted 0/1 scores would give as precise a mean."""
+        variance = self.variance
+        if not variance:
+            return self.w**2 / self.ww  # nothing shows that a cluster is worth more than one score
+        if self.independent_trials:
+            variance *= (self.n - 1) / self.n
+        size = self.mean * (1 - self.mean) / variance
+        # Rare failures that happen to miss the heavy rows would make the sample look better than its weights allow.
+        return min(size, self.w**2 / self.row_ww) if self.zero_one else size
+
+
+def weighted_mean(sums: Sums) -> Estimate | None:
+    """Estimate a mean: Wilson's interval on the effective sample size for scores within [0, 1], else Student's."""
+    if not sums.n:
+        return None
+    if sums.bounded:
+        spread_is_estimated = sums.variance and not sums.independent_trials
+        quantile = _t_95(sums.clusters - 1) if spread_is_estimated else Z_95
+        return Estimate(sums.n, sums.mean, *_wilson(sums.mean, sums.effective_n, quantile))
+    return _student(sums)
+
+
+def proportion(successes: int, n: int) -> Estimate | None:
+    """Estimate a share of independent trials, with Wilson's interval."""
+    return weighted_mean(Sums.of_counts(successes, n))
+
+
+def paired_difference(before: Sequence[float], after: Sequence[float]) -> Estimate | None:
+    """Estimate the mean of `after - before` over the same cases. Average a case's repetitions first."""
+    if len(before) != len(after):
+        raise ValueError(f"cannot pair {len(before)} scores with {len(after)}")
+    changes = np.asarray(after, dtype=float) - np.asarray(before, dtype=float)
+    sums, scores = Sums.of(changes), Sums.of(before) + Sums.of(after)
+    if not sums.n:
+        return None
+    if not scores.bounded:
+        return _student(sums)
+    if scores.zero_one or not sums.variance:
+        # Bonett and Price's interval: one imagined flip each way keeps it honest when few cases flip, or none.
+        padded = np.append(changes, [-1, 1])
+        centre, margin = float(padded.mean()), Z_95 * float(padded.std()) / math.sqrt(padded.size)
+    else:
+        centre, margin = sums.mean, _t_95(sums.n - 1) * math.sqrt(sums.variance)
+    return Estimate(sums.n, sums.mean, max(centre - margin, -1.0), min(centre + margin, 1.0))
+
+
+@dataclass(frozen=True)
+class Confusion(Generic[Label]):
+    """How often each (expected, predicted) pair of labels occurred. A ratio with no denominator is None."""
+
+    counts: Mapping[tuple[Label, Label], int]
+
+    @classmethod
+    def of(cls, expected: Iterable[Label], predicted: Iterable[Label]) -> "Confusion[Label]":
+        return cls(Counter(zip(expected, predicted, strict=True)))
+
+    @property
+    def n(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def labels(self) -> list[Label]:
+        """Every label on either side, in the order of their text."""
+        return sorted({label for pair in self.counts for label in pair}, key=str)
+
+    def count(self, expected: Label, predicted: Label) -> int:
+        return self.counts.get((expected, predicted), 0)
+
+    def times_expected(self, label: Label) -> int:
+        return sum(count for (expected, _), count in self.counts.items() if expected == label)
+
+    def times_predicted(self, label: Label) -> int:
+        return sum(count for (_, predicted), count in self.counts.items() if predicted == label)
+
+    @property
+    def accuracy(self) -> Estimate | None:
+        return proportion(self._agreed, self.n)
+
+    def precision(self, label: Label) -> float | None:
+        return _ratio(self.count(label, label), self.times_predicted(label))
+
+    def recall(self, label: Label) -> float | None:
+        return _ratio(self.count(label, label), self.times_expected(label))
+
+    @property
+    def kappa(self) -> float | None:
+        """Cohen's kappa: 1 is full agreement and 0 is chance. None when both sides only ever give the same label."""
+        chance = sum(self.times_expected(label) * self.times_predicted(label) for label in self.labels)
+        return _ratio(self.n * self._agreed - chance, self.n**2 - chance)
+
+    @property
+    def _agreed(self) -> int:
+        return sum(self.count(label, label) for label in self.labels)
+
+
+class CannotCorrect(SpanjudgeError):
+    """People's labels do not support a corrected rate. The message says what is missing."""
+
+
+def corrected_rate(judged: Estimate, confusion: Confusion[Label], label: Label) -> Estimate:
+    """Estimate how often people would give `label`, from `judged`, the share to which the judge gave it.
+
+    `confusion` has people's labels (expected) and the judge's (predicted) for a random subsample of the same
+    targets. This is Tenenbein's double sampling: the share that people confirm where the judge gave the label, and
+    the share they find where it did not, weighted by `judged`. The interval joins those of the three shares (MOVER).
+    """
+    if judged.low is None or judged.high is None or not 0 <= judged.mean <= 1:
+        raise ValueError("only a share can be corrected for judge error")
+    _check_labels(judged.mean, judged.high - judged.low, confusion, label)
+    given, agreed = confusion.times_predicted(label), confusion.count(label, label)
+    others = confusion.n - given
+    confirmed, missed = agreed / given, (confusion.times_expected(label) - agreed) / others
+    rate = judged.mean * confirmed + (1 - judged.mean) * missed
+    # How far the rate moves when one share goes to either end of its interval.
+    moves = [
+        [judged.mean * (end - confirmed) for end in _wilson(confirmed, given)],
+        [(1 - judged.mean) * (end - missed) for end in _wilson(missed, others)],
+        [(confirmed - missed) * (end - judged.mean) for end in (judged.low, judged.high)],
+    ]
+    down, up = math.hypot(*map(min, moves)), math.hypot(*map(max, moves))
+    return Estimate(judged.n, rate, max(rate - down, 0.0), min(rate + up, 1.0))
+
+
+def _check_labels(share: float, width: float, confusion: Confusion[Label], label: Label) -> None:
+    n, given = confusion.n, confusion.times_predicted(label)
+    if n < MIN_LABELS:
+        raise CannotCorrect(f"a corrected rate needs people's labels on at least {MIN_LABELS} targets, and has {n}")
+    if min(given, n - given) < MIN_LABELS_PER_VERDICT:
+        raise CannotCorrect(
+            f"the judge said {label!r} for {given} of the {n} labelled targets; a corrected rate needs at least "
+            f"{MIN_LABELS_PER_VERDICT} with that label and {MIN_LABELS_PER_VERDICT} without, so label more"
+        )
+    low, high = _wilson(given / n, n, quantile=4)
+    if not low - width / 2 <= share <= high + width / 2:
+        raise CannotCorrect(
+            f"the labelled targets are not a random sample: the judge said {label!r} for {given / n:.0%} of them "
+            f"and for {share:.0%} of all targets"
+        )
+
+
+def _wilson(share: float, n: float, quantile: float = Z_95) -> tuple[float, float]:
+    pull = quantile**2 / n
+    centre = (share + pull / 2) / (1 + pull)
+    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return (centre - margin if share > 0 else 0.0), (centre + margin if share < 1 else 1.0)
+
+
+def _student(sums: Sums) -> Estimate:
+    if not sums.variance:
+        return Estimate(sums.n, sums.mean, None, None)
+    margin = _t_95(sums.clusters - 1) * math.sqrt(sums.variance)
+    return Estimate(sums.n, sums.mean, sums.mean - margin, sums.mean + margin)
+
+
+def _t_95(degrees_of_freedom: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees_of_freedom, 0.975))
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
