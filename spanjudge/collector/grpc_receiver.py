@@ -1,0 +1,94 @@
+"""OTLP over gRPC. Requests stay bytes, as that is how the inbox keeps them."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import grpc
+
+from spanjudge.collector import replies
+from spanjudge.collector.intake import Intake
+from spanjudge.collector.limits import BadRequest
+from spanjudge.collector.otlp import Signal
+from spanjudge.errors import SpanjudgeError
+from spanjudge.storage.sqlite import StorageUnavailable
+
+Authorise = Callable[[str | None], bool]
+
+SERVICES: dict[Signal, str] = {
+    "spans": "opentelemetry.proto.collector.trace.v1.TraceService",
+    "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
+}
+READS_AT_ONCE = 8  # a message's size is known only once it has been read, so this is what bounds the memory for that
+
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+
+async def start_grpc(
+    intake: Intake,
+    address: str,
+    *,
+    authorise: Authorise | None = None,
+    credentials: grpc.ServerCredentials | None = None,
+) -> tuple[grpc.aio.Server, int]:
+    """Serve traces and logs on HOST:PORT. Returns the server and its port. `authorise` is given `authorization`."""
+    server = grpc.aio.server(
+        options=[
+            ("grpc.max_receive_message_length", intake.max_request_bytes),
+            ("grpc.so_reuseport", 0),  # or a second server would share the port, and the spans, without a word
+        ]
+    )
+    receiver = _Receiver(intake, authorise)
+    for signal, service in SERVICES.items():
+        # The same on the wire as a unary method, but the message is not read until the handler asks for it.
+        export: Any = grpc.stream_unary_rpc_method_handler(partial(receiver.export, signal))
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, {"Export": export})])
+    try:
+        port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+    except RuntimeError as error:
+        raise SpanjudgeError(
+            f"cannot listen for gRPC on {address}: the port is in use, or the address is not this machine's"
+        ) from error
+    await server.start()
+    return server, port
+
+
+class _Receiver:
+    def __init__(self, intake: Intake, authorise: Authorise | None) -> None:
+        self._intake = intake
+        self._authorise = authorise
+        self._reads = asyncio.Semaphore(READS_AT_ONCE)
+
+    async def export(self, signal: Signal, _requests: object, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
+        if self._authorise:
+            tokens = (str(value) for key, value in context.invocation_metadata() or () if key == "authorization")
+            if not self._authorise(next(tokens, None)):
+                await context.abort(
+                    grpc.StatusCode.UNAUTHENTICATED, "send a valid token as `authorization: Bearer ...`"
+                )
+        try:
+            with self._intake.request() as hold:
+                body = await self._read(context)
+                hold(len(body))
+                return bytes(replies.success(await self._intake.submit(body, signal, "protobuf")).SerializeToString())
+        except (BadRequest, StorageUnavailable) as error:
+            await _refuse(context, error)
+
+    async def _read(self, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
+        try:
+            async with asyncio.timeout(self._intake.upload_timeout_s), self._reads:
+                body = await context.read()
+        except TimeoutError:
+            raise StorageUnavailable("the request did not arrive in time; try again") from None
+        if not isinstance(body, bytes):
+            raise BadRequest("the call held no request, or one past the size limit")
+        return body
+
+
+async def _refuse(context: grpc.aio.ServicerContext[bytes, bytes], error: Exception) -> NoReturn:
+    status = replies.failure(error)
+    trailers = [("grpc-status-details-bin", status.SerializeToString())]
+    if status.details:  # the only place where the Python SDK looks for the hint
+        trailers.append(("google.rpc.retryinfo-bin", replies.RETRY_INFO.SerializeToString()))
+    await context.abort(_CODES[status.code], status.message, tuple(trailers))

@@ -1,0 +1,138 @@
+"""OTLP over HTTP, as a bare ASGI application: a framework's routing would cost more than a small request does."""
+
+import asyncio
+import zlib
+from collections.abc import Awaitable, Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from google.protobuf import json_format
+
+from spanjudge.collector import replies
+from spanjudge.collector.intake import Intake
+from spanjudge.collector.limits import BadRequest, TooLarge
+from spanjudge.collector.otlp import Message, Signal
+from spanjudge.storage.inbox import Encoding
+from spanjudge.storage.sqlite import StorageUnavailable
+
+Event = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Event]]
+Send = Callable[[Event], Awaitable[None]]
+
+PATHS: Mapping[str, Signal] = {
+    "/v1/traces": "spans",
+    "/v1/logs": "logs",
+    "/api/public/otel/v1/traces": "spans",  # where Langfuse's SDKs send
+}
+INFLATE_STEP_BYTES = 1 << 20
+FEED_BYTES = 16 << 10  # zlib copies the input that it has not used yet, once for each gzip member
+
+_ENCODINGS: dict[bytes, Encoding] = {
+    b"application/x-protobuf": "protobuf",
+    b"application/protobuf": "protobuf",
+    b"application/json": "json",
+}
+
+
+class _WrongMethod(BadRequest):
+    pass
+
+
+class _Unsupported(BadRequest):
+    pass
+
+
+class _Stalled(StorageUnavailable):
+    pass
+
+
+_STATUSES = {_WrongMethod: 405, _Stalled: 408, TooLarge: 413, _Unsupported: 415}
+_HEADERS = {
+    405: [(b"allow", b"POST")],
+    408: [(b"connection", b"close")],
+    503: [(b"retry-after", b"%d" % replies.RETRY_AFTER_S)],
+}
+
+
+class HttpReceiver:
+    """Answers the HTTP requests whose path is in `PATHS`. It must be given no others."""
+
+    PATHS = PATHS
+
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+
+    async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        encoding = _ENCODINGS.get(headers.get(b"content-type", b"").partition(b";")[0].strip().lower())
+        try:
+            with self._intake.request() as hold:
+                if scope["method"] != "POST":
+                    raise _WrongMethod("OTLP requests are sent with POST")
+                if encoding is None:
+                    raise _Unsupported("the Content-Type must be application/x-protobuf or application/json")
+                body = await self._read(headers, receive, hold)
+                status, reply = 200, replies.success(await self._intake.submit(body, PATHS[scope["path"]], encoding))
+        except BadRequest as error:
+            status, reply = _STATUSES.get(type(error), 400), replies.failure(error)
+        except StorageUnavailable as error:
+            status, reply = _STATUSES.get(type(error), 503), replies.failure(error)
+        await _answer(send, status, reply, encoding)
+
+    async def _read(self, headers: dict[bytes, bytes], receive: Receive, hold: Callable[[int], None]) -> bytes:
+        compression = headers.get(b"content-encoding", b"").strip().lower()
+        if compression not in (b"", b"identity", b"gzip", b"x-gzip", b"deflate"):
+            raise _Unsupported("the Content-Encoding must be gzip, deflate or none")
+        inflater = None if compression in (b"", b"identity") else _Inflater()
+        self._intake.check_size(int(headers.get(b"content-length", 0)))
+        body = bytearray()
+        received, more = 0, True
+        try:
+            async with asyncio.timeout(self._intake.upload_timeout_s):
+                while more:
+                    event = await receive()
+                    if event["type"] == "http.disconnect":
+                        raise _Stalled("the sender left before the end of its request")
+                    chunk, more = event.get("body", b""), event.get("more_body", False)
+                    received += len(chunk)
+                    self._intake.check_size(received)
+                    for piece in inflater.inflate(chunk) if inflater else (chunk,):
+                        hold(len(piece))
+                        body += piece
+        except TimeoutError:
+            raise _Stalled(f"the request did not arrive within {self._intake.upload_timeout_s:g} seconds") from None
+        if inflater and inflater.unfinished:
+            raise BadRequest("the compressed body is cut short")
+        return bytes(body)
+
+
+class _Inflater:
+    """Inflates gzip, of one member or several, and deflate, in steps small enough to stop at a limit."""
+
+    def __init__(self) -> None:
+        self._member: zlib._Decompress | None = None
+
+    @property
+    def unfinished(self) -> bool:
+        return self._member is not None
+
+    def inflate(self, chunk: bytes) -> Iterator[bytes]:
+        for start in range(0, len(chunk), FEED_BYTES):
+            data, piece = chunk[start : start + FEED_BYTES], b""
+            while data or (self._member and len(piece) == INFLATE_STEP_BYTES):
+                member = self._member or zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32: a gzip or a zlib header
+                try:
+                    piece = member.decompress(data, INFLATE_STEP_BYTES)
+                except zlib.error as error:
+                    raise BadRequest(f"the body does not match its Content-Encoding: {error}") from error
+                self._member, data = (None, member.unused_data) if member.eof else (member, member.unconsumed_tail)
+                yield piece
+
+
+async def _answer(send: Send, status: int, reply: Message, encoding: Encoding | None) -> None:
+    if encoding == "protobuf":
+        content_type, body = b"application/x-protobuf", reply.SerializeToString()
+    else:
+        content_type, body = b"application/json", json_format.MessageToJson(reply, indent=None).encode()
+    headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *_HEADERS.get(status, ())]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,243 @@
+"""OTLP/JSON as objects that read like the protobuf messages, so that one piece of code walks both.
+
+`decode` is fast and takes only regular JSON. `repair` is slow, and rewrites whatever else senders write so that
+`decode` takes it. Requests are repaired before they are acknowledged, so the writer never needs to.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import field, inspect
+
+from spanjudge.collector.limits import MAX_NESTING, BadRequest
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+
+_TOO_DEEP = f"a value is nested more than {MAX_NESTING} levels deep"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SIGNAL_KEYS = ("resourceSpans", "resourceLogs", "resourceMetrics", "resource_spans", "resource_logs")
+_OLD_KEYS = {  # from before OTLP 0.15, and still in Tempo's exports
+    "batches": "resource_spans",
+    "instrumentationLibrarySpans": "scope_spans",
+    "instrumentationLibraryLogs": "scope_logs",
+    "instrumentationLibrary": "scope",
+}
+
+
+# An unknown field sends a request through `repair`, which tells a snake_case key from one that can be ignored.
+class Message(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class AnyValue(Message):
+    string_value: str | None = None
+    int_value: int | float | str | None = None
+    double_value: float | str | None = None
+    bool_value: bool | None = None
+    array_value: ArrayValue | None = None
+    kvlist_value: KeyValueList | None = None
+    bytes_value: str | None = None
+
+    def WhichOneof(self, _group: str) -> str | None:  # noqa: N802 (protobuf's name)
+        for name in self.__struct_fields__:
+            if getattr(self, name) is not None:
+                return name
+        return None
+
+
+class KeyValue(Message):
+    key: str = ""
+    value: AnyValue = field(default_factory=AnyValue)
+
+
+class ArrayValue(Message):
+    values: list[AnyValue] = field(default_factory=list)
+    depth: int = 0
+
+    def __post_init__(self) -> None:
+        self.depth = _depth_around(self.values)
+
+
+class KeyValueList(Message):
+    values: list[KeyValue] = field(default_factory=list)
+    depth: int = 0
+
+    def __post_init__(self) -> None:
+        self.depth = _depth_around(pair.value for pair in self.values)
+
+
+def _depth_around(values: Iterable[AnyValue]) -> int:
+    depth = 1 + max((inner.depth for value in values if (inner := value.array_value or value.kvlist_value)), default=0)
+    if depth > MAX_NESTING:
+        raise ValueError(_TOO_DEEP)
+    return depth
+
+
+class Attributed(Message):
+    attributes: list[KeyValue] = field(default_factory=list)
+    dropped_attributes_count: Count = 0
+
+
+class EntityRef(Message):
+    schema_url: str = ""
+    type: str = ""
+    id_keys: list[str] = field(default_factory=list)
+    description_keys: list[str] = field(default_factory=list)
+
+
+class Resource(Attributed):
+    entity_refs: list[EntityRef] = field(default_factory=list)
+
+
+class Scope(Attributed):
+    name: str = ""
+    version: str = ""
+
+
+class Event(Attributed):
+    time_unix_nano: int = 0
+    name: str = ""
+
+
+class Link(Attributed):
+    trace_id: str = ""
+    span_id: str = ""
+    trace_state: str = ""
+    flags: Count = 0
+
+
+class Status(Message):
+    code: int | str = 0
+    message: str = ""
+
+
+class Span(Link):
+    parent_span_id: str = ""
+    name: str = ""
+    kind: int | str = 0
+    start_time_unix_nano: int = 0
+    end_time_unix_nano: int = 0
+    events: list[Event] = field(default_factory=list)
+    dropped_events_count: Count = 0
+    links: list[Link] = field(default_factory=list)
+    dropped_links_count: Count = 0
+    status: Status = field(default_factory=Status)
+
+
+class LogRecord(Attributed):
+    trace_id: str = ""
+    span_id: str = ""
+    flags: Count = 0
+    time_unix_nano: int = 0
+    observed_time_unix_nano: int = 0
+    severity_number: int | str = 0
+    severity_text: str = ""
+    event_name: str = ""
+    body: AnyValue = field(default_factory=AnyValue)
+
+
+class ScopeSpans(Message):
+    scope: Scope = field(default_factory=Scope)
+    spans: list[Span] = field(default_factory=list)
+    schema_url: str = ""
+
+
+class ScopeLogs(Message):
+    scope: Scope = field(default_factory=Scope)
+    log_records: list[LogRecord] = field(default_factory=list)
+    schema_url: str = ""
+
+
+class ResourceSpans(Message):
+    resource: Resource = field(default_factory=Resource)
+    scope_spans: list[ScopeSpans] = field(default_factory=list)
+    schema_url: str = ""
+
+
+class ResourceLogs(Message):
+    resource: Resource = field(default_factory=Resource)
+    scope_logs: list[ScopeLogs] = field(default_factory=list)
+    schema_url: str = ""
+
+
+class TraceRequest(Message):
+    resource_spans: list[ResourceSpans] = field(default_factory=list)
+
+
+class LogsRequest(Message):
+    resource_logs: list[ResourceLogs] = field(default_factory=list)
+
+
+def decode(body: bytes, message: type[Message]) -> Message:
+    """Raises `BadRequest` for anything but regular OTLP/JSON."""
+    try:
+        return msgspec.json.decode(body, type=message, strict=False)  # not strict: integers come as strings too
+    except (ValueError, RecursionError) as error:
+        raise BadRequest(f"not OTLP/JSON: {error}") from error
+
+
+def repair(body: bytes, message: type[Message]) -> tuple[bytes, list[str]]:
+    """Regular OTLP/JSON with the same meaning, and a reason for each span or log record that had to be left out."""
+    reasons: list[str] = []
+    try:
+        document = json.loads(body)
+        regular = _regular(document, _layout(message), reasons)
+    except RecursionError:
+        raise BadRequest(_TOO_DEEP) from None
+    except ValueError as error:
+        raise BadRequest(f"not JSON: {error}") from error
+    if regular == {} and (others := [key for key in _SIGNAL_KEYS if document.get(key)]):
+        raise BadRequest(f"expected {message.__struct_encode_fields__[0]}, but the request holds {others[0]}")
+    return msgspec.json.encode(regular), reasons
+
+
+def _regular(value: Any, layout: inspect.Type, reasons: list[str]) -> Any:
+    """Mend what has one meaning. What has none is left as it is, for `decode` to name."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            return json.dumps(value)
+        return int(value) if isinstance(layout, inspect.IntType) else value
+    if isinstance(layout, inspect.UnionType):
+        layout = layout.types[0]
+    if isinstance(value, dict) and isinstance(layout, inspect.StructType):
+        fields = _fields(layout.cls)
+        return {
+            known.encode_name: _regular(item, known.type, reasons)
+            for key, item in value.items()
+            if item is not None and (known := fields.get(key))
+        }
+    if isinstance(value, list) and isinstance(layout, inspect.ListType):
+        items = [_regular({} if item is None else item, layout.item_type, reasons) for item in value]
+        record = getattr(layout.item_type, "cls", None)
+        return [item for item in items if _fits(item, record, reasons)] if record in (Span, LogRecord) else items
+    return {} if isinstance(value, dict) else [] if isinstance(value, list) else value
+
+
+def _fits(item: Any, record: type[Message], reasons: list[str]) -> bool:
+    try:
+        msgspec.convert(item, record, strict=False)
+    except msgspec.ValidationError as error:
+        reasons.append(str(error)[:200])
+        return False
+    return True
+
+
+_layout = functools.cache(inspect.type_info)
+
+
+@functools.cache
+def _fields(message: type[Message]) -> dict[str, inspect.Field]:
+    """A message's fields under each of their spellings."""
+    layout = _layout(message)
+    assert isinstance(layout, inspect.StructType)
+    fields = {key: known for known in layout.fields if known.name != "depth" for key in (known.name, known.encode_name)}
+    return fields | {old: fields[new] for old, new in _OLD_KEYS.items() if new in fields}

@@ -1,0 +1,304 @@
+"""From acknowledged requests to rows of the `spans` and `logs` tables. Every stored span passes through here once."""
+
+import hashlib
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from spanjudge.collector import otlp
+from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
+from spanjudge.collector.otlp import Message
+from spanjudge.storage import schema
+from spanjudge.storage.inbox import Queued
+
+Redact = Callable[[str], str]
+Row = tuple[Any, ...]
+
+INT64_MAX = 2**63 - 1
+EARLIEST_NS = 10**17  # March 1973. A present-day time in seconds, milliseconds or microseconds is below it.
+DAY_NS = 86_400 * 10**9
+PROJECT_KEY = "openinference.project.name"
+
+log = logging.getLogger(__name__)
+_json = msgspec.json.Encoder().encode
+
+
+def _enum(prefix: str, *names: str) -> dict[int | str, str]:
+    """An enum's names, under each way in which it is sent."""
+    return {key: name for number, name in enumerate(names) for key in (number, str(number), name, prefix + name)}
+
+
+_STATUSES = _enum("STATUS_CODE_", "UNSET", "OK", "ERROR")
+_SPAN_KINDS = _enum("SPAN_KIND_", "UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
+
+
+def span_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.Table:
+    """A row for each span with valid ids, repeats included. `redact` rewrites every string value first."""
+    return _table([row for item in queued for row in _spans(item, redact)], schema.SPANS)
+
+
+def log_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.Table:
+    """A row for each log record that names a span and holds GenAI content. `redact` is as for `span_rows`."""
+    return _table([row for item in queued for row in _logs(item, redact)], schema.LOGS)
+
+
+def _table(rows: list[Row], content: pa.Schema) -> pa.Table:
+    columns = pa.schema([*schema.ARRIVAL, *content])
+    if not rows:
+        return columns.empty_table()
+    values = zip(zip(*rows, strict=True), columns.types, strict=True)
+    return pa.table([pa.array(column, kind) for column, kind in values], schema=columns)
+
+
+def _spans(item: Queued, redact: Redact | None) -> Iterator[Row]:
+    entry = item.entry
+    seq = item.last_seq - entry.count
+    for resource_spans in otlp.decode(entry.body, "spans", entry.encoding).resource_spans:
+        resource = _attributes(resource_spans.resource.attributes, redact)
+        for scope_spans in resource_spans.scope_spans:
+            origin = _Origin(resource, resource_spans, scope_spans, redact)
+            for span in scope_spans.spans:
+                try:
+                    ids = otlp.span_ids(span)
+                except ValueError:
+                    continue  # the sender was told
+                seq += 1
+                yield _span(span, ids, seq, item, origin, redact)
+
+
+class _Origin:
+    """What the spans of one resource and scope have in common, worked out once."""
+
+    def __init__(self, resource: dict[str, Any], outer: Message, inner: Message, redact: Redact | None) -> None:
+        scope = inner.scope
+        self.resource_json = _json(resource)
+        self.project = _name(resource.get(PROJECT_KEY))
+        self.service = _name(resource.get("service.name"))
+        self.scope_name: str = scope.name
+        self._shared = _present(
+            scope=_present(
+                name=scope.name,
+                version=scope.version,
+                schema_url=inner.schema_url,
+                attributes=_attributes(scope.attributes, redact),
+                dropped_attributes=scope.dropped_attributes_count,
+            ),
+            resource=_present(
+                schema_url=outer.schema_url,
+                dropped_attributes=outer.resource.dropped_attributes_count,
+                entities=[_entity(entity) for entity in outer.resource.entity_refs],
+            ),
+        )
+        self._encoded: dict[Row, bytes] = {}
+
+    def otel_json(self, span: Message, overwritten: list[list[Any]] | None) -> bytes:
+        key = (span.kind, span.flags, span.trace_state, span.dropped_events_count, span.dropped_links_count)
+        if not overwritten and key in self._encoded:
+            return self._encoded[key]
+        kind, flags, trace_state, dropped_events, dropped_links = key
+        own = _present(
+            kind=_SPAN_KINDS.get(kind, kind),
+            flags=flags,
+            trace_state=trace_state,
+            dropped_events=dropped_events,
+            dropped_links=dropped_links,
+            overwritten_attributes=overwritten,
+        )
+        encoded = _json(own | self._shared)
+        if not overwritten:
+            self._encoded[key] = encoded
+        return encoded
+
+
+def _span(
+    span: Message, ids: tuple[str, str, str | None], seq: int, item: Queued, origin: _Origin, redact: Redact | None
+) -> Row:
+    pairs, status = span.attributes, span.status
+    name, status_message = span.name, status.message
+    if redact:
+        name, status_message = redact(name), redact(status_message)
+    attributes = _attributes(pairs, redact)
+    events = [_event(event, redact) for event in sent] if (sent := span.events) else []
+    links = [_link(link, redact) for link in sent] if (sent := span.links) else []
+    overwritten = _overwritten(pairs, redact) if len(attributes) < len(pairs) else None
+    attributes_json, events_json = _json(attributes), _json(events) if events else None
+
+    start, end = span.start_time_unix_nano, span.end_time_unix_nano
+    warning = None
+    if EARLIEST_NS <= start <= end <= INT64_MAX:
+        times: Row = (start // 1000, end // 1000, start, end, (end - start) / 1e6)
+        if start > item.received_us * 1000 + DAY_NS:
+            warning = "the span starts more than a day after it arrived"
+    else:
+        times = (_microseconds(start), _microseconds(end), _clamped(start), _clamped(end), None)
+        warning = _clock_fault(start, end)
+
+    try:
+        fields = normalise_span(name, attributes, events, origin.scope_name)
+        content = _content(fields)
+    except Exception as error:
+        fields = SpanFields(kind="UNKNOWN")
+        content = _content(fields)
+        warning = "; ".join(filter(None, [warning, f"could not be normalised: {error!r:.200}"]))
+
+    return (  # in the order of the schema
+        seq,
+        item.received_us,
+        item.entry.imported,
+        origin.project or _name(attributes.get(PROJECT_KEY)) or origin.service or "default",
+        *ids,
+        name,
+        fields.kind,
+        "ERROR" if fields.failed else _STATUSES.get(status.code, "UNSET"),
+        status_message or None,
+        *times,
+        *content,
+        attributes_json,
+        origin.resource_json,
+        events_json,
+        _json(links) if links else None,
+        origin.otel_json(span, overwritten),
+        fields.convention,
+        span.dropped_attributes_count,
+        warning,
+        fields.awaits_logs,
+    )
+
+
+def _content(fields: SpanFields) -> Row:
+    return (
+        fields.model,
+        fields.provider,
+        fields.input,
+        fields.output,
+        None if fields.input_messages is None else _json(fields.input_messages),
+        None if fields.output_messages is None else _json(fields.output_messages),
+        None if fields.tool_calls is None else _json(fields.tool_calls),
+        fields.tool_name,
+        None if fields.available_tools is None else _json(fields.available_tools),
+        None if fields.documents is None else _json(fields.documents),
+        fields.prompt_tokens,
+        fields.completion_tokens,
+        fields.cost_usd,
+        fields.session_id,
+        fields.user_id,
+    )
+
+
+def _event(event: Message, redact: Redact | None) -> dict[str, Any]:
+    return {
+        "name": redact(event.name) if redact else event.name,
+        "time_ns": event.time_unix_nano,
+        "attributes": _attributes(event.attributes, redact),
+    } | _present(dropped_attributes=event.dropped_attributes_count)
+
+
+def _link(link: Message, redact: Redact | None) -> dict[str, Any]:
+    return {
+        "trace_id": _linked_id(link.trace_id, otlp.TRACE_ID_BYTES),
+        "span_id": _linked_id(link.span_id, otlp.SPAN_ID_BYTES),
+        "attributes": _attributes(link.attributes, redact),
+    } | _present(trace_state=link.trace_state, flags=link.flags, dropped_attributes=link.dropped_attributes_count)
+
+
+def _linked_id(sent: bytes | str, size: int) -> str:
+    """A link may point nowhere, so an invalid id is kept as it came."""
+    return otlp.hex_id(sent, size) or (sent if isinstance(sent, str) else sent.hex())
+
+
+def _entity(entity: Message) -> dict[str, Any]:
+    keys = {"id_keys": list(entity.id_keys), "description_keys": list(entity.description_keys)}
+    return _present(type=entity.type, schema_url=entity.schema_url, **keys)
+
+
+def _overwritten(pairs: Sequence[Message], redact: Redact | None) -> list[list[Any]]:
+    """The earlier values of keys that were sent more than once, as [key, value]."""
+    last = {pair.key: position for position, pair in enumerate(pairs)}
+    earlier = (pair for position, pair in enumerate(pairs) if position < last[pair.key])
+    return [[pair.key, _redacted(otlp.plain(pair.value), redact)] for pair in earlier]
+
+
+def _clock_fault(start: int, end: int) -> str:
+    for which, time_ns in (("start", start), ("end", end)):
+        if time_ns == 0:
+            return f"the {which} time is missing"
+        if time_ns < EARLIEST_NS:
+            return f"the {which} time, {time_ns}, is before 1973: is it in nanoseconds?"
+        if time_ns > INT64_MAX:
+            return f"the {which} time, {time_ns}, is after 2262"
+    return "the span ends before it starts"
+
+
+def _microseconds(time_ns: int) -> int | None:
+    return time_ns // 1000 if 0 < time_ns <= INT64_MAX else None
+
+
+def _clamped(time_ns: int) -> int:
+    return max(0, min(time_ns, INT64_MAX))
+
+
+def _logs(item: Queued, redact: Redact | None) -> Iterator[Row]:
+    entry = item.entry
+    seq = item.last_seq - entry.count
+    occurrences: Counter[bytes] = Counter()
+    for record in otlp.log_records(otlp.decode(entry.body, "logs", entry.encoding)):
+        if seq == item.last_seq:
+            return  # `count` was taken before redaction, and perhaps by another version
+        try:
+            ids = otlp.record_ids(record)
+        except ValueError:
+            continue
+        attributes, body = _attributes(record.attributes, redact), _redacted(otlp.plain(record.body), redact)
+        event_name = otlp.event_name(record, attributes)
+        times = (record.time_unix_nano, record.observed_time_unix_nano)
+        raw = (event_name or None, None if body is None else _json(body), _json(attributes))
+        if (content := _log_content(event_name, body, attributes)) is None:
+            continue
+        # A user may say "yes" twice within one tick of the clock. Only a request that is sent again repeats both.
+        digest = hashlib.blake2b(_json([ids, times, raw]), digest_size=16)
+        occurrences[digest.digest()] += 1
+        digest.update(b"%d" % occurrences[digest.digest()])
+        seq += 1
+        time_ns = _clamped(times[0] or times[1])
+        yield (seq, item.received_us, entry.imported, *ids, digest.hexdigest(), time_ns, *raw, *content)
+
+
+def _log_content(event_name: str, body: Any, attributes: dict[str, Any]) -> Row | None:
+    try:
+        fields = normalise_log(event_name, body, attributes)
+    except Exception as error:
+        log.warning("A log record could not be normalised (%s) and is stored raw.", type(error).__name__)
+        fields = LogFields()
+    if fields is None:
+        return None
+    lists = (fields.input_messages, fields.output_messages, fields.tool_calls, fields.available_tools)
+    return (fields.input, fields.output, *(None if items is None else _json(items) for items in lists))
+
+
+def _attributes(pairs: Sequence[Message], redact: Redact | None) -> dict[str, Any]:
+    attributes = otlp.attributes(pairs)
+    return {key: _redacted(value, redact) for key, value in attributes.items()} if redact else attributes
+
+
+def _redacted(value: Any, redact: Redact | None) -> Any:
+    if redact is None:
+        return value
+    if isinstance(value, str):
+        return redact(value)
+    if isinstance(value, list):
+        return [_redacted(item, redact) for item in value]
+    if isinstance(value, dict):
+        return {key: _redacted(item, redact) for key, item in value.items()}
+    return value
+
+
+def _name(value: Any) -> str:
+    return str(value) if isinstance(value, str | int) else ""
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}
