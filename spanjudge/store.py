@@ -1,1 +1,102 @@
-__all__: list[str] = []
+"""The users' handle on a data folder."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import pyarrow as pa
+
+from spanjudge.collector.writer import Writer
+from spanjudge.errors import UsageError
+from spanjudge.storage.annotations import Annotation, Annotator, annotation_entry
+from spanjudge.storage.filters import parse_filter
+from spanjudge.storage.folder import Folder
+from spanjudge.storage.inbox import Entry
+from spanjudge.storage.joined import joined_spans
+from spanjudge.storage.reader import Reader, Row, Values, is_json, plain_rows, plain_values
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from spanjudge.storage.evaluations import Evaluations
+    from spanjudge.storage.trace_dataset import TraceDataset
+
+__all__ = ["Store"]
+
+
+class Store:
+    """Opens a data folder from any process, with or without a server on it.
+
+    Every read first waits for what was acknowledged before it, so it sees all of that.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.folder = Folder(Path(path or os.environ.get("SPANJUDGE_DATA") or ".spanjudge"))
+        self.reader = Reader(self.folder)
+        self.writer = Writer(self.folder)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.folder.path)!r})"
+
+    def sql(self, query: str, values: Values = ()) -> "pd.DataFrame":
+        """Run a query over the views. `values` fill its `?` or `$name` places."""
+        self.writer.catch_up()
+        return _frame(self.reader.free_sql(query, values))
+
+    def rows(self, query: str, values: Values = ()) -> list[Row]:
+        """Like `sql`, as a list of dicts."""
+        self.writer.catch_up()
+        return plain_rows(self.reader.free_sql(query, values))
+
+    def spans(self, where: str | None = None) -> "TraceDataset":
+        """The spans that match a filter, with their stored results as `eval.<name>.*` columns."""
+        from spanjudge.storage.trace_dataset import TraceDataset
+
+        self.writer.catch_up()
+        return TraceDataset(_frame(pa.concat_tables(joined_spans(self.reader, parse_filter(where)))))
+
+    def traces(self, where: str | None = None) -> "pd.DataFrame":
+        """The traces that have a span that matches a filter."""
+        spans = parse_filter(where)
+        self.writer.catch_up()
+        matching = f"SELECT trace_id FROM {spans.source} WHERE {spans.sql}"
+        return _frame(self.reader.table(f"FROM traces WHERE trace_id IN ({matching}) ORDER BY start_time, trace_id"))
+
+    def log_evaluations(self, *evaluations: "Evaluations", annotator: Annotator = "code", identifier: str = "") -> None:
+        """Store results made elsewhere as annotations. Logging a name again for a target replaces its current row.
+
+        People's labels are `annotator="human"`, and `identifier` keeps several people's apart.
+        """
+        from spanjudge.storage.evaluations import Evaluations
+
+        if annotator not in get_args(Annotator):
+            raise UsageError(f"annotator must be one of {', '.join(get_args(Annotator))}, not {annotator!r}")
+        for each in evaluations:
+            if not isinstance(each, Evaluations):
+                raise UsageError(f"expected SpanEvaluations or the like, not {type(each).__name__}")
+        rows = [row for each in evaluations for row in each.annotation_rows()]
+        self.annotate([Annotation(**row, annotator=annotator, identifier=identifier) for row in rows])
+
+    def annotate(self, annotations: Sequence[Annotation]) -> None:
+        """Store annotations, and return when they can be queried."""
+        if annotations:
+            self.write([annotation_entry(annotations)])
+
+    def write(self, entries: Sequence[Entry]) -> None:
+        """Store inbox entries, and return when their rows can be queried."""
+        self.folder.inbox.put(entries)
+        self.writer.catch_up()
+
+
+def _frame(table: pa.Table) -> "pd.DataFrame":
+    import pandas as pd
+
+    def series(field: pa.Field, column: pa.ChunkedArray) -> Any:
+        if is_json(field) or pa.types.is_nested(field.type):
+            return pd.Series(plain_values(field, column), dtype=object)
+        return pd.Series(plain_values(field, column)) if pa.types.is_decimal(field.type) else column.to_pandas()
+
+    return pd.DataFrame(
+        {field.name: series(field, column) for field, column in zip(table.schema, table.columns, strict=True)}
+    )

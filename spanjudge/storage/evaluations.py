@@ -20,6 +20,8 @@ import pyarrow.parquet as pq
 
 from spanjudge.errors import SpanjudgeError, UsageError
 
+__all__ = ["DocumentEvaluations", "Evaluations", "SessionEvaluations", "SpanEvaluations", "TraceEvaluations"]
+
 RESULTS = ("score", "label", "explanation")
 PHOENIX_NAMES = {
     "trace_id": "context.trace_id",

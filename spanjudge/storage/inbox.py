@@ -10,6 +10,7 @@ from spanjudge.storage.schema import TableName
 from spanjudge.storage.sqlite import Database, StorageUnavailable
 
 MAX_BYTES = 512 << 20
+IDLE_BYTES = 1 << 20
 
 Encoding = Literal["protobuf", "json", "arrow"]
 Clock = Callable[[], float]
@@ -70,7 +71,9 @@ class Inbox:
         """
         with self.database.transaction() as db:
             seq, waiting = db.execute("SELECT last_seq, bytes FROM head").fetchone()
-            if entries and waiting >= self._max_bytes:
+            # Annotations have room of their own, so that a flood of spans cannot keep out work already paid for.
+            limit = self._max_bytes * (2 if all(entry.table == "annotations" for entry in entries) else 1)
+            if entries and waiting >= limit:
                 raise InboxFull(f"the inbox holds {waiting >> 20} MiB that the writer has yet to store; try again")
             now_us = int(self._clock() * 1e6)
             for entry in entries:
@@ -107,6 +110,14 @@ class Inbox:
             (size,) = db.execute("SELECT total(length(body)) FROM entries WHERE last_seq <= ?", (through,)).fetchone()
             db.execute("DELETE FROM entries WHERE last_seq <= ?", (through,))
             db.execute("UPDATE head SET written_seq = max(written_seq, ?), bytes = bytes - ?", (through, int(size)))
+
+    def shrink(self, *, quiet_s: float) -> None:
+        """Give back the disk space that a burst took, once nothing has come for `quiet_s`."""
+        files = (self.database.path, Path(f"{self.database.path}-wal"))
+        if sum(file.stat().st_size for file in files if file.exists()) > IDLE_BYTES:
+            progress = self.progress()
+            if not progress.waiting_bytes and self._clock() * 1e6 - progress.last_seq >= quiet_s * 1e6:
+                self.database.shrink()
 
     def progress(self) -> Progress:
         now = self._clock()

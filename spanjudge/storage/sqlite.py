@@ -30,6 +30,8 @@ class Database:
         self._lock = threading.RLock()
         # SQLite does not wait for its own lock when it first switches to WAL, so openers take turns.
         with FileLock(path.parent / "open.lock"), self._guard():
+            if not path.exists():  # opening and closing a live file would drop this process's locks on it
+                path.touch(mode=0o600)
             self._connection = sqlite3.connect(path, BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
             self._connection.executescript(f"""
                 PRAGMA page_size = {page_bytes};
@@ -51,6 +53,12 @@ class Database:
         with self._guard(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
+
+    def shrink(self) -> None:
+        """Give free pages back to the file system, and with them all trace of deleted rows."""
+        self.rows("VACUUM")
+        if self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            raise StorageUnavailable(f"{self.path.name} is in use by a long read; try again")
 
     def close(self) -> None:
         with self._lock:

@@ -23,6 +23,8 @@ from spanjudge.storage.evaluations import (
     write_saved,
 )
 
+__all__ = ["TraceDataset"]
+
 _HEADER = b"spanjudge"
 
 

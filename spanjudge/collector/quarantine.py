@@ -1,0 +1,68 @@
+"""Sets aside a request that the writer cannot decode, or that keeps killing it, so that those behind it get through."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from spanjudge.storage.folder import Folder
+from spanjudge.storage.inbox import Queued
+
+MAX_DEATHS = 3
+
+log = logging.getLogger(__name__)
+
+Decode = Callable[[Sequence[Queued]], pa.Table]
+
+
+def set_aside(folder: Folder) -> list[Path]:
+    """The requests that were set aside, as sent. `spanjudge import` reads them."""
+    return sorted((folder.path / "set-aside").glob("*"))
+
+
+class Quarantine:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def decode(self, entries: Sequence[Queued], decode: Decode) -> list[pa.Table]:
+        """Decode the entries together or, after a failure or a death, one at a time."""
+        with self._attempt(f"{entries[0].entry.table}-batch") as deaths:
+            if not deaths:
+                with suppress(Exception):  # the entry at fault fails again below, where that is recorded
+                    return [decode(entries)]
+            return [rows for queued in entries if (rows := self._decode_one(queued, decode)) is not None]
+
+    def _decode_one(self, queued: Queued, decode: Decode) -> pa.Table | None:
+        with self._attempt(str(queued.last_seq)) as deaths:
+            reason = f"the writer died {deaths} times while reading it"
+            if deaths < MAX_DEATHS:
+                try:
+                    return decode([queued])
+                except Exception as error:
+                    reason = type(error).__name__  # its message may quote a prompt
+            self._keep(queued, reason)
+            return None
+
+    def _keep(self, queued: Queued, reason: str) -> None:
+        path = self._folder.path / "set-aside" / f"{queued.entry.table}-{queued.last_seq}.{queued.entry.encoding}"
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        with path.open("wb") as file:
+            file.write(queued.entry.body)
+            file.flush()
+            os.fsync(file)
+        log.error("a request was set aside as %s: %s", path, reason)
+
+    @contextmanager
+    def _attempt(self, name: str) -> Iterator[int]:
+        """Leave a mark that only a death leaves behind. Yields how many marks there were."""
+        path = self._folder.path / f"decoding-{name}"
+        deaths = path.stat().st_size if path.exists() else 0
+        try:
+            with path.open("ab") as marks:
+                marks.write(b".")
+            yield deaths
+        finally:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,164 @@
+"""The one writer: moves entries from the inbox into the tables. Safe to kill at any line."""
+
+import gc
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pyarrow as pa
+from filelock import Timeout
+
+from spanjudge.collector.quarantine import Quarantine
+from spanjudge.collector.rows import log_rows, span_rows
+from spanjudge.storage import compaction
+from spanjudge.storage.annotations import annotation_rows
+from spanjudge.storage.folder import Folder
+from spanjudge.storage.inbox import Queued
+from spanjudge.storage.repeats import Repeats
+from spanjudge.storage.schema import TableName
+from spanjudge.storage.sqlite import StorageUnavailable
+
+FLUSH_BYTES = 24 << 20
+POLL_S = 0.05
+FLUSH_EVERY_S = 0.2  # under a trickle; each flush is a file and a commit
+UPKEEP_EVERY_S = 5
+RETRY_S = 1
+STUCK_AFTER_S = 60
+
+log = logging.getLogger(__name__)
+
+Rows = dict[TableName, pa.Table]
+
+
+class Writer:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self._lock = folder.lock("writer")
+        self._turn = threading.Lock()
+        self._quarantine = Quarantine(folder)
+        self._repeats: dict[TableName, Repeats] = {
+            "spans": Repeats(folder.tables["spans"], ["span_id", "trace_id"], "start_ns"),
+            "logs": Repeats(folder.tables["logs"], ["record_id", "span_id", "trace_id"], "time_ns"),
+        }
+
+    def catch_up(self) -> None:
+        """Return once all that is now in the inbox can be queried: write it, or wait for whoever is the writer."""
+        progress = self.folder.inbox.progress()
+        wanted, written, moved = progress.last_seq, progress.written_seq, time.monotonic()
+        while written < wanted:
+            if not self.write_if_free(through=wanted):
+                time.sleep(POLL_S / 2)
+            if (now_written := self.folder.inbox.progress().written_seq) > written:
+                written, moved = now_written, time.monotonic()
+            elif time.monotonic() - moved > STUCK_AFTER_S:
+                raise StorageUnavailable(
+                    f"the writer of {self.folder.path} has stored nothing for {STUCK_AFTER_S} s; see the server's log. "
+                    "What was accepted is safe in the inbox."
+                )
+
+    def write_if_free(self, *, through: int) -> bool:
+        """Be the writer for a moment, unless someone else is."""
+        with self._turn:
+            try:
+                self._lock.acquire(blocking=False)
+            except Timeout:
+                return False
+            try:
+                self._drain(lambda reached: reached >= through)
+                while self._compact():
+                    pass
+                self._tidy(grace_s=0)
+            finally:
+                self._lock.release()
+        return True
+
+    def run(self, stop: threading.Event) -> None:
+        """Be the writer until told to stop. A failure, such as a full disk, loses nothing and is tried again."""
+        with self._lock, ThreadPoolExecutor(1, "compaction") as compactor:
+            compacting, upkept = compactor.submit(bool), 0.0
+            while not stop.is_set():
+                began = time.monotonic()
+                try:
+                    wrote = self._drain(lambda _: stop.is_set() or time.monotonic() - began > UPKEEP_EVERY_S)  # noqa: B023
+                    if compacting.done() and began - upkept > UPKEEP_EVERY_S:
+                        finished, compacting, upkept = compacting, compactor.submit(bool), began
+                        finished.result()
+                        self._tidy(grace_s=compaction.GRACE_S)
+                        compacting = compactor.submit(self._compact)
+                    stop.wait(FLUSH_EVERY_S - (time.monotonic() - began) if wrote else POLL_S)
+                except Exception as error:
+                    log.error(
+                        "the writer will try again: %s",
+                        error,
+                        exc_info=not isinstance(error, StorageUnavailable | OSError),
+                    )
+                    stop.wait(RETRY_S)
+
+    def _drain(self, enough: Callable[[int], bool]) -> bool:
+        """Write entries until the inbox holds no backlog, or `enough` of it is done. Returns whether there were any."""
+        progress = self.folder.inbox.progress()
+        if progress.written_seq == progress.last_seq:
+            return False
+        # A table's position commits with its rows, so it tells what an earlier writer stored just before it died.
+        done = {name: table.position() for name, table in self.folder.tables.items()}
+        reached, storing = progress.written_seq, None
+        # Storing releases the GIL, so it runs beside the decoding of the next batch.
+        with ThreadPoolExecutor(1, "store") as storer:
+            while batch := self.folder.inbox.read(after=reached, max_bytes=FLUSH_BYTES):
+                reached = batch[-1].last_seq
+                backlog = sum(len(queued.entry.body) for queued in batch) >= FLUSH_BYTES
+                rows = self._decode([queued for queued in batch if queued.last_seq > done[queued.entry.table]])
+                _finish(storing)
+                storing = storer.submit(self._store, rows, reached)
+                if not backlog or enough(reached):
+                    break
+            _finish(storing)
+        return True
+
+    def _decode(self, batch: Sequence[Queued]) -> Rows:
+        decoders: dict[TableName, Callable[[Sequence[Queued]], pa.Table]] = {
+            "logs": log_rows,
+            "spans": span_rows,
+            "annotations": annotation_rows,
+        }
+        rows: Rows = {}
+        with _no_cyclic_gc():
+            for name, decode in decoders.items():
+                entries = [queued for queued in batch if queued.entry.table == name]
+                if entries and (decoded := self._quarantine.decode(entries, decode)):
+                    rows[name] = pa.concat_tables(decoded)
+        return rows
+
+    def _store(self, rows: Rows, position: int) -> None:
+        for name, arrived in rows.items():
+            fresh = self._repeats[name].unseen(arrived) if name in self._repeats else arrived
+            if fresh.num_rows:
+                self.folder.tables[name].append(fresh, position=position)
+        self.folder.inbox.discard(through=position)
+
+    def _compact(self) -> bool:
+        return sum(compaction.compact(table) for table in self.folder.tables.values()) > 0
+
+    def _tidy(self, *, grace_s: float) -> None:
+        compaction.sweep(self.folder, grace_s=grace_s)
+        self.folder.inbox.shrink(quiet_s=min(grace_s, UPKEEP_EVERY_S))
+
+
+def _finish(work: Future[None] | None) -> None:
+    if work is not None:
+        work.result()
+
+
+@contextmanager
+def _no_cyclic_gc() -> Iterator[None]:
+    """Decoding makes millions of containers and no cycles; looking for some would double its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

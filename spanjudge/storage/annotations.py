@@ -1,0 +1,87 @@
+"""Annotations on their way to the table: as rows, as an inbox entry, and back."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import msgspec
+import pyarrow as pa
+
+from spanjudge.storage.inbox import Entry, Queued
+from spanjudge.storage.schema import ANNOTATIONS, ARRIVAL
+
+Scope = Literal["span", "document", "trace", "session"]
+Status = Literal["ok", "skipped", "error"]
+Annotator = Literal["code", "llm", "human"]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Annotation(msgspec.Struct, kw_only=True, gc=False):
+    """One row of `schema.ANNOTATIONS`."""
+
+    name: str
+    version: str | None = None
+    scope: Scope
+    trace_id: str | None = None
+    span_id: str | None = None
+    position: int | None = None
+    session_id: str | None = None
+    status: Status = "ok"
+    score: float | None = None
+    label: str | None = None
+    explanation: str | None = None
+    annotator: Annotator
+    identifier: str = ""
+    monitor: str | None = None
+    metadata: Mapping[str, Any] | None = None
+    digest: int | None = None
+    target_seq: int | None = None
+    as_of: int | None = None
+
+
+def annotation_entry(annotations: Sequence[Annotation]) -> Entry:
+    columns: dict[str, Sequence[Any]] = dict(
+        zip(Annotation.__struct_fields__, zip(*map(msgspec.structs.astuple, annotations), strict=True), strict=True)
+    )
+    columns["metadata"] = [_json(metadata) if metadata else None for metadata in columns["metadata"]]
+    table = pa.table([_array(columns[field.name], field.type) for field in ANNOTATIONS], schema=ANNOTATIONS)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, ANNOTATIONS) as stream:
+        stream.write_table(table)
+    return Entry("annotations", "arrow", sink.getvalue().to_pybytes(), len(annotations))
+
+
+def annotation_rows(queued: Sequence[Queued]) -> pa.Table:
+    parts = []
+    for item in queued:
+        count = item.entry.count
+        arrival = [
+            pa.arange(item.last_seq - count + 1, item.last_seq + 1),
+            pa.repeat(pa.scalar(item.received_us, ARRIVAL.field("received_at").type), count),
+            pa.repeat(item.entry.imported, count),
+        ]
+        content = pa.ipc.open_stream(item.entry.body).read_all()
+        parts.append(pa.table([*arrival, *content.columns], schema=pa.schema([*ARRIVAL, *ANNOTATIONS])))
+    return pa.concat_tables(parts).combine_chunks()
+
+
+def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    try:
+        return pa.array(values, kind)
+    except UnicodeEncodeError:  # half an emoji, from a judge or a user's slicing
+        return pa.array([value and _SURROGATE.sub("\ufffd", value) for value in values], kind)
+
+
+def _json(metadata: Mapping[str, Any]) -> str:
+    """Whatever an evaluator put in its metadata, the result is kept."""
+    try:
+        return msgspec.json.encode(metadata, enc_hook=_plain).decode()
+    except (TypeError, ValueError, RecursionError):
+        return msgspec.json.encode({"repr": ascii(metadata)}).decode()
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # numpy's scalars and arrays
+        return value.tolist()
+    return dict(value) if isinstance(value, Mapping) else str(value)

@@ -1,0 +1,39 @@
+"""Keeps a table's files few: a trickle of spans makes several a second, and each one slows every query."""
+
+import itertools
+import time
+
+from spanjudge.storage.folder import Folder
+from spanjudge.storage.parquet import read_file
+from spanjudge.storage.tables import Table
+
+# Files under the first size are merged, then those under the next. So a row is rewritten about once for each tier.
+TIERS_BYTES = (256 << 10, 4 << 20)
+MERGE_FILES = 24
+
+GRACE_S = 30  # how long a replaced file stays for other engines, which do not announce their reads
+LONGEST_READ_S = 3_600
+
+
+def compact(table: Table) -> bool:
+    """Merge each tier that has enough files, once. Returns whether any had."""
+    merged = False
+    for limit in TIERS_BYTES:
+        small = [file for file in table.files() if file.size < limit]
+        if len(small) >= MERGE_FILES:
+            sizes = itertools.accumulate(file.size for file in small)
+            files = [file for file, size in zip(small, sizes, strict=True) if size <= limit * MERGE_FILES]
+            rows = itertools.chain.from_iterable(read_file(file.path) for file in files)
+            table.replace(files, rows, data_change=False)
+            merged = True
+    return merged
+
+
+def sweep(folder: Folder, *, grace_s: float = GRACE_S) -> None:
+    """Delete files that no table holds and no query needs. No write may be under way."""
+    retired = [path for table in folder.tables.values() for path in table.retired()]
+    # Asked after the listing: a query that starts from here on cannot see these files.
+    oldest_kept = time.time() - (LONGEST_READ_S if folder.is_being_read() else grace_s)
+    for path in retired:
+        if path.stat().st_mtime <= oldest_kept:
+            path.unlink()

@@ -1,0 +1,234 @@
+"""The filter language: one SQL expression over `spans`. It is parsed, checked, and only then turned back into SQL."""
+
+import difflib
+import functools
+import itertools
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+import sqlglot
+from sqlglot import exp
+
+from spanjudge.errors import UsageError
+from spanjudge.storage.schema import ARRIVAL, SPANS
+from spanjudge.storage.views import JSON_COLUMNS, RESULT_FIELDS, SPAN_COLUMNS, joined_results, literal
+
+MAX_CHARS = 100_000
+MAX_DEPTH = 200
+MAX_RESULTS = 16
+
+# Nothing here reads a file, a setting or another table, or makes a value much larger than its arguments.
+_ALLOWED = (
+    *(exp.And, exp.Or, exp.Not, exp.Paren, exp.Case, exp.If, exp.Coalesce, exp.Nullif, exp.Cast, exp.DataType),
+    *(exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Is, exp.In, exp.Between),
+    *(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Neg, exp.Abs, exp.Round, exp.Floor, exp.Ceil),
+    *(exp.Greatest, exp.Least, exp.Literal, exp.Boolean, exp.Null, exp.Column, exp.Identifier, exp.Var, exp.Array),
+    *(exp.Like, exp.ILike, exp.Escape, exp.SimilarTo, exp.RegexpLike, exp.RegexpFullMatch, exp.RegexpExtract),
+    *(exp.Lower, exp.Upper, exp.Length, exp.Trim, exp.Contains, exp.StartsWith, exp.EndsWith, exp.StrPosition),
+    *(exp.Substring, exp.Left, exp.Right, exp.SplitPart, exp.DPipe, exp.ArrayContains, exp.Bracket, exp.Dot),
+    *(exp.Interval, exp.CurrentTimestamp, exp.CurrentDate, exp.Extract, exp.TimestampTrunc, exp.DateTrunc, exp.Date),
+    *(exp.Year, exp.Month, exp.Day, exp.Hour, exp.Minute, exp.DayOfWeek, exp.AtTimeZone, exp.TimeToUnix),
+    *(exp.JSONExtract, exp.JSONExtractScalar, exp.JSONPathPart, exp.JSONType, exp.JSONKeys),
+)
+_ALLOWED_BY_NAME = {"now", "date_part", "prefix", "suffix", "json_array_length", "json_contains", "json_exists"}
+_ALLOWED_BY_NAME |= {"json_valid"}
+
+_UPPER_CASE_COLUMNS = ("kind", "status")
+
+
+class FilterError(UsageError):
+    """A filter that cannot be used, with what to change."""
+
+
+@dataclass(frozen=True)
+class Filter:
+    """`SELECT ... FROM {source} WHERE {sql}` gives the matching spans. A row's data can never make it fail."""
+
+    sql: str = "true"
+    results: tuple[str, ...] = ()  # the annotations that it reads
+    texts: frozenset[str] = frozenset()  # the strings written in it
+
+    @property
+    def source(self) -> str:
+        return "spans" + joined_results(self.results, "filtered")
+
+
+@functools.lru_cache(maxsize=256)
+def parse_filter(text: str | None) -> Filter:
+    if text is None or not text.strip():
+        return Filter()
+    if len(text) > MAX_CHARS:
+        raise FilterError(f"a filter may have at most {MAX_CHARS:,} characters")
+    try:
+        tree = _parse(text)
+        _check_nodes(tree)
+        texts = frozenset(node.name for node in tree.find_all(exp.Literal) if node.is_string)
+        results: list[str] = []
+        tree = tree.transform(_resolve, results).transform(_lenient_cast)
+        _rehearse(tree.sql("duckdb", comments=False), len(results))
+        parts = tree.flatten() if isinstance(tree, exp.And) else [tree]
+        return Filter(" AND ".join(map(_guarded, parts)), tuple(results), texts)
+    except RecursionError:
+        raise FilterError("the filter is nested too deeply") from None
+
+
+def _parse(text: str) -> exp.Expr:
+    try:
+        text.encode()
+        trees = [tree for tree in sqlglot.parse(f"SELECT {text}", dialect="duckdb") if tree is not None]
+    except sqlglot.ParseError as error:
+        near = error.errors[0]["highlight"] if error.errors else text
+        raise FilterError(f"cannot read the filter near {near[:40]!r}; one looks like kind = 'LLM'") from None
+    except (sqlglot.errors.SqlglotError, ValueError):
+        raise FilterError("cannot read the filter: is a quote or a comment left open?") from None
+    select = trees[0]
+    given = [key for key, value in select.args.items() if value]
+    if len(trees) > 1 or given != ["expressions"] or len(select.expressions) != 1:
+        raise FilterError("a filter is one condition on a span, such as kind = 'LLM' AND duration_ms > 500")
+    tree: exp.Expr = select.expressions[0]
+    if isinstance(tree, exp.Alias):
+        raise FilterError(f"cannot read the filter near {tree.alias[:40]!r}: is an AND or a comparison missing?")
+    return tree.pop()
+
+
+def _check_nodes(tree: exp.Expr) -> None:
+    for node in tree.walk():
+        if node.depth > MAX_DEPTH:
+            raise FilterError(f"a filter may be at most {MAX_DEPTH} levels deep; write a long OR as IN (...)")
+        if isinstance(node, _ALLOWED) or (isinstance(node, exp.Anonymous) and node.name.lower() in _ALLOWED_BY_NAME):
+            if isinstance(node, exp.Column) and node.name.lower() in _UPPER_CASE_COLUMNS and not node.table:
+                _check_upper_case(node)
+            continue
+        raise FilterError(f"a filter may not use {node.sql('duckdb')[:60]}")
+
+
+def _check_upper_case(column: exp.Column) -> None:
+    if isinstance(column.parent, exp.EQ | exp.NEQ | exp.In):
+        for value in column.parent.iter_expressions():
+            if value.is_string and value.name != value.name.upper():
+                raise FilterError(f"{column.name} is always in upper case: write '{value.name.upper()}'")
+
+
+def _resolve(node: exp.Expr, results: list[str]) -> exp.Expr:
+    """Turn a column, or a path into one, into what DuckDB should compute."""
+    path = _path(node)
+    if path is None:
+        if isinstance(node, exp.Dot):  # DuckDB would read x.f() as a call of any function
+            raise FilterError(f"a filter may not use {node.sql('duckdb')[:60]}")
+        return node
+    column, keys = str(path[0]).lower(), path[1:]
+    if column == "annotations":
+        return _result_column(keys, results)
+    if column not in SPAN_COLUMNS:
+        nearest = difflib.get_close_matches(column, SPAN_COLUMNS, 1)
+        hint = f"did you mean {nearest[0]}?" if nearest else f"text goes in single quotes, as in '{path[0]}'"
+        raise FilterError(f"spans have no column {path[0]}; {hint}")
+    if not keys:
+        return exp.column(column)
+    if column not in JSON_COLUMNS:
+        raise FilterError(f"{column} is a plain value, with nothing inside it to pick")
+    return _typed(_json_text(column, keys), node)
+
+
+def _path(node: exp.Expr) -> list[str | int] | None:
+    """`a.b['c'][0]->>'d'` as [a, b, c, 0, d]."""
+    keys: list[object]
+    match node:
+        case exp.Column():
+            return [part.name for part in node.parts]
+        case exp.Dot(expression=exp.Identifier(name=key)):
+            keys = [key]
+        case exp.Bracket(expressions=[key]) if key.is_string or key.is_int:
+            keys = [key.to_py()]
+        case exp.JSONExtract(expression=exp.JSONPath()) | exp.JSONExtractScalar(expression=exp.JSONPath()):
+            keys = [part.this for part in node.expression.expressions[1:]]
+        case _:
+            return None
+    plain = [key for key in keys if isinstance(key, str | int)]
+    start = _path(node.this.unnest())
+    return [*start, *plain] if start and len(plain) == len(keys) else None
+
+
+def _result_column(keys: list[str | int], results: list[str]) -> exp.Expr:
+    if len(keys) != 2 or keys[1] not in RESULT_FIELDS:
+        raise FilterError(f"write annotations['NAME'].FIELD, where FIELD is one of {', '.join(RESULT_FIELDS)}")
+    if str(keys[0]) not in results:
+        results.append(str(keys[0]))
+    if len(results) > MAX_RESULTS:
+        raise FilterError(f"a filter may read at most {MAX_RESULTS} annotations")
+    return exp.column(f"filtered{results.index(str(keys[0]))}_{keys[1]}")
+
+
+def _json_text(column: str, keys: list[str | int]) -> str:
+    """The text at a path. In attributes, any start of the path may be one dotted key, whose value may be JSON text."""
+
+    def extract(source: str, steps: list[str | int]) -> str:
+        quoted = (
+            f"[{s}]" if isinstance(s, int) else '."' + s.replace("\\", "\\\\").replace('"', '\\"') + '"' for s in steps
+        )
+        return f"json_extract_string({source}, {literal('$' + ''.join(quoted))})" if steps else source
+
+    if column not in ("attributes", "resource") or len(keys) == 1:
+        return extract(column, keys)
+    if len(keys) > 16:
+        raise FilterError("a path into attributes may have at most 16 steps")
+    flat_keys = itertools.accumulate(map(str, keys), lambda start, key: f"{start}.{key}")
+    options = [f"try({extract(extract(column, [flat]), keys[used:])})" for used, flat in enumerate(flat_keys, 1)]
+    return f"coalesce({', '.join(reversed(options))})"
+
+
+def _typed(text_sql: str, place: exp.Expr) -> exp.Expr:
+    """A JSON value is text, unless the filter treats it as a number or a truth value."""
+    while isinstance(place.parent, exp.Paren):
+        place = place.parent
+    parent, kind = place.parent, None
+    if isinstance(parent, exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod | exp.Neg | exp.Abs | exp.Round):
+        kind = "DOUBLE"
+    elif parent is None or isinstance(parent, exp.Connector | exp.Not):
+        kind = "BOOLEAN"
+    elif isinstance(parent, exp.Predicate | exp.Coalesce):
+        others = [other for other in parent.iter_expressions() if other is not place]
+        if any(isinstance(other, exp.Boolean) for other in others):
+            kind = "BOOLEAN"
+        elif any(other.is_number for other in others):
+            exact = any(other.is_int and abs(other.to_py()) > 2**53 for other in others)
+            kind = "HUGEINT" if exact else "DOUBLE"
+    return exp.Var(this=f"try_cast({text_sql} AS {kind})" if kind else text_sql)  # a Var is written out as it is
+
+
+def _lenient_cast(node: exp.Expr) -> exp.Expr:
+    if type(node) is exp.Cast and not node.this.is_string:
+        return exp.TryCast(this=node.this.transform(_lenient_cast), to=node.to)
+    return node
+
+
+def _guarded(part: exp.Expr) -> str:
+    """A row that makes the condition fail does not match. Plain comparisons stay bare, so that they can skip files."""
+    plain = all(isinstance(column.parent, exp.Predicate) for column in part.find_all(exp.Column))
+    plain &= part.find(exp.Like, exp.ILike, exp.SimilarTo) is None
+    plain &= all(isinstance(var.parent, exp.Interval) for var in part.find_all(exp.Var))
+    return f"{'' if plain else 'try'}({part.sql('duckdb', comments=False)})"
+
+
+def _rehearse(sql: str, results: int) -> None:
+    """Run the condition on a made-up row, which shows wrong types, dates and patterns now rather than never."""
+    row = {
+        field.name: pa.array(["{}" if field.name in JSON_COLUMNS else "text" if field.type == pa.string() else 1]).cast(
+            field.type
+        )
+        for field in [*SPANS, *ARRIVAL]
+    }
+    for index, name in itertools.product(range(results), RESULT_FIELDS):
+        row[f"filtered{index}_{name}"] = pa.array([1.0 if name == "score" else "text"])
+    json = ", ".join(f"{name}::JSON AS {name}" for name in JSON_COLUMNS)
+    settings = {"enable_external_access": False, "autoload_known_extensions": False, "threads": 1}
+    with duckdb.connect(config=settings) as database:
+        database.register("row", pa.table(row))
+        try:
+            result = database.sql(f'SELECT {sql} FROM (SELECT * REPLACE ({json}) FROM "row")')
+            result.to_arrow_table()
+        except duckdb.Error as error:
+            raise FilterError(f"the filter cannot run: {str(error).splitlines()[0]}") from None
+        if str(result.types[0]) != "BOOLEAN":
+            raise FilterError("a filter must be true or false for each span, as kind = 'LLM' is")

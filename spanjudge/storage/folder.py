@@ -1,0 +1,77 @@
+"""A data folder: where its parts lie, and which format they are in."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from spanjudge.errors import SpanjudgeError
+from spanjudge.storage.inbox import Inbox
+from spanjudge.storage.schema import CONTENT, TableName
+from spanjudge.storage.tables import Table
+
+FORMAT = 1
+
+
+class Folder:
+    """Opens a data folder, making it first if need be."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().resolve()
+        if self.path.is_file():
+            raise SpanjudgeError(f"the data folder {path} is a file")
+        marker = self.path / "format"
+        if not marker.exists():
+            self._create(marker)
+        found = marker.read_text().strip()
+        if found != str(FORMAT):
+            raise SpanjudgeError(
+                f"{path} is in data format {found[:20]!r}, and this spanjudge reads format {FORMAT}. "
+                "A newer release wrote it: upgrade spanjudge."
+            )
+        self.inbox = Inbox(self.path / "inbox.db")
+        self.tables: dict[TableName, Table] = {name: Table(self.path / name, name) for name in CONTENT}
+
+    def lock(self, role: str) -> FileLock:
+        """The lock that makes its holder the folder's one `writer` or `server`. It dies with its process."""
+        return FileLock(self.path / f"{role}.lock", thread_local=False)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Ask the writer to keep files that compaction has replaced. This holds up no write."""
+        with self._flock(fcntl.LOCK_SH):
+            yield
+
+    def is_being_read(self) -> bool:
+        try:
+            with self._flock(fcntl.LOCK_EX | fcntl.LOCK_NB):
+                return False
+        except BlockingIOError:
+            return True
+
+    @contextmanager
+    def _flock(self, mode: int) -> Iterator[None]:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, mode)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _create(self, marker: Path) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not any(self.path.iterdir()):  # a folder that holds other things keeps its mode; our parts are private
+            self.path.chmod(0o700)
+        with self.lock("open"):
+            if not marker.exists():
+                for name in CONTENT:
+                    Table(self.path / name, name).create()
+                draft = marker.with_suffix(".new")
+                with draft.open("w") as file:
+                    file.write(f"{FORMAT}\n")
+                    file.flush()
+                    os.fsync(file)
+                draft.replace(marker)

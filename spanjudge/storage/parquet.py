@@ -1,0 +1,74 @@
+"""The layout of a data file: the same for a fresh write, a compaction and an erasure."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+# A row group is what a reader skips or decodes, and what a rewrite holds in memory.
+ROW_GROUP_ROWS = 100_000
+ROW_GROUP_BYTES = 48 << 20
+
+# Text with few distinct values: a dictionary pays, and a row group's bounds can rule it out.
+_REPETITIVE = {
+    *("project", "name", "kind", "status", "model", "provider", "tool_name", "convention", "event_name"),
+    *("version", "scope", "label", "annotator", "monitor"),
+}
+
+
+def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> pq.FileMetaData:
+    """Write the rows and make them safe from a power cut, or leave no file."""
+    small = [field.name for field in schema if field.type != pa.string() or field.name in _REPETITIVE]
+    try:
+        with pq.ParquetWriter(
+            path,
+            schema,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=[*_REPETITIVE, "resource", "otel"],
+            write_statistics=small,
+            write_batch_size=128,  # a page ends only between batches, and prompts are large
+            store_schema=False,
+        ) as writer:
+            for group in _row_groups(parts):
+                writer.write_table(group)
+        for synced in (path, path.parent):
+            descriptor = os.open(synced, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+    return pq.read_metadata(path)
+
+
+def read_file(path: Path) -> Iterator[pa.Table]:
+    """A file's rows, a row group at a time."""
+    with pq.ParquetFile(path) as file:
+        for group in range(file.num_row_groups):
+            yield file.read_row_group(group, use_threads=False)
+
+
+def column_bounds(file: pq.FileMetaData, column: str) -> tuple[int, int] | None:
+    index = file.schema.names.index(column)
+    groups = [file.row_group(group).column(index).statistics for group in range(file.num_row_groups)]
+    known = [stats for stats in groups if stats is not None and stats.has_min_max]
+    return (min(stats.min for stats in known), max(stats.max for stats in known)) if known else None
+
+
+def _row_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held: list[pa.Table] = []
+    rows = size = 0
+    for part in parts:
+        if part.num_rows:
+            held.append(part)
+            rows, size = rows + part.num_rows, size + part.nbytes
+        if rows >= ROW_GROUP_ROWS or size >= ROW_GROUP_BYTES:
+            yield pa.concat_tables(held)
+            held, rows, size = [], 0, 0
+    if held:
+        yield pa.concat_tables(held)

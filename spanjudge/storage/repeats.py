@@ -1,0 +1,53 @@
+"""Drops rows that are stored already. Exporters resend whatever was not acknowledged in time."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from spanjudge.storage.tables import DataFile, Table
+
+# A resent row has its old time, which narrows the search to a few files. One that was stamped afresh is still found
+# among the newest rows.
+RECENT_ROWS = 50_000
+
+
+class Repeats:
+    """Finds repeats in one table by the `key` columns, given that a repeat has the same value in `time`."""
+
+    def __init__(self, table: Table, key: list[str], time: str) -> None:
+        self._table, self._key, self._time = table, key, time
+        self._recent: dict[str, pa.Table] = {}  # the keys in the newest files, which never change
+
+    def unseen(self, rows: pa.Table) -> pa.Table:
+        files = self._table.files()
+        self._remember_newest(files)
+        times = np.sort(rows[self._time].to_numpy())
+        stored = [self._sharing_ids(pa.concat_tables(self._recent.values()), rows)] if self._recent else []
+        for file in files:
+            low, high = file.bounds[self._time]
+            if file.path.name not in self._recent and times.searchsorted(low) < times.searchsorted(high, "right"):
+                stored.append(self._sharing_ids(self._keys(file), rows))
+        if not any(stored) and pc.count_distinct(rows[self._key[0]]).as_py() == rows.num_rows:
+            return rows
+        firsts = rows.group_by(self._key, use_threads=False).aggregate([("seq", "min")])
+        if stored:
+            firsts = firsts.join(pa.concat_tables(stored), self._key, join_type="left anti", use_threads=False)
+        return rows.filter(pc.is_in(rows["seq"], firsts["seq_min"]))
+
+    def _remember_newest(self, files: list[DataFile]) -> None:
+        recent, count = {}, 0
+        for file in reversed(files):
+            if count >= RECENT_ROWS:
+                break
+            recent[file.path.name] = self._recent.get(file.path.name) or self._keys(file)
+            count += file.rows
+        self._recent = recent
+
+    def _keys(self, file: DataFile) -> pa.Table:
+        with pq.ParquetFile(file.path) as parquet:
+            return parquet.read(self._key, use_threads=False)
+
+    def _sharing_ids(self, keys: pa.Table, rows: pa.Table) -> pa.Table:
+        """Nearly always nothing, and much quicker to find than a join."""
+        return keys.filter(pc.is_in(keys[self._key[0]], rows[self._key[0]]))

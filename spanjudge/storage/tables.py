@@ -1,0 +1,128 @@
+"""A Delta table: Parquet files that we write ourselves, under a log that makes each change atomic."""
+
+import json
+import threading
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, Transaction
+from deltalake.exceptions import DeltaError
+from deltalake.transaction import AddAction, RemoveAction
+
+from spanjudge.storage.parquet import column_bounds, write_file
+from spanjudge.storage.schema import ARRIVAL, CONTENT, TableName
+from spanjudge.storage.sqlite import StorageUnavailable
+
+_APP_ID = "spanjudge-inbox"
+# Only these have their bounds in the log. Text there would outlive its erasure.
+_BOUNDED = ("seq", "start_ns", "time_ns", "target_seq")
+_LOG_SETTINGS = {
+    "delta.logRetentionDuration": "interval 1 minute",
+    "delta.deletedFileRetentionDuration": "interval 1 minute",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class DataFile:
+    path: Path
+    rows: int
+    size: int
+    bounds: Mapping[str, tuple[int, int]]  # lowest and highest value; a column of nulls has none
+
+
+class Table:
+    """Anyone may list the files. Only the holder of the writer's lock may change them."""
+
+    def __init__(self, path: Path, name: TableName) -> None:
+        self.path = path
+        self.schema = pa.schema([*ARRIVAL, *CONTENT[name]])
+        self._bounded = [column for column in _BOUNDED if column in self.schema.names]
+        self._lock = threading.RLock()
+        self._handle: DeltaTable | None = None
+        self._listed: tuple[int, list[DataFile]] = (-1, [])
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, exist_ok=True)
+        settings = _LOG_SETTINGS | {"delta.dataSkippingStatsColumns": ",".join(self._bounded)}
+        DeltaTable.create(self.path, self.schema, mode="ignore", configuration=settings)
+
+    def files(self) -> list[DataFile]:
+        """The files of the newest version, oldest rows first."""
+        with self._delta() as delta:
+            if delta.version() != self._listed[0]:
+                actions = pa.table(delta.get_add_actions(flatten=True)).to_pylist()
+                files = sorted(map(self._data_file, actions), key=lambda file: file.bounds["seq"])
+                self._listed = (delta.version(), files)
+            return self._listed[1]
+
+    def position(self) -> int:
+        """The last inbox entry whose rows are in this table."""
+        with self._delta() as delta:
+            return delta.transaction_version(_APP_ID) or 0
+
+    def append(self, rows: pa.Table, *, position: int) -> None:
+        """Commit the rows and the inbox position together."""
+        self._commit(self._write([rows], data_change=True), [Transaction(_APP_ID, position)])
+
+    def replace(self, files: Sequence[DataFile], rows: Iterable[pa.Table], *, data_change: bool) -> None:
+        """Swap files for one that holds `rows`. The old ones stay on disk for readers."""
+        added = self._write(rows, data_change=data_change)
+        now_ms = int(time.time() * 1_000)
+        for file in files:
+            if file.path.exists():
+                file.path.touch()  # its age now counts from its retirement
+        self._commit([*added, *(RemoveAction(file.path.name, data_change, now_ms) for file in files)], [])
+
+    def retired(self) -> list[Path]:
+        """Files on disk that the table does not hold: replaced, or written and never committed."""
+        on_disk = set(self.path.glob("part-*.parquet"))
+        return list(on_disk - {file.path for file in self.files()})
+
+    @contextmanager
+    def _delta(self) -> Iterator[DeltaTable]:
+        with self._lock:
+            try:
+                if self._handle is None or not self._commit_file(self._handle.version()).exists():
+                    self._handle = DeltaTable(self.path)  # first use, or the log was trimmed past our version
+                elif self._commit_file(self._handle.version() + 1).exists():
+                    self._handle.update_incremental()
+                yield self._handle
+            except (DeltaError, OSError) as error:
+                self._handle = None
+                raise StorageUnavailable(f"{self.path}: {error}") from error
+
+    def _commit_file(self, version: int) -> Path:
+        return self.path / "_delta_log" / f"{version:020}.json"
+
+    def _commit(self, actions: Sequence[AddAction | RemoveAction], transactions: list[Transaction]) -> None:
+        with self._delta() as delta:
+            properties = CommitProperties(app_transactions=transactions)
+            delta.create_write_transaction(list(actions), "append", delta.schema(), commit_properties=properties)
+
+    def _data_file(self, action: Mapping[str, Any]) -> DataFile:
+        bounds = {
+            column: (action[f"min.{column}"], action[f"max.{column}"])
+            for column in self._bounded
+            if action.get(f"min.{column}") is not None
+        }
+        return DataFile(self.path / action["path"], action["num_records"], action["size_bytes"], bounds)
+
+    def _write(self, parts: Iterable[pa.Table], *, data_change: bool) -> list[AddAction]:
+        path = self.path / f"part-{uuid.uuid4().hex}.parquet"
+        written = write_file(path, self.schema, parts)
+        if not written.num_rows:
+            path.unlink()
+            return []
+        bounds = {column: found for column in self._bounded if (found := column_bounds(written, column))}
+        stats = {
+            "numRecords": written.num_rows,
+            "minValues": {column: low for column, (low, _) in bounds.items()},
+            "maxValues": {column: high for column, (_, high) in bounds.items()},
+        }
+        return [AddAction(path.name, path.stat().st_size, {}, int(time.time() * 1_000), data_change, json.dumps(stats))]
