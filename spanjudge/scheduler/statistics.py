@@ -123,7 +123,7 @@ class Sums:
         squares = self.yy - 2 * self.mean * self.wy + self.mean**2 * self.ww
         if self.clusters < 2 or self.lowest == self.highest or squares <= 1e-13 * self.yy:  # what rounding leaves
             return 0.0
-        return squares / self.w**2 * self.clusters / (self.clusters - 1)
+        return squares / self.w**2 * (1 + 1 / self.degrees_of_freedom)
 
     @property
     def independent_trials(self) -> bool:
@@ -131,16 +131,27 @@ class Sums:
         return self.zero_one and self.n == self.clusters
 
     @property
+    def effective_clusters(self) -> float:
+        """How many clusters of equal weight these are worth."""
+        return self.w**2 / self.ww
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        return max(self.effective_clusters - 1, 1.0)
+
+    @property
     def effective_n(self) -> float:
         """For scores within [0, 1]: how many independent, unweighted 0/1 scores would give as precise a mean."""
         variance = self.variance
         if not variance:
-            return self.w**2 / self.ww  # nothing shows that a cluster is worth more than one score
+            return self.effective_clusters  # nothing shows that a cluster is worth more than one score
         if self.independent_trials:
-            variance *= (self.n - 1) / self.n
-        size = self.mean * (1 - self.mean) / variance
-        # Rare failures that happen to miss the heavy rows would make the sample look better than its weights allow.
-        return min(size, self.w**2 / self.row_ww) if self.zero_one else size
+            variance /= 1 + 1 / self.degrees_of_freedom  # the spread is known, not estimated
+        # Rare failures that happen to miss the heavy rows would make the sample look better than its weights allow,
+        # so a few imagined scores pull the size towards Kish's, which depends on the weights alone.
+        kish = self.w**2 / self.row_ww
+        imagined = Z_95**2 / kish if self.zero_one else 0.0
+        return (self.mean * (1 - self.mean) + imagined) / (variance + imagined / kish)
 
 
 def weighted_mean(sums: Sums) -> Estimate | None:
@@ -149,7 +160,7 @@ def weighted_mean(sums: Sums) -> Estimate | None:
         return None
     if sums.bounded:
         spread_is_estimated = sums.variance and not sums.independent_trials
-        quantile = _t_95(sums.clusters - 1) if spread_is_estimated else Z_95
+        quantile = _t_95(sums.degrees_of_freedom) if spread_is_estimated else Z_95
         return Estimate(sums.n, sums.mean, *_wilson(sums.mean, sums.effective_n, quantile))
     return _student(sums)
 
@@ -240,7 +251,7 @@ def corrected_rate(judged: Estimate, confusion: Confusion[Label], label: Label) 
     """
     if judged.low is None or judged.high is None or not 0 <= judged.mean <= 1:
         raise ValueError("only a share can be corrected for judge error")
-    _check_labels(judged.mean, judged.high - judged.low, confusion, label)
+    _check_labels(judged.low, judged.high, confusion, label)
     given, agreed = confusion.times_predicted(label), confusion.count(label, label)
     others = confusion.n - given
     confirmed, missed = agreed / given, (confusion.times_expected(label) - agreed) / others
@@ -255,7 +266,7 @@ def corrected_rate(judged: Estimate, confusion: Confusion[Label], label: Label) 
     return Estimate(judged.n, rate, max(rate - down, 0.0), min(rate + up, 1.0))
 
 
-def _check_labels(share: float, width: float, confusion: Confusion[Label], label: Label) -> None:
+def _check_labels(judged_low: float, judged_high: float, confusion: Confusion[Label], label: Label) -> None:
     n, given = confusion.n, confusion.times_predicted(label)
     if n < MIN_LABELS:
         raise CannotCorrect(f"a corrected rate needs people's labels on at least {MIN_LABELS} targets, and has {n}")
@@ -265,10 +276,10 @@ def _check_labels(share: float, width: float, confusion: Confusion[Label], label
             f"{MIN_LABELS_PER_VERDICT} with that label and {MIN_LABELS_PER_VERDICT} without, so label more"
         )
     low, high = _wilson(given / n, n, quantile=4)
-    if not low - width / 2 <= share <= high + width / 2:
+    if high < judged_low or low > judged_high:
         raise CannotCorrect(
             f"the labelled targets are not a random sample: the judge said {label!r} for {given / n:.0%} of them "
-            f"and for {share:.0%} of all targets"
+            f"and for {judged_low:.0%} to {judged_high:.0%} of all targets"
         )
 
 
@@ -282,11 +293,11 @@ def _wilson(share: float, n: float, quantile: float = Z_95) -> tuple[float, floa
 def _student(sums: Sums) -> Estimate:
     if not sums.variance:
         return Estimate(sums.n, sums.mean, None, None)
-    margin = _t_95(sums.clusters - 1) * math.sqrt(sums.variance)
+    margin = _t_95(sums.degrees_of_freedom) * math.sqrt(sums.variance)
     return Estimate(sums.n, sums.mean, sums.mean - margin, sums.mean + margin)
 
 
-def _t_95(degrees_of_freedom: int) -> float:
+def _t_95(degrees_of_freedom: float) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees_of_freedom, 0.975))

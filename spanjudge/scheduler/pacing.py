@@ -1,0 +1,68 @@
+"""Choose the sample rate that makes a daily cap last the whole UTC day. The hard stop at the cap is not here."""
+
+import math
+from dataclasses import dataclass
+
+DAY_S = 86_400
+# The share of the cap that may be spent ahead of an even pace before the configured rate is touched.
+HEAD_START = 0.3
+# The budget is planned to last this long past midnight, so that chance does not empty it just before.
+MARGIN_S = 1_800
+MEMORY_S = 3_600
+HYSTERESIS = 1.2
+# Every change of rate is stored, so there are few to choose from.
+LADDER = (1.0, *(step / 10**digits for digits in range(2, 8) for step in (70, 50, 30, 20, 15, 10)))
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """What pacing remembers, also across midnight. Start with `Pace()`; `Pace(**asdict(pace))` restores it."""
+
+    limit: float = 1.0
+    demand_per_s: float = 0.0
+
+    def rate(self, configured: float) -> float:
+        """The sample rate to use now."""
+        return min(configured, self.limit)
+
+
+def next_pace(
+    pace: Pace, *, configured: float, day_s: float, cap: float, spent: float, demand: float, interval_s: float
+) -> Pace:
+    """Take in the last `interval_s` seconds and set the limit for the next. Call it about once a minute.
+
+    `day_s` is seconds since midnight. `cap`, `spent` (today's, with queued work) and `demand` (what sampling
+    everything would have cost in the interval) share one unit, dollars or calls.
+    """
+    horizon_s = DAY_S - day_s + MARGIN_S
+    # Late in the day there is less time to make up for a slow reaction.
+    demand_per_s = _smooth(pace.demand_per_s, demand, interval_s, memory_s=min(MEMORY_S, horizon_s / 4))
+    left, rate = cap - spent, pace.rate(configured)
+    if left <= 0:
+        # No rate helps now, and a tiny one would give tomorrow's first scores enormous weights.
+        return Pace(pace.limit, demand_per_s)
+    ahead = 1 - (left / cap) / (horizon_s / (DAY_S + MARGIN_S))
+    affordable = left / horizon_s / demand_per_s if demand_per_s else math.inf
+    # Demand a little over budget may be just the day's peak, so a lane that is on pace gets its head start back.
+    may_resume = ahead <= HEAD_START / 10 and affordable >= configured / 2
+    if may_resume or (rate == configured and ahead <= HEAD_START):
+        return Pace(1.0, demand_per_s)
+    limit = _step(rate, affordable=affordable)
+    return Pace(limit if limit < configured else 1.0, demand_per_s)
+
+
+def _smooth(demand_per_s: float, demand: float, interval_s: float, *, memory_s: float) -> float:
+    if interval_s <= 0:
+        return demand_per_s + demand / memory_s
+    return demand_per_s - math.expm1(-interval_s / memory_s) * (demand / interval_s - demand_per_s)
+
+
+def _step(rate: float, *, affordable: float) -> float:
+    """Stay at `rate` unless it is clearly too high, or a higher rung is affordable with room to spare."""
+    if rate > affordable * HYSTERESIS:
+        return _rung_under(affordable)
+    return max(rate, _rung_under(affordable / HYSTERESIS))
+
+
+def _rung_under(rate: float) -> float:
+    return next((rung for rung in LADDER if rung <= rate), LADDER[-1])
