@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from spanjudge.collector import otlp, otlp_json
+from spanjudge.collector import otlp
 from spanjudge.collector.conventions import normalise_log
-from spanjudge.collector.limits import BadRequest
+from spanjudge.collector.limits import MAX_REPEATED_BYTES, TooLarge
 from spanjudge.collector.otlp import Message, Signal
 from spanjudge.storage.inbox import Encoding, Entry
 
@@ -14,46 +14,48 @@ REASONS_SHOWN = 3
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """A request that can be acknowledged. `entry.count` of its spans or log records are to be stored."""
+    """A request that can be acknowledged. Each of its spans or log records is in one of the three counts."""
 
     entry: Entry
-    rejected: int = 0  # malformed, which the sender is told
-    ignored: int = 0  # log records that are sound, but hold no GenAI content or name no span
-    message: str = ""  # why some were rejected; never quotes the request
+    received: int  # to be stored; if there are none, the entry need not be kept
+    rejected: int  # malformed, which the sender is told
+    ignored: int  # log records that name no span or hold no GenAI content
+    message: str  # why some were rejected; never quotes the request
 
     @property
     def counts(self) -> dict[str, int]:
-        """What to add to the inbox's counters. Each span or log record is in exactly one."""
-        counts = {"received": self.entry.count, "rejected": self.rejected, "ignored": self.ignored}
+        """What to add to the inbox's counters."""
+        counts = {"received": self.received, "rejected": self.rejected, "ignored": self.ignored}
         return {f"{self.entry.table}_{name}": count for name, count in counts.items() if count}
 
 
 def check(body: bytes, signal: Signal, encoding: Encoding, *, imported: bool = False) -> Checked:
     """Count what an export request holds. Raises `BadRequest` if none of it can be read."""
     reasons: Counter[str] = Counter()
-    try:
-        request = otlp.decode(body, signal, encoding)
-    except BadRequest:
-        if encoding != "json":
-            raise
-        body, left_out = otlp_json.repair(body, otlp.JSON[signal])
-        reasons.update(left_out)
-        request = otlp.decode(body, signal, encoding)
-    count, ignored = (_count_spans(request, reasons), 0) if signal == "spans" else _count_logs(request)
+    body, request = otlp.decode_untrusted(body, signal, encoding, reasons)
+    received, ignored = (_count_spans(request, reasons), 0) if signal == "spans" else _count_logs(request)
+    entry = Entry(signal, encoding, body, received + ignored, imported)
     message = "; ".join(f"{times} rejected: {reason}" for reason, times in reasons.most_common(REASONS_SHOWN))
-    return Checked(Entry(signal, encoding, body, count, imported), reasons.total(), ignored, message)
+    return Checked(entry, received, reasons.total(), ignored, message)
 
 
 def _count_spans(request: Message, reasons: Counter[str]) -> int:
-    count = 0
-    for resource in request.resource_spans:
-        for scope in resource.scope_spans:
-            for span in scope.spans:
+    count = repeated_bytes = 0
+    for outer in request.resource_spans:
+        resource_bytes = outer.resource.ByteSize() + len(outer.schema_url)
+        for inner in outer.scope_spans:
+            repeated_bytes += (resource_bytes + inner.scope.ByteSize() + len(inner.schema_url)) * (
+                len(inner.spans) or 1
+            )
+            for span in inner.spans:
                 try:
                     otlp.span_ids(span)
                     count += 1
                 except ValueError as error:
                     reasons[str(error)] += 1
+    if repeated_bytes > MAX_REPEATED_BYTES:
+        limit = f"{MAX_REPEATED_BYTES >> 20} MiB"
+        raise TooLarge(f"the resource, stored with each span, would take more than {limit}; send smaller batches")
     return count
 
 

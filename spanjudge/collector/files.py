@@ -5,6 +5,7 @@ import io
 import json
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,22 +76,23 @@ def _frames(file: io.BufferedIOBase) -> Iterator[bytes]:
 
 
 def _check_protobuf(body: bytes) -> Checked:
-    """Either signal may parse as the other. But no span has a field that reads as a log record's time or span id."""
-    try:
-        records = otlp.log_records(otlp.decode(body, "logs", "protobuf"))
-        is_logs = any(record.time_unix_nano or record.observed_time_unix_nano or record.span_id for record in records)
-    except BadRequest:
-        is_logs = False
-    return check(body, "logs" if is_logs else "spans", "protobuf", imported=True)
+    """Either signal may parse as the other, but neither has a field that reads as the other's ids or times."""
+    spans = check(body, "spans", "protobuf", imported=True)
+    if spans.received:
+        return spans
+    records = otlp.log_records(otlp.decode_untrusted(body, "logs", "protobuf", Counter())[1])
+    is_logs = any(record.time_unix_nano or record.observed_time_unix_nano or record.span_id for record in records)
+    return check(body, "logs", "protobuf", imported=True) if is_logs else spans
 
 
 def _json_requests(file: IO[str], path: Path) -> Iterator[Checked]:
-    """A line at a time while each is a whole object; from the first that is not, the rest as one text."""
-    number = 0
+    """JSON Lines a line at a time, and any other layout as one text."""
+    number, in_lines = 0, False
     while line := file.readline(MAX_REQUEST_BYTES + 1):
         number += 1
         request = line.strip().removeprefix("\ufeff")
-        if request.startswith("{") and request.endswith("}"):
+        if request.startswith("{") and (request.endswith("}") or (in_lines and request != "{")):
+            in_lines = True
             with _located(f"{path}, line {number}"):
                 _check_size(len(line))
                 yield _check_json(request)

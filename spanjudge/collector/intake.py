@@ -123,7 +123,7 @@ class Intake:
         counts = refusals.copy()
         for checked, _ in batch:
             counts.update(checked.counts)
-        entries = [checked.entry for checked, _ in batch if checked.entry.count]
+        entries = [checked.entry for checked, _ in batch if checked.received]
         failure = None
         try:
             await asyncio.get_running_loop().run_in_executor(self._committer, self._inbox.put, entries, counts)

@@ -4,6 +4,14 @@ from spanjudge.errors import SpanjudgeError
 
 MAX_REQUEST_BYTES = 64 << 20  # after inflation
 MAX_NESTING = 31  # of lists and maps in one value: the most that protobuf's parser takes
+MAX_REPEATED_BYTES = 256 << 20  # of resources and scopes, which are sent once but stored with each span
+
+# An empty part (a span, an attribute, a value) is 2 bytes sent and up to 200 decoded. Past this many parts, a request
+# must have the bytes that real parts take.
+FREE_PARTS = 1_000_000
+
+TOO_DEEP = f"a value is nested more than {MAX_NESTING} levels deep"
+TOO_MANY_PARTS = f"the request has more than {FREE_PARTS:,} nearly empty parts; send smaller batches"
 
 
 class BadRequest(SpanjudgeError):

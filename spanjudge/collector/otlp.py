@@ -3,35 +3,45 @@
 import base64
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, Literal
 
-from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from spanjudge.collector import otlp_json
+from spanjudge.collector import otlp_json, otlp_protobuf
 from spanjudge.collector.limits import BadRequest
 from spanjudge.storage.inbox import Encoding
 
 Signal = Literal["spans", "logs"]  # named for the table that it fills
 Message = Any  # a protobuf message, or its twin from `otlp_json`
 
-PROTOBUF: dict[Signal, Message] = {"spans": ExportTraceServiceRequest, "logs": ExportLogsServiceRequest}
-JSON: dict[Signal, type[otlp_json.Message]] = {"spans": otlp_json.TraceRequest, "logs": otlp_json.LogsRequest}
+_CODECS: dict[Encoding, tuple[ModuleType, dict[Signal, Message]]] = {
+    "protobuf": (otlp_protobuf, {"spans": ExportTraceServiceRequest, "logs": ExportLogsServiceRequest}),
+    "json": (otlp_json, {"spans": otlp_json.TraceRequest, "logs": otlp_json.LogsRequest}),
+}
 
 TRACE_ID_BYTES, SPAN_ID_BYTES = 16, 8
 NO_TRACE, NO_SPAN = "00" * TRACE_ID_BYTES, "00" * SPAN_ID_BYTES
 
 
 def decode(body: bytes, signal: Signal, encoding: Encoding) -> Message:
-    """The export request in `body`. Raises `BadRequest`."""
-    if encoding == "json":
-        return otlp_json.decode(body, JSON[signal])
+    """The export request in a body that `decode_untrusted` has returned. Raises `BadRequest` for others."""
+    codec, messages = _CODECS[encoding]
+    return codec.decode(body, messages[signal])
+
+
+def decode_untrusted(body: bytes, signal: Signal, encoding: Encoding, reasons: Counter[str]) -> tuple[bytes, Message]:
+    """The body, mended if need be, and the request in it. Records that had to be left out are counted in `reasons`."""
+    codec, messages = _CODECS[encoding]
+    codec.check_parts(body, messages[signal])
     try:
-        return PROTOBUF[signal].FromString(body)
-    except DecodeError as error:
-        raise BadRequest(f"not OTLP protobuf: {error}") from error
+        return body, decode(body, signal, encoding)
+    except BadRequest:
+        body = codec.repair(body, messages[signal], reasons)
+        return body, decode(body, signal, encoding)
 
 
 def log_records(request: Message) -> Iterator[Message]:

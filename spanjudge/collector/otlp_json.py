@@ -10,19 +10,21 @@ import functools
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import field, inspect
 
-from spanjudge.collector.limits import MAX_NESTING, BadRequest
+from spanjudge.collector.limits import FREE_PARTS, MAX_NESTING, TOO_DEEP, TOO_MANY_PARTS, BadRequest, TooLarge
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
-_TOO_DEEP = f"a value is nested more than {MAX_NESTING} levels deep"
+BYTES_PER_PART = 16  # the densest real data, an embedding, takes about 30
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_SIGNAL_KEYS = ("resourceSpans", "resourceLogs", "resourceMetrics", "resource_spans", "resource_logs")
+_SIGNAL_KEYS = [key for name in ("Spans", "Logs", "Metrics") for key in (f"resource{name}", f"resource_{name.lower()}")]
 _OLD_KEYS = {  # from before OTLP 0.15, and still in Tempo's exports
     "batches": "resource_spans",
     "instrumentationLibrarySpans": "scope_spans",
@@ -32,8 +34,9 @@ _OLD_KEYS = {  # from before OTLP 0.15, and still in Tempo's exports
 
 
 # An unknown field sends a request through `repair`, which tells a snake_case key from one that can be ignored.
-class Message(msgspec.Struct, rename="camel", forbid_unknown_fields=True, gc=False):
-    pass
+class Message(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    def ByteSize(self) -> int:  # noqa: N802 (protobuf's name)
+        return len(msgspec.json.encode(self))
 
 
 class AnyValue(Message):
@@ -76,7 +79,7 @@ class KeyValueList(Message):
 def _depth_around(values: Iterable[AnyValue]) -> int:
     depth = 1 + max((inner.depth for value in values if (inner := value.array_value or value.kvlist_value)), default=0)
     if depth > MAX_NESTING:
-        raise ValueError(_TOO_DEEP)
+        raise ValueError(TOO_DEEP)
     return depth
 
 
@@ -183,22 +186,29 @@ def decode(body: bytes, message: type[Message]) -> Message:
         raise BadRequest(f"not OTLP/JSON: {error}") from error
 
 
-def repair(body: bytes, message: type[Message]) -> tuple[bytes, list[str]]:
-    """Regular OTLP/JSON with the same meaning, and a reason for each span or log record that had to be left out."""
-    reasons: list[str] = []
+def check_parts(body: bytes, _message: type[Message]) -> None:
+    """Raises `TooLarge` for a request that would take far more memory decoded than a real one of its size."""
+    if len(body) > 2 * FREE_PARTS and body.count(b"{") + body.count(b"[") > FREE_PARTS + len(body) // BYTES_PER_PART:
+        raise TooLarge(TOO_MANY_PARTS)
+
+
+def repair(body: bytes, message: type[Message], reasons: Counter[str]) -> bytes:
+    """The request as regular OTLP/JSON, without the spans or log records that are counted in `reasons`."""
     try:
         document = json.loads(body)
         regular = _regular(document, _layout(message), reasons)
     except RecursionError:
-        raise BadRequest(_TOO_DEEP) from None
+        raise BadRequest(TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        raise BadRequest(f"not JSON: {error.msg} (character {error.pos + 1})") from error
     except ValueError as error:
         raise BadRequest(f"not JSON: {error}") from error
     if regular == {} and (others := [key for key in _SIGNAL_KEYS if document.get(key)]):
         raise BadRequest(f"expected {message.__struct_encode_fields__[0]}, but the request holds {others[0]}")
-    return msgspec.json.encode(regular), reasons
+    return msgspec.json.encode(regular)
 
 
-def _regular(value: Any, layout: inspect.Type, reasons: list[str]) -> Any:
+def _regular(value: Any, layout: inspect.Type, reasons: Counter[str]) -> Any:
     """Mend what has one meaning. What has none is left as it is, for `decode` to name."""
     if isinstance(value, str):
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
@@ -216,17 +226,19 @@ def _regular(value: Any, layout: inspect.Type, reasons: list[str]) -> Any:
             if item is not None and (known := fields.get(key))
         }
     if isinstance(value, list) and isinstance(layout, inspect.ListType):
-        items = [_regular({} if item is None else item, layout.item_type, reasons) for item in value]
-        record = getattr(layout.item_type, "cls", None)
-        return [item for item in items if _fits(item, record, reasons)] if record in (Span, LogRecord) else items
+        part = getattr(layout.item_type, "cls", None)
+        if part and not all(isinstance(item, dict) for item in value):
+            return [None]  # the same fault, without a walk over what may be millions of numbers
+        items = [_regular(item, layout.item_type, reasons) for item in value]
+        return [item for item in items if _fits(item, part, reasons)] if part in (Span, LogRecord) else items
     return {} if isinstance(value, dict) else [] if isinstance(value, list) else value
 
 
-def _fits(item: Any, record: type[Message], reasons: list[str]) -> bool:
+def _fits(item: Any, record: type[Message], reasons: Counter[str]) -> bool:
     try:
         msgspec.convert(item, record, strict=False)
     except msgspec.ValidationError as error:
-        reasons.append(str(error)[:200])
+        reasons[str(error)[:200]] += 1
         return False
     return True
 

@@ -246,8 +246,6 @@ def _logs(item: Queued, redact: Redact | None) -> Iterator[Row]:
     seq = item.last_seq - entry.count
     occurrences: Counter[bytes] = Counter()
     for record in otlp.log_records(otlp.decode(entry.body, "logs", entry.encoding)):
-        if seq == item.last_seq:
-            return  # `count` was taken before redaction, and perhaps by another version
         try:
             ids = otlp.record_ids(record)
         except ValueError:
