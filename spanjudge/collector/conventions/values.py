@@ -10,7 +10,7 @@ import msgspec
 Attributes = dict[str, Any]
 
 _INT64_MAX = 2**63 - 1
-_REDACTED = "__REDACTED__"  # what OpenInference writes in place of content that it was told to hide
+_NO_CONTENT = ("", "__REDACTED__", "<elided>")  # OpenInference and Google write these in place of hidden content
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
@@ -51,13 +51,13 @@ def unquoted(value: Any) -> Any:
 
 def content(value: Any) -> Any:
     """A payload as it was sent, unless it is empty or was hidden."""
-    return None if value == "" or value == _REDACTED else value
+    return None if value in _NO_CONTENT else value
 
 
 def text(value: Any) -> str | None:
     """A text as it is, and any other value as JSON."""
     if type(value) is str:
-        return value if value and value != _REDACTED else None
+        return None if value in _NO_CONTENT else value
     return None if value is None else _encode(value).decode()
 
 
@@ -115,3 +115,8 @@ def as_list(value: Any) -> list[Any]:
     if type(value) is not list:
         value = structure(value)
     return value if type(value) is list else [] if value is None else [value]
+
+
+def word(value: Any) -> str:
+    """A value that is only ever compared with known words, such as a role or a type."""
+    return value if type(value) is str else ""

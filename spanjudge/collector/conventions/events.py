@@ -1,0 +1,49 @@
+"""Read the GenAI events that carry one message each. They come as span events or as log records, in the same form."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from spanjudge.collector.conventions.fields import Message
+from spanjudge.collector.conventions.messages import parts_or_text, read_messages
+from spanjudge.collector.conventions.values import Attributes, as_dict, as_list, word
+
+CHOICE = "gen_ai.choice"
+TOOL_MESSAGE = "gen_ai.tool.message"
+ROLE_OF_EVENT = {
+    "gen_ai.system.message": "system",
+    "gen_ai.developer.message": "system",
+    "gen_ai.user.message": "user",
+    "gen_ai.assistant.message": "assistant",
+    TOOL_MESSAGE: "tool",
+    CHOICE: "assistant",
+}
+# These carry all of a call's content, under the keys that a span would use.
+CONTENT_EVENTS = frozenset(
+    {"gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion"}
+)
+
+
+def event_messages(name: str, body: Any) -> list[Message]:
+    """The messages of one event. With content capture off there is still one, which has only its role."""
+    fields = as_dict(body) or {"content": body or None}
+    fields = as_dict(fields.get("gen_ai.event.content")) or fields  # Azure's and Semantic Kernel's place for a body
+    message = fields.get("message")
+    if message is not None:
+        fields = message if type(message) is dict else {"content": message}
+    role = ROLE_OF_EVENT[name]
+    return read_messages({**fields, "content": parts_or_text(fields.get("content"))}, role) or []
+
+
+def conversation_in(events: Iterable[tuple[str, Attributes]]) -> tuple[list[Message], list[Message]]:
+    """The messages sent and the replies among a span's events."""
+    sent: list[Message] = []
+    replies: list[Message] = []
+    for name, body in events:
+        if name in ROLE_OF_EVENT:
+            (replies if name == CHOICE else sent).extend(event_messages(name, body))
+    return sent, replies
+
+
+def listed_events(value: Any) -> list[tuple[str, Attributes]]:
+    """The events that Logfire and older pydantic-ai list in an attribute."""
+    return [(word(event.get("event.name")), event) for event in map(as_dict, as_list(value))]

@@ -1,0 +1,298 @@
+"""Where each convention keeps each field. To support another library, add its keys here.
+
+The fields are those of `reading.Found`. `request` and `response` are raw payloads, looked into only for what the more
+exact fields leave open.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from spanjudge.collector.conventions.layout import Convention, Parser, Source
+from spanjudge.collector.conventions.messages import flat_call, parts_or_text
+from spanjudge.collector.conventions.payloads import embedded_text
+from spanjudge.collector.conventions.tools import tools_of_request
+from spanjudge.collector.conventions.values import Attributes, as_dict, as_list, decoded, first, unquoted, word
+
+
+def _indexed(prefix: str, prepare: Parser | None = None) -> Source:
+    return Source(prefix, prepare, indexed=True)
+
+
+def _json(key: str) -> Source:
+    return Source(key, unquoted)
+
+
+def _inside(key: str, *names: str) -> Source:
+    """A field of the JSON object that an attribute holds."""
+    return Source(key, lambda value: first(as_dict(value), names))
+
+
+def _kinds(key: str, **words: str) -> Source:
+    """A kind in the convention's own words, which are given for each of our kinds with spaces between."""
+    kinds = {name: kind for kind, names in words.items() for name in names.split()}
+    return Source(key, lambda value: kinds.get(word(unquoted(value)).lower()))
+
+
+def _kind_by_ending(key: str, kinds: Mapping[str, str], otherwise: str) -> Source:
+    return Source(key, lambda value: next((kinds[end] for end in kinds if word(value).endswith(end)), otherwise))
+
+
+def _implies(key: str, kind: str) -> Source:
+    return Source(key, lambda _: kind)
+
+
+def _with_parts(messages: list[Attributes]) -> list[Attributes]:
+    for message in messages:  # built from the indexed keys for this one use, so they are ours to change
+        message["content"] = parts_or_text(message.get("content", message.get("user")))
+    return messages
+
+
+def _flat_calls(choices: list[Attributes]) -> list[Any]:
+    return [call for choice in choices for call in flat_call(choice) or ()]
+
+
+def _as_reply(value: Any) -> list[Attributes] | None:
+    return [{"role": "assistant", "content": value}] if value else None
+
+
+def _unless_empty(value: Any) -> Any:
+    return None if value in ("{}", "N/A", "<not specified>") else value
+
+
+_OPENINFERENCE: Convention = {
+    "kind": ["openinference.span.kind"],
+    "model": [
+        *("llm.model_name", "llm.response.model_name", "llm.request.model_name"),
+        *("embedding.model_name", "reranker.model_name"),
+        _inside("llm.invocation_parameters", "model", "model_name"),
+    ],
+    "provider": ["llm.provider", "llm.system"],
+    "input_messages": [_indexed("llm.input_messages"), "llm.input_messages", _indexed("llm.prompts")],
+    "output_messages": [_indexed("llm.output_messages"), "llm.output_messages", _indexed("llm.choices")],
+    "request": [
+        _indexed("embedding.embeddings", embedded_text),
+        "reranker.query",
+        "input.value",
+        Source("llm.prompts", lambda prompts: {"prompts": prompts}),
+    ],
+    "response": ["output.value"],
+    "tool_calls": ["llm.function_call"],
+    "tool_name": ["tool.name"],
+    "available_tools": [_indexed("llm.tools"), Source("llm.invocation_parameters", tools_of_request)],
+    "documents": [_indexed("retrieval.documents"), "retrieval.documents", _indexed("reranker.output_documents")],
+    "prompt_tokens": ["llm.token_count.prompt"],
+    "completion_tokens": ["llm.token_count.completion"],
+    "cached_tokens": ["llm.token_count.prompt_details.cache_read"],
+    "cache_write_tokens": ["llm.token_count.prompt_details.cache_write"],
+    "cost_usd": ["llm.cost.total"],
+}
+
+# LangSmith also writes GenAI keys, but calls a retriever "embeddings" and a prompt template "chat" there.
+_LANGSMITH: Convention = {
+    "kind": ["langsmith.span.kind"],
+    "provider": ["langsmith.metadata.ls_provider"],
+    "usage": ["langsmith.metadata.usage_metadata"],
+    "session_id": [f"langsmith.metadata.{name}" for name in ("session_id", "thread_id", "conversation_id")],
+    "user_id": ["langsmith.metadata.user_id"],
+}
+
+_LANGFUSE: Convention = {
+    "kind": [_kinds("langfuse.observation.type", LLM="generation", CHAIN="span"), "langfuse.observation.type"],
+    "model": ["langfuse.observation.model.name", "langfuse.observation.model"],
+    "request": ["langfuse.observation.input", "langfuse.trace.input"],
+    "response": ["langfuse.observation.output", "langfuse.trace.output"],
+    "usage": ["langfuse.observation.usage_details"],
+    "cost_usd": [_inside("langfuse.observation.cost_details", "total", "total_cost")],
+    "failed": [Source("langfuse.observation.level", lambda level: level == "ERROR")],
+}
+
+_MLFLOW: Convention = {
+    "kind": [_kinds("mlflow.spanType", LLM="chat_model", CHAIN="workflow task"), _json("mlflow.spanType")],
+    "model": [_json("mlflow.llm.model")],
+    "provider": [_json("mlflow.llm.provider")],
+    "request": [_json("mlflow.spanInputs")],
+    "response": [_json("mlflow.spanOutputs")],
+    "available_tools": ["mlflow.chat.tools"],
+    "usage": ["mlflow.chat.tokenUsage"],
+    "cost_usd": [_inside("mlflow.llm.cost", "total_cost")],
+    "session_id": [_json("mlflow.trace.session")],
+    "user_id": [_json("mlflow.trace.user")],
+}
+
+_VERCEL: Convention = {
+    "kind": [
+        _kind_by_ending(
+            "ai.operationId",
+            {
+                **dict.fromkeys(("doGenerate", "doStream"), "LLM"),
+                **dict.fromkeys(("doEmbed", "embed", "embedMany"), "EMBEDDING"),
+                **dict.fromkeys(("doRerank", "rerank"), "RERANKER"),
+                "toolCall": "TOOL",
+            },
+            otherwise="AGENT",
+        )
+    ],
+    "model": ["ai.response.model", "ai.model.id"],
+    "provider": [Source("ai.model.provider", lambda name: word(name).partition(".")[0])],  # as in "openai.chat"
+    "input_messages": ["ai.prompt.messages"],
+    "output_messages": [
+        Source(key, _as_reply)
+        for key in ("ai.response.text", "ai.response.object", "ai.result.text", "ai.result.object")
+    ],
+    "request": [
+        *("ai.prompt", "ai.toolCall.args", "ai.toolCall.input"),
+        _json("ai.value"),
+        Source("ai.values", lambda values: [decoded(value) for value in as_list(values)]),
+    ],
+    "response": [_json("ai.toolCall.result"), _json("ai.toolCall.output")],
+    "tool_calls": ["ai.response.toolCalls", "ai.result.toolCalls"],
+    "tool_name": ["ai.toolCall.name"],
+    "available_tools": ["ai.prompt.tools"],
+    "prompt_tokens": ["ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"],
+    "completion_tokens": ["ai.usage.outputTokens", "ai.usage.completionTokens"],
+    "cached_tokens": ["ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"],
+    "cache_write_tokens": ["ai.usage.inputTokenDetails.cacheWriteTokens"],
+    "session_id": [
+        f"ai.telemetry.metadata.{name}{ending}"
+        for name in ("session", "conversation", "thread", "chat")
+        for ending in ("Id", "_id", ".id")
+    ],
+    "user_id": [f"ai.telemetry.metadata.user{ending}" for ending in ("Id", "_id", ".id")],
+}
+
+_GENAI: Convention = {
+    "kind": [
+        _kinds(
+            "gen_ai.operation.name",
+            LLM="chat text_completion generate_content completion responses chat.completions text.completions "
+            "chat.streaming_completions text.streaming_completions",
+            EMBEDDING="embeddings embedding",
+            RETRIEVER="retrieval retrieve vector_db_retrieve",
+            RERANKER="rerank",
+            TOOL="execute_tool",
+            AGENT="invoke_agent create_agent",
+            CHAIN="invoke_workflow workflow chain execute_task agent_step execute_event_loop_cycle framework",
+        )
+    ],
+    "model": ["gen_ai.response.model", "gen_ai.request.model"],
+    "provider": ["gen_ai.provider.name", "gen_ai.system"],
+    "system": ["gen_ai.system_instructions"],
+    "input_messages": ["gen_ai.input.messages"],
+    "output_messages": ["gen_ai.output.messages"],
+    "request": ["gen_ai.tool.call.arguments", "gen_ai.retrieval.query.text", "gen_ai.prompt"],
+    "response": [_json("gen_ai.tool.call.result"), "gen_ai.completion"],
+    "tool_name": ["gen_ai.tool.name"],
+    "available_tools": ["gen_ai.tool.definitions", "gen_ai.agent.tools"],
+    "documents": ["gen_ai.retrieval.documents"],
+    "prompt_tokens": ["gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "gen_ai.response.prompt_tokens"],
+    "completion_tokens": [
+        *("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "gen_ai.response.completion_tokens")
+    ],
+    "cached_tokens": [
+        *("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
+        "gen_ai.usage.details.cache_read_tokens",
+    ],
+    "cache_write_tokens": [
+        *("gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation.input_tokens"),
+        *("gen_ai.usage.cache_creation_input_tokens", "gen_ai.usage.cache_write_input_tokens"),
+    ],
+    "cost_usd": ["gen_ai.usage.cost", "gen_ai.cost.total_cost"],
+    "user_id": ["gen_ai.user.id", "gen_ai.request.user"],
+}
+
+_OPENLLMETRY: Convention = {
+    "kind": [
+        _kinds("traceloop.span.kind", CHAIN="workflow task", AGENT="agent", TOOL="tool"),
+        _kinds(
+            "llm.request.type",
+            LLM="chat completion acompletion",
+            EMBEDDING="embedding aembedding",
+            RERANKER="rerank arerank",
+        ),
+    ],
+    "model": ["llm.response.model", "llm.request.model"],
+    "input_messages": [_indexed("gen_ai.prompt", _with_parts)],
+    "output_messages": [_indexed("gen_ai.completion", _with_parts), _indexed("llm.completions")],
+    "request": [_json("traceloop.entity.input")],
+    "response": [_json("traceloop.entity.output")],
+    "tool_calls": [_indexed("gen_ai.completion", _flat_calls)],  # LiteLLM has its calls only here
+    "entity_name": ["traceloop.entity.name"],
+    "available_tools": [_indexed("llm.request.functions")],
+    "prompt_tokens": ["llm.usage.prompt_tokens"],
+    "completion_tokens": ["llm.usage.completion_tokens"],
+    "session_id": [
+        f"traceloop.association.properties.{name}_id" for name in ("session", "conversation", "thread", "chat")
+    ],
+    "user_id": ["traceloop.association.properties.user_id", "llm.user"],
+}
+
+_PYDANTIC_AI: Convention = {
+    "kind": [_implies(key, "AGENT") for key in ("pydantic_ai.all_messages", "all_messages_events")],
+    "history": ["pydantic_ai.all_messages", "all_messages_events"],
+    "prompt_tokens": ["gen_ai.aggregated_usage.input_tokens"],
+    "completion_tokens": ["gen_ai.aggregated_usage.output_tokens"],
+    "cost_usd": ["operation.cost"],
+}
+
+_ADK: Convention = {
+    "request": [Source(f"gcp.vertex.agent.{name}", _unless_empty) for name in ("llm_request", "tool_call_args")],
+    "response": [Source(f"gcp.vertex.agent.{name}", _unless_empty) for name in ("llm_response", "tool_response")],
+    "session_id": ["gcp.vertex.agent.session_id"],
+}
+
+_HAYSTACK: Convention = {
+    "kind": [
+        _kind_by_ending(
+            "haystack.component.type",
+            {"Generator": "LLM", "Retriever": "RETRIEVER", "Embedder": "EMBEDDING", "Ranker": "RERANKER"},
+            otherwise="CHAIN",
+        ),
+        _implies("haystack.pipeline.input_data", "CHAIN"),
+        _implies("haystack.agent.max_steps", "AGENT"),
+    ],
+    "request": ["haystack.component.input", "haystack.pipeline.input_data", "haystack.agent.input"],
+    "response": ["haystack.component.output", "haystack.pipeline.output_data", "haystack.agent.output"],
+}
+
+# Spring AI gives all but its model calls the GenAI operation "framework".
+_SPRING_AI: Convention = {
+    "kind": [
+        _kinds("spring.ai.kind", TOOL="tool_call", AGENT="chat_client", RETRIEVER="vector_store", CHAIN="advisor")
+    ],
+    "request": ["spring.ai.tool.call.arguments", "db.vector.query.content", "spring.ai.chat.client.user.text"],
+    "response": [_json("spring.ai.tool.call.result")],
+    "tool_name": ["spring.ai.tool.definition.name"],
+    "documents": ["db.vector.query.response.documents"],
+    "session_id": ["spring.ai.chat.client.conversation.id"],
+}
+
+# Keys that any span may carry, so they tell nothing of its convention.
+_IDENTITY: Convention = {
+    "session_id": [_json("session.id"), "langfuse.session.id", "gen_ai.conversation.id"],
+    "user_id": [_json("user.id"), "langfuse.user.id", "enduser.id"],
+}
+
+# Best first. A library that writes GenAI keys beside its own comes before GenAI if its own say more.
+CONVENTIONS: list[tuple[str | None, Convention]] = [
+    (None, _IDENTITY),
+    ("openinference", _OPENINFERENCE),
+    ("langsmith", _LANGSMITH),
+    ("langfuse", _LANGFUSE),
+    ("mlflow", _MLFLOW),
+    ("vercel", _VERCEL),
+    ("spring-ai", _SPRING_AI),
+    ("genai", _GENAI),
+    ("openllmetry", _OPENLLMETRY),
+    ("pydantic-ai", _PYDANTIC_AI),
+    ("adk", _ADK),
+    ("haystack", _HAYSTACK),
+]
+
+# Logfire and pydantic-ai also use plain words as keys, which on other spans may mean anything.
+PLAIN_WORD_SCOPES = ("logfire.", "pydantic-ai", "pydantic_ai")
+PLAIN_WORDS: Convention = {
+    "model": ["model_name"],
+    "request": ["tool_arguments", "request_data"],
+    "response": ["tool_response", "final_result", "response_data"],
+    "listed_events": ["events"],
+}

@@ -1,0 +1,211 @@
+"""Find the text in a raw payload: a provider's request or response, or a traced function's arguments or result."""
+
+import re
+from typing import Any
+
+from spanjudge.collector.conventions.fields import Message
+from spanjudge.collector.conventions.messages import is_message, read_messages, read_replies, result_text
+from spanjudge.collector.conventions.values import Attributes, as_dict, first, structure, text, word
+
+# What a payload holds: plain text, a conversation, or nothing that can be told for sure.
+Content = str | list[Message] | None
+
+_MAX_DEPTH = 6
+_QUESTION_KEYS = (
+    *("question", "query", "query_str", "str_or_query_bundle", "query_bundle", "user_input", "user_query", "user_msg"),
+    *("user_message", "user_prompt", "input", "new_message", "message", "messages", "contents", "prompt", "inputs"),
+    *("task", "text", "request", "start_event"),
+)
+_ANSWER_KEYS = (
+    *("answer", "final_answer", "final_output", "output", "output_text", "response", "result", "reply", "replies"),
+    *("generation", "completion", "choices", "message", "messages", "outputs", "raw", "content", "text", "update"),
+)
+_REQUEST_KEYS = ("messages", "contents", "input", "prompt", "prompts", "inputs", "inputText", "message")
+_SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
+_RESPONSE_KEYS = (
+    *("choices", "candidates", "generations", "replies", "messages", "message", "output", "outputs", "content"),
+    *("completion", "generation", "response", "results", "outputText", "text"),
+)
+# JSON that did not parse but has a provider's words in it was cut by a limit on the length of attributes.
+_CUT_OFF = re.compile(r'\s*[\[{].{0,400}?"(?:model|messages|role|choices|candidates|generations|contents)"\s*:', re.S)
+_SPEAKER = re.compile(r"^(system|developer|user|assistant|tool): ", re.M)
+
+
+def question_in(payload: Any) -> Content:
+    """What an agent, a chain or a retriever was asked."""
+    return _search(structure(payload), _QUESTION_KEYS, "user", _MAX_DEPTH)
+
+
+def answer_in(payload: Any) -> Content:
+    """What an agent or a chain answered."""
+    return _search(structure(payload), _ANSWER_KEYS, "assistant", _MAX_DEPTH)
+
+
+def _search(value: Any, keys: tuple[str, ...], role: str, depth: int) -> Content:
+    if type(value) is str:
+        return text(value)
+    if not value or not depth:
+        return None
+    if _holds_messages(value):
+        return read_messages(value, role)
+    if type(value) is list:
+        return _search(value[0], keys, role, depth - 1) if len(value) == 1 else None
+    if type(value) is not dict:
+        return None
+    if "choices" in value or "candidates" in value or "generations" in value:
+        return _replies(value, depth)
+    call = _call_arguments(value)
+    positional, named = call or ([], value)
+    for key in keys:
+        if key in named and (found := _search(named[key], keys, role, depth - 1)):
+            return found
+    # With no telling name, only a lone candidate will do. Among several, any choice would be a guess.
+    for candidates in (positional, named.values() if call or len(named) == 1 else ()):
+        held = [found for item in candidates if (found := _search(item, keys, role, depth - 1))]
+        if held:
+            return held[0] if len(held) == 1 else None
+    return None
+
+
+def _holds_messages(value: Any) -> bool:
+    return any(map(is_message, value)) if type(value) is list else is_message(value)
+
+
+def _call_arguments(value: Attributes) -> tuple[list[Any], Attributes] | None:
+    """The positional and named arguments in the wrapper that tracing decorators write."""
+    positional, named = value.get("args", []), value.get("kwargs", {})
+    if value.keys() <= {"args", "kwargs"} and type(positional) is list and type(named) is dict:
+        return positional, named
+    return None
+
+
+def request_of(payload: Any) -> Any:
+    """A model call's request, parsed and out of any decorator's wrapper."""
+    request = structure(payload)
+    if type(request) is dict and (call := _call_arguments(request)):
+        positional, named = call
+        return {"messages": positional[0], **named} if positional else named
+    return request
+
+
+def request_messages(request: Any) -> list[Message] | None:
+    """The messages of a model call's request, its system prompt first."""
+    if type(request) is str:
+        return None if _CUT_OFF.match(request) else _transcript(request)
+    if type(request) is not dict or is_message(request):
+        return read_messages(request)
+    body = first(request, _REQUEST_KEYS)
+    if body is None:
+        found = question_in(request) or (None if "model" in request else text(request or None))
+        return _transcript(found) if isinstance(found, str) else found
+    if type(body) is dict and not is_message(body):
+        body = first(body, _REQUEST_KEYS) or text(body)
+    messages = read_messages([body] if type(body) is str else body)
+    system = first(request, _SYSTEM_KEYS) or first(as_dict(request.get("config")), _SYSTEM_KEYS)
+    return with_system(system, messages)
+
+
+def with_system(system: Any, messages: list[Message] | None) -> list[Message] | None:
+    """Put a system prompt that was sent apart, as text or as parts, before the messages."""
+    if not system or not messages:
+        return messages
+    prompt = read_messages({"content": system}, "system") or []
+    return [
+        {**message, "role": "system"} for message in prompt if message["content"] != messages[0]["content"]
+    ] + messages
+
+
+def _transcript(prompt: str) -> list[Message]:
+    """A prompt as one user message, unless it is a chat written out with a "role: " before each turn."""
+    if not _SPEAKER.match(prompt):
+        return [{"role": "user", "content": prompt}]
+    pieces = _SPEAKER.split(prompt)
+    return read_messages([[role, said.strip()] for role, said in zip(pieces[1::2], pieces[2::2], strict=True)]) or []
+
+
+def response_messages(payload: Any, response: Any) -> list[Message] | None:
+    """The replies in a model call's response, given as sent and as parsed."""
+    if type(response) is str:
+        return None if _CUT_OFF.match(response) else read_replies([response])
+    if replies := _replies(response, _MAX_DEPTH):
+        return replies
+    if not response or (type(response) is dict and any(key in response for key in ("usage", "choices", "generations"))):
+        return None
+    return read_replies([text(payload)])  # a structured reply: the JSON is what the model wrote
+
+
+def _replies(value: Any, depth: int) -> list[Message] | None:
+    if not value or not depth:
+        return None
+    if type(value) is str:
+        return read_replies([value])
+    if type(value) is dict:
+        if is_message(value):
+            return read_replies(value)
+        key = next((key for key in _RESPONSE_KEYS if value.get(key)), None)
+        if key in ("choices", "candidates", "generations"):
+            return read_replies(value[key])
+        if key is None or (type(value[key]) is str and not _is_envelope(value)):
+            return None
+        return _replies(value[key], depth - 1)
+    if type(value) is not list:
+        return None
+    if _holds_messages(value):
+        return _merged(read_replies(value))
+    if all(type(chunk) is dict and "choices" in chunk for chunk in value):  # a stream that nobody put together
+        pieces = (replies[0]["content"] for chunk in value if (replies := read_replies(chunk["choices"])))
+        return read_replies(["".join(pieces)])
+    return _replies(value[0], depth - 1) if len(value) == 1 else None
+
+
+def _is_envelope(value: Attributes) -> bool:
+    """Whether an object with a text in it comes from a provider, and is not a model's own structured reply."""
+    marks = ("model", "usage", "stop_reason", "finish_reason", "completionReason", "additional_kwargs")
+    return value.keys() <= {"output", "outputs", "completion", "content"} or any(mark in value for mark in marks)
+
+
+def _merged(replies: list[Message] | None) -> list[Message] | None:
+    """One message for one reply: the Responses API lists its text and each of its calls apart."""
+    if not replies or len(replies) == 1 or any(reply["role"] != "assistant" for reply in replies):
+        return replies
+    merged: Message = {"role": "assistant", "content": "\n".join(filter(None, (reply["content"] for reply in replies)))}
+    if calls := [call for reply in replies for call in reply.get("tool_calls", ())]:
+        merged["tool_calls"] = calls
+    return [merged]
+
+
+def tool_input(payload: Any) -> str | None:
+    """A tool's arguments, out of any decorator's wrapper."""
+    if type(payload) is str and '"kwargs"' not in payload and '"args"' not in payload:
+        return text(payload)
+    value = as_dict(payload)
+    if "input_str" in value:  # OpenLLMetry's record of a LangChain tool
+        return text(value.get("inputs") or value["input_str"])
+    positional, named = _call_arguments(value) or ([], {})
+    if positional and not named:
+        return text(positional[0] if len(positional) == 1 else positional)
+    return text(named if named and not positional else payload)
+
+
+def tool_output(payload: Any) -> str | None:
+    """A tool's result, out of the message or wrapper that a framework put it in."""
+    value = structure(payload)
+    if type(value) is str:
+        return text(value)
+    if type(value) is dict and "output" in value and value.keys() <= {"output", "kwargs"}:
+        payload = value = value["output"]
+    if is_message(value) and (messages := read_messages(value)) and messages[0]["role"] == "tool":
+        return messages[0]["content"] or None
+    result = result_text(value)
+    return text(payload) if result == text(value) else result
+
+
+def embedded_text(payload: Any) -> str | None:
+    """The texts that were embedded, one to a line."""
+    value = request_of(payload)
+    if type(value) is dict:
+        value = first(value, ("input", "texts", "text", "query", "contents", "messages", "inputText"))
+    if type(value) is list:
+        items = (first(item, ("text", "content")) if type(item) is dict else item for item in value)
+        return "\n".join(filter(None, map(word, items))) or None
+    return text(value)
