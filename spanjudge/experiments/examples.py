@@ -1,0 +1,154 @@
+"""An example, and how rows of any source become examples."""
+
+import hashlib
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from spanjudge.errors import UsageError
+from spanjudge.experiments.database import to_json
+from spanjudge.experiments.files import Row, column_key, read_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ExampleSource: TypeAlias = "Iterable[Any] | pd.DataFrame | str | os.PathLike[str]"
+Keys: TypeAlias = str | Sequence[str] | None
+
+EXPECTED_NAMES = ("expected", "expected_output", "output")  # the first that the rows have is the ground truth
+
+_FIELDS = ("id", "input", "expected", "metadata", "trace_id")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Example:
+    """One input for a task, with its ground truth if that is known. In a suite it is called a case."""
+
+    input: Any
+    expected: Any = None
+    id: str = ""  # pairs it between experiments; left blank, it is derived from the input
+    metadata: dict[str, Any] = field(default_factory=dict)
+    trace_id: str | None = None  # the trace that it was taken from
+
+    @property
+    def output(self) -> Any:
+        """What stood in the row's `output` column."""
+        return self.metadata.get("output", self.expected)
+
+    def __getitem__(self, key: str) -> Any:
+        return getattr(self, key) if key in _FIELDS or key == "output" else self.metadata[key]
+
+    def record(self) -> dict[str, Any]:
+        """All that a task or an evaluator may ask for by name."""
+        parts = self.input if isinstance(self.input, dict) else {}
+        return {
+            **self.metadata,
+            **parts,
+            "input": self.input,
+            "expected": self.expected,
+            "metadata": self.metadata,
+            "example": self,
+            "case": self,
+        }
+
+
+def read_examples(source: ExampleSource, *, input_keys: Keys = None, expected_keys: Keys = None) -> list[Example]:
+    """Examples from a list, a DataFrame or a file, each with an id of its own.
+
+    The columns `id`, `input`, `expected` and `metadata` are found in any letter case, and the rest join the metadata.
+    Rows with no `input` column have the rest as their input. `input_keys` and `expected_keys` name other columns:
+    one name gives its value, and a list of names gives a dict.
+    """
+    named = [*_names(input_keys), *_names(expected_keys)]
+    rows = _rows(source, {"input", *EXPECTED_NAMES, *named})
+    columns = {_key(name) for _, row in rows if isinstance(row, Mapping) for name in row}
+    if columns and (absent := [name for name in named if _key(name) not in columns]):
+        raise UsageError(f"there is no column {absent[0]!r}; the columns are {', '.join(sorted(columns))}")
+    input_keys = input_keys or ("input" if "input" in columns else None)
+    expected_keys = expected_keys or next((name for name in EXPECTED_NAMES if name in columns), None)
+    examples: dict[str, Example] = {}
+    repeats: Counter[str] = Counter()
+    for place, row in rows:
+        try:
+            fields = _fields(row, input_keys, expected_keys)
+        except UsageError as error:
+            raise UsageError(f"{place}: {error}") from None
+        if not fields["id"]:
+            digest = hashlib.blake2b(to_json(fields["input"]).encode(), digest_size=6).hexdigest()
+            repeats[digest] += 1
+            fields["id"] = digest if repeats[digest] == 1 else f"{digest}-{repeats[digest]}"
+        if fields["id"] in examples:
+            raise UsageError(f"{place}: an earlier row also has the id {fields['id']!r}")
+        examples[fields["id"]] = Example(**fields)
+    return list(examples.values())
+
+
+_key = lru_cache(maxsize=1_024)(column_key)
+
+
+def _names(keys: Keys) -> Sequence[str]:
+    return [keys] if isinstance(keys, str) else keys or []
+
+
+def _rows(source: Any, header_names: set[str]) -> list[Row]:
+    if isinstance(source, str | os.PathLike):
+        return read_rows(Path(source), header_names)
+    if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
+        frame = source.reset_index() if any(source.index.names) and source.index.name not in source else source
+        if frame.columns.has_duplicates:
+            raise UsageError(f"more than one column is named {frame.columns[frame.columns.duplicated()][0]!r}")
+        rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        return [(f"row {n}", row) for n, row in enumerate(rows) if any(value is not None for value in row.values())]
+    if isinstance(source, Mapping) or not isinstance(source, Iterable):
+        raise UsageError(f"give examples as a list, a DataFrame or a file's path, not a {type(source).__name__}")
+    return [(f"item {number}", row) for number, row in enumerate(source)]
+
+
+def _fields(row: object, input_keys: Keys, expected_keys: Keys) -> dict[str, Any]:
+    if isinstance(row, Example):
+        return {name: getattr(row, name) for name in _FIELDS}
+    if isinstance(row, str):
+        return {"id": "", "input": row}
+    if not isinstance(row, Mapping):
+        raise UsageError(f"an example is an object with an 'input', not {row!r:.60}")
+    spelling = {_key(name): name for name in row}
+    if len(spelling) < len(row):
+        raise UsageError(f"two of these names differ only in their spelling: {list(row)}")
+    rest = dict(row)
+
+    def take(keys: Keys) -> Any:
+        if keys is None or isinstance(keys, str):
+            return keys and rest.pop(spelling.get(_key(keys)), None)
+        values = {name: take(name) for name in keys}
+        return values if any(value is not None for value in values.values()) else None
+
+    given, expected = take(input_keys), take(expected_keys)
+    id, trace_id, metadata = take("id"), take("trace_id"), _metadata(take("metadata"))
+    if input_keys is None:
+        given, rest = rest or None, {}
+    if given is None:
+        raise UsageError("the input is missing; fill it in or remove the row")
+    return {
+        # pandas turns a column of whole numbers into floats when one is missing.
+        "id": "" if id is None else str(int(id) if isinstance(id, float) and id.is_integer() else id),
+        "input": given,
+        "expected": expected,
+        "metadata": rest | metadata,
+        "trace_id": None if trace_id is None else str(trace_id).lower(),
+    }
+
+
+def _metadata(value: object) -> dict[str, Any]:
+    try:
+        parsed = json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        parsed = value
+    if parsed is not None and not isinstance(parsed, Mapping):
+        raise UsageError(f"metadata must be a JSON object, not {value!r:.60}")
+    return dict(parsed or {})
