@@ -1,1 +1,117 @@
-__all__: list[str] = []
+"""Evaluators turn a record into an `EvaluationResult`, with code or with an LLM judge.
+
+A failure is never a score: `runner.attempt` ends in Scored, Skipped or Failed. This package knows nothing of storage,
+and worker processes import it, so `openai`, jsonschema and jsonpath-ng load only when they are used.
+"""
+
+from spanjudge.evaluators.checks import (
+    ContainsAllKeywords,
+    ContainsAnyKeyword,
+    ContainsKeyword,
+    ExactMatch,
+    JSONParsable,
+    MatchesJSONSchema,
+    MatchesRegex,
+)
+from spanjudge.evaluators.classification import (
+    ClassificationEvaluator,
+    MetricEvaluator,
+    create_classification_evaluator,
+)
+from spanjudge.evaluators.evaluator import Evaluator, bind_evaluator, create_evaluator
+from spanjudge.evaluators.judge.client import LLM, Judge, OpenAIModel
+from spanjudge.evaluators.judges import (
+    CoherenceEvaluator,
+    ConcisenessEvaluator,
+    CorrectnessEvaluator,
+    DocumentRelevanceEvaluator,
+    HallucinationEvaluator,
+    LLMCriteriaEvaluator,
+    RefusalEvaluator,
+    RelevanceEvaluator,
+    ResolutionEvaluator,
+    ToolInvocationEvaluator,
+    ToolSelectionEvaluator,
+    ToxicityEvaluator,
+    create_coherence_evaluator,
+    create_conciseness_evaluator,
+    create_correctness_evaluator,
+    create_criteria_evaluator,
+    create_document_relevance_evaluator,
+    create_hallucination_evaluator,
+    create_refusal_evaluator,
+    create_relevance_evaluator,
+    create_resolution_evaluator,
+    create_tool_invocation_evaluator,
+    create_tool_selection_evaluator,
+    create_toxicity_evaluator,
+)
+from spanjudge.evaluators.metric import Metric, read_metric
+from spanjudge.evaluators.result import (
+    EvaluationError,
+    EvaluationResult,
+    Failed,
+    NotApplicable,
+    Outcome,
+    Scored,
+    Skipped,
+)
+from spanjudge.evaluators.similarity import SemanticSimilarity, WordOverlap
+from spanjudge.evaluators.template import PromptTemplate
+from spanjudge.evaluators.tool_arguments import ToolArgumentsValid
+
+__all__ = [
+    "LLM",
+    "ClassificationEvaluator",
+    "CoherenceEvaluator",
+    "ConcisenessEvaluator",
+    "ContainsAllKeywords",
+    "ContainsAnyKeyword",
+    "ContainsKeyword",
+    "CorrectnessEvaluator",
+    "DocumentRelevanceEvaluator",
+    "EvaluationError",
+    "EvaluationResult",
+    "Evaluator",
+    "ExactMatch",
+    "Failed",
+    "HallucinationEvaluator",
+    "JSONParsable",
+    "Judge",
+    "LLMCriteriaEvaluator",
+    "MatchesJSONSchema",
+    "MatchesRegex",
+    "Metric",
+    "MetricEvaluator",
+    "NotApplicable",
+    "OpenAIModel",
+    "Outcome",
+    "PromptTemplate",
+    "RefusalEvaluator",
+    "RelevanceEvaluator",
+    "ResolutionEvaluator",
+    "Scored",
+    "SemanticSimilarity",
+    "Skipped",
+    "ToolArgumentsValid",
+    "ToolInvocationEvaluator",
+    "ToolSelectionEvaluator",
+    "ToxicityEvaluator",
+    "WordOverlap",
+    "bind_evaluator",
+    "create_classification_evaluator",
+    "create_coherence_evaluator",
+    "create_conciseness_evaluator",
+    "create_correctness_evaluator",
+    "create_criteria_evaluator",
+    "create_document_relevance_evaluator",
+    "create_evaluator",
+    "create_hallucination_evaluator",
+    "create_refusal_evaluator",
+    "create_relevance_evaluator",
+    "create_resolution_evaluator",
+    "create_tool_invocation_evaluator",
+    "create_tool_selection_evaluator",
+    "create_toxicity_evaluator",
+    "read_metric",
+]

@@ -1,0 +1,74 @@
+"""Input mappings: how an evaluator's inputs are read from a record."""
+
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from enum import Enum, auto
+from typing import Any
+
+from spanjudge.errors import UsageError
+from spanjudge.evaluators.result import NotApplicable
+from spanjudge.evaluators.values import MISSING, descend
+
+Source = str | Callable[[Any], Any]
+InputMapping = Mapping[str, Source]
+
+
+class Need(Enum):
+    """What an evaluator asks of one input. A record that offers less is skipped."""
+
+    OPTIONAL = auto()
+    FIELD = auto()  # The record has the field, even if it is None.
+    VALUE = auto()  # It is not None.
+    CONTENT = auto()  # Nor is it an empty list.
+
+
+class Binding:
+    """A mapping, compiled once. An input that it leaves out is read from the field of the same name."""
+
+    def __init__(self, inputs: Mapping[str, Need], mapping: InputMapping, *, takes_any: bool) -> None:
+        self._takes_any = takes_any
+        if takes_any:
+            inputs = dict.fromkeys(mapping, Need.VALUE) | dict(inputs)
+        unmapped = [name for name in inputs if name not in mapping]
+        for name in mapping.keys() - inputs.keys():
+            # One mapping may serve several evaluators, so a spare key is fine unless it looks like a typo.
+            if meant := get_close_matches(name, unmapped, n=1, cutoff=0.8):
+                raise UsageError(f"the evaluator has no input {name!r}; did you mean {meant[0]!r}?")
+        self.sources = {name: mapping.get(name, name) for name in inputs}
+        compiled = {name: compile_source(source) for name, source in self.sources.items()}
+        self._readers = [(name, compiled[name][0], need) for name, need in inputs.items()]
+        fields = [field for _, field in compiled.values()]
+        self.fields = None if takes_any or None in fields else frozenset(filter(None, fields))
+
+    def __call__(self, record: Any) -> dict[str, Any]:
+        inputs = dict(record) if self._takes_any and isinstance(record, Mapping) else {}
+        for name, read, need in self._readers:
+            value = read(record)
+            if value is MISSING or value is None:
+                if need is Need.OPTIONAL:
+                    inputs.pop(name, None)
+                    continue
+                if value is MISSING or need is not Need.FIELD:
+                    raise NotApplicable(f"missing input {name!r}: nothing at {self._place(name)}")
+            elif need is Need.CONTENT and isinstance(value, list | tuple) and not value:
+                raise NotApplicable(f"missing input {name!r}: an empty list at {self._place(name)}")
+            inputs[name] = value
+        return inputs
+
+    def _place(self, name: str) -> str:
+        source = self.sources[name]
+        return source if isinstance(source, str) else f"the function {getattr(source, '__name__', 'that maps it')}"
+
+
+def compile_source(source: Source) -> tuple[Callable[[Any], Any], str | None]:
+    """A function that reads `source` from a record, and the top-level field that it needs, if that is known."""
+    if callable(source):
+        return source, None
+    if not isinstance(source, str) or not source.strip():
+        raise UsageError(f"an input maps to a field, a dotted path, a JSONPath or a function, not {source!r:.80}")
+    if source.startswith("$") or "[" in source or "*" in source:
+        from spanjudge.evaluators.jsonpath import compile_jsonpath
+
+        return compile_jsonpath(source)
+    keys = tuple(source.split("."))
+    return lambda record: descend(record, keys), keys[0]

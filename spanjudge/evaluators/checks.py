@@ -1,0 +1,202 @@
+"""Keyless checks of an answer's text, cheap enough for all traffic. Output that is not text is read as its JSON."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from spanjudge.errors import UsageError
+from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.evaluators.json_schemas import schema_checker
+from spanjudge.evaluators.result import EvaluationResult
+from spanjudge.evaluators.values import as_text, jsonable
+
+Keyword = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+Keywords = Annotated[Sequence[Keyword], Field(min_length=1)]
+
+
+class Check(Evaluator):
+    """A built-in code evaluator. The parameters of a subclass's `__init__` are its options in the config."""
+
+    NAME: ClassVar[str]
+    REVISION: ClassVar[int] = 1
+    """Stands for the code in the version. Raise it when results change."""
+    CAN_HANG: ClassVar[bool] = False
+    """Whether some text can keep it busy for so long that it must run in a process that can be killed."""
+
+    check: Callable[..., Any]
+
+    def __init__(self, name: str | None, **options: object) -> None:
+        identity = [self.NAME, self.REVISION, options]
+        super().__init__(self.check, name=name or self.NAME, description=self.summary(), identity=identity)
+
+    @classmethod
+    def summary(cls) -> str:
+        return (cls.__doc__ or "").partition("\n")[0]
+
+
+def verdict(passed: bool, explanation: str | None = None) -> EvaluationResult:
+    return EvaluationResult(float(passed), "true" if passed else "false", explanation)
+
+
+class _KeywordCheck(Check):
+    def __init__(self, keywords: Keywords, name: str | None = None, *, case_sensitive: bool = True) -> None:
+        self.keywords = [keywords] if isinstance(keywords, str) else list(keywords)
+        if not self.keywords or not all(isinstance(keyword, str) and keyword for keyword in self.keywords):
+            raise UsageError(f"keywords must be text and not empty, unlike {keywords!r:.80}")
+        self._fold: Callable[[str], str] = str if case_sensitive else str.casefold
+        super().__init__(name, keywords=self.keywords, case_sensitive=case_sensitive)
+
+    def _found(self, output: Any) -> list[str]:
+        text = self._fold(as_text(output))
+        return [keyword for keyword in self.keywords if self._fold(keyword) in text]
+
+
+class ContainsAnyKeyword(_KeywordCheck):
+    """Whether the output contains at least one of some keywords."""
+
+    NAME = "contains_any_keyword"
+
+    def check(self, output: Any) -> EvaluationResult:
+        found = self._found(output)
+        return verdict(bool(found), f"found {_listed(found)}" if found else f"did not find {_listed(self.keywords)}")
+
+
+class ContainsKeyword(ContainsAnyKeyword):
+    """Whether the output contains a keyword."""
+
+    NAME = "contains_keyword"
+
+    def __init__(self, keyword: Keyword, name: str | None = None, *, case_sensitive: bool = True) -> None:
+        super().__init__([keyword], name, case_sensitive=case_sensitive)
+        self.keyword = keyword
+
+
+class ContainsAllKeywords(_KeywordCheck):
+    """Whether the output contains every one of some keywords."""
+
+    NAME = "contains_all_keywords"
+
+    def check(self, output: Any) -> EvaluationResult:
+        found = self._found(output)
+        absent = [keyword for keyword in self.keywords if keyword not in found]
+        return verdict(not absent, f"did not find {_listed(absent)}" if absent else f"found {_listed(found)}")
+
+
+def _listed(keywords: list[str]) -> str:
+    return ", ".join(map(repr, keywords))
+
+
+def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise UsageError(f"not a valid regular expression: {error}") from None
+
+
+class MatchesRegex(Check):
+    """Whether a regular expression matches somewhere in the output."""
+
+    NAME = "matches_regex"
+    CAN_HANG = True
+
+    def __init__(
+        self,
+        pattern: Annotated[str, AfterValidator(lambda pattern: _compiled(pattern).pattern)],
+        name: str | None = None,
+        *,
+        full_match: bool = False,
+    ) -> None:
+        self.pattern = _compiled(pattern)
+        self._match = self.pattern.fullmatch if full_match else self.pattern.search
+        super().__init__(name, pattern=self.pattern, full_match=full_match)
+
+    def check(self, output: Any) -> EvaluationResult:
+        # The match is not quoted: patterns often look for secrets.
+        match = self._match(as_text(output))
+        return verdict(bool(match), f"matches at character {match.start()}" if match else "no match")
+
+
+class ExactMatch(Check):
+    """Whether the output equals the expected value."""
+
+    NAME = "exact_match"
+
+    def __init__(self, name: str | None = None, *, case_sensitive: bool = True, strip: bool = False) -> None:
+        self._case_sensitive, self._strip = case_sensitive, strip
+        super().__init__(name, case_sensitive=case_sensitive, strip=strip)
+
+    def check(self, output: Any, expected: Any) -> EvaluationResult:
+        if isinstance(output, str) or isinstance(expected, str):
+            return verdict(self._normal(output) == self._normal(expected))
+        return verdict(_same_json(parse_json(output), parse_json(expected)))
+
+    def _normal(self, value: Any) -> str:
+        text = as_text(value).strip() if self._strip else as_text(value)
+        return text if self._case_sensitive else text.casefold()
+
+
+def _same_json(left: Any, right: Any) -> bool:
+    """Equality in which true is not 1."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(_same_json(value, right[key]) for key, value in left.items())
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_same_json, left, right))
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+
+
+def parse_json(value: Any) -> Any:
+    """Parse text strictly, or turn an object into plain JSON values. Raises ValueError."""
+
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not a JSON value")
+
+    try:
+        text = value if isinstance(value, str) else json.dumps(value, default=jsonable)
+        return json.loads(text, parse_constant=refuse)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+class JSONParsable(Check):
+    """Whether the output is valid JSON."""
+
+    NAME = "json_parsable"
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name)
+
+    def check(self, output: Any) -> EvaluationResult:
+        try:
+            parse_json(output)
+        except ValueError as error:
+            return verdict(False, f"not JSON: {error}")
+        return verdict(True)
+
+
+def _valid_schema(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+    schema_checker(schema)
+    return schema
+
+
+class MatchesJSONSchema(Check):
+    """Whether the output is JSON that fits a JSON Schema."""
+
+    NAME = "json_schema"
+    CAN_HANG = True
+
+    def __init__(
+        self, schema: Annotated[Mapping[str, JsonValue], AfterValidator(_valid_schema)], name: str | None = None
+    ) -> None:
+        self._problem = schema_checker(schema)
+        super().__init__(name, schema=json.dumps(schema, sort_keys=True))
+
+    def check(self, output: Any) -> EvaluationResult:
+        try:
+            value = parse_json(output)
+        except ValueError as error:
+            return verdict(False, f"not JSON: {error}")
+        problem = self._problem(value)
+        return verdict(not problem, problem)

@@ -1,0 +1,120 @@
+"""What an evaluator returns, and the three ways in which an attempt can end."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+from spanjudge.errors import SpanjudgeError
+
+
+class NotApplicable(SpanjudgeError, ValueError):
+    """There is nothing here for this evaluator to judge. Raise it to skip a record, with the reason."""
+
+
+class EvaluationError(SpanjudgeError, ValueError):
+    """An evaluation gave no usable result. The arguments are those of `Failed`."""
+
+    def __init__(
+        self, error: str, *, retryable: bool = False, waiting: bool = False, metadata: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(error)
+        self.retryable, self.waiting, self.metadata = retryable or waiting, waiting, metadata or {}
+
+
+@dataclass(frozen=True, slots=True)
+class EvaluationResult:
+    """A verdict on one record. A score is always a finite float."""
+
+    score: float | None = None
+    label: str | None = None
+    explanation: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.score is not None and not (type(self.score) is float and math.isfinite(self.score)):
+            object.__setattr__(self, "score", _score(self.score))
+        if self.label is not None and type(self.label) is not str:
+            object.__setattr__(self, "label", _label(self.label))
+        if self.explanation is not None and not isinstance(self.explanation, str):
+            raise EvaluationError(f"an explanation must be text, not {self.explanation!r:.80}")
+        if type(self.metadata) is not dict:
+            if not isinstance(self.metadata, Mapping | None):
+                raise EvaluationError(f"metadata must be a mapping, not {self.metadata!r:.80}")
+            object.__setattr__(self, "metadata", dict(self.metadata or {}))
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    result: EvaluationResult
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    """`retryable`: a later attempt may work. `waiting`: the judge or the budget is at fault, so this was no attempt."""
+
+    error: str
+    retryable: bool = False
+    metadata: dict[str, Any] = field(default_factory=dict)
+    waiting: bool = False
+
+
+Outcome = Scored | Skipped | Failed
+
+
+def to_result(returned: object) -> EvaluationResult:
+    """Read any of the forms that an evaluator's function may return."""
+    match returned:
+        case bool():
+            return EvaluationResult(float(returned), "true" if returned else "false")
+        case EvaluationResult():
+            result = returned
+        case float() | int() | Decimal() | Real():
+            return EvaluationResult(_score(returned))
+        case str():
+            return EvaluationResult(label=returned)
+        case (score, label, explanation) if isinstance(returned, tuple):
+            result = EvaluationResult(score, label, explanation)
+        case (score, explanation) if isinstance(returned, tuple):
+            result = EvaluationResult(score, explanation=explanation)
+        case Mapping():
+            rest = dict(returned)
+            result = EvaluationResult(*(rest.pop(key, None) for key in ("score", "label", "explanation", "metadata")))
+            result = EvaluationResult(result.score, result.label, result.explanation, rest | result.metadata)
+        case _ if (value := _from_numpy(returned)) is not returned:
+            return to_result(value)
+        case _:
+            raise EvaluationError(
+                f"the evaluator returned {returned!r:.80}: return a bool, a number, a label, "
+                "(score, label, explanation), a dict of those or an EvaluationResult"
+            )
+    if result.score is None and result.label is None and result.explanation is None:
+        raise EvaluationError(f"the evaluator returned no score, label or explanation: {returned!r:.80}")
+    return result
+
+
+def _from_numpy(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _score(value: object) -> float:
+    value = _from_numpy(value)
+    if not isinstance(value, Real | Decimal) or not math.isfinite(value):
+        raise EvaluationError(f"a score must be a finite number, not {value!r:.80}")
+    return float(value)
+
+
+def _label(value: object) -> str:
+    value = _from_numpy(value)
+    if isinstance(value, str):
+        return str.__str__(value)  # The text of an enum's member, not its name.
+    if isinstance(value, int):
+        return str(value).lower()
+    raise EvaluationError(f"a label must be text, not {value!r:.80}")

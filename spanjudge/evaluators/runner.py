@@ -1,0 +1,134 @@
+"""Running evaluators: one attempt that cannot raise, one bounded map, and one way from sync code into async."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.evaluators.judge.hooks import call_deadline
+from spanjudge.evaluators.result import EvaluationError, Failed, NotApplicable, Outcome, Scored, Skipped, to_result
+
+if TYPE_CHECKING:
+    from spanjudge.evaluators.evaluator import Evaluator
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_ERROR_CHARS = 2_000
+
+
+async def attempt(evaluator: "Evaluator", inputs: Mapping[str, Any], *, timeout_s: float | None = None) -> Outcome:
+    """Evaluate bound inputs. Only cancellation escapes.
+
+    The timeout stops coroutines; blocking code needs a process that can be killed. For a judge it replaces the
+    judge's own deadline, so time in the judge's queue does not count.
+    """
+    timeout = None
+    try:
+        if timeout_s is None:
+            return Scored(await evaluator.run(inputs))
+        if evaluator.judge:
+            with call_deadline(timeout_s):
+                return Scored(await evaluator.run(inputs))
+        async with asyncio.timeout(timeout_s) as timeout:
+            return Scored(await evaluator.run(inputs))
+    except Exception as error:
+        if timeout and timeout.expired():
+            return Failed(f"timed out after {timeout_s:g}s", retryable=True)
+        return failure(error)
+
+
+def attempt_now(evaluator: "Evaluator", inputs: Mapping[str, Any]) -> Outcome:
+    """`attempt` for a sync evaluator, with no event loop."""
+    try:
+        returned = evaluator.function(**inputs)
+        # A plain wrapper around an async function looks sync until it is called.
+        return Scored(to_result(run_sync(returned) if type(returned) is CoroutineType else returned))
+    except Exception as error:
+        return failure(error)
+
+
+def failure(error: Exception) -> Skipped | Failed:
+    """The outcome that an exception from binding or evaluating stands for."""
+    if isinstance(error, NotApplicable):
+        return Skipped(str(error))
+    if isinstance(error, EvaluationError):
+        return Failed(str(error)[:MAX_ERROR_CHARS], error.retryable, error.metadata, error.waiting)
+    message = str(error) if isinstance(error, SpanjudgeError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    return Failed(message[:MAX_ERROR_CHARS], retryable=isinstance(error, TimeoutError | ConnectionError))
+
+
+async def run_each(
+    items: Iterable[Item], work: Callable[[Item], Awaitable[Result]], *, concurrency: int
+) -> list[Result]:
+    """Await `work` for each item, at most `concurrency` at once, and return the results in the items' order.
+
+    An item is taken only when there is room for it. The first exception cancels the rest and is raised as it is.
+    """
+    if concurrency < 1:
+        raise UsageError(f"concurrency must be at least 1, not {concurrency}")
+    results: list[Any] = []
+    pending, workers = iter(items), 0
+
+    async def worker() -> None:
+        nonlocal workers
+        workers += 1
+        is_newest = workers < concurrency
+        for item in pending:
+            if is_newest:  # Each worker that finds an item starts the next, so few items make few tasks.
+                is_newest = False
+                group.create_task(worker())
+            position = len(results)
+            results.append(None)
+            results[position] = await work(item)
+            if position % 64 == 0:
+                await asyncio.sleep(0)  # Work that never waits must still let Ctrl-C in.
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(worker())
+    except BaseExceptionGroup as errors:
+        first = errors.exceptions[0]
+    else:
+        return results
+    raise first
+
+
+def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """Run a coroutine to its end from sync code, even inside a running loop. Ctrl-C cancels it and waits for it."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _run_in_thread(coroutine)
+    # With a factory, the runner leaves the thread's current loop as the caller set it.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(coroutine)
+
+
+def _run_in_thread(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(coroutine, context=contextvars.copy_context())
+    ended: Future[None] = Future()
+
+    def run() -> None:
+        # The task keeps whatever it raised, for the calling thread.
+        with suppress(BaseException), asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(asyncio.wait([task]))
+        ended.set_result(None)
+
+    threading.Thread(target=run, name="spanjudge-run-sync", daemon=True).start()
+    try:
+        ended.result()
+    except BaseException:
+        with suppress(RuntimeError):  # The loop has just closed.
+            loop.call_soon_threadsafe(task.cancel)
+        ended.result()
+        raise
+    return task.result()

@@ -1,0 +1,136 @@
+"""How close an answer is to other text: by shared words, or by embeddings."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.util import find_spec
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from spanjudge.errors import UsageError
+from spanjudge.evaluators.checks import Check
+from spanjudge.evaluators.judge.client import Judge
+from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
+from spanjudge.evaluators.values import as_text, well_formed
+
+Threshold = Annotated[float, Field(ge=0, le=1)]
+
+LOCAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MAX_WORDS_SHOWN = 10
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han are written without spaces.
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out the vowel signs of Indic scripts.
+_WORD = re.compile(rf"([{_UNSPACED}]+)|\d+(?:[.,]\d+)*|(?:[^\W\d_{_UNSPACED}]|[{_MARKS}])+")
+_FUNCTION_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """a about also an and any are as at be been being but by can could d did do does for from had has have he her
+        his how if in into is it its ll m may of on or re s she should so some such t than that the their them then
+        there these they this those to ve was were what when where which who will with would yes you your""",
+    )
+)
+
+
+class WordOverlap(Check):
+    """The share of the output's content words that occur in the reference: a rough, keyless sign of groundedness."""
+
+    NAME = "word_overlap"
+
+    def __init__(self, name: str | None = None, *, threshold: Threshold = 0.7) -> None:
+        self.threshold = _checked(threshold)
+        super().__init__(name, threshold=self.threshold)
+
+    def check(self, output: Any, reference: Any) -> EvaluationResult:
+        claimed, known = _words(output), _words(reference)
+        if not claimed or not known:
+            raise NotApplicable(f"the {'reference' if claimed else 'output'} has no content words")
+        new = [word for stem, word in claimed.items() if stem not in known]
+        score = (len(claimed) - len(new)) / len(claimed)
+        explanation = f"not in the reference: {', '.join(new[:MAX_WORDS_SHOWN])}" if new else None
+        return EvaluationResult(score, "grounded" if score >= self.threshold else "ungrounded", explanation)
+
+
+def _words(value: Any) -> dict[str, str]:
+    """Content words by their stems. Unspaced scripts count in pairs of characters."""
+    words: dict[str, str] = {}
+    for match in _WORD.finditer(unicodedata.normalize("NFKC", _prose(value)).casefold()):
+        if match[1]:
+            pairs = [match[1][start : start + 2] for start in range(max(1, len(match[1]) - 1))]
+            words.update(zip(pairs, pairs, strict=True))
+        elif (word := match[0]) not in _FUNCTION_WORDS:
+            words[word.replace(",", "") if word[0].isdigit() else _stem(word)] = word
+    return words
+
+
+def _stem(word: str) -> str:
+    for ending in ("ing", "ed", "es", "s", "e"):
+        if word.endswith(ending) and len(word) - len(ending) >= 3:
+            return word.removesuffix(ending)
+    return word
+
+
+def _prose(value: Any) -> str:
+    """The text inside a value, without JSON's escapes, which would glue an `n` to each line's first word."""
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    return " ".join(map(_prose, value)) if isinstance(value, list | tuple) else as_text(value)
+
+
+class SemanticSimilarity(Check):
+    """The cosine of the embeddings of the output and the expected answer.
+
+    `model` is a judge that serves embeddings, or the name of a model that the fastembed extra runs locally.
+    """
+
+    NAME = "semantic_similarity"
+
+    def __init__(
+        self, model: Judge | str = LOCAL_MODEL, name: str | None = None, *, threshold: Threshold = 0.7
+    ) -> None:
+        self.model, self.threshold = model, _checked(threshold)
+        if isinstance(model, str) and not find_spec("fastembed"):
+            raise UsageError(
+                "semantic_similarity needs a judge that serves embeddings, or a local model: "
+                "pip install 'spanjudge[fastembed]'"
+            )
+        super().__init__(name, model=model if isinstance(model, str) else None, threshold=self.threshold)
+        if isinstance(model, Judge):
+            self.function, self.is_async, self.kind, self.judge = self._ask, True, "llm", model
+
+    def check(self, output: Any, expected: Any) -> EvaluationResult:
+        vectors = _local_model(self.model).embed(_texts(output, expected))
+        return self._compare([vector.tolist() for vector in vectors], {"model": self.model})
+
+    async def _ask(self, output: Any, expected: Any) -> EvaluationResult:
+        assert self.judge
+        answer = await self.judge.embed(_texts(output, expected))
+        return self._compare(answer.value, answer.metadata)
+
+    def _compare(self, vectors: Sequence[Sequence[float]], metadata: dict[str, Any]) -> EvaluationResult:
+        left, right = vectors
+        lengths = math.hypot(*left) * math.hypot(*right)
+        if not 0 < lengths < math.inf:
+            raise EvaluationError("an embedding is all zeros, or is not finite", metadata=metadata)
+        score = max(-1.0, min(1.0, math.fsum(a * b for a, b in zip(left, right, strict=True)) / lengths))
+        return EvaluationResult(score, "similar" if score >= self.threshold else "dissimilar", metadata=metadata)
+
+
+def _texts(output: Any, expected: Any) -> list[str]:
+    # Embeddings endpoints refuse an empty string.
+    return [well_formed(as_text(value)) or " " for value in (output, expected)]
+
+
+@cache
+def _local_model(name: str) -> Any:
+    from fastembed import TextEmbedding
+
+    return TextEmbedding(name)
+
+
+def _checked(threshold: float) -> float:
+    if not 0 <= threshold <= 1:
+        raise UsageError(f"threshold must be between 0 and 1, not {threshold}")
+    return float(threshold)

@@ -1,0 +1,70 @@
+"""The keyless check of tool calls against the tools' own schemas."""
+
+import json
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from spanjudge.errors import UsageError
+from spanjudge.evaluators.checks import Check, parse_json, verdict
+from spanjudge.evaluators.json_schemas import schema_checker
+from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
+from spanjudge.evaluators.values import opened
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_ALLOWS_MORE_KEYS = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"}
+
+
+class ToolArgumentsValid(Check):
+    """Whether each tool call names a tool on offer and fits that tool's JSON Schema."""
+
+    NAME = "tool_arguments"
+    CAN_HANG = True
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name)
+
+    def check(self, tool_calls: Any, available_tools: Any) -> EvaluationResult:
+        calls, tools = _functions(tool_calls), {tool["name"]: tool for tool in _functions(available_tools)}
+        if not calls or not tools:
+            raise NotApplicable("the tools on offer are not recorded" if calls else "no tool was called")
+        problems = [f"{call['name']}: {problem}" for call in calls if (problem := _problem(call, tools))]
+        return verdict(not problems, "; ".join(problems) or None)
+
+
+def _functions(value: Any) -> list[dict[str, Any]]:
+    """Calls or tools as flat dicts, also from OpenAI's `{"function": {...}}` form."""
+    value = opened(value) if isinstance(value, str) else parse_json(value)
+    entries = [opened(entry) for entry in (value if isinstance(value, list) else [value])]
+    flat = [entry.get("function", entry) if isinstance(entry, dict) else None for entry in entries]
+    if not all(isinstance(entry, dict) for entry in flat):
+        raise EvaluationError(f"tools and tool calls should be objects with a name, not {value!r:.80}")
+    return [{"name": None} | entry for entry in flat if entry]
+
+
+def _problem(call: dict[str, Any], tools: dict[str, dict[str, Any]]) -> str | None:
+    if (tool := tools.get(call["name"])) is None:
+        return "no such tool is on offer"
+    arguments = call.get("arguments", call.get("input"))
+    try:
+        arguments = parse_json(arguments or {})
+    except ValueError as error:
+        return f"the arguments are not JSON: {error}"
+    schema = next((opened(tool[key]) for key in _SCHEMA_KEYS if tool.get(key) is not None), None)
+    if not isinstance(schema, dict):
+        if arguments:
+            raise NotApplicable(f"the parameters of {call['name']} are not recorded")
+        return None
+    try:
+        return _checker(json.dumps(schema))(arguments)
+    except UsageError as error:
+        raise EvaluationError(f"the parameters of {call['name']} are {error}") from None
+
+
+@lru_cache(maxsize=1_024)
+def _checker(schema_json: str) -> Callable[[Any], str | None]:
+    schema = json.loads(schema_json)
+    if "properties" in schema and not schema.keys() & _ALLOWS_MORE_KEYS:
+        # JSON Schema allows unknown keys by default, but a function called with one fails.
+        schema["additionalProperties"] = False
+    return schema_checker(schema)
