@@ -32,6 +32,8 @@ def read_file(path: Path) -> Iterator[Checked]:
     try:
         with path.open("rb") as raw, gzip.open(raw) if raw.peek(2)[:2] == _GZIP else raw as file:
             head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
+            if not head:
+                raise SpanjudgeError(f"{path}: the file is empty")
             # 0x12 starts every attribute's value and every list of spans in protobuf, and cannot stand in JSON.
             if b"\x12" in head and head[0] <= ord("\n"):
                 with _located(str(path)):

@@ -3,18 +3,20 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import grpc
 
 from spanjudge.collector import replies
+from spanjudge.collector.checking import Checked
 from spanjudge.collector.intake import Intake
 from spanjudge.collector.limits import BadRequest
-from spanjudge.collector.otlp import Signal
+from spanjudge.collector.otlp import Message, Signal
 from spanjudge.errors import SpanjudgeError
 from spanjudge.storage.sqlite import StorageUnavailable
 
 Authorise = Callable[[str | None], bool]
+Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 SERVICES: dict[Signal, str] = {
     "spans": "opentelemetry.proto.collector.trace.v1.TraceService",
@@ -37,6 +39,7 @@ async def start_grpc(
         options=[
             ("grpc.max_receive_message_length", intake.max_request_bytes),
             ("grpc.so_reuseport", 0),  # or a second server would share the port, and the spans, without a word
+            ("grpc.http2.bdp_probe", 0),  # or it widens the windows, and buffers calls that wait their turn
         ]
     )
     receiver = _Receiver(intake, authorise)
@@ -60,7 +63,7 @@ class _Receiver:
         self._authorise = authorise
         self._reads = asyncio.Semaphore(READS_AT_ONCE)
 
-    async def export(self, signal: Signal, _requests: object, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
+    async def export(self, signal: Signal, _requests: object, context: Context) -> bytes:
         if self._authorise:
             tokens = (str(value) for key, value in context.invocation_metadata() or () if key == "authorization")
             if not self._authorise(next(tokens, None)):
@@ -68,26 +71,30 @@ class _Receiver:
                     grpc.StatusCode.UNAUTHENTICATED, "send a valid token as `authorization: Bearer ...`"
                 )
         try:
-            with self._intake.request() as hold:
-                body = await self._read(context)
-                hold(len(body))
-                return bytes(replies.success(await self._intake.submit(body, signal, "protobuf")).SerializeToString())
+            return bytes(replies.success(await self._take(signal, context)).SerializeToString())
         except (BadRequest, StorageUnavailable) as error:
-            await _refuse(context, error)
+            status = replies.failure(error)
+        # Outside `except`: gRPC keeps what `abort` raises, which would keep the error, its frames and so the body.
+        return await _refuse(context, status)
 
-    async def _read(self, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
+    async def _take(self, signal: Signal, context: Context) -> Checked:
+        with self._intake.request() as hold:
+            body = await self._read(context)
+            hold(len(body))
+            return await self._intake.submit(body, signal, "protobuf")
+
+    async def _read(self, context: Context) -> bytes:
         try:
             async with asyncio.timeout(self._intake.upload_timeout_s), self._reads:
                 body = await context.read()
         except TimeoutError:
             raise StorageUnavailable("the request did not arrive in time; try again") from None
         if not isinstance(body, bytes):
-            raise BadRequest("the call held no request, or one past the size limit")
+            raise BadRequest(f"the call held no request, or one of more than {self._intake.max_request_bytes:,} bytes")
         return body
 
 
-async def _refuse(context: grpc.aio.ServicerContext[bytes, bytes], error: Exception) -> NoReturn:
-    status = replies.failure(error)
+async def _refuse(context: Context, status: Message) -> NoReturn:
     trailers = [("grpc-status-details-bin", status.SerializeToString())]
     if status.details:  # the only place where the Python SDK looks for the hint
         trailers.append(("google.rpc.retryinfo-bin", replies.RETRY_INFO.SerializeToString()))

@@ -32,7 +32,7 @@ class Intake:
         self.upload_timeout_s = upload_timeout_s
         self._inbox = inbox
         self._free_bytes = 2 * max_request_bytes
-        self._waiting: list[tuple[Checked, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[Checked, asyncio.Future[str | None]]] = []
         self._refusals: Counter[str] = Counter()
         self._logged_at: dict[str, float] = {}
         self._committing: asyncio.Task[None] | None = None
@@ -83,7 +83,8 @@ class Intake:
         stored = loop.create_future()
         self._waiting.append((checked, stored))
         self._start_committing()
-        await stored
+        if failure := await stored:  # text, since an exception in the future would keep the body alive in a cycle
+            raise StorageUnavailable(failure)
         if checked.rejected:  # SDKs pass over a partial success in silence
             self._warn("rejected", f"Part of a request was not stored. {checked.message}")
         return checked
@@ -131,10 +132,6 @@ class Intake:
             failure = str(error) or type(error).__name__
             self._refusals += refusals
         for _, stored in batch:
-            if stored.cancelled():
-                continue
-            if failure:
-                stored.set_exception(StorageUnavailable(failure))
-            else:
-                stored.set_result(None)
+            if not stored.cancelled():
+                stored.set_result(failure)
         return failure is None
