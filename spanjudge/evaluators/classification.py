@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypedDict, Unpack
 
-from pydantic import BaseModel, Field, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, create_model
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import Need
@@ -62,11 +62,7 @@ class ClassificationEvaluator(Evaluator):
     @cached_property
     def input_schema(self) -> type[BaseModel]:
         """The inputs as a pydantic model."""
-        fields: dict[str, Any] = {}
-        for name, need in self.inputs.items():
-            description = self._described[name].description if name in self._described else None
-            fields[name] = Any, Field(None if need is Need.OPTIONAL else ..., description=description)
-        return self._schema or create_model(f"{pascal_case(self.name)}Input", **fields)
+        return self._schema or _input_schema(self.name, self.inputs, self._described)
 
     def prompt(self, inputs: Mapping[str, Any]) -> Messages:
         return self._format.messages(self._render(inputs))
@@ -114,6 +110,8 @@ class MetricEvaluator(ClassificationEvaluator):
             cls.NAME, cls.PROMPT = metric.name, metric.template
             cls.CHOICES, cls.DIRECTION = metric.choices, metric.optimization_direction
             cls.__doc__ = cls.__doc__ or metric.description
+            schema = _input_schema(metric.name, input_needs(cls.PROMPT, metric.inputs), metric.inputs)
+            setattr(cls, schema.__name__, schema)
 
     def __init__(
         self,
@@ -158,6 +156,19 @@ def input_needs(template: PromptTemplate, described: Mapping[str, MetricInput]) 
         else (Need.CONTENT if is_required else Need.OPTIONAL)
         for name, is_required in template.variables.items()
     }
+
+
+def _input_schema(name: str, needs: Mapping[str, Need], described: Mapping[str, MetricInput]) -> type[BaseModel]:
+    fields: dict[str, Any] = {}
+    for key, need in needs.items():
+        field = Field(
+            None if need is Need.OPTIONAL else ...,
+            alias=key,
+            description=described[key].description if key in described else None,
+        )
+        is_reserved = key.startswith(("_", "model_")) or hasattr(BaseModel, key)
+        fields[f"input_{key}" if is_reserved else key] = JsonValue, field
+    return create_model(f"{pascal_case(name)}InputSchema", __config__=ConfigDict(defer_build=True), **fields)
 
 
 def pascal_case(name: str) -> str:

@@ -156,7 +156,7 @@ def create_evaluator(
 def create_evaluator(
     name: str | None = None, *, kind: str = "code", direction: Direction = "maximize", version: str | None = None
 ) -> Callable[[Callable[..., Any]], Evaluator]: ...
-def create_evaluator(  # type: ignore[misc]
+def create_evaluator(
     function: Any = None,
     /,
     *,

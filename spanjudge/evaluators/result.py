@@ -69,7 +69,7 @@ class Failed:
 Outcome = Scored | Skipped | Failed
 
 
-def to_result(returned: object) -> EvaluationResult:
+def to_result(returned: Any) -> EvaluationResult:
     """Read any of the forms that an evaluator's function may return."""
     match returned:
         case bool():
@@ -80,10 +80,10 @@ def to_result(returned: object) -> EvaluationResult:
             return EvaluationResult(_score(returned))
         case str():
             return EvaluationResult(label=returned)
-        case (score, label, explanation) if isinstance(returned, tuple):
-            result = EvaluationResult(score, label, explanation)
-        case (score, explanation) if isinstance(returned, tuple):
-            result = EvaluationResult(score, explanation=explanation)
+        case tuple() if len(returned) == 3:
+            result = EvaluationResult(*returned)
+        case tuple() if len(returned) == 2:
+            result = EvaluationResult(returned[0], explanation=returned[1])
         case Mapping():
             rest = dict(returned)
             result = EvaluationResult(*(rest.pop(key, None) for key in ("score", "label", "explanation", "metadata")))

@@ -57,7 +57,7 @@ class EvaluatorSpec(BaseModel):
     input_mapping: dict[str, Annotated[str, AfterValidator(_valid_path)]] = {}
     direction: Direction | None = None
     timeout: Annotated[Seconds, Field(gt=0)] | None = None
-    workers: int = Field(1, ge=1, le=256)
+    workers: int = Field(default=1, ge=1, le=256)
 
     @field_validator("use")
     @classmethod

@@ -50,10 +50,10 @@ class PromptTemplate:
     def variables(self) -> dict[str, bool]:
         """The top-level names that the template reads, and whether each is required.
 
-        A name that only opens sections is optional.
+        A list that a section loops over is required. A name that a section only tests is optional.
         """
         required: dict[str, bool] = {}
-        for name, is_required in (each for parsed in self._parsed for each in _variables(parsed, ())):
+        for name, is_required in (each for parsed in self._parsed for each in _variables(parsed)):
             required[name] = required.get(name, False) or is_required
         return required
 
@@ -86,9 +86,7 @@ class PromptTemplate:
             elif node.sign == "^" and is_empty:
                 yield from self._pieces(node.body, scopes, suffix)
             elif node.sign == "#" and not is_empty:
-                # A section that names its own variable inside is an "if", even when the value is a list.
-                is_loop = isinstance(value, list) and not any(_names(node.name, each) for each in node.body)
-                for scope in value if is_loop else [MISSING if isinstance(value, list) else value]:
+                for scope in value if isinstance(value, list) and _is_loop(node) else [value]:
                     yield from self._pieces(node.body, [*scopes, scope], suffix)
 
     def _suffixed(self, tag: re.Match[str], suffix: str) -> str:
@@ -99,8 +97,10 @@ def _is_message(message: object) -> bool:
     return isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))
 
 
-def _names(name: str, node: str | _Tag) -> bool:
-    return isinstance(node, _Tag) and node.name == name and not node.sign
+def _is_loop(section: _Tag) -> bool:
+    """A section with no placeholder inside, or with its own, is an "if", even when its value is a list."""
+    inside = {node.name for node in section.body if isinstance(node, _Tag)}
+    return section.sign == "#" and bool(inside) and section.name not in inside
 
 
 def _plain(value: Any) -> Any:
@@ -115,12 +115,14 @@ def _look_up(name: str, scopes: list[Any]) -> Any:
     return next((value for value in found if value is not MISSING), MISSING)
 
 
-def _variables(nodes: list[str | _Tag], sections: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
+def _variables(nodes: list[str | _Tag], *, in_section: bool = False) -> Iterator[tuple[str, bool]]:
     for node in nodes:
         if isinstance(node, _Tag) and node.name != ".":
             # Inside a section a name may belong to the section's items, so it cannot be required of the record.
-            yield node.name.partition(".")[0], not node.sign and not sections
-            yield from _variables(node.body, (*sections, node.name))
+            has_else = any(isinstance(each, _Tag) and (each.sign, each.name) == ("^", node.name) for each in nodes)
+            is_required = not node.sign or (_is_loop(node) and not has_else)
+            yield node.name.partition(".")[0], is_required and not in_section
+            yield from _variables(node.body, in_section=True)
 
 
 def _parse(template: str) -> list[str | _Tag]:

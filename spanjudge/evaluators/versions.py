@@ -123,7 +123,7 @@ def _is_users(filename: str | None) -> bool:
     if not filename or filename.startswith("<frozen"):
         return False
     path = Path(filename)
-    ours_or_pythons = (Path(__file__).parent.parent, sysconfig.get_path("stdlib"))
+    ours_or_pythons = (Path(__file__).parent.parent, Path(sysconfig.get_path("stdlib")))
     return not ({"site-packages", "dist-packages"} & {*path.parts} or any(map(path.is_relative_to, ours_or_pythons)))
 
 

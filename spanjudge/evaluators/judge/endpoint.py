@@ -4,16 +4,13 @@ import asyncio
 import random
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spanjudge.evaluators.judge.faults import Cause, Fault
 from spanjudge.evaluators.judge.hooks import current_hooks
 from spanjudge.evaluators.judge.limiter import Limiter
 from spanjudge.evaluators.judge.settings import PROVIDERS, JudgeSpec
 from spanjudge.evaluators.result import EvaluationError
-
-if TYPE_CHECKING:
-    from spanjudge.evaluators.judge.transport import Transport
 
 MAX_TRIES = 3
 MAX_REFUSALS = 8
@@ -44,7 +41,7 @@ class Endpoint:
     def __init__(self, spec: JudgeSpec, name: str, api_key: str | None) -> None:
         self._spec, self._name, self._api_key = spec, name, api_key
         self._limiter = Limiter(spec.limits, slow_s=spec.timeout_s / 2)
-        self._transport: Transport | None = None
+        self._has_connected = False
         self.paused: str | None = None
         self._probe_at, self._cool_down_s, self._is_probing = 0.0, FIRST_COOL_DOWN_S, False
         self._failures = 0
@@ -80,8 +77,10 @@ class Endpoint:
         return reply
 
     async def aclose(self) -> None:
-        if self._transport:
-            await self._transport.aclose()
+        if self._has_connected:
+            from spanjudge.evaluators.judge import transport
+
+            await transport.close_clients(self)
 
     async def _send_with_retries(
         self, path: str, body: dict[str, Any], call: Call, *, is_probe: bool
@@ -111,15 +110,15 @@ class Endpoint:
                 await asyncio.sleep(backoff_s)
 
     async def _send_once(self, path: str, body: dict[str, Any], call: Call) -> dict[str, Any]:
-        if not self._transport:
-            from spanjudge.evaluators.judge.transport import Transport
+        from spanjudge.evaluators.judge import transport  # Importing `openai` takes half a second.
 
-            self._transport = Transport(self._spec, self._api_key)
+        client = await transport.client_for(self, self._spec, self._api_key)
+        self._has_connected = True
         meter = current_hooks().meter
         ticket = await meter.reserve(call.max_cost_usd) if meter else None
         cost_usd, billed, sent_at = None, True, time.monotonic()
         try:
-            reply = await self._transport.post(path, body, timeout_s=call.left_s)
+            reply = await transport.post(client, path, body, timeout_s=call.left_s)
             prompt_tokens, completion_tokens, cached_tokens = token_counts(reply)
             if prompt_tokens is not None:
                 cost_usd = self.cost_usd(prompt_tokens, completion_tokens, cached_tokens)

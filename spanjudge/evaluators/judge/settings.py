@@ -41,7 +41,7 @@ class Section(BaseModel):
 class Limits(Section):
     """Ceilings. Below them the judge finds the provider's rate by itself."""
 
-    concurrency: int = Field(256, ge=1, le=1_000)
+    concurrency: int = Field(default=256, ge=1, le=1_000)
     requests_per_minute: Positive | None = None
     tokens_per_minute: Positive | None = None
 
@@ -64,7 +64,7 @@ class JudgeSpec(Section):
     price: Price | None = None
     timeout: Annotated[Seconds, Field(gt=0)] = 120
     temperature: NotNegative | None = None
-    max_tokens: int | None = Field(None, ge=1)
+    max_tokens: int | None = Field(default=None, ge=1)
     params: dict[str, JsonValue] = Field(default_factory=dict)
 
     @field_validator("provider")
