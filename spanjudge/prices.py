@@ -109,3 +109,5 @@ def _spellings(model: str, provider: str | None) -> Iterator[tuple[str, str | No
     if rest:
         yield rest, prefix
     yield rest or model, None
+    if model.startswith("text-embedding-"):  # genai-prices does not guess the provider of these
+        yield model, "openai"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from spanjudge.collector.conventions.fields import Document
-from spanjudge.collector.conventions.values import Attributes, as_dict, first, label, number, structure, text
+from spanjudge.collector.conventions.values import Attributes, as_dict, first, is_repr, label, number, structure, text
 
 _LIST_KEYS = (
     *("documents", "docs", "output", "outputs", "results", "result", "nodes", "source_nodes", "matches", "hits"),
@@ -21,7 +21,7 @@ def read_documents(value: Any) -> list[Document] | None:
         value = [] if value is None or (type(value) is str and value.startswith(("[{", '{"', '["'))) else [value]
     elif len(value) == 1 and type(value[0]) is list and not _is_scored(value[0]):
         value = value[0]  # a batch of one query
-    return [_document(item) for item in value] or None
+    return [_document(item) for item in value if not is_repr(item)] or None
 
 
 def _is_scored(item: Any) -> bool:

@@ -29,7 +29,8 @@ def event_messages(name: str, body: Any) -> list[Message]:
     fields = as_dict(fields.get("gen_ai.event.content")) or fields  # Azure's and Semantic Kernel's place for a body
     message = fields.get("message")
     if message is not None:
-        fields = message if type(message) is dict else {"content": message}
+        # Some put a choice's tool calls beside its message, not in it.
+        fields = {"tool_calls": fields.get("tool_calls")} | (message if type(message) is dict else {"content": message})
     role = ROLE_OF_EVENT[name]
     return read_messages({**fields, "content": parts_or_text(fields.get("content"))}, role) or []
 

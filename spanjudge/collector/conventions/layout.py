@@ -15,9 +15,9 @@ from spanjudge.collector.conventions.values import Attributes
 
 Parser = Callable[[Any], Any]
 
-_MAX_LAYOUTS = 1024
+_MAX_LAYOUTS = 512
 _MAX_CACHED_KEY_CHARS = 16_384
-_INDEXED = re.compile(r"(.+?)\.([0-9]{1,9})(?:\.(.+))?")
+_INDEXED = re.compile(r"(.+?)\.([0-9]{1,9})(?:\.(.+))?", re.S)
 # Segments that only say what an item is: the "message" of `llm.input_messages.0.message.role`.
 _WRAPPERS = re.compile(
     r"\A(?:(?:message|message_content|tool_call|function|document|tool|embedding|prompt|completion)\.)+"

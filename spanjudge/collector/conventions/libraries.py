@@ -56,7 +56,17 @@ def _as_reply(value: Any) -> list[Attributes] | None:
 
 
 def _unless_empty(value: Any) -> Any:
-    return None if value in ("{}", "N/A", "<not specified>") else value
+    return None if value in ("{}", "N/A") else value
+
+
+def _haystack_meta(step: str, name: str) -> Source:
+    """Haystack keeps the facts of a model call on its first reply."""
+
+    def read(output: Any) -> Any:
+        replies = as_list(as_dict(output).get("replies"))
+        return as_dict(as_dict(replies[0]).get("meta")).get(name) if replies else None
+
+    return Source(f"haystack.{step}.output", read)
 
 
 _OPENINFERENCE: Convention = {
@@ -196,7 +206,8 @@ _GENAI: Convention = {
         *("gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation.input_tokens"),
         *("gen_ai.usage.cache_creation_input_tokens", "gen_ai.usage.cache_write_input_tokens"),
     ],
-    "cost_usd": ["gen_ai.usage.cost", "gen_ai.cost.total_cost"],
+    # LiteLLM's key, and OpenLIT's, which is 0 for a model that it has no price for.
+    "cost_usd": ["gen_ai.cost.total_cost", Source("gen_ai.usage.cost", lambda cost: cost or None)],
     "user_id": ["gen_ai.user.id", "gen_ai.request.user"],
 }
 
@@ -240,6 +251,7 @@ _ADK: Convention = {
     "session_id": ["gcp.vertex.agent.session_id"],
 }
 
+_HAYSTACK_STEPS = ("component", "agent", "agent.step.llm", "agent.step.tool")
 _HAYSTACK: Convention = {
     "kind": [
         _kind_by_ending(
@@ -249,9 +261,13 @@ _HAYSTACK: Convention = {
         ),
         _implies("haystack.pipeline.input_data", "CHAIN"),
         _implies("haystack.agent.max_steps", "AGENT"),
+        _implies("haystack.agent.step.llm.input", "LLM"),
     ],
-    "request": ["haystack.component.input", "haystack.pipeline.input_data", "haystack.agent.input"],
-    "response": ["haystack.component.output", "haystack.pipeline.output_data", "haystack.agent.output"],
+    "model": [_haystack_meta(step, "model") for step in ("component", "agent.step.llm")],
+    "request": ["haystack.pipeline.input_data", *(f"haystack.{step}.input" for step in _HAYSTACK_STEPS)],
+    "response": ["haystack.pipeline.output_data", *(f"haystack.{step}.output" for step in _HAYSTACK_STEPS)],
+    "tool_name": ["haystack.tool.name"],
+    "usage": [_haystack_meta(step, "usage") for step in ("component", "agent.step.llm")],
 }
 
 # Spring AI gives all but its model calls the GenAI operation "framework".

@@ -23,21 +23,19 @@ _CALL_TYPES = frozenset({"tool_call", "tool-call", "tool_use", "function_call", 
 _RESULT_TYPES = frozenset(
     {"tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output"}
 )
-_MEDIA_TYPES = frozenset(
-    {"image", "image_url", "input_image", "input_audio", "audio", "file", "input_file", "document"}
+_OTHER_TYPES = frozenset(
+    {"image", "image_url", "input_image", "input_audio", "audio", "file", "input_file", "document", "thinking"}
 )
-_PART_TYPES = (_TEXT_TYPES | _CALL_TYPES | _RESULT_TYPES | _MEDIA_TYPES | {"thinking", "reasoning"}) - {""}
 # ...or, for Bedrock, Gemini and Haystack, by the key that holds it.
 _CALL_KEYS = ("toolUse", "function_call", "functionCall", "tool_call")
 _RESULT_KEYS = ("toolResult", "function_response", "functionResponse", "tool_call_result")
-_PART_KEYS = frozenset({"text", "json", "image", "document", "video", "reasoningContent", "cachePoint"}).union(
-    _CALL_KEYS, _RESULT_KEYS
-)
+_OTHER_KEYS = ("json", "image", "document", "video", "reasoningContent", "cachePoint")
 
 
 def read_messages(value: Any, role: str = "user") -> list[Message] | None:
     """Read a list of messages, or one. Those that state no role get `role`; each tool result becomes a message."""
-    if type(value) is str and value.startswith(("[", "{")) and type(value := structure(value)) is str:
+    value = structure(value)
+    if type(value) is str and value.startswith(("[", "{")):
         return None  # JSON that was cut off
     items = as_list(content(value))
     if items and type(items[0]) is list and not _is_pair(items[0]):
@@ -63,14 +61,23 @@ def is_message(value: Any) -> bool:
     if type(value) is not dict:
         return _is_pair(value)
     value = _unserialised(value)
+    if value.keys() == {"parts"}:  # Gemini needs no role
+        return _are_parts(value["parts"])
     if word(value.get("type")) in ("function_call", "function_call_output"):
         return "call_id" in value
     return _role(value) is not None and ("tool_calls" in value or any(key in value for key in _CONTENT_KEYS))
 
 
+def holds_messages(value: Any) -> bool:
+    """Whether a value is a message, a conversation or a batch of conversations."""
+    if type(value) is not list or not value:
+        return is_message(value)
+    return any(map(is_message, value)) or (type(value[0]) is list and any(map(is_message, value[0])))
+
+
 def last_user_text(messages: list[Message]) -> str | None:
     """The text of the last user message: empty if that message has none, and None if there is no such message."""
-    for message in reversed(messages):
+    for message in messages[::-1]:
         if message["role"] == "user":
             return message["content"]
     return None
@@ -86,7 +93,7 @@ def reply_text(replies: list[Message]) -> str | None:
 
 def answer_text(messages: list[Message]) -> str | None:
     """What the assistant said last, provided that it came after the last user message."""
-    for message in reversed(messages):
+    for message in messages[::-1]:
         if message["role"] == "user":
             break
         if message["content"] and message["role"] == "assistant":
@@ -114,10 +121,10 @@ def parts_or_text(value: Any) -> Any:
 def result_text(value: Any) -> str | None:
     """A tool's result as text, without the wrapping that a provider or MCP puts around it."""
     if type(value) is dict:
-        if value.keys() == {"type", "value"}:
+        if "value" in value and value.get("type") in ("text", "json", "error-text", "error-json", "content"):
             value = value["value"]
-        elif _are_parts(value.get("content")):
-            value = value["content"]
+        elif _are_parts(parts := first(value, ("content", "blocks"))):
+            value = parts
     if _are_parts(value):
         return "\n".join(filter(None, (text(first(part, ("text", "json", "content"))) for part in value))) or None
     return text(value)
@@ -132,12 +139,21 @@ def _are_parts(value: Any) -> bool:
 
 
 def _is_part(value: Any) -> bool:
+    """Stricter than reading a part is, since a tool's own records may have a `type` or a `text` too."""
     if type(value) is not dict:
         return False
     kind = word(value.get("type"))
-    if kind in ("file", "document", "image"):  # words that an application's own records use too
-        return any(key in value for key in ("source", "data", "file", "image"))
-    return kind in _PART_TYPES or (len(value) == 1 and next(iter(value)) in _PART_KEYS)
+    if not kind:
+        return len(value) == 1 and (
+            "text" in value or type(first(value, _CALL_KEYS + _RESULT_KEYS + _OTHER_KEYS)) is dict
+        )
+    if kind in _OTHER_TYPES:
+        return any(key in value for key in (kind, "source", "data", "image_url", "file_id"))
+    return (
+        kind in _CALL_TYPES
+        or kind in _RESULT_TYPES
+        or (kind in _TEXT_TYPES and ("text" in value or "content" in value))
+    )
 
 
 def _unserialised(item: Attributes) -> Attributes:

@@ -10,7 +10,16 @@ from spanjudge.collector.conventions.messages import answer_text, calls_in, last
 from spanjudge.collector.conventions.reading import Found, read_span
 from spanjudge.collector.conventions.tools import read_tools, tools_of_request
 from spanjudge.collector.conventions.usage import usage_of_response
-from spanjudge.collector.conventions.values import Attributes, as_dict, count, first, label, structure, text, word
+from spanjudge.collector.conventions.values import (
+    Attributes,
+    as_dict,
+    count,
+    first,
+    label,
+    structure,
+    text,
+    word,
+)
 from spanjudge.prices import cost_usd
 
 _SDK_ATTRIBUTE_LIMIT = 128  # by default an SDK silently drops the attributes past this many
@@ -133,7 +142,7 @@ def _fill_step(span: SpanFields, found: Found) -> None:
         span.input_messages = payloads.with_system(found.system, asked)
         span.input = last_user_text(asked) or None
     else:
-        span.input = asked or text(found.request)
+        span.input = payloads.telling(asked or text(found.request))
 
     if span.kind in ("RETRIEVER", "RERANKER"):
         found.documents = found.documents or read_documents(found.response)
@@ -145,7 +154,7 @@ def _fill_step(span: SpanFields, found: Found) -> None:
     if isinstance(answered, list):
         span.output_messages, span.output = answered, answer_text(answered)
     else:
-        span.output = answered or text(found.response)
+        span.output = payloads.telling(answered or text(found.response))
     if span.kind == "AGENT":  # calls that it leaves to its caller; those that it ran are on its model calls
         span.tool_calls = found.tool_calls or calls_in(answered[-1:] if isinstance(answered, list) else [])
 

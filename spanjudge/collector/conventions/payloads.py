@@ -4,8 +4,14 @@ import re
 from typing import Any
 
 from spanjudge.collector.conventions.fields import Message
-from spanjudge.collector.conventions.messages import is_message, read_messages, read_replies, result_text
-from spanjudge.collector.conventions.values import Attributes, as_dict, first, structure, text, word
+from spanjudge.collector.conventions.messages import (
+    holds_messages,
+    is_message,
+    read_messages,
+    read_replies,
+    result_text,
+)
+from spanjudge.collector.conventions.values import Attributes, as_dict, first, is_repr, structure, text, word
 
 # What a payload holds: plain text, a conversation, or nothing that can be told for sure.
 Content = str | list[Message] | None
@@ -18,7 +24,7 @@ _QUESTION_KEYS = (
 )
 _ANSWER_KEYS = (
     *("answer", "final_answer", "final_output", "output", "output_text", "response", "result", "reply", "replies"),
-    *("generation", "completion", "choices", "message", "messages", "outputs", "raw", "content", "text", "update"),
+    *("generation", "completion", "message", "messages", "outputs", "raw", "content", "text", "update"),
 )
 _REQUEST_KEYS = ("messages", "contents", "input", "prompt", "prompts", "inputs", "inputText", "message")
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction", "system_prompt")
@@ -26,8 +32,13 @@ _RESPONSE_KEYS = (
     *("choices", "candidates", "generations", "replies", "messages", "message", "output", "outputs", "content"),
     *("completion", "generation", "response", "results", "outputText", "text"),
 )
+_ENVELOPE_MARKS = (
+    *("usage", "usageMetadata", "usage_metadata", "stop_reason", "finish_reason", "completionReason", "done"),
+    *("additional_kwargs", "generations", "messages", "system_fingerprint", "created"),
+)
 # JSON that did not parse but has a provider's words in it was cut by a limit on the length of attributes.
 _CUT_OFF = re.compile(r'\s*[\[{].{0,400}?"(?:model|messages|role|choices|candidates|generations|contents)"\s*:', re.S)
+_EMPTY = re.compile(r'\[\]|\{(?: ?"(?:args|kwargs|inputs?|outputs?)": ?(?:\[\]|\{\}|null|""),?)*\}')
 _SPEAKER = re.compile(r"^(system|developer|user|assistant|tool): ", re.M)
 
 
@@ -41,21 +52,29 @@ def answer_in(payload: Any) -> Content:
     return _search(structure(payload), _ANSWER_KEYS, "assistant", _MAX_DEPTH)
 
 
+def telling(said: str | None) -> str | None:
+    """None for a printed object or an empty wrapper, so that a trace takes its text from its model calls instead."""
+    return None if said is None or is_repr(said) or _EMPTY.fullmatch(said) else said
+
+
 def _search(value: Any, keys: tuple[str, ...], role: str, depth: int) -> Content:
     if type(value) is str:
         return text(value)
     if not value or not depth:
         return None
-    if _holds_messages(value):
+    if holds_messages(value):
         return read_messages(value, role)
     if type(value) is list:
         return _search(value[0], keys, role, depth - 1) if len(value) == 1 else None
     if type(value) is not dict:
         return None
-    if "choices" in value or "candidates" in value or "generations" in value:
+    if _are_choices(first(value, ("choices", "candidates", "generations"))):
         return _replies(value, depth)
     call = _call_arguments(value)
     positional, named = call or ([], value)
+    if len(named) > 1 and not call and all(type(item) is dict for item in named.values()):
+        # A pipeline's payload has an entry for each of its components.
+        named = {key: item[key] for item in named.values() for key in keys if key in item} | named
     for key in keys:
         if key in named and (found := _search(named[key], keys, role, depth - 1)):
             return found
@@ -65,10 +84,6 @@ def _search(value: Any, keys: tuple[str, ...], role: str, depth: int) -> Content
         if held:
             return held[0] if len(held) == 1 else None
     return None
-
-
-def _holds_messages(value: Any) -> bool:
-    return any(map(is_message, value)) if type(value) is list else is_message(value)
 
 
 def _call_arguments(value: Attributes) -> tuple[list[Any], Attributes] | None:
@@ -96,11 +111,12 @@ def request_messages(request: Any) -> list[Message] | None:
         return read_messages(request)
     body = first(request, _REQUEST_KEYS)
     if body is None:
-        found = question_in(request) or (None if "model" in request else text(request or None))
-        return _transcript(found) if isinstance(found, str) else found
-    if type(body) is dict and not is_message(body):
-        body = first(body, _REQUEST_KEYS) or text(body)
-    messages = read_messages([body] if type(body) is str else body)
+        body = question_in(request)
+    elif type(body) is dict and not is_message(body):
+        body = first(body, _REQUEST_KEYS)
+    if not body or is_repr(body):
+        return None
+    messages = read_messages(body if holds_messages(body) else {"role": "user", "content": body})
     system = first(request, _SYSTEM_KEYS) or first(as_dict(request.get("config")), _SYSTEM_KEYS)
     return with_system(system, messages)
 
@@ -109,10 +125,9 @@ def with_system(system: Any, messages: list[Message] | None) -> list[Message] | 
     """Put a system prompt that was sent apart, as text or as parts, before the messages."""
     if not system or not messages:
         return messages
-    prompt = read_messages({"content": system}, "system") or []
-    return [
-        {**message, "role": "system"} for message in prompt if message["content"] != messages[0]["content"]
-    ] + messages
+    prompts = read_messages(system if holds_messages(system) else {"content": system}, "system") or []
+    texts = (prompt["content"] for prompt in prompts if prompt["content"] not in ("", messages[0]["content"]))
+    return [*(Message(role="system", content=said) for said in texts), *messages]
 
 
 def _transcript(prompt: str) -> list[Message]:
@@ -129,7 +144,7 @@ def response_messages(payload: Any, response: Any) -> list[Message] | None:
         return None if _CUT_OFF.match(response) else read_replies([response])
     if replies := _replies(response, _MAX_DEPTH):
         return replies
-    if not response or (type(response) is dict and any(key in response for key in ("usage", "choices", "generations"))):
+    if not response or (type(response) is dict and _is_envelope(response)):
         return None
     return read_replies([text(payload)])  # a structured reply: the JSON is what the model wrote
 
@@ -143,14 +158,14 @@ def _replies(value: Any, depth: int) -> list[Message] | None:
         if is_message(value):
             return read_replies(value)
         key = next((key for key in _RESPONSE_KEYS if value.get(key)), None)
-        if key in ("choices", "candidates", "generations"):
+        if key in ("choices", "candidates", "generations") and _are_choices(value[key]):
             return read_replies(value[key])
         if key is None or (type(value[key]) is str and not _is_envelope(value)):
             return None
         return _replies(value[key], depth - 1)
     if type(value) is not list:
         return None
-    if _holds_messages(value):
+    if holds_messages(value):
         return _merged(read_replies(value))
     if all(type(chunk) is dict and "choices" in chunk for chunk in value):  # a stream that nobody put together
         pieces = (replies[0]["content"] for chunk in value if (replies := read_replies(chunk["choices"])))
@@ -158,10 +173,18 @@ def _replies(value: Any, depth: int) -> list[Message] | None:
     return _replies(value[0], depth - 1) if len(value) == 1 else None
 
 
+def _are_choices(value: Any) -> bool:
+    """Whether a list holds a model's alternative replies, and not, say, the choices of a quiz."""
+    for _ in range(2):  # LangChain has a list for each prompt of a batch
+        value = value[0] if type(value) is list and value else value
+    return type(value) is dict and any(key in value for key in ("message", "delta", "content", "text"))
+
+
 def _is_envelope(value: Attributes) -> bool:
-    """Whether an object with a text in it comes from a provider, and is not a model's own structured reply."""
-    marks = ("model", "usage", "stop_reason", "finish_reason", "completionReason", "additional_kwargs")
-    return value.keys() <= {"output", "outputs", "completion", "content"} or any(mark in value for mark in marks)
+    """Whether an object comes from a provider, and is not a model's own structured reply."""
+    return value.keys() <= {"output", "outputs", "completion", "content"} or any(
+        mark in value for mark in _ENVELOPE_MARKS
+    )
 
 
 def _merged(replies: list[Message] | None) -> list[Message] | None:

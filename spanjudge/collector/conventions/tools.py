@@ -5,6 +5,7 @@ from typing import Any
 from spanjudge.collector.conventions.fields import Tool
 from spanjudge.collector.conventions.values import Attributes, as_dict, as_list, first, label, structure, text
 
+_WRAPPER_KEYS = ("json_schema", "function", "toolSpec", "data")  # outermost first
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
 
 
@@ -13,7 +14,8 @@ def read_tools(value: Any) -> list[Tool] | None:
     tools = []
     for item in map(structure, as_list(value)):
         definition = {"name": item} if type(item) is str and not item.startswith(("{", "[")) else as_dict(item)
-        definition = as_dict(first(definition, ("json_schema", "function", "toolSpec"))) or definition
+        for wrapper in _WRAPPER_KEYS:
+            definition = as_dict(definition.get(wrapper)) or definition
         # Gemini groups its functions.
         for member in as_list(first(definition, ("function_declarations", "functionDeclarations")) or definition):
             if tool := _tool(as_dict(member)):
@@ -31,7 +33,6 @@ def tools_of_request(request: Any) -> Any:
 
 
 def _tool(definition: Attributes) -> Tool | None:
-    definition = as_dict(definition.get("function")) or definition
     # A provider's own tool, such as its web search, has only a type.
     name = label(first(definition, ("name", "type")))
     if name is None:

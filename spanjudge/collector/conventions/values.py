@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +12,7 @@ Attributes = dict[str, Any]
 
 _INT64_MAX = 2**63 - 1
 _NO_CONTENT = ("", "__REDACTED__", "<elided>")  # OpenInference and Google write these in place of hidden content
+_REPR = re.compile(r"<[\w.]+(?: object\b|\(\w+=)|[A-Z][a-z]\w{2,80}\((?:\)\Z|\s*\w+=)")
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
 
@@ -59,6 +61,11 @@ def text(value: Any) -> str | None:
     if type(value) is str:
         return None if value in _NO_CONTENT else value
     return None if value is None else _encode(value).decode()
+
+
+def is_repr(value: Any) -> bool:
+    """Whether a text is how Python prints an object, which some libraries send for what they cannot serialise."""
+    return type(value) is str and _REPR.match(value) is not None
 
 
 def label(value: Any) -> str | None:

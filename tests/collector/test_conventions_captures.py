@@ -1,0 +1,96 @@
+"""What real instrumentation libraries sent, imported into a store and read back through its views."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from spanjudge.collector.importing import import_files
+from spanjudge.store import Store
+
+CAPTURES = Path(__file__).parents[1] / "fixtures" / "captures"
+CASES = sorted(path.parent.name for path in CAPTURES.glob("*/expected.json"))
+FRAMEWORKS = sorted(path.name for path in (CAPTURES / "frameworks").iterdir())
+
+
+def imported(folder, files):
+    store = Store(folder)
+    assert not import_files(store.writer, sorted(file for file in files if file.name != "expected.json")).errors
+    return store
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return imported(tmp_path_factory.mktemp("data"), (file for case in CASES for file in (CAPTURES / case).iterdir()))
+
+
+@pytest.fixture(scope="module")
+def spans(store):
+    return {(row["trace_id"], row["span_id"]): row for row in store.rows("FROM spans")}
+
+
+def expected_spans(case):
+    return json.loads((CAPTURES / case / "expected.json").read_text(encoding="utf-8"))["spans"]
+
+
+def listed(value):
+    return json.loads(value) if isinstance(value, str) else value or []
+
+
+def comparable(row):
+    return row | {
+        "input_roles": [message["role"] for message in listed(row["input_messages"])],
+        "tool_calls": [{"name": call["name"], "arguments": call["arguments"]} for call in listed(row["tool_calls"])],
+        "documents": [document["content"] for document in listed(row["documents"])],
+        "output": row["output"] and row["output"].strip(),
+    }
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_known_value_is_read(spans, case):
+    for expected in expected_spans(case):
+        row = comparable(spans[expected["trace_id"], expected["span_id"]])
+        assert row["model"] in expected.pop("model", [row["model"]])
+        expected.pop("notes", None)
+        assert {field: row[field] for field in expected} == expected
+        assert row["warning"] is None
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_trace_has_the_question_and_answer_of_its_model_calls(store, case):
+    traces = {row["trace_id"]: row for row in store.rows("FROM traces")}
+    for call in expected_spans(case):
+        for field in {"input", "output"} & call.keys() if call["kind"] == "LLM" else ():
+            assert traces[call["trace_id"]][field].strip() == call[field]
+
+
+def test_every_model_call_that_counted_tokens_has_a_cost(spans):
+    calls = [row for row in spans.values() if row["kind"] in ("LLM", "EMBEDDING") and row["prompt_tokens"]]
+    assert len(calls) > 100
+    assert [row["name"] for row in calls if not row["cost_usd"]] == []
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_frameworks_agent_run_has_all_that_a_judge_needs(tmp_path, framework):
+    store = imported(tmp_path, (CAPTURES / "frameworks" / framework).iterdir())
+    tools = store.rows("FROM spans WHERE tool_name = 'order_status' ORDER BY input")
+    (trace,) = store.rows("FROM traces WHERE trace_id = ?", [tools[0]["trace_id"]])
+    (call,) = store.rows("FROM spans WHERE kind = 'LLM' AND tool_calls IS NOT NULL")
+
+    assert trace["input"] == "Where are orders A-1 and B-2?"
+    assert trace["output"].endswith("Both orders have shipped.")
+    assert (trace["prompt_tokens"], trace["completion_tokens"]) == (100, 20)
+    assert [made["arguments"] for made in listed(call["tool_calls"])] == [{"order_id": "A-1"}, {"order_id": "B-2"}]
+    assert [tool["name"] for tool in listed(call["available_tools"])] == ["order_status"]
+    for tool, order in zip(tools, ("A-1", "B-2"), strict=True):
+        assert order in tool["input"]
+        assert f"{order} is in transit" in tool["output"]
+
+
+@pytest.mark.parametrize("framework", ["haystack", "llama-index", "openlit", "openllmetry-langchain"])
+def test_a_frameworks_retrieval_has_its_query_and_documents(tmp_path, framework):
+    store = imported(tmp_path, (CAPTURES / "frameworks" / framework).iterdir())
+    (row,) = store.rows("FROM spans WHERE documents IS NOT NULL")
+
+    assert (row["kind"], row["input"]) == ("RETRIEVER", "Where are orders A-1 and B-2?")
+    assert sorted(comparable(row)["documents"]) == ["Orders can be tracked online.", "Orders ship in two days."]
