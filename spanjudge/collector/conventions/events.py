@@ -32,7 +32,7 @@ def event_messages(name: str, body: Any) -> list[Message]:
         # Some put a choice's tool calls beside its message, not in it.
         fields = {"tool_calls": fields.get("tool_calls")} | (message if type(message) is dict else {"content": message})
     role = ROLE_OF_EVENT[name]
-    return read_messages({**fields, "content": parts_or_text(fields.get("content"))}, role) or []
+    return read_messages([{"role": role, **fields, "content": parts_or_text(fields.get("content"))}], role) or []
 
 
 def conversation_in(events: Iterable[tuple[str, Attributes]]) -> tuple[list[Message], list[Message]]:

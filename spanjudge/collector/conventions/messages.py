@@ -4,6 +4,7 @@ The shapes differ in little but their words for the same things, so one reader k
 Responses, Anthropic, Gemini, Bedrock, GenAI parts, Vercel AI, LangChain, LlamaIndex and Haystack.
 """
 
+from functools import lru_cache
 from typing import Any
 
 from spanjudge.collector.conventions.fields import Message, ToolCall
@@ -60,12 +61,14 @@ def is_message(value: Any) -> bool:
     """Whether a value is plainly a message, as opposed to an application's own data."""
     if type(value) is not dict:
         return _is_pair(value)
+    if value.keys().isdisjoint(("role", "_role", "type", "parts", "lc")):
+        return False
     value = _unserialised(value)
     if value.keys() == {"parts"}:  # Gemini needs no role
         return _are_parts(value["parts"])
     if word(value.get("type")) in ("function_call", "function_call_output"):
         return "call_id" in value
-    return _role(value) is not None and ("tool_calls" in value or any(key in value for key in _CONTENT_KEYS))
+    return _role(value) is not None and ("tool_calls" in value or not value.keys().isdisjoint(_CONTENT_KEYS))
 
 
 def holds_messages(value: Any) -> bool:
@@ -167,14 +170,19 @@ def _unserialised(item: Attributes) -> Attributes:
 
 def _role(item: Attributes) -> str | None:
     name = word(item.get("role") or item.get("_role") or item.get("type"))
-    # Also "MessageRole.USER" and "AIMessageChunk".
-    return _ROLES.get(name) or _ROLES.get(name.lower().rpartition(".")[2].removesuffix("chunk").removesuffix("message"))
+    return _ROLES.get(name) or (_role_in(name[-64:]) if name else None)
+
+
+@lru_cache(maxsize=256)
+def _role_in(name: str) -> str | None:
+    """The role in a name such as "MessageRole.USER" or "AIMessageChunk"."""
+    return _ROLES.get(name.lower().rpartition(".")[2].removesuffix("chunk").removesuffix("message"))
 
 
 def _read_message(item: Attributes, role: str, messages: list[Message]) -> None:
     stated = item.get("role")
-    if len(item) == 2 and type(stated) is str and stated in _ROLES and type(body := item.get("content")) is str:
-        messages.append({"role": _ROLES[stated], "content": text(body) or ""})  # by far the most common shape
+    if len(item) == 2 and type(stated) is str and stated in _ROLES and (said := _lone_text(item)) is not None:
+        messages.append({"role": _ROLES[stated], "content": text(said) or ""})  # by far the most common case
         return
     if stated is None:
         if type(inner := first(item, ("message", "delta"))) is dict:  # a choice or a generation
@@ -208,6 +216,15 @@ def _read_message(item: Attributes, role: str, messages: list[Message]) -> None:
         message["tool_calls"] = calls  # any calls among the parts are the same ones again
     if (name := label(item.get("name"))) and (role != "assistant" or "arguments" not in item):
         message.setdefault("name", name)
+
+
+def _lone_text(item: Attributes) -> str | None:
+    """A message's content if that is a text, or one part that holds nothing but a text."""
+    body = item.get("content", item.get("parts"))
+    part = body[0] if type(body) is list and len(body) == 1 else None
+    if type(part) is dict and len(part) == (2 if part.get("type") == "text" else 1):
+        body = part.get("text", part.get("content"))
+    return body if type(body) is str else None
 
 
 def _listed_calls(item: Attributes) -> list[ToolCall] | None:
