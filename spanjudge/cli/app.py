@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from spanjudge.cli import evaluators, experiments
+from spanjudge.cli import (
+    backfill,
+    benchmark,
+    data,
+    demo,
+    erasure,
+    evaluators,
+    experiments,
+    init,
+    reports,
+    serve,
+    status,
+)
 from spanjudge.cli.options import BAD_USAGE, FAILED
 from spanjudge.errors import SpanjudgeError, UsageError
 
@@ -15,13 +27,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (experiments, evaluators):
+for module in (demo, serve, init, data, backfill, status, reports, erasure, experiments, benchmark, evaluators):
     app.add_typer(module.commands)
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     try:
-        app()
+        app(arguments, prog_name="spanjudge")
     except (SpanjudgeError, OSError) as error:
         from spanjudge.cli.output import warn
 

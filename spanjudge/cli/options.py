@@ -17,3 +17,10 @@ ConfigFile = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Where = Annotated[str | None, typer.Option("--where", metavar="FILTER", help="One SQL condition on spans.")]
+Monitor = Annotated[str, typer.Argument(help="A monitor in the config.")]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Spans that started from then: an age (7d) or a date or time, in UTC."),
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Spans that started before then.")]

@@ -29,7 +29,7 @@ _ALLOWED = (
     *(exp.Substring, exp.Left, exp.Right, exp.SplitPart, exp.DPipe, exp.ArrayContains, exp.Bracket, exp.Dot),
     *(exp.Interval, exp.CurrentTimestamp, exp.CurrentDate, exp.Extract, exp.TimestampTrunc, exp.DateTrunc, exp.Date),
     *(exp.Year, exp.Month, exp.Day, exp.Hour, exp.Minute, exp.DayOfWeek, exp.AtTimeZone, exp.TimeToUnix),
-    *(exp.JSONExtract, exp.JSONExtractScalar, exp.JSONPathPart, exp.JSONType, exp.JSONKeys),
+    *(exp.JSONExtract, exp.JSONExtractScalar, exp.JSONPath, exp.JSONPathPart, exp.JSONType, exp.JSONKeys),
 )
 _ALLOWED_BY_NAME = {"now", "date_part", "prefix", "suffix", "json_array_length", "json_contains", "json_exists"}
 _ALLOWED_BY_NAME |= {"json_valid"}
@@ -192,7 +192,7 @@ def _typed(text_sql: str, place: exp.Expr) -> exp.Expr:
         if any(isinstance(other, exp.Boolean) for other in others):
             kind = "BOOLEAN"
         elif any(other.is_number for other in others):
-            exact = any(other.is_int and abs(other.to_py()) > 2**53 for other in others)
+            exact = any(other.is_int and abs(other.to_py()) >= 2**53 for other in others)
             kind = "HUGEINT" if exact else "DOUBLE"
     return exp.Var(this=f"try_cast({text_sql} AS {kind})" if kind else text_sql)  # a Var is written out as it is
 
@@ -222,8 +222,9 @@ def _rehearse(sql: str, results: int) -> None:
     for index, name in itertools.product(range(results), RESULT_FIELDS):
         row[f"filtered{index}_{name}"] = pa.array([1.0 if name == "score" else "text"])
     json = ", ".join(f"{name}::JSON AS {name}" for name in JSON_COLUMNS)
-    settings = {"enable_external_access": False, "autoload_known_extensions": False, "threads": 1}
-    with duckdb.connect(config=settings) as database:
+    with duckdb.connect(
+        config={"enable_external_access": False, "autoload_known_extensions": False, "threads": 1}
+    ) as database:
         database.register("row", pa.table(row))
         try:
             result = database.sql(f'SELECT {sql} FROM (SELECT * REPLACE ({json}) FROM "row")')

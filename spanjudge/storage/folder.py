@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from spanjudge.errors import SpanjudgeError
 from spanjudge.storage.inbox import Inbox
@@ -38,6 +38,13 @@ class Folder:
     def lock(self, role: str) -> FileLock:
         """The lock that makes its holder the folder's one `writer` or `server`. It dies with its process."""
         return FileLock(self.path / f"{role}.lock", thread_local=False)
+
+    def has_server(self) -> bool:
+        try:
+            with self.lock("server").acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
 
     @contextmanager
     def reading(self) -> Iterator[None]:

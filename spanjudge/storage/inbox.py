@@ -62,7 +62,7 @@ class Inbox:
     def __init__(self, path: Path, *, max_bytes: int = MAX_BYTES, clock: Clock = time.time) -> None:
         self.database = Database(path, _SCHEMA, durable=True, page_bytes=32_768)
         self._max_bytes = max_bytes
-        self._clock = clock
+        self.clock = clock
 
     def put(self, entries: Sequence[Entry], counts: dict[str, int] | None = None) -> int:
         """Store the entries and add to the named counters, in one commit. Returns the last `seq` given out.
@@ -75,7 +75,7 @@ class Inbox:
             limit = self._max_bytes * (2 if all(entry.table == "annotations" for entry in entries) else 1)
             if entries and waiting >= limit:
                 raise InboxFull(f"the inbox holds {waiting >> 20} MiB that the writer has yet to store; try again")
-            now_us = int(self._clock() * 1e6)
+            now_us = int(self.clock() * 1e6)
             for entry in entries:
                 # Never below the clock, so an inbox that was lost or restored cannot reuse numbers in the tables.
                 seq = max(seq, now_us) + max(entry.count, 1)
@@ -116,11 +116,11 @@ class Inbox:
         files = (self.database.path, Path(f"{self.database.path}-wal"))
         if sum(file.stat().st_size for file in files if file.exists()) > IDLE_BYTES:
             progress = self.progress()
-            if not progress.waiting_bytes and self._clock() * 1e6 - progress.last_seq >= quiet_s * 1e6:
+            if not progress.waiting_bytes and self.clock() * 1e6 - progress.last_seq >= quiet_s * 1e6:
                 self.database.shrink()
 
     def progress(self) -> Progress:
-        now = self._clock()
+        now = self.clock()
         ((last_seq, written_seq, waiting, oldest_us),) = self.database.rows(
             "SELECT *, (SELECT received_us FROM entries ORDER BY last_seq LIMIT 1) FROM head"
         )

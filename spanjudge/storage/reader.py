@@ -1,6 +1,7 @@
 """Queries: an in-memory DuckDB over the files that the tables hold at that moment."""
 
 import bisect
+import glob
 import re
 import tempfile
 import threading
@@ -125,7 +126,8 @@ class Reader:
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
         database = duckdb.connect()
-        directories = ", ".join(literal(f"{table.path}/") for table in self.folder.tables.values())
+        paths = [table.path for table in self.folder.tables.values()]
+        directories = ", ".join(literal(f"{path}/") for path in [*paths, *map(_unglobbed, paths)])
         database.execute(f"""
             SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;
             SET temp_directory = {literal(str(Path(tempfile.gettempdir()) / f"spanjudge-{uuid.uuid4().hex}"))};
@@ -166,7 +168,7 @@ class Reader:
                 if view not in made and (view in defined or view in tables):
                     made.add(view)
                     body = defined.get(view) or self._stored_rows(cursor, tables[view], within)
-                    create(body)
+                    create(defined.get(view) or ("span_rows" if "spans" in within else ""))
                     cursor.execute(f"CREATE TEMP VIEW {view} AS {body}")
 
         create(sql)
@@ -177,7 +179,7 @@ class Reader:
         if not files:
             cursor.register(f"no_{name}", table.schema.empty_table())
             return f"FROM no_{name}"
-        paths = ", ".join(literal(re.sub(r"[*?[]", r"[\g<0>]", str(file.path))) for file in files)
+        paths = ", ".join(literal(_unglobbed(file.path)) for file in files)
         source = f"FROM read_parquet([{paths}], hive_partitioning = false)"
         if part is not None:
             return f"{source} WHERE {part.sql(name, cursor)}"
@@ -210,6 +212,10 @@ def plain_values(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
 
 def is_json(field: pa.Field) -> bool:
     return bool(field.metadata == _JSON_FIELD)
+
+
+def _unglobbed(path: Path) -> str:
+    return glob.escape(str(path))
 
 
 def _fetch(result: duckdb.DuckDBPyRelation) -> pa.Table:

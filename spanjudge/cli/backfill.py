@@ -1,0 +1,145 @@
+"""`backfill` and `preview`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spanjudge.cli.options import DEFAULT_DATA, INCONCLUSIVE, AsJson, ConfigFile, Data, Monitor, Since, Until, Where
+
+if TYPE_CHECKING:
+    from spanjudge.scheduler.backfill import Backfill, LaneProgress
+    from spanjudge.scheduler.preview import TargetPreview
+
+INTERRUPTED = 130
+
+commands = typer.Typer()
+
+
+@commands.command()
+def backfill(
+    monitor: Monitor,
+    since: Since = None,
+    until: Until = None,
+    where: Where = None,
+    sample: Annotated[
+        float | None, typer.Option(min=0, max=1, metavar="RATE", help="In place of the monitor's.")
+    ] = None,
+    max_usd: Annotated[
+        float | None, typer.Option(min=0, help="Its own allowance, in place of the daily budget.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate targets, tokens and cost.")] = False,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a monitor on stored spans. Run it again to resume: what has a result is not evaluated again."""
+    import asyncio
+    from dataclasses import asdict
+
+    from spanjudge.cli.output import print_json, print_table, warn
+    from spanjudge.config import load_config
+    from spanjudge.scheduler.backfill import Backfill
+    from spanjudge.scheduler.preview import forecast
+    from spanjudge.scheduler.selection import Window
+    from spanjudge.store import Store
+
+    window, store = Window.parse(since, until), Store(data)
+    lanes = [lane.narrowed(where) for lane in load_config(config).lanes(monitor)]
+    show = print_json if as_json else print_table
+    if dry_run:
+        show([asdict(each) for each in asyncio.run(forecast(store, lanes, window=window, sample=sample))])
+        return
+    run = Backfill(store, lanes, window=window, sample=sample, max_usd=max_usd)
+    try:
+        asyncio.run(_with_progress_bar(run))
+    except KeyboardInterrupt:
+        warn("interrupted; what was done is stored, and the same command resumes")
+        raise typer.Exit(INTERRUPTED) from None
+    show([_summary(progress) for progress in run.progress])
+    for progress in run.progress:
+        if progress.last_error:
+            warn(f"{progress.lane.name} last failed with: {progress.last_error}")
+        if progress.stopped:
+            warn(f"{progress.lane.name} stopped early: {progress.stopped}. The same command resumes.")
+    raise typer.Exit(INCONCLUSIVE if any(progress.stopped for progress in run.progress) else 0)
+
+
+@commands.command()
+def preview(
+    monitor: Monitor,
+    run: Annotated[bool, typer.Option("--run", help="Evaluate them too.")] = False,
+    limit: Annotated[int, typer.Option(min=1, max=1_000, help="How many of the newest targets.")] = 3,
+    where: Where = None,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the bound inputs and the exact prompt for a few stored targets. Stores nothing."""
+    import asyncio
+
+    from spanjudge.cli.output import print_json, say
+    from spanjudge.config import load_config
+    from spanjudge.scheduler.preview import preview
+    from spanjudge.store import Store
+
+    lanes = [lane.narrowed(where) for lane in load_config(config).lanes(monitor)]
+    previews = asyncio.run(preview(Store(data), lanes, limit=limit, run=run))
+    if as_json:
+        print_json(previews)
+    else:
+        say("\n\n".join(map(_described, previews)) or f"no stored {lanes[0].spec.scope} matches the monitor")
+
+
+async def _with_progress_bar(run: "Backfill") -> None:
+    import asyncio
+
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=Console(stderr=True)) as bars:
+        shown = {bars.add_task(progress.lane.name, total=None): progress for progress in run.progress}
+
+        def refresh() -> None:
+            for bar, progress in shown.items():
+                bars.update(bar, total=progress.total, completed=progress.done)
+
+        async def keep_refreshing() -> None:
+            while True:
+                refresh()
+                await asyncio.sleep(0.1)
+
+        refreshing = asyncio.create_task(keep_refreshing())
+        try:
+            await run.run()
+        finally:
+            refreshing.cancel()
+            refresh()
+
+
+def _summary(progress: "LaneProgress") -> dict[str, object]:
+    counts = progress.counts
+    return {
+        "name": progress.lane.name,
+        "version": progress.lane.version,
+        "scored": counts["ok"],
+        "skipped": counts["skipped"],
+        "failed": counts["error"],
+        "already_done": counts["unchanged"],
+        "cost_usd": progress.cost_usd,
+    }
+
+
+def _described(shown: "TargetPreview") -> str:
+    import msgspec
+
+    ids = {"trace": shown.trace_id, "span": shown.span_id, "document": shown.position}
+    target = " ".join(f"{name} {id}" for name, id in ids.items() if id is not None) or f"session {shown.session_id}"
+    lines = [f"== {shown.name} (version {shown.version}) on {target}"]
+    for name, value in (shown.inputs or {}).items():
+        lines.append(f"{name}: {value if isinstance(value, str) else msgspec.json.encode(value).decode()}")
+    lines += [f"-- prompt, {message['role']}:\n{message['content']}" for message in shown.prompt or ()]
+    if shown.status:
+        result = (shown.status, shown.score, shown.label, shown.explanation)
+        lines.append("-- " + " | ".join(str(part) for part in result if part is not None))
+    return "\n".join(lines)

@@ -1,0 +1,69 @@
+"""`import`, `sql` and `export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spanjudge.cli.options import DEFAULT_DATA, FAILED, AsJson, ConfigFile, Data, Where
+
+commands = typer.Typer()
+
+
+@commands.command("import")
+def import_files(
+    files: Annotated[
+        list[Path], typer.Argument(help="OTLP protobuf, JSON or JSON Lines; traces or logs; gzipped or not.")
+    ],
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store spans from files. Live monitors leave them alone; a backfill evaluates them."""
+    from spanjudge.cli.output import print_json, say, warn
+    from spanjudge.collector.importing import import_files
+    from spanjudge.store import Store
+
+    imported = import_files(Store(data).writer, files)
+    for problem in imported.warnings + imported.errors:
+        warn(f"{'error' if problem in imported.errors else 'warning'}: {problem}")
+    if as_json:
+        print_json(imported)
+    else:
+        say(f"read {imported.spans:,} spans and {imported.logs:,} log records; repeats are stored once")
+    raise typer.Exit(FAILED if imported.errors else 0)
+
+
+@commands.command()
+def sql(query: str, data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """Query the views spans, traces, annotations and retrievals."""
+    from spanjudge.cli.output import print_json, print_table
+    from spanjudge.store import Store
+
+    (print_json if as_json else print_table)(Store(data).rows(query))
+
+
+@commands.command()
+def export(
+    file: Annotated[Path | None, typer.Argument(help="Ends in .parquet, .jsonl or .csv.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "--out", "-o", help="The same, as an option.")] = None,
+    where: Where = None,
+    file_format: Annotated[str | None, typer.Option("--format", help="If the file's name does not tell.")] = None,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write spans to a file, one row each, with their results as eval.NAME.score, .label and .explanation."""
+    from spanjudge.cli.output import print_json, say
+    from spanjudge.errors import UsageError
+    from spanjudge.storage import export
+    from spanjudge.storage.filters import parse_filter
+    from spanjudge.storage.joined import joined_spans
+    from spanjudge.store import Store
+
+    if (path := file or output) is None:
+        raise UsageError("name the file to write, as in `spanjudge export spans.parquet`")
+    store = Store(data)
+    store.writer.catch_up()
+    rows = export.export(joined_spans(store.reader, parse_filter(where)), path, file_format)
+    print_json({"file": str(path), "spans": rows}) if as_json else say(f"wrote {rows:,} spans to {path}")

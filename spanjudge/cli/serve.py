@@ -1,0 +1,65 @@
+"""`serve`."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spanjudge.cli.options import DEFAULT_DATA, ConfigFile, Data
+
+if TYPE_CHECKING:
+    from spanjudge.web.server import Running
+
+DEFAULT_HTTP, DEFAULT_GRPC = "127.0.0.1:4318", "127.0.0.1:4317"
+
+Http = Annotated[str, typer.Option(metavar="HOST:PORT", help="For OTLP over HTTP, the UI and the API.")]
+Grpc = Annotated[str, typer.Option(metavar="HOST:PORT", help="For OTLP over gRPC.")]
+
+commands = typer.Typer()
+
+
+@commands.command()
+def serve(
+    http: Http = DEFAULT_HTTP, grpc: Grpc = DEFAULT_GRPC, data: Data = DEFAULT_DATA, config: ConfigFile = None
+) -> None:
+    """Receive traces, run the monitors, and serve the UI."""
+
+    async def until_stopped(_: "Running") -> None:
+        import asyncio
+
+        await asyncio.Event().wait()
+
+    run_server(data, config, http, grpc, until_stopped)
+
+
+def run_server(
+    data: Path, config: Path | None, http: str, grpc: str, body: "Callable[[Running], Awaitable[None]]"
+) -> None:
+    """Serve until `body` returns, or until Ctrl-C or SIGTERM."""
+    import asyncio
+    import signal
+
+    import uvloop
+
+    from spanjudge.cli.output import warn
+    from spanjudge.processes import log_to_stderr
+    from spanjudge.web.server import Address, serving
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with serving(data, config, http=Address.parse(http), grpc=Address.parse(grpc)) as running:
+            warn(
+                f"spanjudge is at http://{running.http} (UI, OTLP/HTTP) and {running.grpc} (OTLP/gRPC); data in {data}"
+            )
+            tasks = [asyncio.ensure_future(body(running)), asyncio.ensure_future(stop.wait())]
+            done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in pending:
+                task.cancel()
+            for task in done:
+                task.result()
+
+    log_to_stderr()
+    uvloop.run(main())

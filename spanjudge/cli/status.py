@@ -1,0 +1,98 @@
+"""`status` and `why`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spanjudge.cli.options import DEFAULT_DATA, AsJson, ConfigFile, Data
+
+if TYPE_CHECKING:
+    from spanjudge.scheduler.ledger import Ledger
+
+commands = typer.Typer()
+
+
+@commands.command()
+def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson = False) -> None:
+    """Show each monitor's ledger: seen = filtered out + not sampled + waiting + scored + skipped + failed."""
+    from spanjudge.cli.output import print_json, say, warn
+    from spanjudge.collector.quarantine import set_aside
+    from spanjudge.config import load_config
+    from spanjudge.scheduler.ledger import ledger
+    from spanjudge.scheduler.state import State
+    from spanjudge.store import Store
+
+    monitors, store = load_config(config).all_lanes(), Store(data)
+    state, folder = State(store.folder), store.folder
+    store.writer.catch_up()
+    ledgers = [ledger(store.reader, state, lanes) for lanes in monitors.values()]
+    spans = sum(file.rows for file in folder.tables["spans"].files())
+    counted = (
+        f"{name.replace('_', ' ')} {count:,}" for name, count in sorted(folder.inbox.counters().items()) if count
+    )
+    server = "a server is running" if folder.has_server() else "no server is running"
+    (warn if as_json else say)("; ".join([f"{spans:,} spans stored", server, *counted]))
+    for path in set_aside(folder):
+        warn(f"a request could not be stored, and was set aside as {path}")
+    if as_json:
+        print_json(ledgers)
+        return
+    for each in ledgers:
+        _print_ledger(each)
+    if not ledgers:
+        say("there are no monitors; `spanjudge init` writes a config that fits the stored spans")
+
+
+@commands.command()
+def why(
+    id: Annotated[str, typer.Argument(help="Of a trace, a span or a session.")],
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what each monitor did with one trace, span or session, and why."""
+    from spanjudge.cli.output import print_json, say
+    from spanjudge.config import load_config
+    from spanjudge.scheduler.state import State
+    from spanjudge.scheduler.why import why
+    from spanjudge.store import Store
+
+    monitors, store = load_config(config).all_lanes(), Store(data)
+    store.writer.catch_up()
+    explanations = why(store.reader, State(store.folder), monitors, id)
+    if as_json:
+        print_json(explanations)
+        return
+    for each in explanations:
+        target = "/".join(
+            str(id) for id in (each.span_id or each.trace_id or each.session_id, each.position) if id is not None
+        )
+        say(f"{each.monitor}/{each.name}  {each.scope} {target}  {each.stage.replace('_', ' ')}: {each.cause}")
+    if not explanations:
+        say("it is stored, and there are no monitors")
+
+
+def _print_ledger(ledger: "Ledger") -> None:
+    from dataclasses import fields
+
+    from spanjudge.cli.output import print_table, say
+    from spanjudge.scheduler.ledger import Counts
+
+    say(f"\n{ledger.monitor} ({ledger.scope} scope{', paused' if ledger.paused else ''})")
+    print_table(
+        {"evaluator": lane.name, "version": lane.version}
+        | {field.name.replace("_", " "): getattr(lane, field.name) for field in fields(Counts)}
+        | {"sample": lane.sample, "lag (s)": lane.lag_s}
+        for lane in ledger.evaluators
+    )
+    if ledger.caps:
+        say(f"spent today: {ledger.usd_today:.4f} USD in {ledger.calls_today:,} calls; caps: {'; '.join(ledger.caps)}")
+    if ledger.not_seen:
+        say(f"{ledger.not_seen:,} were imported or came earlier; `spanjudge backfill {ledger.monitor}` takes them in")
+    if ledger.seen and ledger.seen == ledger.filtered_out:
+        say("the filter has matched nothing")
+    for lane in ledger.evaluators:
+        notes = [f"skipped {each.count:,}: {each.reason}" for each in lane.skip_reasons]
+        notes += [f"{title}: {text}" for title, text in (("waits", lane.held), ("last error", lane.last_error)) if text]
+        for note in notes:
+            say(f"{lane.name} {note}")

@@ -1,0 +1,130 @@
+"""Reads the config file. Each package owns the model of its own section; this checks that they fit together."""
+
+import difflib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, PrivateAttr
+
+from spanjudge.collector.policy import RedactSpec, RetentionSpec
+from spanjudge.collector.server_spec import ServerSpec
+from spanjudge.errors import UsageError
+from spanjudge.evaluators.judge.client import Judge
+from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
+from spanjudge.experiments.spec import SuiteSpec
+from spanjudge.scheduler.alerts.spec import AlertSpec
+from spanjudge.scheduler.budget import caps_for
+from spanjudge.scheduler.forward import ForwardSpec
+from spanjudge.scheduler.lanes import Cap, Lane
+from spanjudge.scheduler.pools import signature
+from spanjudge.scheduler.recipes import Recipe, Signature
+from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec
+from spanjudge.storage.filters import parse_filter
+from spanjudge.yaml_files import located, read_model
+
+DEFAULT_PATH = Path("spanjudge.yaml")
+
+Monitors = dict[str, list[Lane]]
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    judges: dict[str, JudgeSpec] = {}
+    evaluators: dict[str, EvaluatorSpec] = {}
+    monitors: dict[str, MonitorSpec] = {}
+    budget: BudgetSpec = BudgetSpec()
+    alerts: dict[str, AlertSpec] = {}
+    forward: ForwardSpec | None = None
+    server: ServerSpec = ServerSpec()
+    retention: RetentionSpec = RetentionSpec()
+    redact: RedactSpec = RedactSpec()
+    suites: dict[str, SuiteSpec] = {}
+
+    _path: Path = PrivateAttr(DEFAULT_PATH)
+    _signatures: dict[str, Signature] = PrivateAttr(default_factory=dict)
+
+    @property
+    def base_dir(self) -> Path:
+        """Where users' modules and files are looked for."""
+        return self._path.resolve().parent
+
+    def recipe(self, name: str) -> Recipe:
+        _require("evaluator", name, self.evaluators)
+        spec = self.evaluators[name]
+        return Recipe(name, spec, self.judges.get(spec.judge_name or ""), self.base_dir)
+
+    def lanes(self, monitor: str) -> list[Lane]:
+        """Build a monitor's evaluators to learn their versions. That imports users' code, in other processes."""
+        _require("monitor", monitor, self.monitors)
+        return [
+            self.lane(monitor, self.monitors[monitor], self.recipe(name)) for name in self.monitors[monitor].evaluators
+        ]
+
+    def all_lanes(self) -> Monitors:
+        return {monitor: self.lanes(monitor) for monitor in self.monitors}
+
+    def lane(self, monitor: str, spec: MonitorSpec, recipe: Recipe) -> Lane:
+        with self._at("evaluators", recipe.name):
+            if recipe.name not in self._signatures:
+                self._signatures[recipe.name] = signature(recipe)
+        return Lane(monitor, spec, recipe, self._signatures[recipe.name], self._caps(monitor, spec, recipe))
+
+    def _caps(self, monitor: str, spec: MonitorSpec, recipe: Recipe) -> tuple[Cap, ...]:
+        if recipe.judge is None or (judge := recipe.spec.judge_name) is None:
+            return ()
+        own = spec.budget.usd_per_day is not None
+        with self._at(*(("monitors", monitor) if own else ()), "budget", "usd_per_day"):
+            return caps_for(
+                monitor, spec.budget, self.budget, judge=judge, priced=Judge(recipe.judge, name=judge).priced
+            )
+
+    def _check(self) -> None:
+        for name, evaluator in self.evaluators.items():
+            if evaluator.judge_name:
+                with self._at("evaluators", name, "judge"):
+                    _require("judge", evaluator.judge_name, self.judges, "judges: {default: {model: gpt-4o-mini}}")
+        for name, monitor in self.monitors.items():
+            for index, used in enumerate(monitor.evaluators):
+                with self._at("monitors", name, "evaluators", index):
+                    recipe = self.recipe(used)
+                self._caps(name, monitor, recipe)
+            if parse_filter(monitor.where).results:
+                with self._at("monitors", name, "where"):
+                    raise UsageError(
+                        "a live monitor cannot filter on annotations, which may not exist yet when a span arrives; "
+                        "give that filter to `spanjudge backfill --where`"
+                    )
+        for name, alert in self.alerts.items():
+            with self._at("alerts", name, "monitor"):
+                _require("monitor", alert.monitor, self.monitors)
+            if alert.evaluator is not None:
+                with self._at("alerts", name, "evaluator"):
+                    _require("evaluator", alert.evaluator, self.monitors[alert.monitor].evaluators)
+
+    @contextmanager
+    def _at(self, *keys: str | int) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            raise located(self._path, keys, str(error)) from None
+
+
+def load_config(path: Path | None) -> Config:
+    """The config at `path`, or else ./spanjudge.yaml, or else an empty one."""
+    if path is None and not DEFAULT_PATH.exists():
+        return Config()
+    config = read_model(path or DEFAULT_PATH, Config)
+    config._path = path or DEFAULT_PATH
+    config._check()
+    return config
+
+
+def _require(kind: str, name: str, known: Collection[str], example: str = "") -> None:
+    if name in known:
+        return
+    if nearest := difflib.get_close_matches(name, list(known), 1):
+        raise UsageError(f"there is no {kind} {name!r}; did you mean {nearest[0]!r}?")
+    others = f"the config has {', '.join(known)}" if known else f"the config has no {kind}s"
+    raise UsageError(f"there is no {kind} {name!r}: {others}" + (f". Add one like {example}" if example else ""))

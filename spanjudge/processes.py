@@ -1,0 +1,35 @@
+"""What every child process does first, so that none outlives its parent."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+SPAWN = multiprocessing.get_context("spawn")  # a fork would copy the locks of gRPC's and DuckDB's threads
+
+
+def follow_parent(check: Callable[[], None] | None = None) -> None:
+    """Exit when the parent dies, and leave Ctrl-C to it. `check` is called a few times a second meanwhile."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        while parent.is_alive():
+            parent.join(0.25 if check else None)
+            if check:
+                check()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, name="follow-parent", daemon=True).start()
+
+
+def log_to_stderr() -> None:
+    """Only our own log: libraries' debug lines may hold prompts and keys."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    ours = logging.getLogger("spanjudge")
+    ours.handlers, ours.propagate = [handler], False
+    ours.setLevel(logging.INFO)

@@ -1,0 +1,1 @@
+"""Alerts on a monitor's scores and health."""

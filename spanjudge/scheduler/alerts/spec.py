@@ -1,0 +1,6 @@
+from pydantic import BaseModel
+
+
+class AlertSpec(BaseModel):
+    monitor: str
+    evaluator: str | None = None

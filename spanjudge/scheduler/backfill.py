@@ -1,0 +1,137 @@
+"""Runs lanes over stored spans. It keeps no place of its own: a rerun finds what has a result, and passes over it."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spanjudge.evaluators.runner import run_each
+from spanjudge.scheduler.budget import require_price
+from spanjudge.scheduler.lanes import Key, Lane
+from spanjudge.scheduler.pipeline import Engine, Pipeline, running
+from spanjudge.scheduler.selection import Window, history
+from spanjudge.scheduler.state import Covered
+from spanjudge.scheduler.targets import Loaded
+from spanjudge.store import Store
+
+WRITE_EVERY_S = 1
+STAND_ASIDE_S = 2  # after a live lane last said that it was behind
+
+
+@dataclass
+class LaneProgress:
+    """Changes while the backfill runs, for a progress bar to read."""
+
+    lane: Lane
+    total: int | None = None  # units; unknown until the history has been searched
+    done: int = 0
+    counts: Counter[str] = field(default_factory=Counter)  # of targets
+    cost_usd: float = 0
+    last_error: str | None = None
+    stopped: str | None = None  # why it ended early: a spent budget, or a paused judge
+
+
+class Backfill:
+    """Cancelling `run` keeps all that is finished."""
+
+    def __init__(
+        self,
+        store: Store,
+        lanes: Sequence[Lane],
+        *,
+        window: Window = Window(),  # noqa: B008
+        sample: float | None = None,
+        max_usd: float | None = None,
+    ) -> None:
+        self._store, self._window, self._sample, self._max_usd = store, window, sample, max_usd
+        self.progress = [LaneProgress(lane) for lane in lanes]
+
+    async def run(self) -> None:
+        await asyncio.to_thread(self._store.writer.catch_up)
+        through = self._store.folder.inbox.progress().written_seq
+        writing = asyncio.create_task(self._keep_writing())
+        try:
+            async with running(self._store, allowance_usd=self._max_usd) as engine:
+                runs = [_LaneRun(Pipeline(engine, progress.lane), progress) for progress in self.progress]
+                if self._max_usd is not None:
+                    for name, judge in engine.judges.items():
+                        require_price(name, priced=judge.priced)
+                await run_each(runs, lambda run: run.run(through, self._window, self._sample), concurrency=len(runs))
+        finally:
+            writing.cancel()
+            await asyncio.to_thread(self._store.writer.catch_up)
+
+    async def _keep_writing(self) -> None:
+        """With no server, someone has to move the results from the inbox to the table."""
+        while True:
+            await asyncio.sleep(WRITE_EVERY_S)
+            await asyncio.to_thread(
+                self._store.writer.write_if_free, through=self._store.folder.inbox.progress().last_seq
+            )
+
+
+class _LaneRun:
+    def __init__(self, pipeline: Pipeline, progress: LaneProgress) -> None:
+        self._pipeline, self._lane, self._progress = pipeline, pipeline.lane, progress
+        progress.counts = pipeline.counts
+
+    async def run(self, through: int, window: Window, sample: float | None) -> None:
+        lane, pipeline, engine = self._lane, self._pipeline, self._pipeline.engine
+        rate = lane.spec.sample if sample is None else sample
+        # Paid work goes in order of draw, so that wherever it stops, what is done is a fair sample.
+        # Free work goes in order of arrival, which reads each file once.
+        by_draw = lane.signature.kind == "llm" or lane.judge is not None
+        plan = await asyncio.to_thread(
+            history, engine.store.reader, lane, through=through, window=window, rate=rate, by_draw=by_draw
+        )
+        self._progress.total, finished = plan.num_rows, np.zeros(plan.num_rows, bool)
+
+        async def batch(start: int) -> None:
+            await self._batch(plan["key"][start : start + pipeline.batch].to_pylist(), finished[start:])
+
+        try:
+            starts = range(0, plan.num_rows, pipeline.batch)
+            await run_each(starts, batch, concurrency=pipeline.at_once // pipeline.batch)
+        finally:
+            await engine.save()
+            if finished.all():
+                engine.state.cover(lane, Covered(0, through, rate, live=False, window=window))
+            elif by_draw and finished[0]:
+                reached = plan["draw"][int(finished.argmin())].as_py()
+                engine.state.cover(lane, Covered(0, through, reached, live=False, window=window))
+
+    async def _batch(self, keys: list[Key], finished: np.ndarray) -> None:
+        progress = self._progress
+        while not progress.stopped and _live_work_waits(self._pipeline.engine, self._lane):
+            await asyncio.sleep(0.5)
+        if progress.stopped:
+            return
+        units = await self._pipeline.load(keys)
+        places = {key: place for place, key in enumerate(keys)}
+        left = dict.fromkeys(keys, 0) | {unit.key: len(unit.targets) for unit in units}
+
+        def finish(key: Key) -> None:
+            finished[places[key]] = True
+            progress.done += 1
+
+        def count_down(unit: Loaded) -> None:
+            left[unit.key] -= 1
+            if not left[unit.key]:
+                finish(unit.key)
+
+        for key in [key for key, targets in left.items() if not targets]:
+            finish(key)
+        again = await self._pipeline.evaluate(units, count_down)
+        progress.cost_usd, progress.last_error = self._pipeline.budget.usd, self._pipeline.last_error
+        progress.stopped = progress.stopped or next((failed.error for failed in again.values() if failed.waiting), None)
+
+
+def _live_work_waits(engine: Engine, lane: Lane) -> bool:
+    """Whether a running server is behind on work for the same judge, and could do it if given the room."""
+    if lane.judge is None:
+        return False
+    state, now = engine.state, engine.store.folder.inbox.clock()
+    behind = state.note("behind", lane.judge)
+    return behind is not None and now - behind < STAND_ASIDE_S

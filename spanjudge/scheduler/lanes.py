@@ -1,0 +1,93 @@
+"""A lane is one evaluator of one monitor. Each has its own cursor, queue and sample rate, so none holds up another."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from spanjudge.scheduler.recipes import Recipe, Signature
+from spanjudge.scheduler.records import ALL_FIELDS
+from spanjudge.scheduler.spec import MonitorSpec
+from spanjudge.storage.filters import Filter, parse_filter
+
+Unit = Literal["span", "trace", "session"]
+Key = int | str  # a unit: a span's `seq`, a trace id or a session id
+
+OWN_PROJECTS = "spanjudge-"
+
+
+@dataclass(frozen=True)
+class Cap:
+    """A daily limit on the judge calls of one monitor, of one judge, or of all."""
+
+    unit: Literal["usd", "calls"]
+    limit: float
+    monitor: str | None = None
+    judge: str | None = None
+
+    def __str__(self) -> str:
+        owner = f"monitor {self.monitor}" if self.monitor else f"judge {self.judge}" if self.judge else "all monitors"
+        return f"{self.limit:,g} {'USD' if self.unit == 'usd' else 'calls'} a day for {owner}"
+
+
+@dataclass(frozen=True)
+class Lane:
+    monitor: str
+    spec: MonitorSpec
+    recipe: Recipe
+    signature: Signature
+    caps: tuple[Cap, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.recipe.name
+
+    @property
+    def version(self) -> str:
+        return self.signature.version
+
+    @property
+    def judge(self) -> str | None:
+        return self.recipe.spec.judge_name
+
+    def narrowed(self, where: str | None) -> "Lane":
+        """For a one-off run on some of the targets. That is no fair sample, so the monitor's figures leave it out."""
+        if not where:
+            return self
+        parse_filter(where)  # on its own, so that its brackets must balance
+        both = f"({self.spec.where}\n) AND ({where}\n)" if self.spec.where else where
+        return replace(self, spec=self.spec.model_copy(update={"where": both}))
+
+    @cached_property
+    def fields(self) -> frozenset[str]:
+        """The fields of a record that the evaluator may read."""
+        return ALL_FIELDS if self.signature.fields is None else self.signature.fields & ALL_FIELDS
+
+    @cached_property
+    def unit(self) -> Unit:
+        """What is queued and loaded as a whole. A span's `reference` comes from the rest of its trace."""
+        if self.spec.scope == "span":
+            return "trace" if "reference" in self.fields else "span"
+        return "span" if self.spec.scope == "document" else self.spec.scope
+
+    @cached_property
+    def queue_id(self) -> str:
+        """Names the cursor and the jobs, which outlive an edit of the filter or the evaluator."""
+        return _short_hash(self.monitor, self.name, self.unit)
+
+    @cached_property
+    def coverage_id(self) -> str:
+        """Names the record of what was sampled, which holds only for this filter and version."""
+        return _short_hash(self.monitor, self.spec.scope, self.spec.where, self.name, self.version)
+
+    @cached_property
+    def filter(self) -> Filter:
+        """The monitor's filter. It passes over the traces of our own experiments, unless it names their project."""
+        given = parse_filter(self.spec.where)
+        if any(text.startswith(OWN_PROJECTS) for text in given.texts):
+            return given
+        return Filter(f"{given.sql} AND NOT starts_with(project, '{OWN_PROJECTS}')", given.results)
+
+
+def _short_hash(*parts: str | None) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -1,0 +1,154 @@
+"""A live lane: follows the writer with its cursor, queues what is sampled, and evaluates it once it is ready."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from spanjudge.errors import SpanjudgeError
+from spanjudge.evaluators.result import Failed
+from spanjudge.scheduler.pipeline import Pipeline
+from spanjudge.scheduler.selection import arrivals
+from spanjudge.scheduler.state import Covered, Job
+from spanjudge.scheduler.targets import Loaded
+from spanjudge.storage.reader import Between
+from spanjudge.storage.sqlite import StorageUnavailable
+
+BUSY_POLL_S, IDLE_POLL_S, IDLE_AFTER_S = 0.1, 0.3, 5
+SCAN_ROWS = 100_000
+CONTENT_WAIT_S = 10  # for log records; the SDKs send theirs every 1 to 5 s
+RETRY_AFTER_S = (5, 15, 45, 120, 300, 900, 3_600, 4 * 3_600)
+HOLD_S = 10  # between tries while the judge is paused or the budget is spent, or after a fault of our own
+
+log = logging.getLogger(__name__)
+
+
+class LiveLane:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline, self.lane = pipeline, pipeline.lane
+        self.state, self._folder = pipeline.engine.state, pipeline.engine.store.folder
+        self.share = 1.0  # of the configured sample rate; pacing lowers it
+        self.settled = 0  # units
+        self._in_hand: dict[asyncio.Task[None], int] = {}
+        self._held: tuple[str, float] | None = None  # why nothing can be evaluated, and until when not to try
+        self.state.release(self.lane)
+        self.state.set_note("held", self.lane.queue_id, None)
+
+    async def run(self) -> None:
+        """Step until cancelled."""
+        active = time.monotonic()
+        while True:
+            try:
+                active = time.monotonic() if await self.step() else active
+            except Exception as error:
+                self._fault(error)
+                await asyncio.sleep(1)
+            await asyncio.sleep(BUSY_POLL_S if time.monotonic() - active < IDLE_AFTER_S else IDLE_POLL_S)
+
+    async def step(self) -> bool:
+        """Queue what has arrived and start on what is due. Returns whether there was anything."""
+        progress = self._folder.inbox.progress()
+        cursor, paused = self.state.cursor(self.lane), self.state.note("paused", self.lane.monitor)
+        busy = cursor is not None and cursor < progress.written_seq
+        while cursor is not None and cursor < progress.written_seq:
+            rate = 0 if paused else self.lane.spec.sample * self.share
+            cursor = await asyncio.to_thread(self._scan, cursor, progress.written_seq, rate)
+        # Behind a backlog every trace looks quiet, so time here is the arrival time that the writer has reached.
+        while not paused and (room := self._room()) and self.state.next_due_s(self.lane) <= progress.reached_s:
+            jobs = await asyncio.to_thread(self.state.take, self.lane, due_by_s=progress.reached_s, most=room)
+            task = asyncio.create_task(self._work(jobs, progress.reached_s))
+            self._in_hand[task], busy = len(jobs), True
+            task.add_done_callback(self._in_hand.pop)
+        if self.lane.judge and not self._held and sum(self._in_hand.values()) > self.pipeline.batch:
+            self.state.set_note("behind", self.lane.judge, self._folder.inbox.clock())  # backfills stand aside
+        return busy or bool(self._in_hand)
+
+    async def finish(self, within_s: float | None = None) -> None:
+        """Wait for the work that has been started. What is cut off stays queued."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*self._in_hand, return_exceptions=True), within_s)
+
+    def _scan(self, cursor: int, written: int, rate: float) -> int:
+        """Move the cursor over the next rows, and return where it is then."""
+        high, rows = written, 0
+        new = [file for file in self._folder.tables["spans"].files() if file.bounds["seq"][1] > cursor]
+        for file in new:
+            if (rows := rows + file.rows) >= SCAN_ROWS:
+                high = min(file.bounds["seq"][1], written)
+                break
+        scanned = Between(cursor + 1, high)
+        touched = rate and (new or any(map(scanned.touches, self._folder.tables["logs"].files())))
+        found = arrivals(self.pipeline.engine.store.reader, self.lane, scanned, rate) if touched else []
+        self.state.advance(self.lane, Covered(cursor, high, rate, live=True), found)
+        return high
+
+    def _room(self) -> int:
+        """How many more units to take now."""
+        if self._held:  # one unit finds out whether the hold is over
+            return 0 if self._in_hand or self._folder.inbox.clock() < self._held[1] else 1
+        free = self.pipeline.at_once - sum(self._in_hand.values())
+        return min(free, self.pipeline.batch) if free >= self.pipeline.batch // 2 else 0
+
+    async def _work(self, jobs: Sequence[Job], reached_s: float) -> None:
+        due: dict[object, float] = {}
+        try:
+            by_key = {job.key: job for job in jobs}
+            ready = []
+            for unit in await self.pipeline.load(list(by_key)):
+                job = by_key[unit.key]
+                if (ready_s := self._ready_s(job, unit)) > reached_s:
+                    due[job.key] = ready_s
+                    continue
+                ready.append(unit)
+                if (quiet_s := job.last_s + self.lane.spec.quiet_s) > reached_s:  # cut short by max_wait
+                    unit.partial, due[job.key] = True, quiet_s
+            again = await self.pipeline.evaluate(ready)
+            due |= {key: at for key, failed in again.items() if (at := self._retry_s(by_key[key], failed))}
+            self._hold(next((failed.error for failed in again.values() if failed.waiting), None))
+        except Exception as error:
+            self._fault(error)
+            due = {job.key: self._folder.inbox.clock() + HOLD_S for job in jobs}
+        await self._settle(
+            [job for job in jobs if job.key not in due], [(job, due[job.key]) for job in jobs if job.key in due]
+        )
+
+    async def _settle(self, done: Sequence[Job], postponed: Sequence[tuple[Job, float]]) -> None:
+        while True:
+            try:
+                await asyncio.to_thread(self.state.settle, self.lane, done, postponed)
+            except SpanjudgeError as error:
+                self._fault(error)
+                await asyncio.sleep(1)
+            else:
+                self.settled += len(done)
+                return
+
+    def _ready_s(self, job: Job, unit: Loaded) -> float:
+        """Due jobs are quiet already. They may still wait for a root, or for content that comes as logs."""
+        give_up_s = job.since_s + self.lane.spec.max_wait_s
+        if unit.partial:
+            return give_up_s
+        return min(unit.content_due_s + CONTENT_WAIT_S, give_up_s) if unit.content_due_s else 0
+
+    def _retry_s(self, job: Job, failed: Failed) -> float | None:
+        now = self._folder.inbox.clock()
+        if failed.waiting:
+            return now
+        job.attempts += 1
+        return now + RETRY_AFTER_S[job.attempts - 1] if job.attempts <= len(RETRY_AFTER_S) else None
+
+    def _hold(self, reason: str | None) -> None:
+        before = self._held and self._held[0]
+        self._held = (reason, self._folder.inbox.clock() + HOLD_S) if reason else None
+        if reason != before:
+            if reason:
+                log.warning("%s/%s waits: %s", self.lane.monitor, self.lane.name, reason)
+            self.state.set_note("held", self.lane.queue_id, reason)
+
+    def _fault(self, error: Exception) -> None:
+        """Something other than an evaluation failed. The work is kept, and `status` says why it waits."""
+        if not isinstance(error, SpanjudgeError):
+            log.error("%s/%s met a fault", self.lane.monitor, self.lane.name, exc_info=error)
+        with suppress(StorageUnavailable):
+            self._hold(str(error) or repr(error))

@@ -1,0 +1,210 @@
+"""The one path from units to annotations, for live lanes and backfills: load, bind, evaluate, store."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from functools import cached_property
+from typing import Any
+
+from spanjudge.evaluators.judge.client import Judge
+from spanjudge.evaluators.judge.hooks import judge_hooks
+from spanjudge.evaluators.result import Failed, Outcome, Scored, Skipped
+from spanjudge.scheduler.assess import Assessment, Case
+from spanjudge.scheduler.budget import Budget, Purse
+from spanjudge.scheduler.lanes import Key, Lane
+from spanjudge.scheduler.pools import InProcess, Pool, Workers
+from spanjudge.scheduler.reply_cache import CachedReplies, open_cache
+from spanjudge.scheduler.state import State
+from spanjudge.scheduler.targets import Loaded, Target, load
+from spanjudge.storage.annotations import Annotation, annotation_entry
+from spanjudge.storage.reader import Among, Within
+from spanjudge.storage.sqlite import Database, StorageUnavailable
+from spanjudge.store import Store
+
+FLUSH_EVERY_S = 0.25
+JUDGED_AT_ONCE = 1_000  # units; enough to keep a provider busy
+
+
+class Engine:
+    """What the lanes of one process share. Make one with `running`."""
+
+    def __init__(self, store: Store, allowance_usd: float | None) -> None:
+        self.store = store
+        self.allowance = None if allowance_usd is None else Purse(allowance_usd)
+        self.state = State(store.folder)
+        self.judges: dict[str, Judge] = {}
+        self.pools: list[Pool] = []
+        self.unsaved: list[Annotation] = []
+        self._saving = asyncio.Lock()
+        self._saver: asyncio.Task[None] | None = None
+
+    @cached_property
+    def replies(self) -> Database:
+        return open_cache(self.store.folder)
+
+    async def save(self) -> None:
+        """Return once every annotation made so far is in the inbox."""
+        await asyncio.shield(self._save())
+
+    def save_soon(self) -> None:
+        """So that results show while the rest of their batch still waits for a slow judge."""
+
+        async def later() -> None:
+            await asyncio.sleep(FLUSH_EVERY_S)
+            self._saver = None
+            with suppress(StorageUnavailable):  # the batch's own save will meet it, and report it
+                await self.save()
+
+        self._saver = self._saver or asyncio.create_task(later())
+
+    async def close(self) -> None:
+        if self._saver:
+            self._saver.cancel()
+        try:
+            await self.save()
+        finally:
+            await asyncio.gather(*(asyncio.to_thread(pool.close) for pool in self.pools))
+            await asyncio.gather(*(judge.aclose() for judge in self.judges.values()))
+
+    async def _save(self) -> None:
+        async with self._saving:
+            if count := len(self.unsaved):
+                rows = self.unsaved[:count]
+                await asyncio.to_thread(lambda: self.store.folder.inbox.put([annotation_entry(rows)]))
+                del self.unsaved[:count]
+
+
+@asynccontextmanager
+async def running(store: Store, *, allowance_usd: float | None = None) -> AsyncIterator[Engine]:
+    """An engine that, however the block ends, saves what is finished and stops its workers."""
+    engine = Engine(store, allowance_usd)
+    try:
+        yield engine
+    finally:
+        await engine.close()
+
+
+class Pipeline:
+    """One lane's way through an engine."""
+
+    def __init__(self, engine: Engine, lane: Lane) -> None:
+        self.engine, self.lane = engine, lane
+        self.budget = Budget(engine.state, lane, engine.allowance or Purse())
+        self.counts: Counter[str] = Counter()  # of targets: ok, skipped, error, unchanged, waiting
+        self.last_error: str | None = None
+        self.pool: Pool
+        if lane.recipe.spec.isolated:
+            self.pool = Workers(lane.recipe, lane.version)
+        else:
+            self.pool = InProcess(lane.recipe.build(engine.judges), lane.recipe.spec.timeout_s)
+        engine.pools.append(self.pool)
+        self._loading = asyncio.Lock()
+
+    @property
+    def batch(self) -> int:
+        """How many units to load together: many, as each load costs some queries, but not too many to hold."""
+        heavy = not self.lane.fields.isdisjoint({"attributes", "spans", "traces"})
+        size = {"span": 8_192, "trace": 2_048, "session": 256}[self.lane.unit] // (4 if heavy else 1)
+        return min(size, JUDGED_AT_ONCE // 4) if self.lane.judge else size
+
+    @property
+    def at_once(self) -> int:
+        """How many units to have in hand, so that the next batch is loaded before the last one ends."""
+        return self.batch * (4 if self.lane.judge else 2)
+
+    async def load(self, keys: Sequence[Key]) -> list[Loaded]:
+        lane = self.lane
+        async with self._loading:  # batches start in the order in which they were asked for
+            return await asyncio.to_thread(
+                load,
+                self.engine.store.reader,
+                keys,
+                unit=lane.unit,
+                scope=lane.spec.scope,
+                where=lane.filter,
+                fields=lane.fields,
+            )
+
+    async def cases(self, units: Sequence[Loaded]) -> list[Case]:
+        """A case for each target of the units, in order, with the digest of its current result."""
+        sql = """SELECT target_seq, position, arg_max(digest, (as_of, seq)) FROM annotation_rows
+                 WHERE name = ? AND version = ? AND scope = ? AND status <> 'error' GROUP BY ALL"""
+        within: Within = {"annotations": Among([target.seq for unit in units for target in unit.targets], "target_seq")}
+        values = [self.lane.name, self.lane.version, self.lane.spec.scope]
+        async with self._loading:
+            found = await asyncio.to_thread(self.engine.store.reader.table, sql, values, within=within)
+        seqs, positions, digests = (column.to_pylist() for column in found.columns)
+        known = dict(zip(zip(seqs, positions, strict=True), digests, strict=True))
+        return [
+            Case(target.record, unit.partial, known.get((target.seq, target.position)))
+            for unit in units
+            for target in unit.targets
+        ]
+
+    async def evaluate(
+        self, units: Sequence[Loaded], finished: Callable[[Loaded], None] | None = None
+    ) -> dict[Key, Failed]:
+        """Store an annotation for each target whose inputs have none. Returns the units that are worth another try.
+
+        A target whose judge is paused or over budget gets no row: it waits. `finished` hears of every other one.
+        """
+        targets = [(unit, target) for unit in units for target in unit.targets]
+        again: dict[Key, Failed] = {}
+
+        def deliver(index: int, assessment: Assessment) -> None:
+            unit, target = targets[index]
+            state = "unchanged"
+            if assessment is not None:
+                digest, outcome = assessment
+                if isinstance(outcome, Failed):
+                    if outcome.waiting or (outcome.retryable and unit.key not in again):
+                        again[unit.key] = outcome
+                    if outcome.waiting:
+                        self.counts["waiting"] += 1
+                        return
+                    self.last_error = outcome.error
+                annotation = self.annotation(unit, target, digest, outcome)
+                self.engine.unsaved.append(annotation)
+                self.engine.save_soon()
+                state = annotation.status
+            self.counts[state] += 1
+            if finished:
+                finished(unit)
+
+        def surround(index: int) -> AbstractContextManager[object]:
+            return judge_hooks(cache=CachedReplies(self.engine.replies, targets[index][0].trace_ids), meter=self.budget)
+
+        if targets:
+            await self.pool.assess(await self.cases(units), deliver, surround)
+            await self.engine.save()
+        return again
+
+    def annotation(self, unit: Loaded, target: Target, digest: int, outcome: Outcome) -> Annotation:
+        lane = self.lane
+        row = Annotation(
+            name=lane.name,
+            version=lane.version,
+            scope=lane.spec.scope,
+            annotator=lane.signature.kind,
+            monitor=lane.monitor,
+            trace_id=target.trace_id,
+            span_id=target.span_id,
+            position=target.position,
+            session_id=target.session_id,
+            digest=digest,
+            target_seq=target.seq,
+            as_of=unit.as_of,
+        )
+        match outcome:
+            case Scored(result):
+                row.score, row.label, row.explanation = result.score, result.label, result.explanation
+                row.metadata = result.metadata
+            case Skipped(reason):
+                row.status, row.explanation = "skipped", f"{reason}; {target.gap}" if target.gap else reason
+            case Failed():
+                row.status, row.explanation, row.metadata = "error", outcome.error, outcome.metadata
+        if unit.partial or target.gap:
+            marks: dict[str, Any] = {"partial": unit.partial, "incomplete": target.gap}
+            row.metadata = {**(row.metadata or {}), **{key: value for key, value in marks.items() if value}}
+        return row

@@ -1,0 +1,119 @@
+"""A look before spending: what a monitor would do with a few stored targets, and what a backfill would cost."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from spanjudge.evaluators.judge.hooks import judge_hooks
+from spanjudge.scheduler.assess import Assessment, Case
+from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.pipeline import Engine, Pipeline, running
+from spanjudge.scheduler.selection import Window, history
+from spanjudge.store import Store
+
+FORECAST_FROM_UNITS = 500
+
+
+@dataclass
+class TargetPreview:
+    name: str
+    version: str
+    trace_id: str | None
+    span_id: str | None
+    position: int | None
+    session_id: str | None
+    inputs: dict[str, Any] | None
+    prompt: list[dict[str, Any]] | None
+    status: str | None = None  # set for a skip or a failure, and for every target that was run
+    score: float | None = None
+    label: str | None = None
+    explanation: str | None = None
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Scaled up from a fair sample of at most `FORECAST_FROM_UNITS`; exact counts for a history no larger."""
+
+    name: str
+    version: str
+    targets: int
+    to_evaluate: int  # the others have a result already, or lack an input
+    prompt_tokens: int
+    completion_tokens: int
+    cost_usd: float | None  # None for a judge with no known price
+
+
+async def preview(store: Store, lanes: Sequence[Lane], *, limit: int, run: bool) -> list[TargetPreview]:
+    """The newest targets that match, sampled or not. `run` evaluates them within the budget, storing nothing."""
+    await asyncio.to_thread(store.writer.catch_up)
+    async with running(store) as engine:
+        return [shown for lane in lanes for shown in await _preview(engine, lane, limit=limit, run=run)]
+
+
+async def forecast(store: Store, lanes: Sequence[Lane], *, window: Window, sample: float | None) -> list[Forecast]:
+    """What a backfill would do. Nothing is evaluated."""
+    await asyncio.to_thread(store.writer.catch_up)
+    async with running(store) as engine:
+        return [await _forecast(engine, lane, window=window, sample=sample) for lane in lanes]
+
+
+async def _preview(engine: Engine, lane: Lane, *, limit: int, run: bool) -> list[TargetPreview]:
+    pipeline = Pipeline(engine, lane)
+    keys = (await _history(engine, lane, Window(), rate=1, by_draw=False))[::-1][:limit]
+    found = [(unit, target) for unit in await pipeline.load(keys.to_pylist()) for target in unit.targets][:limit]
+    cases = [Case(target.record, unit.partial, known=None) for unit, target in found]
+    bound = [each for each in await pipeline.pool.show(cases) if each is not None]
+    previews = []
+    for (_, target), each in zip(found, bound, strict=True):
+        ids = (target.trace_id, target.span_id, target.position, target.session_id)
+        previews.append(TargetPreview(lane.name, lane.version, *ids, each.inputs, each.prompt))
+
+    def deliver(index: int, assessment: Assessment) -> None:
+        if assessment is not None:
+            row = pipeline.annotation(*found[index], *assessment)
+            shown = previews[index]
+            shown.status, shown.score, shown.label, shown.explanation = (
+                row.status,
+                row.score,
+                row.label,
+                row.explanation,
+            )
+
+    if run:
+        await pipeline.pool.assess(cases, deliver, lambda _: judge_hooks(cache=None, meter=pipeline.budget))
+    else:
+        for index, each in enumerate(bound):
+            deliver(index, None if each.outcome is None else (0, each.outcome))
+    return previews
+
+
+async def _forecast(engine: Engine, lane: Lane, *, window: Window, sample: float | None) -> Forecast:
+    pipeline = Pipeline(engine, lane)
+    keys = await _history(engine, lane, window, rate=lane.spec.sample if sample is None else sample, by_draw=True)
+    some = keys[:FORECAST_FROM_UNITS].to_pylist()
+    cases = await pipeline.cases(await pipeline.load(some))
+    todo = [each for each in await pipeline.pool.show(cases) if each is not None and each.outcome is None]
+    judge = engine.judges.get(lane.judge or "")
+    calls = [judge.estimate(each.prompt) for each in todo if judge and each.prompt]
+    scale = len(keys) / len(some) if some else 0
+    return Forecast(
+        name=lane.name,
+        version=lane.version,
+        targets=round(len(cases) * scale),
+        to_evaluate=round(len(todo) * scale),
+        prompt_tokens=round(sum(call[0] for call in calls) * scale),
+        completion_tokens=round(sum(call[1] for call in calls) * scale),
+        cost_usd=None if judge and not judge.priced else sum(call[2] or 0 for call in calls) * scale,
+    )
+
+
+async def _history(engine: Engine, lane: Lane, window: Window, *, rate: float, by_draw: bool) -> pa.ChunkedArray:
+    store = engine.store
+    through = store.folder.inbox.progress().written_seq
+    found = await asyncio.to_thread(
+        history, store.reader, lane, through=through, window=window, rate=rate, by_draw=by_draw
+    )
+    return found["key"]

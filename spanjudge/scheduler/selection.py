@@ -1,0 +1,105 @@
+"""Which units a lane should look at: those that new rows touch, or those in the stored history."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from spanjudge.durations import moment
+from spanjudge.errors import UsageError
+from spanjudge.scheduler.lanes import Key, Lane
+from spanjudge.storage.annotations import Scope
+from spanjudge.storage.reader import Between, Reader
+
+# How far back a late row looks for the span or session that it belongs to: an hour, as `seq` follows the clock in
+# microseconds. A backfill has no such limit.
+LOOK_BACK_SEQ = 3_600 * 10**6
+
+
+@dataclass(frozen=True)
+class Window:
+    """Spans that started in `[since_us, until_us)`. With neither, all spans, whatever their clocks say."""
+
+    since_us: int | None = None
+    until_us: int | None = None
+
+    @classmethod
+    def parse(cls, since: str | None, until: str | None) -> "Window":
+        since_us, until_us = (None if text is None else int(moment(text).timestamp() * 1e6) for text in (since, until))
+        if since_us is not None and until_us is not None and since_us >= until_us:
+            raise UsageError(f"since ({since}) must be earlier than until ({until})")
+        return cls(since_us, until_us)
+
+    @property
+    def sql(self) -> str:
+        bounds = ((">=", self.since_us), ("<", self.until_us))
+        tests = [f"start_ns {test} {min(at_us * 1_000, 2**63 - 1):d}" for test, at_us in bounds if at_us is not None]
+        return " AND ".join(tests) or "true"
+
+
+def draw(column: str) -> str:
+    """SQL for an id's fixed place in [0, 1). A sample is the ids below its rate, so samples nest and reruns agree."""
+    return f"((md5_number_upper({column}) >> 11)::DOUBLE / 9007199254740992)"
+
+
+def per_target(scope: Scope, source: str, values: Mapping[str, str]) -> str:
+    """SQL with a row for each target: its ids, its `draw`, and the highest of each value among its spans."""
+    if scope in ("span", "document"):
+        position = "unnest(range(json_array_length(documents)::BIGINT))" if scope == "document" else "NULL::BIGINT"
+        own = "".join(f", {sql} AS {name}" for name, sql in values.items())
+        return f"""SELECT trace_id, span_id, {position} AS position, NULL::TEXT AS session_id,
+                          {draw("trace_id")} AS draw {own} FROM {source}"""
+    highest = "".join(f", max({sql}) AS {name}" for name, sql in values.items())
+    none = "NULL::TEXT AS span_id, NULL::BIGINT AS position"
+    if scope == "trace":
+        return f"""SELECT trace_id, {none}, NULL::TEXT AS session_id, {draw("trace_id")} AS draw {highest}
+                   FROM {source} GROUP BY trace_id"""
+    return f"""SELECT NULL::TEXT AS trace_id, {none}, its_session AS session_id, {draw("its_session")} AS draw {highest}
+               FROM {source} JOIN (SELECT trace_id, session_id AS its_session FROM session_of_trace) USING (trace_id)
+               WHERE its_session IS NOT NULL GROUP BY its_session"""
+
+
+def history(reader: Reader, lane: Lane, *, through: int, window: Window, rate: float, by_draw: bool) -> pa.Table:
+    """The `key` and `draw` of every stored unit that matches and is sampled, in order of draw or of arrival."""
+    values = {"matches": _has_targets(lane), "in_window": window.sql, "last_seq": "seq"}
+    key = {"span": "last_seq", "trace": "trace_id", "session": "session_id"}[lane.unit]
+    return reader.table(
+        f"""SELECT {key} AS key, draw FROM ({per_target(lane.unit, lane.filter.source, values)})
+            WHERE matches AND in_window AND draw < $rate ORDER BY {"draw," if by_draw else ""} last_seq""",
+        {"rate": rate},
+        within={"spans": Between(0, through)},
+    )
+
+
+def arrivals(reader: Reader, lane: Lane, rows: Between, rate: float) -> list[tuple[Key, int, float]]:
+    """The sampled units that these rows touch, each with the `seq` and the arrival time of its newest row."""
+    newest = "max(seq) AS last_seq, max(epoch(received_at)) AS last_s"
+    sampled = f"NOT imported AND {draw('trace_id')} < $rate"
+    recent = Between(rows.low - LOOK_BACK_SEQ, rows.high)
+    with_logs = any(map(rows.touches, reader.folder.tables["logs"].files()))
+    if lane.unit == "span":
+        sql = f"SELECT seq, seq, epoch(received_at) FROM {lane.filter.source} WHERE {sampled} AND {_has_targets(lane)}"
+        found = _tuples(reader.table(sql, {"rate": rate}, within={"spans": rows}))
+        if with_logs:
+            sql = f"""SELECT s.span_seq, {newest} FROM log_rows
+                      JOIN (SELECT trace_id, span_id, seq AS span_seq FROM span_rows WHERE NOT imported) s
+                      USING (trace_id, span_id) WHERE {sampled} GROUP BY s.span_seq"""
+            found += _tuples(reader.table(sql, {"rate": rate}, within={"spans": recent, "logs": rows}))
+        return found
+    tables = ("span_rows", "log_rows") if with_logs else ("span_rows",)
+    both = " UNION ALL ".join(f"SELECT trace_id, seq, received_at, imported FROM {table}" for table in tables)
+    sql = f"SELECT trace_id, {newest} FROM ({both}) WHERE {sampled} GROUP BY trace_id"
+    traces = reader.table(sql, {"rate": rate if lane.unit == "trace" else 1}, within={"spans": rows, "logs": rows})
+    if lane.unit == "trace" or not traces.num_rows:
+        return _tuples(traces)
+    sql = f"""SELECT session_id, max(last_seq), max(last_s) FROM touched JOIN span_rows USING (trace_id)
+              WHERE {draw("session_id")} < $rate GROUP BY session_id"""
+    return _tuples(reader.table(sql, {"rate": rate}, within={"spans": recent}, given={"touched": traces}))
+
+
+def _has_targets(lane: Lane) -> str:
+    return lane.filter.sql + (" AND documents IS NOT NULL" if lane.spec.scope == "document" else "")
+
+
+def _tuples(table: pa.Table) -> list[tuple[Key, int, float]]:
+    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))

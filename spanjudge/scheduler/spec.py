@@ -1,0 +1,59 @@
+"""The `monitors` and `budget` sections of the config."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from spanjudge.durations import Seconds
+from spanjudge.storage.annotations import Scope
+from spanjudge.storage.filters import parse_filter
+
+Rate = Annotated[float, Field(ge=0, le=1)]
+
+_DEFAULT_WAITS_S = {"trace": (10, 900), "session": (1_800, 86_400)}
+
+
+class BudgetSpec(BaseModel):
+    """Hard caps on judge calls, per UTC day."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    usd_per_day: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    calls_per_day: int | None = Field(default=None, ge=0)
+
+
+class MonitorSpec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    scope: Scope = "span"
+    where: str | None = None
+    sample: Rate = 1
+    quiet: Seconds | None = None
+    max_wait: Seconds | None = None
+    evaluators: list[str] = Field(min_length=1)
+    budget: BudgetSpec = BudgetSpec()
+
+    @field_validator("where")
+    @classmethod
+    def _readable(cls, where: str | None) -> str | None:
+        parse_filter(where)
+        return where
+
+    @model_validator(mode="after")
+    def _each_evaluator_once(self) -> Self:
+        if len(set(self.evaluators)) < len(self.evaluators):
+            raise ValueError("an evaluator is listed twice")
+        return self
+
+    @property
+    def quiet_s(self) -> float:
+        """How long a trace or session must go without a new span. Spans and documents wait for nothing."""
+        if self.scope not in _DEFAULT_WAITS_S:
+            return 0
+        return _DEFAULT_WAITS_S[self.scope][0] if self.quiet is None else self.quiet
+
+    @property
+    def max_wait_s(self) -> float:
+        """How long to wait in all, for a root that never comes or a target that is never quiet."""
+        default = _DEFAULT_WAITS_S.get(self.scope, _DEFAULT_WAITS_S["trace"])[1]
+        return max(default, self.quiet_s) if self.max_wait is None else self.max_wait

@@ -1,0 +1,140 @@
+"""What the scheduler remembers: cursors, queued work, what was sampled at which rate, spend and notes."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from spanjudge.scheduler.lanes import Key, Lane
+from spanjudge.scheduler.selection import Window
+from spanjudge.storage.folder import Folder
+from spanjudge.storage.sqlite import Database
+
+_SCHEMA = """
+    CREATE TABLE IF NOT EXISTS cursors (queue TEXT PRIMARY KEY, seq INTEGER);
+    CREATE TABLE IF NOT EXISTS jobs (
+        queue TEXT, key, last_seq INTEGER, last_s REAL, since_s REAL, attempts INTEGER, due_s REAL,
+        PRIMARY KEY (queue, key)) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS jobs_by_due ON jobs (queue, due_s);
+    CREATE TABLE IF NOT EXISTS coverage (
+        lane TEXT, low INTEGER, high INTEGER, rate REAL, live INTEGER, since_us INTEGER, until_us INTEGER);
+    CREATE INDEX IF NOT EXISTS coverage_by_end ON coverage (lane, high);
+    CREATE TABLE IF NOT EXISTS spend (
+        day TEXT, monitor TEXT, judge TEXT, budgeted INTEGER, usd REAL, calls INTEGER,
+        PRIMARY KEY (day, monitor, judge, budgeted));
+    CREATE TABLE IF NOT EXISTS notes (topic TEXT, subject TEXT, value TEXT, PRIMARY KEY (topic, subject));
+"""
+
+_TAKEN = math.inf  # the due time of a job that is being worked on
+
+
+class Job(msgspec.Struct, gc=False):
+    key: Key
+    last_seq: int  # of the newest row that touched the unit; a job that a newer row has renewed is not settled
+    last_s: float  # when that row arrived
+    since_s: float  # when the oldest row that is not yet judged arrived
+    attempts: int
+
+
+@dataclass(frozen=True)
+class Covered:
+    """Every matching target with a span in `low < seq <= high` and a draw under `rate` has been, or will be, judged."""
+
+    low: int
+    high: int
+    rate: float
+    live: bool  # live lanes pass over imported spans
+    window: Window = Window()  # noqa: RUF009
+
+
+class State:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.database = Database(folder.path / "scheduler.db", _SCHEMA)
+
+    def start(self, lanes: Sequence[Lane]) -> None:
+        """Make these the live lanes. A new one starts with the spans that arrive next; one gone is forgotten."""
+        queues = {lane.queue_id for lane in lanes}
+        newest = self.folder.inbox.progress().last_seq
+        with self.database.transaction() as db:
+            gone = {queue for (queue,) in db.execute("SELECT queue FROM cursors")} - queues
+            db.executemany("DELETE FROM cursors WHERE queue = ?", [(queue,) for queue in gone])
+            db.executemany("INSERT OR IGNORE INTO cursors VALUES (?, ?)", [(queue, newest) for queue in queues])
+
+    def cursor(self, lane: Lane) -> int | None:
+        rows = self.database.rows("SELECT seq FROM cursors WHERE queue = ?", (lane.queue_id,))
+        return int(rows[0][0]) if rows else None
+
+    def advance(self, lane: Lane, covered: Covered, arrivals: Iterable[tuple[Key, int, float]]) -> None:
+        """Queue the arrivals, record the range's rate and move the cursor, all or nothing."""
+        quiet_s, max_wait_s = lane.spec.quiet_s, lane.spec.max_wait_s
+        since_s = "iif(due_s = 9e999, excluded.since_s, since_s)"
+        with self.database.transaction() as db:
+            db.executemany(
+                f"""INSERT INTO jobs VALUES ('{lane.queue_id}', ?1, ?2, ?3, ?3, 0, ?3 + {min(quiet_s, max_wait_s)})
+                    ON CONFLICT DO UPDATE SET last_seq = ?2, last_s = ?3, since_s = {since_s}, attempts = 0,
+                                              due_s = min(?3 + {quiet_s}, {since_s} + {max_wait_s})""",
+                arrivals,
+            )
+            extended = db.execute(
+                "UPDATE coverage SET high = ? WHERE lane = ? AND high = ? AND rate = ? AND live",
+                (covered.high, lane.coverage_id, covered.low, covered.rate),
+            )
+            if not extended.rowcount:
+                self.cover(lane, covered)
+            db.execute("UPDATE cursors SET seq = ? WHERE queue = ?", (covered.high, lane.queue_id))
+
+    def cover(self, lane: Lane, covered: Covered) -> None:
+        row = (covered.low, covered.high, covered.rate, covered.live, covered.window.since_us, covered.window.until_us)
+        self.database.rows("INSERT INTO coverage VALUES (?, ?, ?, ?, ?, ?, ?)", (lane.coverage_id, *row))
+
+    def coverage(self, lane: Lane) -> list[Covered]:
+        rows = self.database.rows("SELECT DISTINCT * FROM coverage WHERE lane = ? ORDER BY low", (lane.coverage_id,))
+        return [Covered(low, high, rate, bool(live), Window(*window)) for _, low, high, rate, live, *window in rows]
+
+    def take(self, lane: Lane, *, due_by_s: float, most: int) -> list[Job]:
+        rows = self.database.rows(
+            """UPDATE jobs SET due_s = ?2 WHERE queue = ?1
+               AND key IN (SELECT key FROM jobs WHERE queue = ?1 AND due_s <= ?3 ORDER BY due_s LIMIT ?4)
+               RETURNING key, last_seq, last_s, since_s, attempts""",
+            (lane.queue_id, _TAKEN, due_by_s, most),
+        )
+        return [Job(*row) for row in rows]
+
+    def release(self, lane: Lane) -> None:
+        """Put back the jobs that were taken and never settled."""
+        self.database.rows("UPDATE jobs SET due_s = last_s WHERE queue = ? AND due_s = ?", (lane.queue_id, _TAKEN))
+
+    def settle(self, lane: Lane, done: Iterable[Job], postponed: Iterable[tuple[Job, float]]) -> None:
+        same_job = f"queue = '{lane.queue_id}' AND key = ? AND last_seq = ?"
+        with self.database.transaction() as db:
+            db.executemany(f"DELETE FROM jobs WHERE {same_job}", ((job.key, job.last_seq) for job in done))
+            db.executemany(
+                f"UPDATE jobs SET due_s = ?, attempts = ? WHERE {same_job}",
+                ((due_s, job.attempts, job.key, job.last_seq) for job, due_s in postponed),
+            )
+
+    def next_due_s(self, lane: Lane) -> float:
+        ((due_s,),) = self.database.rows("SELECT min(due_s) FROM jobs WHERE queue = ?", (lane.queue_id,))
+        return math.inf if due_s is None else float(due_s)
+
+    def queued(self, lane: Lane) -> tuple[int, float | None]:
+        """How many units have a job, and the earliest time at which one was or will be due."""
+        sql = "SELECT count(*), min(iif(due_s = ?, last_s + ?, due_s)) FROM jobs WHERE queue = ?"
+        ((count, due_s),) = self.database.rows(sql, (_TAKEN, lane.spec.quiet_s, lane.queue_id))
+        return count, due_s
+
+    def job(self, lane: Lane, key: Key) -> tuple[Job, float] | None:
+        """A unit's job and when it is due, which is infinity while it is being worked on."""
+        sql = "SELECT key, last_seq, last_s, since_s, attempts, due_s FROM jobs WHERE queue = ? AND key = ?"
+        return next(((Job(*row[:-1]), row[-1]) for row in self.database.rows(sql, (lane.queue_id, key))), None)
+
+    def note(self, topic: str, subject: str = "") -> Any:
+        """A small fact that other processes should see, such as why a lane waits. None if there is none."""
+        rows = self.database.rows("SELECT value FROM notes WHERE topic = ? AND subject = ?", (topic, subject))
+        return msgspec.json.decode(rows[0][0]) if rows else None
+
+    def set_note(self, topic: str, subject: str, value: object) -> None:
+        self.database.rows("REPLACE INTO notes VALUES (?, ?, ?)", (topic, subject, msgspec.json.encode(value).decode()))

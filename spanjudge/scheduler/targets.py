@@ -1,0 +1,154 @@
+"""Loads units from the store and makes their targets' records, the same for previews, monitors and backfills."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from spanjudge.scheduler import records
+from spanjudge.scheduler.lanes import Key, Unit
+from spanjudge.scheduler.records import Record
+from spanjudge.storage.annotations import Scope
+from spanjudge.storage.filters import Filter, parse_filter
+from spanjudge.storage.reader import Among, Reader
+from spanjudge.store import Store
+
+_AS_TEXT = "strftime({0} AT TIME ZONE 'UTC', '%Y-%m-%dT%H:%M:%S.%fZ') AS {0}"
+_COMPUTED = {
+    "start_time": _AS_TEXT.format("start_time"),
+    "end_time": _AS_TEXT.format("end_time"),
+    "tool_result": "CASE WHEN kind = 'TOOL' THEN output END AS tool_result",
+    "lacks_content": "CASE WHEN awaits_logs THEN coalesce(output, tool_calls::TEXT) IS NULL END AS lacks_content",
+    "received_s": "epoch(received_at) AS received_s",
+}
+_ALWAYS = {"seq", "trace_id", "span_id", "session_id", "kind", "dropped_attributes", "lacks_content", "received_s"}
+_FOR_TRACES = {"parent_id", "start_ns", "end_ns"}
+
+
+class Target(msgspec.Struct, gc=False):
+    record: Record
+    seq: int  # of its first span
+    trace_id: str | None
+    session_id: str | None
+    span_id: str | None = None
+    position: int | None = None
+    gap: str | None = None  # what is known to be missing from it
+
+
+class Loaded(msgspec.Struct, gc=False):
+    """One unit as it is stored now."""
+
+    key: Key
+    targets: list[Target]
+    trace_ids: Collection[str]
+    as_of: int
+    content_due_s: float | None  # when a span arrived whose content may yet come as logs
+    partial: bool = False  # a trace with no root; the live lane also sets it for what never went quiet
+
+
+def load(
+    reader: Reader, keys: Sequence[Key], *, unit: Unit, scope: Scope, where: Filter, fields: Collection[str]
+) -> list[Loaded]:
+    """The units that are stored and match, in the order of `keys`. Only the columns behind `fields` are read."""
+    as_of = reader.folder.inbox.progress().written_seq
+    within = {"spans": Among(keys if unit == "span" else members(reader, unit, keys))}  # type: ignore[arg-type]
+    columns = _ALWAYS | records.columns_for(fields, scope) | (set() if unit == "span" else _FOR_TRACES)
+    selected = ", ".join(_COMPUTED.get(column, column) for column in sorted(columns))
+    sql = f"SELECT {selected}, {where.sql} AS matches FROM {where.source}"
+    if unit == "trace":
+        sql += " QUALIFY bool_or(matches) OVER (PARTITION BY trace_id)"
+    spans = reader.rows(sql, within=within)
+    if unit == "span":
+        units: dict[Key, Loaded] = {
+            span["seq"]: _loaded(span["seq"], _of_spans([span], scope, fields), [span], as_of)
+            for span in spans
+            if span["matches"]
+        }
+    else:
+        spans.sort(key=lambda span: (span["start_ns"], span["span_id"]))
+        by_trace = _grouped(spans, lambda span: span["trace_id"])
+        if scope == "span":
+            units = {key: _loaded(key, _of_spans(own, scope, fields), own, as_of) for key, own in by_trace.items()}
+        else:
+            wanted = set(records.TRACE_FIELDS) & (records.ALL_FIELDS if "traces" in fields else {*fields})
+            wanted |= {"trace_id", "session_id", "top_span_id", "has_root"}
+            wanted |= {"input", "output"} if {"query", "conversation"} & {*fields} else set()
+            selected = ", ".join(_COMPUTED.get(column, column) for column in sorted(wanted))
+            traces = reader.rows(f"SELECT {selected} FROM traces", within=within) if by_trace else []
+            whole = [(trace, by_trace[trace["trace_id"]]) for trace in traces if trace["trace_id"] in by_trace]
+            make = _of_traces if scope == "trace" else _of_sessions
+            units = {loaded.key: loaded for loaded in make(whole, fields, as_of)}
+    return [units[key] for key in keys if key in units]
+
+
+def trace_records(store: Store, where: str | None, limit: int | None = None) -> Iterator[Record]:
+    """The records of the traces that have a matching span, oldest first, as a trace-scope monitor sees them."""
+    spans = parse_filter(where)
+    store.writer.catch_up()
+    sql = f"SELECT trace_id FROM {spans.source} WHERE {spans.sql} GROUP BY trace_id ORDER BY min(seq) LIMIT $limit"
+    keys = store.reader.table(sql, {"limit": limit})["trace_id"].to_pylist()
+    fields = records.ALL_FIELDS - {"traces", "spans"}
+    for start in range(0, len(keys), 500):
+        some = keys[start : start + 500]
+        for loaded in load(store.reader, some, unit="trace", scope="trace", where=Filter(), fields=fields):
+            yield loaded.targets[0].record
+
+
+def members(reader: Reader, unit: Unit, keys: Sequence[Key]) -> list[int]:
+    """The `seq` of every span of these traces or sessions."""
+    traces = "FROM wanted" if unit == "trace" else "SELECT trace_id FROM span_rows WHERE session_id IN (FROM wanted)"
+    wanted = pa.table({"key": pa.array(keys, pa.string())})
+    found = reader.table(f"SELECT seq FROM span_rows WHERE trace_id IN ({traces})", given={"wanted": wanted})
+    return list(found["seq"].to_pylist())
+
+
+def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> list[Target]:
+    if scope == "document":
+        (span,) = spans
+        return [
+            Target(record, span["seq"], span["trace_id"], span["session_id"], span["span_id"], position)
+            for position, record in enumerate(records.document_records(span, fields))
+        ]
+    return [
+        Target(record, span["seq"], span["trace_id"], span["session_id"], span["span_id"], gap=records.gap([span]))
+        for span, record in records.span_records(spans, fields)
+        if span["matches"]
+    ]
+
+
+def _of_traces(traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int) -> Iterator[Loaded]:
+    for trace, spans in traces:
+        record = records.trace_record(trace, spans, fields)
+        target = Target(record, _first(spans), trace["trace_id"], trace["session_id"], gap=records.gap(spans))
+        loaded = _loaded(trace["trace_id"], [target], spans, as_of)
+        loaded.partial = not trace["has_root"]
+        yield loaded
+
+
+def _of_sessions(traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int) -> Iterator[Loaded]:
+    traces.sort(key=lambda pair: (pair[1][0]["start_ns"], pair[0]["trace_id"]))
+    for session_id, turns in _grouped(traces, lambda pair: pair[0]["session_id"]).items():
+        spans = [span for _, own in turns for span in own]
+        if any(span["matches"] for span in spans):
+            record = records.session_record(turns, fields)
+            yield _loaded(
+                session_id, [Target(record, _first(spans), None, session_id, gap=records.gap(spans))], spans, as_of
+            )
+
+
+def _loaded(key: Key, targets: list[Target], spans: list[Record], as_of: int) -> Loaded:
+    awaited = [span["received_s"] for span in spans if span["lacks_content"]]
+    return Loaded(key, targets, {span["trace_id"] for span in spans}, as_of, max(awaited) if awaited else None)
+
+
+def _first(spans: list[Record]) -> int:
+    return int(min(span["seq"] for span in spans))
+
+
+def _grouped(items: list[Any], key: Callable[[Any], str]) -> dict[str, list[Any]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

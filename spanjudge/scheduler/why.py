@@ -1,0 +1,114 @@
+"""What each monitor did with one trace, span or session, and why."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from spanjudge.errors import SpanjudgeError
+from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.standing import standing
+from spanjudge.scheduler.state import State
+from spanjudge.scheduler.targets import members
+from spanjudge.storage.reader import Among, Reader, Row
+
+
+class NotFound(SpanjudgeError):
+    """Nothing stored has that id."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    monitor: str
+    name: str
+    version: str
+    scope: str
+    trace_id: str | None
+    span_id: str | None
+    position: int | None
+    session_id: str | None
+    stage: str  # one of the ledger's, or not_seen
+    cause: str
+
+
+def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[Lane]], id: str) -> list[Explanation]:
+    """One explanation for each evaluator and each target that is, holds or lies within the thing with this id."""
+    named = reader.rows(
+        "SELECT trace_id, span_id FROM span_rows WHERE trace_id = $hex OR span_id = $hex OR session_id = $id",
+        {"id": id, "hex": (hex_id := id.strip().lower().removeprefix("0x").replace("-", ""))},
+    )
+    if not named:
+        raise NotFound(f"no stored trace, span or session has the id {id!r}; `spanjudge status` shows what was refused")
+    one_span = hex_id if any(span["span_id"] == hex_id for span in named) else None
+    seqs = members(reader, "trace", list({span["trace_id"] for span in named}))
+    explanations = []
+    for lanes in monitors.values():
+        scope, own = lanes[0].spec.scope, seqs
+        if scope == "session":
+            sessions = reader.table("SELECT DISTINCT session_id FROM span_rows", within={"spans": Among(seqs)})
+            own = members(reader, "session", sessions["session_id"].drop_null().to_pylist())
+        sql = standing(state, lanes, {"seq": "seq", "imported": "imported"})
+        rows = reader.rows(f"FROM ({sql}) ORDER BY seq, position", within={"spans": Among(own)})
+        rows = [row for row in rows if one_span is None or row["span_id"] in (None, one_span)]
+        for n, lane in enumerate(lanes):
+            about = (lane.monitor, lane.name, lane.version, scope)
+            for row in rows:
+                ids = (row["trace_id"], row["span_id"], row["position"], row["session_id"])
+                explanations.append(
+                    Explanation(*about, *ids, row[f"stage{n}"] or "not_seen", _cause(state, lane, n, row))
+                )
+            if not rows:
+                lack = "it has no session id" if scope == "session" else "it has no retrieved documents"
+                explanations.append(Explanation(*about, None, None, None, None, "not_seen", lack))
+    return explanations
+
+
+def _cause(state: State, lane: Lane, n: int, row: Row) -> str:
+    backfill = f"`spanjudge backfill {lane.monitor}` would evaluate it"
+    match row[f"stage{n}"]:
+        case None | "filtered_out" if not row["matches"]:
+            where = lane.spec.where
+            return (
+                f"it does not match the filter: {where}" if where else "it is a trace of one of spanjudge's experiments"
+            )
+        case None:
+            origin = (
+                "it was imported" if row["imported"] else "it arrived before this monitor, filter or version was live"
+            )
+            return f"{origin}, and no backfill has covered it"
+        case "not_sampled" if not row[f"rate{n}"]:
+            return f"the monitor was paused, or its sample rate was 0; {backfill}"
+        case "not_sampled":
+            paced = " (lowered to keep within a budget)" if row[f"rate{n}"] < lane.spec.sample and lane.judge else ""
+            return f"its id draws {row['draw']:.4f}, which is not under the sample rate of {row[f'rate{n}']:.4g}{paced}"
+        case "waiting":
+            return _waits_for(state, lane, row) or f"it has no job; {backfill}"
+        case "scored":
+            result = ", ".join(
+                f"{name} {row[f'{name}{n}']}" for name in ("score", "label") if row[f"{name}{n}"] is not None
+            )
+            return f"{result}: {row[f'explanation{n}']}" if row[f"explanation{n}"] else result
+        case _:
+            return str(row[f"explanation{n}"])
+
+
+def _waits_for(state: State, lane: Lane, row: Row) -> str | None:
+    queued = state.job(lane, row[{"span": "seq", "trace": "trace_id", "session": "session_id"}[lane.unit]])
+    cursor = state.cursor(lane)
+    if cursor is None or (queued is None and row["seq"] <= cursor):
+        return None
+    if not state.folder.has_server():
+        return "no server is running; it will be evaluated when one starts"
+    if held := state.note("held", lane.queue_id) or (state.note("paused", lane.monitor) and "the monitor is paused"):
+        return str(held)
+    if queued is None or queued[1] <= state.folder.inbox.clock():
+        return "it is next in the queue"
+    job, due_s = queued
+    if due_s == math.inf:
+        return "it is being evaluated"
+    until = f"until {datetime.fromtimestamp(due_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    if due_s <= job.last_s + lane.spec.quiet_s:
+        return f"it must be quiet for {lane.spec.quiet_s:g} s, {until}"
+    if lane.spec.scope == "trace" and due_s == job.since_s + lane.spec.max_wait_s:
+        return f"its root span has not arrived; it waits {until}"
+    return f"its content may still come as log records; it waits {until}"

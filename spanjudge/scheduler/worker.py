@@ -1,0 +1,108 @@
+"""What runs inside a worker process, where users' code may hang, exit or eat memory at no one else's cost."""
+
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from spanjudge.errors import SpanjudgeError
+from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.evaluators.result import Failed, Outcome
+from spanjudge.evaluators.runner import run_each, run_sync
+from spanjudge.evaluators.spec import DEFAULT_CODE_TIMEOUT_S
+from spanjudge.processes import follow_parent
+from spanjudge.scheduler.assess import Assessment, Case, Shown, assess, assess_now, show
+from spanjudge.scheduler.recipes import Recipe, Signature
+
+SLICE_S = 0.5  # a call returns what it has after this long, so results show early and a kill loses little
+ASYNC_AT_ONCE = 64
+OUT_OF_MEMORY = 86  # an exit code
+
+_built: dict[str, Evaluator] = {}
+
+
+class EvaluatorChanged(SpanjudgeError):
+    """The code on disk is no longer the version that was planned."""
+
+
+class _Overdue(BaseException):
+    """Not an Exception, so that an evaluator's own `except Exception` lets it through."""
+
+
+def start(recipe: Recipe | None = None) -> None:
+    """Set the process up. Building the evaluator here keeps its loading out of any record's time."""
+    half_the_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+    def check_memory() -> None:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1_024)
+        if peak > half_the_memory:
+            os._exit(OUT_OF_MEMORY)
+
+    follow_parent(check_memory)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # an evaluator's print() must not end up in --json
+    sys.dont_write_bytecode = True  # cached bytecode would hide an edit of the same size within the same second
+    if recipe is not None:
+        with suppress(Exception):  # the first call builds it again, and reports the error
+            _evaluator(recipe)
+
+
+def describe(recipe: Recipe) -> Signature:
+    return Signature.of(_evaluator(recipe))
+
+
+def show_all(recipe: Recipe, cases: Sequence[Case]) -> list[Shown | None]:
+    return [show(_evaluator(recipe), case) for case in cases]
+
+
+def work(recipe: Recipe, version: str, cases: Sequence[Case]) -> list[Assessment]:
+    """Assess the first of the cases, and as many more as fit in a slice of time."""
+    evaluator, timeout_s = _evaluator(recipe), time_limit_s(recipe)
+    if evaluator.version != version:
+        raise EvaluatorChanged(f"{recipe.name} was edited while it was running")
+    done: list[Assessment] = []
+    deadline = time.monotonic() + SLICE_S
+    signal.signal(signal.SIGALRM, _interrupt)
+    while len(done) < len(cases) and (not done or time.monotonic() < deadline):
+        if evaluator.is_async:
+            some = cases[len(done) : len(done) + ASYNC_AT_ONCE]
+            done += run_sync(
+                run_each(some, lambda case: assess(evaluator, case, timeout_s=timeout_s), concurrency=len(some))
+            )
+        else:
+            done.append(_assess_in_time(evaluator, cases[len(done)], timeout_s))
+    return done
+
+
+def time_limit_s(recipe: Recipe) -> float:
+    return recipe.spec.timeout_s or DEFAULT_CODE_TIMEOUT_S
+
+
+def timed_out(timeout_s: float) -> Outcome:
+    return Failed(f"timed out after {timeout_s:g}s")
+
+
+def _evaluator(recipe: Recipe) -> Evaluator:
+    if recipe.name not in _built:
+        _built[recipe.name] = recipe.build()
+    return _built[recipe.name]
+
+
+def _assess_in_time(evaluator: Evaluator, case: Case, timeout_s: float) -> Assessment:
+    """An alarm ends most hangs at no cost. The pool kills the process for the rest."""
+    try:
+        signal.setitimer(signal.ITIMER_REAL, timeout_s)
+        try:
+            return assess_now(evaluator, case)
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+    except _Overdue:
+        return 0, timed_out(timeout_s)
+    except SystemExit as error:
+        return 0, Failed(f"the evaluator called exit({error.code!r})")
+
+
+def _interrupt(*_: object) -> None:
+    raise _Overdue

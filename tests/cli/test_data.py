@@ -1,0 +1,72 @@
+import csv
+import gzip
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from spanjudge import SpanEvaluations
+from tests.otlp import as_json, request, span
+
+
+def test_import_reads_each_form_and_sql_prints_nested_values_as_json(project):
+    body = request(span("one", input="Hi", attributes={"big": 2**53 + 1}))
+    Path("a.pb").write_bytes(body)
+    Path("b.jsonl.gz").write_bytes(gzip.compress(as_json(body) + b"\n" + as_json(request(span("two")))))
+    project.cli("import", "a.pb", "b.jsonl.gz")
+
+    one, two = project.cli("sql", "SELECT *, sum(1) OVER () AS n, 'nan'::DOUBLE AS nan FROM spans;", "--json").json
+    assert one["input_messages"] == [{"role": "user", "content": "Hi"}]
+    assert (one["attributes"]["big"], one["n"], one["nan"], two["name"]) == (2**53 + 1, 2, None, "two")
+
+
+def test_a_bad_file_is_named_and_the_others_are_imported(project):
+    Path("good.pb").write_bytes(request(span()))
+    project.write("bad.json", "{not json")
+
+    ran = project.cli("import", "bad.json", "missing.pb", "good.pb", code=1)
+    assert "bad.json" in ran.err
+    assert "missing.pb" in ran.err
+    assert project.sql("SELECT count(*) FROM spans") == [(1,)]
+
+
+def test_wrong_sql_is_bad_usage(project):
+    assert "nmae" in project.cli("sql", "SELECT nmae FROM spans", code=2).err
+
+
+def test_span_text_cannot_drive_the_terminal(project):
+    project.send(span("\x1b[2J[red]x"))
+
+    assert "\ufffd[2J[red]x" in project.cli("sql", "SELECT name FROM spans").out
+
+
+@pytest.fixture
+def scored(project):
+    project.send(span("=1+1", span_id=1, output='a,"b"\nc'), span("tool", kind="TOOL", span_id=2))
+    project.store.log_evaluations(SpanEvaluations("q", pd.DataFrame({"span_id": [f"{1:016x}"], "score": [-0.5]})))
+    return project
+
+
+def test_export_to_parquet_and_json_lines(scored):
+    scored.cli("export", "out/all.parquet")
+    scored.cli("export", "some.jsonl", "--where", "annotations['q'].score < 0")
+
+    assert pd.read_parquet("out/all.parquet")["eval.q.score"].fillna(9).tolist() == [-0.5, 9]
+    (row,) = map(json.loads, Path("some.jsonl").read_text().splitlines())
+    assert (row["name"], row["eval.q.score"], row["resource"]) == ("=1+1", -0.5, {"service.name": "tests"})
+
+
+def test_export_to_csv_keeps_formulas_as_text(scored):
+    scored.cli("export", "out.csv")
+
+    with Path("out.csv").open(newline="") as file:
+        first, _ = csv.DictReader(file)
+    assert (first["name"], first["output"], first["eval.q.score"]) == ("'=1+1", 'a,"b"\nc', "-0.5")
+
+
+def test_export_of_nothing_has_the_columns_and_an_unknown_format_is_refused(scored):
+    scored.cli("export", "none.parquet", "--where", "false")
+
+    assert "eval.q.label" in pd.read_parquet("none.parquet").columns
+    assert ".jsonl" in scored.cli("export", "out.xlsx", code=2).err

@@ -1,0 +1,175 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.judge_server import error
+from tests.otlp import span
+from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure, stall_after
+from tests.server import eventually
+
+CAPTURES = Path(__file__).parents[1] / "fixtures" / "captures"
+PRICED = {"price": {"input": 1.0, "output": 1.0}}
+
+
+def backfill(project, *options, code=0):
+    (summary,) = project.cli("backfill", "m", "--json", *options, code=code).json
+    return summary
+
+
+@pytest.mark.parametrize("scope", ["span", "trace", "session"])
+def test_a_second_run_evaluates_nothing_again(project, judge, scope):
+    configure(project, GROUNDED, judge=judge, scope=scope)
+    project.send(*(answer(n, session_id=str(n)) for n in range(1, 6)), span(output="no sources", session_id="other"))
+
+    first, second = backfill(project), backfill(project)
+    assert (first["scored"], first["skipped"], second["scored"], second["already_done"]) == (5, 1, 0, 6)
+    assert (judge.calls, project.sql("SELECT count(*) FROM annotation_rows")) == (5, [(6,)])
+
+
+def test_an_edited_evaluator_is_a_new_version_and_the_old_rows_stay(project):
+    project.send(span(output="a refund"))
+    configure(project)
+    old = backfill(project)["version"]
+    configure(project, sample=0.999, where="kind = 'LLM'")
+    assert backfill(project)["version"] == old
+
+    configure(project, KEYWORD | {"keyword": "exchange"})
+    new = backfill(project)["version"]
+    assert project.sql("SELECT version, score FROM annotations ORDER BY created_at") == [(old, 1), (new, 0)]
+    assert project.store.spans().get_spans_dataframe()["eval.e.score"].tolist() == [0]
+
+
+def test_a_larger_sample_holds_the_smaller_and_the_ledger_follows(project):
+    configure(project, sample=0.1)
+    project.monitor()
+    project.send(*answers(200))
+    project.monitor()
+    live = project.ledger()["scored"]
+
+    summary = backfill(project, "--sample", 0.5)
+    ledger = project.ledger()
+    assert 0 < summary["already_done"] == live < 40
+    assert 75 < ledger["scored"] == live + summary["scored"] < 125
+    assert (ledger["seen"], ledger["waiting"]) == (200, 0)
+
+
+def test_since_until_and_where_narrow_it(project):
+    configure(project)
+    day_ns = 86_400 * 10**9
+    project.send(
+        *(span(str(day), output="x", start_ns=(19_723 + day) * day_ns) for day in range(4)), span("now", output="x")
+    )
+    judged = "SELECT s.name FROM annotations JOIN spans s USING (trace_id, span_id) ORDER BY 1"
+
+    backfill(project, "--since", "2024-01-02", "--until", "2024-01-03T00:00:01Z")
+    assert project.sql(judged) == [("1",), ("2",)]
+    backfill(project, "--since", "1h")
+    backfill(project, "--where", "annotations['e'].score IS NULL AND name = '0'")
+    assert project.sql(judged) == [("0",), ("1",), ("2",), ("now",)]
+    assert (project.ledger()["seen"], project.ledger()["not_seen"]) == (3, 2)
+    assert "not a time" in project.cli("backfill", "m", "--since", "01/02/2024", code=2).err
+
+
+def test_failed_rows_are_tried_again(project, judge):
+    configure(project, GROUNDED, judge=judge)
+    project.send(*answers(3))
+    judge.respond = lambda request: error(400) if "Question 2?" in request.prompt else None
+    assert backfill(project)["failed"] == 1
+    assert project.sql("SELECT score, label FROM annotations WHERE status = 'error'") == [(None, None)]
+
+    judge.respond = None
+    assert (backfill(project)["scored"], project.ledger()["scored"]) == (1, 3)
+
+
+def test_it_resumes_after_ctrl_c(project, judge):
+    configure(project, GROUNDED, judge=judge)
+    project.send(*answers(30))
+    stall_after(judge, 10)
+    with project.spawn("backfill", "m") as running:
+        eventually(lambda: project.sql("SELECT count(*) FROM annotations") == [(10,)])
+        os.killpg(running.pid, signal.SIGINT)
+        _, said = running.communicate()
+    assert (running.returncode, "Traceback" in said, "resumes" in said) == (130, False, True)
+
+    judge.respond = None
+    summary = backfill(project)
+    assert (summary["already_done"], summary["scored"], project.ledger()["scored"]) == (10, 20, 30)
+
+
+def test_a_dry_run_forecasts_and_calls_no_judge(project, judge):
+    configure(project, GROUNDED, judge=judge, judge_options=PRICED)
+    project.send(*answers(20), span(output="no sources"))
+
+    forecast = backfill(project, "--dry-run")
+    assert (forecast["targets"], forecast["to_evaluate"], judge.calls) == (21, 20, 0)
+    assert forecast["cost_usd"] == pytest.approx(backfill(project)["cost_usd"], rel=0.6)
+    assert backfill(project, "--dry-run")["to_evaluate"] == 0
+
+
+def test_max_usd_stops_it_with_a_fair_sample_and_leaves_the_daily_budget_alone(project, judge):
+    configure(project, GROUNDED, judge=judge, judge_options=PRICED, budget={"usd_per_day": 0})
+    project.send(*answers(200))
+
+    stopped = backfill(project, "--max-usd", 0.03, code=3)
+    ledger = project.ledger()
+    assert 0.02 < stopped["cost_usd"] <= 0.03
+    assert 20 < stopped["scored"] == judge.calls < 200
+    assert (ledger["waiting"], ledger["seen"]) == (0, 200)
+    assert 0.7 * stopped["scored"] < ledger["scored"] <= stopped["scored"]
+
+    backfill(project, "--max-usd", 1)
+    assert judge.calls == project.ledger()["scored"] == 200
+
+
+def test_the_daily_budget_is_a_hard_cap_across_runs_and_opens_again_the_next_day(project, judge):
+    configure(project, GROUNDED, judge=judge, judge_options=PRICED, budget={"usd_per_day": 0.02})
+    project.monitor()
+    project.send(*answers(150))
+    assert "budget" in project.cli("backfill", "m", code=3).err
+    calls = judge.calls
+    project.monitor()
+    ledger = project.ledger()
+    assert 0.012 < ledger["usd_today"] <= 0.02
+    assert (judge.calls, ledger["waiting"]) == (calls, 150 - calls)
+
+    project.monitor(after_s=86_400)
+    assert judge.calls > 1.5 * calls
+
+
+def test_a_judge_with_no_price_is_capped_by_calls(project, judge):
+    configure(project, GROUNDED, judge=judge)
+    assert project.ledger()["caps"] == ["10,000 calls a day for judge default"]
+    assert "price:" in project.cli("backfill", "m", "--max-usd", 1, code=2).err
+
+    configure(project, GROUNDED, judge=judge, budget={"calls_per_day": 4})
+    project.send(*answers(9))
+    assert (backfill(project, code=3)["scored"], judge.calls) == (4, 4)
+
+
+def test_preview_shows_the_exact_prompt_and_stores_nothing(project, judge):
+    configure(project, GROUNDED, judge=judge, scope="trace")
+    project.send(answer(1, "if a < b && {{input}}"))
+
+    (shown,) = project.cli("preview", "m", "--json").json
+    assert (shown["inputs"]["output"], shown["status"], judge.calls) == ("if a < b && {{input}}", None, 0)
+    assert "-- ok |" in project.cli("preview", "m", "--run").out
+    assert project.sql("SELECT count(*) FROM annotation_rows") == [(0,)]
+    backfill(project)
+    assert [request.body["messages"] for request in judge.requests] == [shown["prompt"]] * 2
+
+
+def test_hallucination_needs_no_mapping_for_any_library_that_records_sources(project, judge):
+    configure(project, GROUNDED, judge=judge, scope="trace")
+    project.cli("import", *CAPTURES.glob("*/traces-*"), *CAPTURES.glob("*/logs-*"))
+    backfill(project)
+
+    with_sources = """SELECT trace_id FROM spans WHERE documents IS NOT NULL OR (kind = 'TOOL' AND output IS NOT NULL)
+                      OR list_contains(input_messages->>'$[*].role', 'tool')"""
+    judged = project.sql(
+        f"SELECT a.status, t.input, t.output FROM annotations a JOIN traces t USING (trace_id) "
+        f"WHERE trace_id IN ({with_sources})"
+    )
+    assert len(judged) > 20
+    assert [row for row in judged if row[0] != "ok" or row[1][0] in "[{" or row[2][0] in "[{"] == []

@@ -1,0 +1,48 @@
+from tests.otlp import span
+from tests.scheduler.configs import answer, answers, configure
+
+
+def why(project, id):
+    (explanation,) = project.cli("why", id, "--json").json
+    return explanation["stage"], explanation["cause"]
+
+
+def test_every_stage_names_its_cause(project):
+    project.send(answer(100))
+    configure(project, where="kind = 'AGENT'", sample=0.5)
+    project.monitor()
+    project.send(*answers(10), span(span_id=0xAB), *(answer(n, output=None) for n in range(11, 21)))
+    project.monitor()
+    project.send(*answers(10, first=21))
+
+    causes = dict(why(project, f"{trace:032x}") for trace in (100, *range(1, 31)))
+    assert "before this monitor" in causes.pop("not_seen")
+    assert "sample rate of 0.5" in causes.pop("not_sampled")
+    assert "output" in causes.pop("skipped")
+    assert "no server is running" in causes.pop("waiting")
+    assert list(causes) == ["scored"]
+    assert why(project, "00000000000000AB") == ("filtered_out", "it does not match the filter: kind = 'AGENT'")
+
+
+def test_a_waiting_trace_says_what_it_waits_for(project):
+    configure(project, scope="trace", quiet="1m")
+    project.monitor()
+    project.send(span(trace_id=1, parent_id=1, session_id="chat"))
+
+    with project.store.folder.lock("server"):
+        project.monitor()
+        assert "quiet for 60 s" in why(project, "chat")[1]
+        project.monitor(after_s=61)
+        assert "root span has not arrived" in why(project, "chat")[1]
+
+
+def test_an_unknown_id_is_an_error(project):
+    assert "no stored trace" in project.cli("why", "nothing", code=1).err
+
+
+def test_a_filter_that_matches_nothing_is_pointed_out(project):
+    configure(project, where="project = 'typo'")
+    project.monitor()
+    project.send(span())
+
+    assert "the filter has matched nothing" in project.cli("status").out

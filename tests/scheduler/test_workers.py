@@ -1,0 +1,84 @@
+"""Users' own Python, which runs in processes that can be killed."""
+
+import pytest
+
+from tests.otlp import span
+from tests.scheduler.configs import configure
+
+RESULTS = (
+    "SELECT s.output, a.status, a.score, a.explanation FROM annotations a JOIN spans s USING (span_id) ORDER BY s.seq"
+)
+
+
+def run(project, code, *outputs, **options):
+    project.write("checks.py", code)
+    configure(project, {"python": "checks:check", **options})
+    project.send(*(span(input="Why?", output=output) for output in outputs))
+    project.cli("backfill", "m", "--json")
+    return {output: tuple(result) for output, *result in project.sql(RESULTS)}
+
+
+def test_whatever_one_record_does_to_the_worker_costs_only_that_record(project):
+    code = """
+        import os, signal, sys, time
+        def check(output):
+            print("noise")
+            if output == "raises": raise ValueError("no good")
+            if output == "sleeps": time.sleep(600)
+            if output == "exits": sys.exit(3)
+            if output == "dies": os._exit(9)
+            if output == "deaf":
+                signal.signal(signal.SIGALRM, signal.SIG_IGN)
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)
+                time.sleep(600)
+            return float("nan") if output == "nan" else 1.0
+    """
+    bad = ["raises", "sleeps", "exits", "dies", "deaf", "nan"]
+    results = run(project, code, "a", *bad[:4], "b", *bad[4:], "c", timeout="300ms")
+
+    assert [results[name][:2] for name in "abc"] == [("ok", 1)] * 3
+    assert [results[name][:2] for name in bad] == [("error", None)] * len(bad)
+    for name, cause in zip(bad, ["no good", "timed out", "exit(3)", "code 9", "timed out", "nan"], strict=True):
+        assert cause in results[name][2].lower()
+
+
+def test_an_async_evaluator_with_function_mappings_runs_in_several_workers(project):
+    code = """
+        import asyncio
+        from spanjudge import NotApplicable, bind_evaluator, create_evaluator
+
+        @create_evaluator
+        async def length(text):
+            await asyncio.sleep(0.01)
+            if "skip" in text:
+                raise NotApplicable("told to")
+            return len(text)
+
+        check = bind_evaluator(length, {"text": lambda record: record["input"] + record["output"]})
+    """
+    assert run(project, code, "a", "bb", "skip", workers=2) == {
+        "a": ("ok", 5, None),
+        "bb": ("ok", 6, None),
+        "skip": ("skipped", None, "told to"),
+    }
+
+
+def test_editing_the_code_gives_a_new_version(project):
+    run(project, "def check(output): return 1", "a")
+    run(project, "def check(output): return 0")
+
+    assert project.sql("SELECT count(DISTINCT version), list(score ORDER BY created_at) FROM annotations") == [
+        (2, [1, 0])
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"), [("import os; os._exit(1)", "ended the process"), ("1 / 0", "checks.py:1")]
+)
+def test_a_module_that_cannot_be_imported_is_a_config_error(project, code, message):
+    project.write("checks.py", code)
+    configure(project, {"python": "checks:check"})
+
+    said = project.cli("backfill", "m", code=2).err
+    assert "spanjudge.yaml:3" in said
+    assert message in said

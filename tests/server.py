@@ -1,0 +1,85 @@
+"""`spanjudge serve` as real processes on loopback."""
+
+import http.client
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+
+COMMAND = str(Path(sys.executable).with_name("spanjudge"))
+
+
+def eventually(condition, timeout_s=90):
+    """Wait for another process to make the condition true, and return its value."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return value
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Server:
+    def __init__(self, folder, arguments=(), env=None):
+        self._folder, self._arguments, self._env = folder, arguments, env or {}
+        self.process = None
+
+    @property
+    def log(self):
+        return (self._folder / "server.log").read_text()
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.http_port}"
+
+    def start(self):
+        command = [COMMAND, "serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", *self._arguments]
+        with (self._folder / "server.log").open("w") as log:
+            self.process = subprocess.Popen(
+                command, cwd=self._folder, env=os.environ | self._env, stdout=log, stderr=log, start_new_session=True
+            )
+
+        def ports():
+            assert self.process.poll() is None, self.log
+            return re.search(r"is at https?://\S+:(\d+) .* \S+:(\d+) \(OTLP/gRPC", self.log)
+
+        self.http_port, self.grpc_port = map(int, eventually(ports).groups())
+        eventually(lambda: self.request("GET", "/healthz")[0] == 200)
+
+    def request(self, method, path, body=None, headers=None):
+        with closing(http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=60)) as connection:
+            connection.request(method, path, body, headers or {})
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    def export(self, body, path="/v1/traces"):
+        status, reply = self.request("POST", path, body, {"Content-Type": "application/x-protobuf"})
+        assert status == 200, reply
+
+    def children(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+    def kill(self):
+        """`kill -9` every process of the server."""
+        if self.process and self.process.returncode is None:
+            children = self.children()
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+            eventually(lambda: all(map(is_gone, children)))

@@ -1,0 +1,87 @@
+import pytest
+
+from spanjudge import Store, UsageError
+from spanjudge.collector.checking import check
+from spanjudge.storage.annotations import Annotation
+from tests.otlp import request, span
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    store = Store(tmp_path_factory.mktemp("data"))
+    attributes = {"app.tier": "gold", "retries": 3, "cached": True, "metadata": '{"user": {"plan": "pro"}}', 'q"x': 1}
+    spans = [
+        span("a", trace_id=1, span_id=1, input="Where is it?", output="It's a\0b", attributes=attributes),
+        span("b", trace_id=2, span_id=2, kind="TOOL", attributes={"retries": "many", "big": 9007199254740993}),
+        span("c", trace_id=3, span_id=3, kind="AGENT", status="ERROR", start_ns=1_600_000_000 * 10**9),
+    ]
+    store.write([check(request(*spans), "spans", "protobuf").entry])
+    store.annotate(
+        [Annotation(name="it's", scope="trace", trace_id=f"{2:032x}", label="bad", score=0, annotator="llm")]
+    )
+    return store
+
+
+@pytest.mark.parametrize(
+    ("where", "names"),
+    [
+        ("", "abc"),
+        ("kind = 'LLM' OR Status == 'ERROR'", "ac"),
+        ("kind IN ('TOOL', 'AGENT') AND NOT status = 'ERROR' -- a comment", "b"),
+        ("(kind = 'LLM' OR kind = 'TOOL') AND (name = 'b' OR name = 'c')", "b"),
+        ("output ILIKE '%it''s%' AND length(output) = 8", "a"),
+        ("regexp_matches(input, '^Wh') AND contains(lower(input), 'where') AND starts_with(input, 'W')", "a"),
+        ("output = 'It''s a\0b'", "a"),
+        ("parent_id IS NULL AND duration_ms BETWEEN 99 AND 101", "abc"),
+        ("start_time > now() - INTERVAL 1 HOUR", "ab"),
+        ("start_time < '2021-01-01' AND start_time::DATE = DATE '2020-09-13'", "c"),
+        ("attributes->>'app.tier' = 'gold' AND kind = 'LLM'", "a"),
+        ("attributes['app.tier'] = 'gold'", "a"),
+        ("attributes.app.tier = 'gold'", "a"),
+        ("json_extract_string(attributes, '$.\"app.tier\"') = 'gold'", "a"),
+        ("attributes['metadata']['user'].plan = 'pro'", "a"),
+        ("attributes['q\"x'] = 1", "a"),
+        ("attributes['retries'] > 2", "a"),
+        ("(attributes->>'retries')::INT > 2 OR name = 'b'", "ab"),
+        ("attributes['big'] = 9007199254740993 AND attributes['big'] <> 9007199254740992", "b"),
+        ("attributes['cached']", "a"),
+        ("attributes['cached'] = true", "a"),
+        ("resource['service.name'] = 'tests' AND attributes['app.tier'] IS NULL", "bc"),
+        ("input_messages[-1].role = 'user' AND json_array_length(input_messages) = 1", "a"),
+        ("annotations['it''s'].label = 'bad' AND annotations['it''s'].score < 0.5", "b"),
+        ("annotations['it''s'].label IS NULL", "ac"),
+        ("seq * seq * seq <> 1", ""),
+    ],
+)
+def test_a_filter_picks_the_matching_spans(store, where, names):
+    assert "".join(store.spans(where).get_spans_dataframe()["name"]) == names
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("knid = 'LLM'", "did you mean kind"),
+        ('kind = "LLM"', "single quotes"),
+        ("kind = 'llm'", "write 'LLM'"),
+        ("kind = ", "cannot read"),
+        ("kind = 'LLM", "quote"),
+        ("kind = 'LLM' status", "AND"),
+        ("duration_ms", "true or false"),
+        ("start_time > 'yesterday'", "timestamp"),
+        ("regexp_matches(input, '(')", "cannot run"),
+        ("annotations['x'] = 'bad'", "FIELD"),
+        ("true; DROP TABLE spans", "one condition"),
+        ("true FROM read_text('notes.txt')", "one condition"),
+        ("true) OR (true", "cannot read"),
+        ("name IN (SELECT content FROM read_text('notes.txt'))", "may not use"),
+        ("getenv('HOME') = ''", "may not use"),
+        ("name.repeat(1000000000) = ''", "may not use"),
+        ("(" * 5_000 + "true" + ")" * 5_000, "cannot read|nested"),
+        (" OR ".join(["true"] * 2_000), "IN"),
+        ("x" * 100_001, "at most"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_filter_says_what_is_wrong(store, where, message):
+    with pytest.raises(UsageError, match=message):
+        store.spans(where)

@@ -1,0 +1,137 @@
+import stat
+
+import deltalake
+import pytest
+
+from spanjudge import SpanjudgeError, Store
+from spanjudge.collector.checking import check
+from spanjudge.collector.quarantine import MAX_DEATHS, set_aside
+from spanjudge.storage import compaction, repeats
+from spanjudge.storage.inbox import Entry, Inbox, InboxFull
+from tests.otlp import request, span
+
+
+def entry(*spans):
+    return check(request(*spans), "spans", "protobuf").entry
+
+
+def test_a_span_sent_twice_is_stored_once_and_its_id_in_another_trace_is_kept(project):
+    sent = span(trace_id=1, span_id=7, output="first")
+    project.send(sent, sent)
+    Store(project.store.folder.path).write([entry(sent, span(trace_id=2, span_id=7, output="other"))])
+    project.send(span(trace_id=1, span_id=7, output="stamped afresh"))
+
+    assert project.sql("SELECT output FROM spans ORDER BY seq") == [("first",), ("other",)]
+
+
+def test_a_repeat_is_found_behind_many_newer_spans(project):
+    old = span(name="old", start_ns=1_700_000_000 * 10**9)
+    project.send(old)
+    project.send(*(span(kind=None, trace_id=9, span_id=n + 1) for n in range(repeats.RECENT_ROWS)))
+    project.send(old)
+
+    assert project.sql("SELECT count(*) FROM spans WHERE name = 'old'") == [(1,)]
+
+
+def test_entries_that_a_dead_writer_stored_but_did_not_discard_are_not_stored_again(project):
+    from spanjudge.storage.annotations import Annotation, annotation_entry, annotation_rows
+
+    folder = project.store.folder
+    position = folder.inbox.put(
+        [annotation_entry([Annotation(name="n", scope="trace", trace_id="t", annotator="code")])]
+    )
+    folder.tables["annotations"].append(annotation_rows(folder.inbox.read(after=0, max_bytes=1)), position=position)
+
+    assert project.sql("SELECT count(*) FROM annotation_rows") == [(1,)]
+    assert folder.inbox.progress().waiting_bytes == 0
+
+
+def test_a_trickle_is_compacted_into_few_files_that_other_engines_can_read(project):
+    count = 2 * compaction.MERGE_FILES + 3
+    for number in range(count):
+        project.send(span(name=str(number)))
+
+    path = project.store.folder.tables["spans"].path
+    assert len(list(path.glob("*.parquet"))) < compaction.MERGE_FILES
+    assert project.sql("SELECT name FROM spans") == [(str(number),) for number in range(count)]
+    assert deltalake.DeltaTable(path).to_pyarrow_table(engine="datafusion").num_rows == count
+
+
+def test_replaced_files_stay_while_a_query_may_need_them(project):
+    table = project.store.folder.tables["spans"]
+    with project.store.folder.reading():
+        for _ in range(compaction.MERGE_FILES):
+            project.send(span())
+        assert len(table.retired()) == compaction.MERGE_FILES
+    project.send(span())
+
+    assert table.retired() == []
+
+
+def test_prompts_are_not_copied_into_the_delta_log(project):
+    project.send(span(name="marker", input="marker", output="marker"))
+
+    logs = list((project.store.folder.tables["spans"].path / "_delta_log").glob("*.json"))
+    assert len(logs) == 2
+    assert not any("marker" in log.read_text() for log in logs)
+
+
+def test_a_request_that_cannot_be_decoded_is_set_aside_and_its_neighbours_land(project):
+    project.store.write([entry(span(name="a")), Entry("spans", "protobuf", b"\xff\xff", 1), entry(span(name="b"))])
+
+    assert project.sql("SELECT name FROM spans") == [("a",), ("b",)]
+    assert [path.read_bytes() for path in set_aside(project.store.folder)] == [b"\xff\xff"]
+
+
+def test_a_request_that_keeps_killing_the_writer_is_set_aside_and_can_be_imported(project):
+    folder = project.store.folder
+    deadly = folder.inbox.put([entry(span(name="deadly"))])
+    folder.inbox.put([entry(span(name="innocent"))])
+    for name in ("spans-batch", deadly):  # what three deaths leave behind
+        (folder.path / f"decoding-{name}").write_text("." * MAX_DEATHS)
+
+    assert project.sql("SELECT name FROM spans") == [("innocent",)]
+    assert "set aside" in project.cli("status").err
+    project.cli("import", *set_aside(folder))
+    assert project.sql("SELECT count(*) FROM spans") == [(2,)]
+
+
+def test_a_full_inbox_refuses_until_the_writer_has_made_room(tmp_path):
+    inbox = Inbox(tmp_path / "inbox.db", max_bytes=10)
+    first = inbox.put([entry(span())])
+    with pytest.raises(InboxFull):
+        inbox.put([entry(span())])
+    inbox.discard(through=first)
+
+    assert inbox.put([entry(span())]) > first
+
+
+def test_spans_sent_after_the_inbox_file_was_lost_are_stored(tmp_path):
+    store = Store(tmp_path)
+    store.write([entry(span())])
+    store.folder.inbox.database.close()
+    (tmp_path / "inbox.db").unlink()
+    store = Store(tmp_path)
+    store.write([entry(span())])
+
+    assert store.rows("SELECT count(*) AS n FROM spans") == [{"n": 2}]
+
+
+def test_a_newer_data_format_is_refused(project):
+    (project.store.folder.path / "format").write_text("2\n")
+
+    with pytest.raises(SpanjudgeError, match="upgrade spanjudge"):
+        Store(project.store.folder.path)
+    assert "format '2'" in project.cli("sql", "SELECT 1", code=1).err
+
+
+def test_a_new_data_folder_is_private(project):
+    assert stat.S_IMODE(project.store.folder.path.stat().st_mode) == 0o700
+
+
+@pytest.mark.parametrize("name", ["it's here", "a[1]*?", "k=v", "100% données #1"])
+def test_any_folder_name_works(tmp_path, name):
+    store = Store(tmp_path / name)
+    store.write([entry(span(name="found"))])
+
+    assert store.rows("SELECT name FROM spans") == [{"name": "found"}]
