@@ -6,7 +6,7 @@ from spanjudge.storage.schema import ARRIVAL, SPANS
 
 PUBLIC = ("spans", "traces", "annotations", "retrievals")
 
-SPAN_COLUMNS = (
+SPAN_COLUMNS: tuple[str, ...] = (
     *("project", "trace_id", "span_id", "parent_id", "name", "kind", "status", "start_time", "end_time"),
     *("duration_ms", "model", "provider", "input", "output", "input_messages", "output_messages", "tool_calls"),
     *("tool_name", "documents", "prompt_tokens", "completion_tokens", "cost_usd", "session_id", "user_id"),
@@ -41,7 +41,8 @@ def _joined_lists(column: str) -> str:
 
 _LOG_CONTENT = f"""
     SELECT trace_id, span_id,
-           arg_max(input, (time_ns, seq)) AS input, arg_min(output, (time_ns, seq)) AS output,
+           nullif(arg_max(input, (time_ns, seq)), '') AS input,  -- a last turn with no text hides the older ones
+           arg_min(output, (time_ns, seq)) AS output,
            {", ".join(map(_joined_lists, _FROM_LOGS[2:]))}
     FROM log_rows GROUP BY trace_id, span_id
 """
