@@ -67,7 +67,7 @@ class JudgeServer:
     def __init__(self, respond=None, *, port=0):
         self.respond = respond
         self.requests = []
-        self.peak_concurrency = 0
+        self.peak_concurrency = self.gets = 0
         self.closing = threading.Event()
         self._scripted, self._active, self._lock = deque(), 0, threading.Lock()
         self._http = _Server(("127.0.0.1", port), _Handler)
@@ -127,6 +127,10 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         with suppress(ConnectionError):
             super().handle()
+
+    def do_GET(self):
+        self.server.owner.gets += 1
+        self.send_error(404)
 
     def do_POST(self):
         owner, length = self.server.owner, int(self.headers["Content-Length"])

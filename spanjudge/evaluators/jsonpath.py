@@ -53,7 +53,7 @@ def _is_single(node: Any) -> bool:
     if isinstance(node, syntax.Descendants | syntax.Wildcard | syntax.Slice | Filter):
         return False
     if isinstance(node, syntax.Fields | syntax.Index):
-        return bool(node.is_singular())
+        return _key(node) is not None or _index(node) is not None
     return all(_is_single(getattr(node, side)) for side in ("left", "right") if hasattr(node, side))
 
 

@@ -41,6 +41,10 @@ async def attempt(evaluator: "Evaluator", inputs: Mapping[str, Any], *, timeout_
         if timeout and timeout.expired():
             return Failed(f"timed out after {timeout_s:g}s", retryable=True)
         return failure(error)
+    except asyncio.CancelledError:
+        if _is_being_cancelled():
+            raise
+        return Failed("the evaluator awaited something that was cancelled")
 
 
 def attempt_now(evaluator: "Evaluator", inputs: Mapping[str, Any]) -> Outcome:
@@ -85,7 +89,13 @@ async def run_each(
                 group.create_task(worker())
             position = len(results)
             results.append(None)
-            results[position] = await work(item)
+            try:
+                results[position] = await work(item)
+            except asyncio.CancelledError as error:
+                if _is_being_cancelled():
+                    raise
+                # The group would ignore this, and the results would have a hole.
+                raise RuntimeError("the work awaited something that was cancelled") from error
             if position % 64 == 0:
                 await asyncio.sleep(0)  # Work that never waits must still let Ctrl-C in.
 
@@ -97,6 +107,11 @@ async def run_each(
     else:
         return results
     raise first
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is None or task.cancelling() > 0
 
 
 def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:

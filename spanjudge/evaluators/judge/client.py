@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.judge.endpoint import Call, Endpoint, token_counts
-from spanjudge.evaluators.judge.faults import Cause, Fault
+from spanjudge.evaluators.judge.faults import ABOUT_FORMAT, Cause, Fault
 from spanjudge.evaluators.judge.hooks import current_hooks
 from spanjudge.evaluators.judge.replies import ReplyFormat, is_strict
 from spanjudge.evaluators.judge.settings import JudgeSpec
@@ -25,7 +25,6 @@ MIN_COMPLETION_RESERVE = 1_024
 MAX_REPLY_CHARS_KEPT = 20_000
 
 _MODES = ("json_schema", "json_object", "text")
-_ABOUT_FORMAT = re.compile(r"response.format|json.?(schema|object|mode)|structured.output|grammar", re.IGNORECASE)
 _UNSUPPORTED = re.compile(r"unsupported|not support|unknown|unrecogni[sz]ed|not (permitted|allowed)", re.IGNORECASE)
 
 
@@ -191,7 +190,7 @@ class Judge:
             return text, value
 
     def _may_be_the_mode(self, fault: Fault, mode: int) -> bool:
-        if fault.cause is Cause.REJECTED and _ABOUT_FORMAT.search(f"{fault.param} {fault.message}"):
+        if fault.cause is Cause.REJECTED and ABOUT_FORMAT.search(f"{fault.param} {fault.message}"):
             return True
         is_trusted = self._mode_has_worked and mode >= self._mode
         return fault.cause in (Cause.REJECTED, Cause.INVALID) and not is_trusted

@@ -45,6 +45,7 @@ class Fault(Exception):
         return f"{self.cause}: {self.message}"
 
 
+ABOUT_FORMAT = re.compile(r"response.format|json.?(schema|object|mode)|structured.output|grammar", re.IGNORECASE)
 _QUOTA = re.compile(r"insufficient_quota|credit.balance|billing_not_active|(spend|usage)_limit_exceeded")
 _FILTERED = re.compile(r"content_filter|content.policy|content management policy|moderation|invalid_prompt")
 _TOO_LONG = re.compile(
@@ -72,6 +73,8 @@ def read_fault(status: int, headers: Mapping[str, str], body: str) -> Fault:
         cause = Cause.KEY
     elif effective in (404, 405) or 300 <= effective < 400:
         cause = Cause.NOT_FOUND
+    elif effective in (500, 501) and ABOUT_FORMAT.search(wording):
+        cause = Cause.REJECTED
     elif effective in (200, 408, 409) or effective >= 500:
         cause = Cause.SERVER
     else:

@@ -1,0 +1,271 @@
+import asyncio
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from spanjudge import LLM, CoherenceEvaluator, Failed, OpenAIModel, Scored, UsageError
+from spanjudge.evaluators.judge.hooks import OverBudget, judge_hooks
+from spanjudge.evaluators.runner import attempt
+from tests.judge_server import JudgeServer, Reply, error, verdict
+
+RECORD = {"output": "text"}
+
+
+def records(count):
+    return [{"output": f"text {n}"} for n in range(count)]
+
+
+def after(seconds):
+    return lambda request: time.sleep(seconds)
+
+
+class Cache(dict):
+    puts = 0
+
+    def put(self, key, reply):
+        self[key] = reply
+        self.puts += 1
+
+
+class Meter:
+    def __init__(self, allowed=100):
+        self.allowed, self.settled = allowed, []
+
+    async def reserve(self, max_cost_usd):
+        self.allowed -= 1
+        if self.allowed < 0:
+            raise OverBudget("today's budget is spent")
+        return max_cost_usd
+
+    def settle(self, ticket, cost_usd, *, billed):
+        self.settled.append((ticket, cost_usd, billed))
+
+
+def test_concurrency_grows_while_the_provider_keeps_up_and_stops_at_the_ceiling(server):
+    server.respond = after(0.15)
+
+    outcomes = CoherenceEvaluator(server.judge(limits={"concurrency": 20})).evaluate_many(records(100))
+
+    assert all(isinstance(outcome, Scored) for outcome in outcomes)
+    assert 8 < server.peak_concurrency <= 20
+
+
+def test_threads_that_share_a_judge_share_its_ceiling(server):
+    server.respond = after(0.02)
+    evaluator = CoherenceEvaluator(server.judge(limits={"concurrency": 2}))
+
+    with ThreadPoolExecutor(6) as threads:
+        assert [result.score for result in threads.map(evaluator.evaluate, records(12))] == [1] * 12
+    assert server.peak_concurrency <= 2
+
+
+def test_a_provider_that_refuses_excess_calls_loses_none_and_sees_few_refused(server):
+    room = threading.Semaphore(4)
+
+    def provider(request):
+        if not room.acquire(blocking=False):
+            return error(429, retry_after=0.02)
+        time.sleep(0.02)
+        return room.release()
+
+    server.respond = provider
+
+    assert all(isinstance(each, Scored) for each in CoherenceEvaluator(server.judge()).evaluate_many(records(150)))
+    assert server.calls < 200
+
+
+def test_retry_after_holds_back_that_judge_and_no_other(server):
+    async def both(slow, other):
+        waiting = asyncio.create_task(slow.async_evaluate(RECORD))
+        while not server.calls:
+            await asyncio.sleep(0.01)
+        result = await other.async_evaluate(RECORD)
+        return result.score, waiting.done(), server.calls
+
+    server.script(error(429, retry_after=60))
+    with JudgeServer() as second:
+        assert asyncio.run(both(CoherenceEvaluator(server.judge()), CoherenceEvaluator(second.judge()))) == (
+            1,
+            False,
+            1,
+        )
+
+
+@pytest.mark.parametrize("limits", [{"requests_per_minute": 1}, {"tokens_per_minute": 100}])
+def test_a_stated_rate_holds_the_next_request_back(server, limits):
+    async def two(evaluator):
+        await evaluator.async_evaluate(RECORD)
+        _, pending = await asyncio.wait([asyncio.create_task(evaluator.async_evaluate(RECORD))], timeout=0.2)
+        return len(pending)
+
+    assert (asyncio.run(two(CoherenceEvaluator(server.judge(limits=limits)))), server.calls) == (1, 1)
+
+
+def test_waiting_for_a_turn_does_not_count_against_the_deadline(server):
+    server.script(error(429, retry_after=1.2))
+
+    assert isinstance(asyncio.run(attempt(CoherenceEvaluator(server.judge()), RECORD, timeout_s=1)), Scored)
+
+
+def test_a_dripping_reply_ends_at_the_deadline(server):
+    server.respond = Reply(verdict("coherent").body, drip_s=0.05)
+
+    [failed] = CoherenceEvaluator(server.judge(timeout="300ms")).evaluate_many([RECORD])
+
+    assert (failed.error[:9], failed.retryable, failed.waiting) == ("timed out", True, False)
+
+
+@pytest.mark.parametrize("fault", [error(500), Reply(b'{"choi'), Reply({"error": "busy"})])
+def test_a_passing_fault_is_retried(server, fault):
+    server.script(fault)
+
+    assert (CoherenceEvaluator(server.judge()).evaluate(RECORD).score, server.calls) == (1, 2)
+
+
+def test_a_prompt_that_keeps_crashing_the_server_fails_alone(server):
+    server.respond = lambda request: error(500, retry_after=0.01) if "text 0" in request.prompt else None
+    judge = server.judge()
+
+    failed, scored = CoherenceEvaluator(judge).evaluate_many(records(2), concurrency=1)
+
+    assert (failed.retryable, failed.waiting, type(scored), server.calls, judge.paused) == (
+        True,
+        False,
+        Scored,
+        4,
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "why"),
+    [
+        (error(401, "Incorrect API key provided: sk-a-secret-key"), "key refused"),
+        (error(429, code="insufficient_quota"), "no quota"),
+        (error(404, code="model_not_found"), "not found"),
+        (error(429, retry_after=0), "rate limited"),
+        (error(429, retry_after=86_400), "rate limited"),
+        (error(503, retry_after=0.01), "server error"),
+    ],
+)
+def test_a_judge_that_cannot_work_pauses_says_why_and_its_work_waits(server, fault, why):
+    server.respond = fault
+    judge = server.judge(api_key="sk-a-secret-key")
+
+    outcomes = CoherenceEvaluator(judge).evaluate_many(records(300))
+
+    assert why in judge.paused
+    assert all(outcome.retryable for outcome in outcomes)
+    assert sum(outcome.waiting for outcome in outcomes) >= 296
+    assert server.calls < 100
+    assert "secret" not in repr(outcomes)
+
+
+def test_a_judge_that_was_down_resumes_with_one_real_call():
+    with JudgeServer() as first:
+        judge = first.judge()
+    evaluator = CoherenceEvaluator(judge)
+    assert evaluator.evaluate_many([RECORD])[0].waiting
+    assert judge.paused.startswith("unreachable")
+
+    with JudgeServer(port=first.port) as second:
+        while judge.paused:
+            evaluator.evaluate_many(records(5))
+            time.sleep(0.1)
+        assert second.calls == 1
+
+
+def test_a_missing_key_is_explained_at_the_first_call(server, monkeypatch):
+    monkeypatch.delenv("TEST_JUDGE_KEY", raising=False)
+
+    [failed] = CoherenceEvaluator(server.judge(api_key_env="TEST_JUDGE_KEY")).evaluate_many([RECORD])
+
+    assert (failed.waiting, server.calls) == (True, 0)
+    assert "set the environment variable TEST_JUDGE_KEY" in failed.error
+
+
+def test_providers_are_presets_of_an_address_and_a_key_variable(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", "for-azure")
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", server.url.removesuffix("v1"))
+    monkeypatch.delenv("VLLM_API_KEY", raising=False)
+
+    for judge in (OpenAIModel(), LLM("azure", "deployment"), LLM(provider="vllm", model="m", base_url=server.url)):
+        CoherenceEvaluator(judge).evaluate(RECORD)
+
+    assert [(request.path, request.headers["authorization"]) for request in server.requests] == [
+        ("/v1/chat/completions", "Bearer for-openai"),
+        ("/openai/v1/chat/completions", "Bearer for-azure"),
+        ("/v1/chat/completions", "Bearer none"),
+    ]
+    with pytest.raises(UsageError, match="did you mean 'anthropic'"):
+        LLM("antropic", "m")
+    with pytest.raises(UsageError, match="base_ulr: unknown key; did you mean 'base_url'"):
+        OpenAIModel(base_ulr=server.url)
+
+
+def test_identical_requests_make_one_call_and_each_use_is_noted(server):
+    evaluator, cache = CoherenceEvaluator(server.judge(price={"input": 1, "output": 1})), Cache()
+
+    with judge_hooks(cache=cache):
+        outcomes = evaluator.evaluate_many([RECORD] * 5) + evaluator.evaluate_many([RECORD])
+
+    paid, *free = (outcome.result.metadata for outcome in outcomes)
+    assert (server.calls, len(cache), cache.puts) == (1, 1, 6)
+    assert paid["cost_usd"] > 0
+    assert all((each["cost_usd"], each["cached"]) == (0, True) for each in free)
+
+
+def test_bad_replies_are_not_cached_and_other_settings_do_not_share_replies(server):
+    cache = Cache()
+    with judge_hooks(cache=cache):
+        server.respond = verdict("coherent", finish_reason="length")
+        assert all(isinstance(each, Failed) for each in CoherenceEvaluator(server.judge()).evaluate_many([RECORD] * 3))
+        assert (server.calls, cache) == (1, {})
+
+        server.respond = None
+        for model, temperature in itertools.product("ab", (0, 1)):
+            CoherenceEvaluator(server.judge(model, temperature=temperature)).evaluate(RECORD)
+    assert len(cache) == 4
+
+
+def test_cancelling_the_call_that_others_share_hands_it_on(server):
+    async def run(evaluator):
+        first, second = (asyncio.create_task(evaluator.async_evaluate(RECORD)) for _ in range(2))
+        while not server.calls:
+            await asyncio.sleep(0.01)
+        first.cancel()
+        return (await second).score
+
+    server.script(lambda request: server.closing.wait() and None)
+    meter = Meter()
+    with judge_hooks(cache=Cache(), meter=meter):
+        assert asyncio.run(run(CoherenceEvaluator(server.judge(limits={"concurrency": 1})))) == 1
+    assert [billed for *_, billed in meter.settled] == [True, True]
+
+
+def test_every_request_is_reserved_and_settled_and_a_refused_reservation_waits(server):
+    server.script(error(429, retry_after=0))
+    judge, meter = server.judge(price={"input": 1, "output": 4}), Meter(allowed=2)
+
+    with judge_hooks(meter=meter):
+        scored, refused = CoherenceEvaluator(judge).evaluate_many(records(2), concurrency=1)
+
+    (_, no_cost, refusal_billed), (reserved, cost, billed) = meter.settled
+    assert (no_cost, refusal_billed, billed) == (None, False, True)
+    assert reserved > cost == scored.result.metadata["cost_usd"]
+    assert (refused.error, refused.waiting, refused.retryable) == ("today's budget is spent", True, True)
+    assert (server.calls, judge.paused) == (2, None)
+
+
+def test_a_refused_connection_is_not_billed():
+    with JudgeServer() as gone:
+        meter = Meter()
+    with judge_hooks(meter=meter):
+        CoherenceEvaluator(gone.judge()).evaluate_many([RECORD])
+
+    assert meter.settled == [(None, None, False)] * 3
