@@ -91,18 +91,13 @@ class Inbox:
 
     def read(self, *, after: int, max_bytes: int) -> list[Queued]:
         """The oldest entries past `after`: at least one if there is any, and no more once `max_bytes` is reached."""
-        newest = self.database.rows(
-            """SELECT max(last_seq) FROM (
-                   SELECT last_seq, sum(length(body)) OVER (ORDER BY last_seq) - length(body) AS before
-                   FROM (SELECT last_seq, body FROM entries WHERE last_seq > ? ORDER BY last_seq LIMIT 20000))
-               WHERE before < ?""",
-            (after, max_bytes),
-        )[0][0]
-        rows = self.database.rows("SELECT * FROM entries WHERE last_seq > ? AND last_seq <= ?", (after, newest))
-        return [
-            Queued(Entry(table, encoding, body, count, bool(imported)), last_seq, received_us)
-            for last_seq, received_us, table, encoding, count, imported, body in rows
-        ]
+        batch: list[Queued] = []
+        with self.database.scan("SELECT * FROM entries WHERE last_seq > ? ORDER BY last_seq", (after,)) as rows:
+            for last_seq, received_us, table, encoding, count, imported, body in rows:
+                batch.append(Queued(Entry(table, encoding, body, count, bool(imported)), last_seq, received_us))
+                if (max_bytes := max_bytes - len(body)) <= 0:
+                    break
+        return batch
 
     def discard(self, *, through: int) -> None:
         """Drop entries whose rows are in the tables."""

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +44,14 @@ class Database:
 
     def rows(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """Run one statement, in a transaction of its own."""
-        with self._guard():
-            return self._connection.execute(sql, values).fetchall()
+        with self.scan(sql, values) as rows:
+            return rows.fetchall()
+
+    @contextmanager
+    def scan(self, sql: str, values: Sequence[object] = ()) -> Iterator[sqlite3.Cursor]:
+        """Like `rows`, for a reader that may stop early."""
+        with self._guard(), closing(self._connection.execute(sql, values)) as rows:
+            yield rows
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
