@@ -1,3 +1,226 @@
+"""`test`, `dataset` and `experiment`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from spanjudge.cli.options import DEFAULT_DATA, FAILED, INCONCLUSIVE, AsJson, ConfigFile, Data, Where
+from spanjudge.errors import UsageError
+
+if TYPE_CHECKING:
+    from spanjudge.experiments import Suite, SuiteResult
+    from spanjudge.store import Store
+
+EXIT_CODES = {"passed": 0, "failed": FAILED, "inconclusive": INCONCLUSIVE}
+
 commands = typer.Typer()
+datasets = typer.Typer(help="Keep examples to test with, from files and from traces.", no_args_is_help=True)
+experiments = typer.Typer(help="Look at stored experiments and suite runs, and compare them.", no_args_is_help=True)
+commands.add_typer(datasets, name="dataset")
+commands.add_typer(experiments, name="experiment")
+
+ExperimentId = Annotated[str, typer.Argument(help="An experiment's id, or a name for the newest that has it.")]
+
+
+@commands.command("test")
+def run_suites(
+    suites: Annotated[list[str] | None, typer.Argument(help="Suites of the config, or Python files.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML too.")] = None,
+    baseline: Annotated[str | None, typer.Option(metavar="EXPERIMENT", help="What max_drop compares with.")] = None,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run eval suites, by default all in the config. Exits 0 if they pass, 1 if one fails, 3 if one is inconclusive."""
+    import sys
+    from contextlib import redirect_stdout
+    from dataclasses import replace
+
+    from spanjudge.cli.output import print_json, say, warn
+    from spanjudge.experiments import JUnitReporter, StoreReporter
+    from spanjudge.experiments.gates import overall
+    from spanjudge.experiments.suites import as_gates
+    from spanjudge.store import Store
+
+    store, results = Store(data), []
+    keepers: list[StoreReporter | JUnitReporter] = [StoreReporter(store), *([JUnitReporter(junit)] if junit else [])]
+    # What users' code prints is no part of the JSON.
+    with _as_default(store), redirect_stdout(sys.stderr if as_json else sys.stdout):
+        for suite in _find_suites(suites or [], config, store):
+            gates = as_gates(suite.gates)
+            if baseline:
+                gates = gates.model_copy(update={"baseline": baseline, "max_drop": gates.max_drop or 0.0})
+            results.append(result := replace(suite, gates=gates, store=store).run())
+            say(str(result))
+            for error in {str(each) for each in _reporter_errors(result)}:
+                warn(f"warning: a reporter failed: {error}")
+            for keeper in keepers:
+                keeper.finish(result)
+            say(f"  stored as experiment {result.experiment.id}")
+    if as_json:
+        print_json([_suite_summary(result) for result in results])
+    if not results:
+        warn("no suite ran: add `suites:` to the config, or name a Python file")
+    raise typer.Exit(EXIT_CODES[overall([result.verdict for result in results] or ["inconclusive"])])
+
+
+@datasets.command()
+def add(
+    name: str,
+    file: Annotated[Path | None, typer.Argument(help="CSV, JSON Lines, JSON or Parquet.")] = None,
+    where: Where = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="At most this many traces, the oldest first.")] = None,
+    inputs: Annotated[list[str] | None, typer.Option("--input", metavar="COLUMN", help="Holds the input.")] = None,
+    expected: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Holds the ground truth.")] = None,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add a file's rows, or the traces that match --where, as a new version. Makes the dataset if need be."""
+    from spanjudge.cli.output import print_json, say, warn
+    from spanjudge.experiments import add_examples, add_traces
+
+    if (file is None) == (where is None):
+        raise UsageError("give either a file, or --where with a filter that picks traces")
+    if (file and limit) or (not file and (inputs or expected)):
+        raise UsageError("--limit goes with --where, and --input and --expected go with a file")
+    if file:
+        done = add_examples(name, file, input_keys=_keys(inputs), expected_keys=_keys(expected), store=data)
+    else:
+        done = add_traces(name, where, limit=limit, store=data)
+    found = done.added + done.changed + done.unchanged
+    if as_json:
+        print_json(done)
+    elif found:
+        say(f"{name} v{done.version}: {done.added:,} added, {done.changed:,} changed, {done.unchanged:,} there already")
+    if done.without_input:
+        warn(f"warning: {done.without_input:,} matching traces have no input, and were left out")
+    if not found:
+        warn(f"nothing was added: {f'{file} has no rows' if file else 'no trace with an input matches'}")
+
+
+@datasets.command("list")
+def list_datasets(
+    name: Annotated[str | None, typer.Argument(help="List this dataset's versions instead.")] = None,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the datasets."""
+    from spanjudge.cli.output import print_json, print_table
+    from spanjudge.experiments.datasets import list_datasets, list_versions
+    from spanjudge.store import Store
+
+    (print_json if as_json else print_table)(list_versions(Store(data), name) if name else list_datasets(Store(data)))
+
+
+@datasets.command("show")
+def show_dataset(
+    name: str,
+    version: Annotated[int | None, typer.Option(help="By default the latest.")] = None,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a dataset's examples. What --json prints can be edited and added again."""
+    from spanjudge.cli.output import print_json, print_table
+    from spanjudge.experiments import get_dataset
+
+    (print_json if as_json else print_table)(get_dataset(name, version, store=data).rows())
+
+
+@experiments.command("list")
+def list_experiments(
+    dataset: Annotated[str | None, typer.Option(help="Only those on this dataset.")] = None,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """List experiments, the newest first."""
+    from spanjudge.cli.output import print_json, print_table
+    from spanjudge.experiments.history import list_experiments
+    from spanjudge.store import Store
+
+    (print_json if as_json else print_table)(list_experiments(Store(data), dataset))
+
+
+@experiments.command("show")
+def show_experiment(
+    experiment: ExperimentId, data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson = False
+) -> None:
+    """Print an experiment's summary, or with --json each of its runs."""
+    from spanjudge.cli.output import print_json, say
+    from spanjudge.experiments import get_experiment
+
+    found = get_experiment(experiment, store=data)
+    print_json(found.rows()) if as_json else say(str(found))
+
+
+@experiments.command()
+def compare(
+    before: ExperimentId,
+    after: ExperimentId,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print each evaluator's paired difference with its 95% interval, and the examples that flipped."""
+    from spanjudge.cli.output import print_json, say
+    from spanjudge.experiments import compare_experiments
+
+    comparison = compare_experiments(before, after, store=data)
+    print_json(list(comparison.differences.values())) if as_json else say(str(comparison))
+
+
+def _find_suites(wanted: list[str], config_path: Path | None, store: "Store") -> "list[Suite]":
+    """All are built before any runs, so that a mistake in the last does not show only after the first has been paid."""
+    from spanjudge.config import DEFAULT_PATH, load_config
+    from spanjudge.evaluators.judge.client import Judge
+    from spanjudge.experiments.discovery import build_suite, suites_in
+    from spanjudge.yaml_files import located, suggestion
+
+    config, suites = load_config(config_path), []
+    judges: dict[str, Judge] = {}
+    for name in wanted or config.suites:
+        if name.endswith(".py"):
+            suites += suites_in(Path(name))
+        elif spec := config.suites.get(name):
+            try:
+                metrics = [config.recipe(each).build(judges) for each in spec.evaluators]
+                suites.append(build_suite(name, spec, metrics, config.base_dir, store))
+            except UsageError as error:
+                raise located(config_path or DEFAULT_PATH, ("suites", name), str(error)) from None
+        else:
+            raise UsageError(f"the config has no suite {name!r}{suggestion(name, config.suites)}")
+    return suites
+
+
+@contextmanager
+def _as_default(store: "Store") -> Iterator[None]:
+    """Make `--data` the folder in which a suite's own `get_dataset(...)` looks."""
+    before = os.environ.get("SPANJUDGE_DATA")
+    os.environ["SPANJUDGE_DATA"] = str(store.folder.path)
+    try:
+        yield
+    finally:
+        del os.environ["SPANJUDGE_DATA"]
+        if before is not None:
+            os.environ["SPANJUDGE_DATA"] = before
+
+
+def _reporter_errors(result: "SuiteResult") -> list[Exception]:
+    each = (error for case in result.results for metric in case.metrics for error in metric.reporter_errors)
+    return [*each, *result.reporter_errors]
+
+
+def _suite_summary(result: "SuiteResult") -> dict[str, object]:
+    fields = {name: getattr(result, name) for name in ("name", "verdict", "passed", "failed", "invalid", "gates")}
+    return fields | {"experiment_id": result.experiment.id, "metrics": result.experiment.summary()}
+
+
+def _keys(columns: list[str] | None) -> str | list[str] | None:
+    return columns[0] if columns and len(columns) == 1 else columns

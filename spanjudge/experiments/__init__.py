@@ -1,1 +1,64 @@
-__all__: list[str] = []
+"""Datasets, experiments and eval suites: two thin fronts on the one evaluator and the one runner.
+
+Nothing here needs a server. pandas, NumPy, the store and the OpenTelemetry SDK load only when they are used.
+"""
+
+from spanjudge.experiments.comparison import Comparison, compare_experiments
+from spanjudge.experiments.datasets import Dataset, add_examples, create_dataset, get_dataset
+from spanjudge.experiments.examples import Example, read_examples
+from spanjudge.experiments.experiments import (
+    async_evaluate_experiment,
+    async_run_experiment,
+    evaluate_experiment,
+    run_experiment,
+)
+from spanjudge.experiments.history import Experiment, get_experiment
+from spanjudge.experiments.judge_metrics import llm_judge, llm_score
+from spanjudge.experiments.metrics import (
+    EvalOutcome,
+    as_experiment_evaluator,
+    contains,
+    define_metric,
+    exact_match,
+    semantic_similarity,
+)
+from spanjudge.experiments.reporters import ConsoleReporter, JUnitReporter, StoreReporter
+from spanjudge.experiments.spec import Gates
+from spanjudge.experiments.suite_results import SuiteResult
+from spanjudge.experiments.suites import Suite, agent_eval_target, async_run_eval_suite, run_eval_suite
+from spanjudge.experiments.traces import add_traces
+
+__all__ = [
+    "Comparison",
+    "ConsoleReporter",
+    "Dataset",
+    "EvalOutcome",
+    "Example",
+    "Experiment",
+    "Gates",
+    "JUnitReporter",
+    "StoreReporter",
+    "Suite",
+    "SuiteResult",
+    "add_examples",
+    "add_traces",
+    "agent_eval_target",
+    "as_experiment_evaluator",
+    "async_evaluate_experiment",
+    "async_run_eval_suite",
+    "async_run_experiment",
+    "compare_experiments",
+    "contains",
+    "create_dataset",
+    "define_metric",
+    "evaluate_experiment",
+    "exact_match",
+    "get_dataset",
+    "get_experiment",
+    "llm_judge",
+    "llm_score",
+    "read_examples",
+    "run_eval_suite",
+    "run_experiment",
+    "semantic_similarity",
+]

@@ -2,10 +2,14 @@
 
 import json
 import os
-from typing import TYPE_CHECKING, Any, TypeAlias
+import sqlite3
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
+from spanjudge.evaluators.values import jsonable
 from spanjudge.storage.sqlite import Database
 
 if TYPE_CHECKING:
@@ -17,6 +21,7 @@ StoreLike: TypeAlias = "Store | str | os.PathLike[str] | None"
 FILE_NAME = "experiments.db"
 
 # A version's examples are the rows with `added <= version < removed`, so that adding to a dataset copies nothing.
+# `task_traces` has the trace of every attempt on an example that came from a trace, its `source`, for erasure.
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS versions (
         dataset TEXT, version INTEGER, description TEXT, created_at TEXT, PRIMARY KEY (dataset, version));
@@ -29,11 +34,15 @@ _SCHEMA = """
         WHERE added <= version AND (removed IS NULL OR version < removed);
     CREATE TABLE IF NOT EXISTS experiments (
         seq INTEGER PRIMARY KEY, id TEXT UNIQUE, name TEXT, dataset TEXT, version INTEGER, repetitions INTEGER,
-        description TEXT, metadata TEXT, evaluators TEXT, verdict TEXT, created_at TEXT);
+        description TEXT, metadata TEXT, evaluators TEXT, verdict TEXT, is_baseline INTEGER, created_at TEXT);
     CREATE TABLE IF NOT EXISTS runs (
         experiment TEXT, example TEXT, repetition INTEGER, output TEXT, error TEXT, duration_ms REAL, trace_id TEXT,
         results TEXT, PRIMARY KEY (experiment, example, repetition));
+    CREATE TABLE IF NOT EXISTS task_traces (source TEXT, trace_id TEXT, PRIMARY KEY (source, trace_id));
+    CREATE TABLE IF NOT EXISTS erased (trace_id TEXT PRIMARY KEY);
 """
+_ENCODER = msgspec.json.Encoder(enc_hook=jsonable)
+_SORTING = msgspec.json.Encoder(enc_hook=jsonable, order="deterministic")
 
 
 def open_store(store: StoreLike) -> "Store":
@@ -46,20 +55,23 @@ def open_database(store: "Store") -> Database:
     return Database(store.folder.path / FILE_NAME, _SCHEMA)
 
 
-def to_json(value: object) -> str:
+def erased_among(db: sqlite3.Connection, trace_ids: Iterable[str | None]) -> set[str]:
+    """Which of these traces were erased. What was made from them may still be in memory, and must not come back."""
+    query = "SELECT trace_id FROM erased WHERE trace_id IN (SELECT value FROM json_each(?))"
+    return {trace_id for (trace_id,) in db.execute(query, (to_json(list(filter(None, trace_ids))),))}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def to_json(value: object, *, sort_keys: bool = False) -> str:
     """Any value as JSON text. Models, dataclasses and arrays become plain data; any other object, its text."""
     try:
-        return _encode(value).decode()
-    except UnicodeEncodeError:  # half an emoji, which only an escape can hold
-        return json.dumps(value, default=_plain, skipkeys=True)
-    except (TypeError, ValueError, RecursionError):  # keys that JSON lacks, or a value that holds itself
+        return (_SORTING if sort_keys else _ENCODER).encode(value).decode()
+    except (TypeError, ValueError, RecursionError):
+        pass
+    try:  # slower, but it can escape half an emoji and takes keys of mixed types
+        return json.dumps(value, default=jsonable)
+    except (TypeError, ValueError, RecursionError):
         return json.dumps(repr(value))
-
-
-def _plain(value: Any) -> object:
-    if hasattr(value, "model_dump"):
-        return value.model_dump()
-    return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-_encode = msgspec.json.Encoder(enc_hook=_plain, order="deterministic").encode

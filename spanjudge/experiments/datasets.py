@@ -1,16 +1,17 @@
 """Named lists of examples. A version never changes, except that erasing a trace takes its examples with it."""
 
+import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from spanjudge.errors import UsageError
-from spanjudge.experiments.database import StoreLike, open_database, open_store, to_json
-from spanjudge.experiments.examples import Example, ExampleSource, Keys, read_examples
+from spanjudge.experiments.database import StoreLike, erased_among, now, open_database, open_store, to_json
+from spanjudge.experiments.display import frame
+from spanjudge.experiments.examples import FIELDS, Example, ExampleSource, Keys, read_examples
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,11 +40,11 @@ class Dataset:
     def __getitem__(self, position: int) -> Example:
         return self.examples[position]
 
-    def to_dataframe(self) -> "pd.DataFrame":
-        import pandas as pd
+    def rows(self) -> list[dict[str, Any]]:
+        return [{name: example[name] for name in FIELDS} for example in self]
 
-        columns = ["id", "input", "expected", "metadata", "trace_id"]
-        return pd.DataFrame([asdict(example) for example in self], columns=columns)
+    def to_dataframe(self) -> "pd.DataFrame":
+        return frame(self.rows())
 
 
 @dataclass(frozen=True)
@@ -72,12 +73,21 @@ def create_dataset(
     The same examples again give the same version, so a script can do this each time that it runs.
     """
     read = read_examples(examples, input_keys=input_keys, expected_keys=expected_keys)
-    return save_dataset(name, read, description, open_store(store))
+    return _save(name, read, description, open_store(store))
 
 
-def save_dataset(name: str, examples: Sequence[Example], description: str | None, store: "Store") -> Dataset:
-    rows = [_stored(example) for example in examples]
+def stored_in(store: "Store", examples: "Dataset | Sequence[Example]") -> Dataset:
+    """The examples as a dataset of this store, so that an experiment can name what it ran on."""
+    if isinstance(examples, Dataset) and examples.store.folder.path == store.folder.path:
+        return examples
+    digest = hashlib.blake2b(to_json([example.id for example in examples]).encode(), digest_size=4).hexdigest()
+    return _save(f"inline-{digest}", list(examples), None, store)
+
+
+def _save(name: str, examples: Sequence[Example], description: str | None, store: "Store") -> Dataset:
     with closing(open_database(store)) as database, database.transaction() as db:
+        examples = _not_erased(db, examples)
+        rows = [_stored(example) for example in examples]
         version, latest = _latest(db, name)
         if not version or rows != latest:
             version = _next_version(db, name, description, remove=latest, add=rows)
@@ -93,8 +103,8 @@ def add_examples(
 
 
 def extend_dataset(name: str, examples: Sequence[Example], store: "Store", *, replace: bool) -> Addition:
-    rows = [_stored(example) for example in examples]
     with closing(open_database(store)) as database, database.transaction() as db:
+        rows = [_stored(example) for example in _not_erased(db, examples)]
         version, latest = _latest(db, name)
         known = {row[0]: row for row in latest}
         fresh = [row for row in rows if row[0] not in known or (replace and known[row[0]] != row)]
@@ -149,6 +159,11 @@ def _versions(store: "Store", condition: str, values: Sequence[object]) -> list[
     return [dict(zip(("name", "version", "examples", "description", "created_at"), row, strict=True)) for row in rows]
 
 
+def _not_erased(db: sqlite3.Connection, examples: Sequence[Example]) -> list[Example]:
+    erased = erased_among(db, (example.trace_id for example in examples))
+    return [example for example in examples if example.trace_id not in erased]
+
+
 def _stored(example: Example) -> _Stored:
     given, expected, metadata = map(to_json, (example.input, example.expected, example.metadata))
     return example.id, example.trace_id, f'{{"input":{given},"expected":{expected},"metadata":{metadata}}}'
@@ -169,8 +184,7 @@ def _next_version(
     previous = "SELECT version, description FROM versions WHERE dataset = ? ORDER BY version DESC"
     version, old_description = db.execute(previous, (name,)).fetchone() or (0, None)
     version += 1
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    db.execute("INSERT INTO versions VALUES (?, ?, ?, ?)", (name, version, description or old_description, now))
+    db.execute("INSERT INTO versions VALUES (?, ?, ?, ?)", (name, version, description or old_description, now()))
     db.execute(
         """UPDATE examples SET removed = ?
            WHERE dataset = ? AND removed IS NULL AND id IN (SELECT value FROM json_each(?))""",

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from spanjudge.errors import UsageError
+from spanjudge.evaluators.values import well_formed
 from spanjudge.experiments.database import to_json
 from spanjudge.experiments.files import Row, column_key, read_rows
 
@@ -23,7 +24,7 @@ Keys: TypeAlias = str | Sequence[str] | None
 
 EXPECTED_NAMES = ("expected", "expected_output", "output")  # the first that the rows have is the ground truth
 
-_FIELDS = ("id", "input", "expected", "metadata", "trace_id")
+FIELDS = ("id", "input", "expected", "metadata", "trace_id")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,7 +43,7 @@ class Example:
         return self.metadata.get("output", self.expected)
 
     def __getitem__(self, key: str) -> Any:
-        return getattr(self, key) if key in _FIELDS or key == "output" else self.metadata[key]
+        return getattr(self, key) if key in FIELDS or key == "output" else self.metadata[key]
 
     def record(self) -> dict[str, Any]:
         """All that a task or an evaluator may ask for by name."""
@@ -80,7 +81,7 @@ def read_examples(source: ExampleSource, *, input_keys: Keys = None, expected_ke
         except UsageError as error:
             raise UsageError(f"{place}: {error}") from None
         if not fields["id"]:
-            digest = hashlib.blake2b(to_json(fields["input"]).encode(), digest_size=6).hexdigest()
+            digest = hashlib.blake2b(to_json(fields["input"], sort_keys=True).encode(), digest_size=6).hexdigest()
             repeats[digest] += 1
             fields["id"] = digest if repeats[digest] == 1 else f"{digest}-{repeats[digest]}"
         if fields["id"] in examples:
@@ -112,7 +113,7 @@ def _rows(source: Any, header_names: set[str]) -> list[Row]:
 
 def _fields(row: object, input_keys: Keys, expected_keys: Keys) -> dict[str, Any]:
     if isinstance(row, Example):
-        return {name: getattr(row, name) for name in _FIELDS}
+        return {name: getattr(row, name) for name in FIELDS}
     if isinstance(row, str):
         return {"id": "", "input": row}
     if not isinstance(row, Mapping):
@@ -136,7 +137,7 @@ def _fields(row: object, input_keys: Keys, expected_keys: Keys) -> dict[str, Any
         raise UsageError("the input is missing; fill it in or remove the row")
     return {
         # pandas turns a column of whole numbers into floats when one is missing.
-        "id": "" if id is None else str(int(id) if isinstance(id, float) and id.is_integer() else id),
+        "id": "" if id is None else well_formed(str(int(id) if isinstance(id, float) and id.is_integer() else id)),
         "input": given,
         "expected": expected,
         "metadata": rest | metadata,

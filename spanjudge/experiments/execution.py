@@ -1,0 +1,194 @@
+"""Calls the task and the evaluators for some runs. Suites and experiments both go through here."""
+
+import asyncio
+import copy
+import inspect
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
+
+from spanjudge.errors import UsageError
+from spanjudge.evaluators.evaluator import DEFAULT_CONCURRENCY, Evaluator
+from spanjudge.evaluators.result import Failed, Outcome
+from spanjudge.evaluators.runner import MAX_ERROR_CHARS, attempt, attempt_now, failure, run_each, run_sync
+from spanjudge.experiments.examples import Example
+from spanjudge.experiments.rate_limits import paced
+from spanjudge.experiments.runs import Run, RunResult
+from spanjudge.experiments.threads import Threads
+
+Options = ParamSpec("Options")
+Result = TypeVar("Result")
+
+# Unless told otherwise. Blocking code may not be safe in several threads.
+DEFAULT_BLOCKING_CALLS, DEFAULT_ASYNC_CALLS = 1, 8
+
+
+@dataclass(frozen=True)
+class Task:
+    """The user's function, made to take an example."""
+
+    call: Callable[[Example], Any]
+    is_async: bool
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def blocking(function: Callable[Options, Coroutine[Any, Any, Result]]) -> Callable[Options, Result]:
+    """The sync twin of `async_<name>`. It works inside a running loop too."""
+
+    @wraps(function)
+    def call(*args: Options.args, **kwargs: Options.kwargs) -> Result:
+        return run_sync(function(*args, **kwargs))
+
+    call.__name__ = call.__qualname__ = function.__name__.removeprefix("async_")
+    return call
+
+
+def check_count(name: str, value: object) -> None:
+    if value is not None and (not isinstance(value, int) or value < 1):
+        raise UsageError(f"{name} must be a whole number from 1, not {value!r:.40}")
+
+
+async def execute(
+    runs: Iterable[Run],
+    task: Task | None,
+    evaluators: Sequence[Evaluator],
+    *,
+    concurrency: int | None,
+    done: Callable[[Run], Awaitable[None]],
+    around_task: Callable[[Run], AbstractContextManager[object]] = nullcontext,
+    rate_limit_errors: tuple[type[Exception], ...] = (),
+) -> None:
+    """Fill in what each run lacks: an output, if there is a task, and then each evaluator's result.
+
+    No exception of theirs escapes. `around_task` is entered in the task's thread, and sees the run's output on exit.
+    """
+    for evaluator in evaluators:
+        _ = evaluator.version  # Read the code here and once, before a thread needs it or a call changes its closure.
+    with closing(Threads(concurrency or DEFAULT_BLOCKING_CALLS)) as threads:
+        steps = _Steps(task, evaluators, threads, concurrency, around_task, rate_limit_errors)
+
+        async def complete(run: Run) -> None:
+            try:
+                await steps.complete(run)
+            except KeyboardInterrupt:
+                raise _Interrupted from None
+            await done(run)
+
+        try:
+            # More runs are begun than may call at once, so that neither the threads nor a judge wait for the loop.
+            await run_each(runs, complete, concurrency=(concurrency or 0) + DEFAULT_CONCURRENCY["llm"])
+        except _Interrupted:
+            raise KeyboardInterrupt from None
+
+
+class _Interrupted(Exception):
+    """Carries a KeyboardInterrupt out of users' code. As itself it would stop the loop with the other runs in it."""
+
+
+class _Steps:
+    def __init__(
+        self,
+        task: Task | None,
+        evaluators: Sequence[Evaluator],
+        threads: Threads,
+        concurrency: int | None,
+        around_task: Callable[[Run], AbstractContextManager[object]],
+        rate_limit_errors: tuple[type[Exception], ...],
+    ) -> None:
+        self._threads, self._around_task, self._errors = threads, around_task, rate_limit_errors
+        self._at_once = concurrency or DEFAULT_ASYNC_CALLS
+        self._tasks, self._evaluations = asyncio.Semaphore(self._at_once), asyncio.Semaphore(self._at_once)
+        self._judgements = self._evaluations if concurrency else nullcontext()  # A judge finds its own rate.
+        if rate_limit_errors:
+            task = task and Task(self._paced(task.call, task.is_async), is_async=True)
+            evaluators = [self._paced_evaluator(each) for each in evaluators]
+        self._task = task
+        self._blocking = [each for each in evaluators if not each.is_async]
+        self._awaited = [each for each in evaluators if each.is_async]
+
+    async def complete(self, run: Run) -> None:
+        task = None if run.error is None else self._task
+        if task and task.is_async:
+            async with self._tasks:
+                with self._around_task(run), _Attempt(run):
+                    run.output = await task.call(run.example)
+            task = None
+        if task or self._blocking:
+            await self._threads.call(partial(self._complete_blocking, run, task))
+        for evaluator in filter(run.lacks, self._awaited):
+            async with self._judgements if evaluator.judge else self._evaluations:
+                with _evaluating(run, evaluator):
+                    _note(run, evaluator, await attempt(evaluator, evaluator.bind(_record(run))))
+
+    def _complete_blocking(self, run: Run, task: Task | None) -> None:
+        if task:
+            with self._around_task(run), _Attempt(run):
+                run.output = self._waited_for(task.call, run.example)
+        for evaluator in filter(run.lacks, self._blocking):
+            with _evaluating(run, evaluator):
+                _note(run, evaluator, attempt_now(evaluator, evaluator.bind(_record(run))))
+
+    def _waited_for(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call from a thread. A lambda around an async function looks blocking, and its coroutine needs the loop."""
+        returned = function(*args, **kwargs)
+        if inspect.iscoroutine(returned):
+            return asyncio.run_coroutine_threadsafe(returned, self._threads.loop).result()
+        return returned
+
+    def _paced(self, function: Callable[..., Any], is_async: bool) -> Callable[..., Any]:
+        def in_thread(*args: Any, **kwargs: Any) -> Awaitable[Any]:
+            return self._threads.call(partial(self._waited_for, function, *args, **kwargs))
+
+        return paced(function if is_async else in_thread, self._errors, self._at_once)
+
+    def _paced_evaluator(self, evaluator: Evaluator) -> Evaluator:
+        if evaluator.judge:
+            return evaluator
+        other = copy.copy(evaluator)
+        other.function, other.is_async = self._paced(evaluator.function, evaluator.is_async), True
+        return other
+
+
+class _Attempt:
+    """Times the task, and keeps its failure on the run. Even `sys.exit(0)` is one."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def __enter__(self) -> None:
+        self._began = time.perf_counter()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        self._run.duration_ms = (time.perf_counter() - self._began) * 1_000
+        if error is None or isinstance(error, Exception | SystemExit):
+            self._run.error = None if error is None else _described(error)
+            return True
+        return False
+
+
+@contextmanager
+def _evaluating(run: Run, evaluator: Evaluator) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # from binding
+        _note(run, evaluator, failure(error))
+    except SystemExit as error:
+        _note(run, evaluator, Failed(_described(error)))
+
+
+def _record(run: Run) -> dict[str, Any]:
+    return run.example.record() | {"output": run.output}
+
+
+def _note(run: Run, evaluator: Evaluator, outcome: Outcome) -> None:
+    run.results[evaluator.name] = RunResult.of(outcome, evaluator)
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")[:MAX_ERROR_CHARS]

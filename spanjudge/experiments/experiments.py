@@ -1,0 +1,222 @@
+"""Run a task on a dataset, evaluate what it gives, and keep both as they come."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from spanjudge.errors import UsageError
+from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.experiments.arguments import ByName
+from spanjudge.experiments.database import StoreLike, open_database, open_store
+from spanjudge.experiments.datasets import Dataset, stored_in
+from spanjudge.experiments.display import progress_bar, show
+from spanjudge.experiments.examples import Example, ExampleSource, read_examples
+from spanjudge.experiments.execution import Task, blocking, check_count, execute, is_async
+from spanjudge.experiments.history import Experiment, get_experiment, save_experiment, save_runs
+from spanjudge.experiments.metrics import Evaluators, named_evaluators
+from spanjudge.experiments.rate_limits import ErrorTypes, error_types
+from spanjudge.experiments.runs import Run
+
+SAVE_EVERY_S = 0.2
+MAX_WAITING_BYTES = 128 << 20  # of traces in the inbox, well below what it holds
+
+log = logging.getLogger(__name__)
+
+
+async def async_run_experiment(
+    dataset: "Dataset | ExampleSource",
+    task: Callable[..., Any],
+    evaluators: Evaluators = None,
+    *,
+    experiment_name: str | None = None,
+    experiment_description: str | None = None,
+    experiment_metadata: Mapping[str, Any] | None = None,
+    rate_limit_errors: ErrorTypes = None,
+    concurrency: int | None = None,
+    repetitions: int = 1,
+    dry_run: bool | int = False,
+    resume: str | None = None,
+    print_summary: bool = True,
+    tracer_provider: Any = None,
+    store: StoreLike = None,
+) -> Experiment:
+    """Call `task` on each example, and each evaluator on its output. What either raises is kept on the run.
+
+    The task's parameters are filled by name: `input`, `expected`, `metadata`, `example`, or a key of the input or the
+    metadata. `dry_run` runs the first example, or that many, and stores nothing. `resume` takes the id of an
+    experiment, and does only what it lacks or failed at. `tracer_provider` is the task's, if not the global one.
+    """
+    named, errors = named_evaluators(evaluators), error_types(rate_limit_errors)
+    for option, count in (("concurrency", concurrency), ("repetitions", repetitions), ("dry_run", dry_run or None)):
+        check_count(option, count)
+    examples: Dataset | Sequence[Example] = dataset if isinstance(dataset, Dataset) else read_examples(dataset)
+    if not len(examples):
+        raise UsageError("the dataset has no examples")
+    callable_task = _task(task, examples[0])
+    experiment = Experiment(
+        name=experiment_name or getattr(task, "__name__", "task"),
+        repetitions=repetitions,
+        description=experiment_description,
+        metadata=dict(experiment_metadata or {}),
+    )
+    if dry_run:
+        examples = list(examples)[:dry_run]
+    else:
+        store = dataset.store if store is None and isinstance(dataset, Dataset) else open_store(store)
+        examples = stored_in(store, examples)
+        experiment = replace(experiment, dataset=examples.name, dataset_version=examples.version, store=store)
+        if resume:
+            experiment = _resumed(get_experiment(resume, store=store), examples)
+    planned = (Run(example, number) for example in examples for number in range(1, experiment.repetitions + 1))
+    experiment.runs = {run.id: run for run in planned} | experiment.runs
+    await _complete(experiment, callable_task, named, concurrency, errors, tracer_provider)
+    if print_summary:
+        show(experiment)
+    return experiment
+
+
+async def async_evaluate_experiment(
+    experiment: Experiment | str,
+    evaluators: Evaluators,
+    *,
+    concurrency: int | None = None,
+    rate_limit_errors: ErrorTypes = None,
+    print_summary: bool = True,
+    store: StoreLike = None,
+) -> Experiment:
+    """Evaluate an experiment's outputs, without its task, and return it with these results beside the earlier ones.
+
+    A judge is not asked again for a result that it has given. Code runs again, since it may read what has changed.
+    """
+    named, errors = named_evaluators(evaluators), error_types(rate_limit_errors)
+    check_count("concurrency", concurrency)
+    if not isinstance(experiment, Experiment):
+        experiment = get_experiment(experiment, store=store)
+    again = {each.name for each in named if not each.judge}
+    runs = {
+        id: replace(run, results={name: result for name, result in run.results.items() if name not in again})
+        for id, run in experiment.runs.items()
+    }
+    experiment = replace(experiment, runs=runs)
+    await _complete(experiment, None, named, concurrency, errors, None)
+    if print_summary:
+        show(experiment)
+    return experiment
+
+
+run_experiment = blocking(async_run_experiment)
+evaluate_experiment = blocking(async_evaluate_experiment)
+
+
+def _task(function: Callable[..., Any], first: Example) -> Task:
+    if not callable(function):
+        raise UsageError(f"the task must be a function, not {function!r:.80}")
+    call = ByName(function, otherwise=lambda fields: fields["input"])
+    call.arguments(first.record())  # A misspelt parameter is one error now, not one for each run.
+    return Task(lambda example: call(_copied(example).record()), is_async(function))
+
+
+def _copied(example: Example) -> Example:
+    """A task that appends to its messages must not change what the next repetition and the evaluators see."""
+    return replace(example, input=_plain_copy(example.input)) if type(example.input) in (dict, list) else example
+
+
+def _plain_copy(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _plain_copy(each) for key, each in value.items()}
+    return [_plain_copy(each) for each in value] if type(value) is list else value
+
+
+def _resumed(earlier: Experiment, dataset: Dataset) -> Experiment:
+    if (earlier.dataset, earlier.dataset_version) != (dataset.name, dataset.version):
+        raise UsageError(
+            f"experiment {earlier.id} ran on other examples; "
+            f"give it get_dataset({earlier.dataset!r}, {earlier.dataset_version})"
+        )
+    return earlier
+
+
+async def _complete(
+    experiment: Experiment,
+    task: Task | None,
+    evaluators: list[Evaluator],
+    concurrency: int | None,
+    errors: tuple[type[Exception], ...],
+    tracer_provider: Any,
+) -> None:
+    experiment.add_evaluators(evaluators)
+    todo = [run for run in experiment.runs.values() if (task and run.error) or any(map(run.lacks, evaluators))]
+    with closing(_Journal(experiment, tracer_provider)) as journal, progress_bar(experiment.name, len(todo)) as advance:
+        saving = asyncio.create_task(journal.keep_saving())
+
+        async def done(run: Run) -> None:
+            journal.changed.append(run)
+            advance()
+            if saving.done():
+                saving.result()  # Nothing more is spent on runs that cannot be kept.
+
+        try:
+            await execute(
+                todo,
+                task,
+                evaluators,
+                concurrency=concurrency,
+                done=done,
+                around_task=journal.around,
+                rate_limit_errors=errors,
+            )
+            if saving.done():
+                saving.result()
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            if experiment.store and task:
+                log.warning("finished runs are stored; to go on, call run_experiment with resume=%r", experiment.id)
+            raise
+        finally:
+            saving.cancel()
+
+
+class _Journal:
+    """Stores runs and their traces in batches. An output is noted as soon as it is there, before it is evaluated."""
+
+    def __init__(self, experiment: Experiment, tracer_provider: Any) -> None:
+        from spanjudge.experiments.tracing import Tracing
+
+        self.changed: deque[Run] = deque()
+        self._id, self._store = experiment.id, experiment.store
+        if self._store:
+            self._tracing = Tracing(experiment.name, experiment.id, tracer_provider)
+            self._database = open_database(self._store)
+            with self._database.transaction() as db:
+                save_experiment(db, experiment)
+
+    @contextmanager
+    def around(self, run: Run) -> Iterator[None]:
+        with self._tracing.span(run) if self._store else nullcontext():
+            yield
+        self.changed.append(run)
+
+    async def keep_saving(self) -> None:
+        while True:
+            await asyncio.sleep(SAVE_EVERY_S)
+            self._save()
+
+    def _save(self) -> None:
+        changed = [self.changed.popleft() for _ in range(len(self.changed))]
+        if not (self._store and changed):
+            return
+        with self._database.transaction() as db:
+            saved = save_runs(db, self._id, {id(run): run for run in changed}.values())
+        if entry := self._tracing.take(saved):
+            # The inbox is enough: the server, or else the next reader, moves the spans into the tables.
+            self._store.folder.inbox.put([entry])
+            if self._store.folder.inbox.progress().waiting_bytes > MAX_WAITING_BYTES:
+                self._store.writer.catch_up()
+
+    def close(self) -> None:
+        self._save()
+        if self._store:
+            self._database.close()

@@ -1,0 +1,197 @@
+"""Eval suites: cases, a target and metrics, ending in a verdict that CI can act on."""
+
+import inspect
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+
+from spanjudge.errors import UsageError
+from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.experiments.arguments import Arguments, ByName
+from spanjudge.experiments.database import StoreLike, open_store
+from spanjudge.experiments.datasets import Dataset
+from spanjudge.experiments.display import progress_bar
+from spanjudge.experiments.examples import Example, ExampleSource, read_examples
+from spanjudge.experiments.execution import Task, blocking, check_count, execute, is_async
+from spanjudge.experiments.gates import check_gates
+from spanjudge.experiments.history import Experiment, get_experiment, latest_baseline
+from spanjudge.experiments.metrics import Evaluators, named_evaluators
+from spanjudge.experiments.reporters import StoreReporter
+from spanjudge.experiments.runs import Run
+from spanjudge.experiments.spec import Gates
+from spanjudge.experiments.suite_results import CaseResult, SuiteResult
+from spanjudge.yaml_files import explain, suggestion
+
+_AGENT_METHODS = ("run", "ainvoke", "invoke", "prompt")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    """The arguments of `run_eval_suite`, for `spanjudge test FILE.py` to find and run."""
+
+    name: str
+    cases: "Dataset | ExampleSource"
+    target: Callable[..., Any]
+    metrics: Evaluators
+    concurrency: int | None = None
+    reporters: Sequence[Any] = ()
+    fail_on_reporter_error: bool = False
+    gates: Gates | Mapping[str, Any] | None = None
+    store: StoreLike = None
+
+    def run(self) -> SuiteResult:
+        return run_eval_suite(**vars(self))
+
+
+async def async_run_eval_suite(
+    name: str,
+    cases: "Dataset | ExampleSource",
+    target: Callable[..., Any],
+    metrics: Evaluators,
+    *,
+    concurrency: int | None = None,
+    reporters: Sequence[Any] = (),
+    fail_on_reporter_error: bool = False,
+    gates: Gates | Mapping[str, Any] | None = None,
+    store: StoreLike = None,
+) -> SuiteResult:
+    """Call `target` with each case's input, and judge its output with each metric.
+
+    A case whose target fails, or that lacks what a metric needs, is invalid: neither a pass nor a fail. A reporter is
+    a function, or an object with `report`, called for each outcome; its `finish`, if any, is given the result.
+    A baseline is looked for in `store`: by default that of a `StoreReporter`, or else of the dataset.
+    """
+    began = time.perf_counter()
+    check_count("concurrency", concurrency)
+    evaluators, task, gates = named_evaluators(metrics), _task(target), as_gates(gates)
+    dataset = cases if isinstance(cases, Dataset) else None
+    runs = [Run(case) for case in (read_examples(cases) if dataset is None else dataset)]
+    experiment = Experiment(name=name, runs={run.id: run for run in runs})
+    experiment.add_evaluators(evaluators)
+    names = list(experiment.directions)
+    for unknown in {*gates.min_score, *gates.max_score}.difference(names):
+        raise UsageError(f"suite {name!r}: a gate names {unknown!r}, which is not a metric{suggestion(unknown, names)}")
+    baseline = _baseline(name, gates, store, [*reporters, dataset])
+    reporting = _Reporting(name, evaluators, reporters, fail_on_reporter_error)
+    finished: dict[str, CaseResult] = {}
+
+    with progress_bar(name, len(runs)) as advance:
+
+        async def done(run: Run) -> None:
+            finished[run.example.id] = case = CaseResult.of(run, names)
+            advance()
+            await reporting.report(case)
+
+        await execute(runs, task, evaluators, concurrency=concurrency, done=done)
+
+    results = [finished.get(run.example.id) or CaseResult.of(run, names) for run in runs]
+    counts = Counter(metric.outcome.status for case in results for metric in case.metrics)
+    result = SuiteResult(
+        name,
+        counts["passed"],
+        counts["failed"],
+        counts["invalid"],
+        duration_ms=(time.perf_counter() - began) * 1_000,
+        gates=check_gates(experiment, gates, baseline),
+        results=results,
+        experiment=experiment,
+        dataset=dataset,
+    )
+    await reporting.finish(result)
+    return result
+
+
+run_eval_suite = blocking(async_run_eval_suite)
+
+
+def agent_eval_target(agent: Any, *, prompt: Callable[[Any], Any] | None = None, **options: Any) -> Callable[..., Any]:
+    """A target that gives each input to an agent's `run`, `ainvoke`, `invoke` or `prompt`, or else calls it.
+
+    The output is the agent's whole response. `prompt` turns an input into what the agent takes, and the options go
+    along with each call.
+    """
+    method = next((each for name in _AGENT_METHODS if callable(each := getattr(agent, name, None))), agent)
+    if not callable(method):
+        raise UsageError(f"an agent is a function, or has one of {', '.join(_AGENT_METHODS)}; not {agent!r:.80}")
+
+    def target(input: Any) -> Any:
+        return method(prompt(input) if prompt else input, **options)
+
+    async def async_target(input: Any) -> Any:
+        return await target(input)
+
+    return async_target if is_async(method) else target
+
+
+def as_gates(given: Gates | Mapping[str, Any] | None) -> Gates:
+    try:
+        return Gates.model_validate(given or {})
+    except ValidationError as invalid:
+        problems = [": ".join([*map(str, error["loc"]), explain(error, Gates)]) for error in invalid.errors()]
+        raise UsageError(f"gates: {'; '.join(problems)}") from None
+
+
+def _task(target: Callable[..., Any]) -> Task:
+    """The target gets the input, and the whole case too if it needs a second argument."""
+    if not callable(target):
+        raise UsageError(f"the target must be a function, not {target!r:.80}; for an agent use agent_eval_target")
+
+    def with_case(case: Example) -> Any:
+        return target(case.input, case)
+
+    return Task(with_case if _needs_two(target) else lambda case: target(case.input), is_async(target))
+
+
+def _needs_two(function: Callable[..., Any]) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some built-ins, such as str, do not tell.
+        return False
+    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters) == 2
+
+
+def _baseline(name: str, gates: Gates, store: StoreLike, holders: list[Any]) -> Experiment | None:
+    if gates.max_drop is None:
+        return None
+    stores = (each.store for each in holders if isinstance(each, StoreReporter | Dataset))
+    store = open_store(store or next(stores, None))
+    return get_experiment(gates.baseline, store=store) if gates.baseline else latest_baseline(store, name)
+
+
+class _Reporting:
+    def __init__(self, suite: str, metrics: list[Evaluator], reporters: Sequence[Any], is_fatal: bool) -> None:
+        self._suite, self._metrics, self._is_fatal = suite, metrics, is_fatal
+        self._reports: list[ByName] = []
+        self._finishes: list[Callable[[SuiteResult], Any]] = []
+        for reporter in reporters:
+            members = Arguments(reporter) if isinstance(reporter, Mapping) else reporter
+            report, finish = getattr(members, "report", reporter), getattr(members, "finish", None)
+            if isinstance(reporter, type) or not (callable(report) or finish):
+                raise UsageError(f"a reporter is a function, or an object with `report` or `finish`, not {reporter!r}")
+            self._reports += [ByName(report, otherwise=Arguments)] if callable(report) else []
+            self._finishes += [finish] if finish else []
+
+    async def report(self, case: CaseResult) -> None:
+        for report in self._reports:
+            shared = {"suite_name": self._suite, "case": case.case, "output": case.output}
+            for metric, result in zip(self._metrics, case.metrics, strict=True):
+                fields = shared | {"target_error": case.target_error, "metric": metric, "outcome": result.outcome}
+                await self._call(partial(report, fields), result.reporter_errors)
+
+    async def finish(self, result: SuiteResult) -> None:
+        for finish in self._finishes:
+            await self._call(partial(finish, result), result.reporter_errors)
+
+    async def _call(self, function: Callable[[], Any], errors: list[Exception]) -> None:
+        try:
+            if inspect.isawaitable(returned := function()):
+                await returned
+        except Exception as error:
+            if self._is_fatal:
+                raise
+            errors.append(error)

@@ -1,0 +1,160 @@
+"""A trace for each task run, in a project that monitors pass over.
+
+Where the application traces with the OpenTelemetry SDK, the run is an SDK span, and the spans that the task starts
+beneath it are collected too. Where it does not, there is nothing to collect, and the one span is written straight as
+OTLP, at a tenth of the cost. The global tracer provider is never replaced.
+"""
+
+import random
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakSet
+
+from opentelemetry import context, trace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Status
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+
+from spanjudge.collector.rows import PROJECT_KEY
+from spanjudge.evaluators.values import well_formed
+from spanjudge.experiments.database import to_json
+from spanjudge.experiments.runs import Run
+from spanjudge.storage.inbox import Entry
+
+PROJECT = "spanjudge-experiments"
+
+_SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+
+
+class _Collector(SpanProcessor):
+    """Gathers the spans of runs that are under way. A provider cannot drop a processor, so one serves for good."""
+
+    def __init__(self) -> None:
+        self.traces: dict[int, list[ReadableSpan]] = {}
+        self._providers: WeakSet[TracerProvider] = WeakSet()
+
+    def watch(self, provider: TracerProvider) -> None:
+        if provider not in self._providers:
+            self._providers.add(provider)
+            provider.add_span_processor(self)
+
+    def on_start(self, span: Span, parent_context: context.Context | None = None) -> None:
+        if span.context.trace_id in self.traces:
+            span.set_attribute(PROJECT_KEY, PROJECT)  # for the copy that the application's own exporter sends
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if (spans := self.traces.get(span.context.trace_id)) is not None:
+            spans.append(span)
+
+
+class _OwnIds(RandomIdGenerator):
+    """Tasks often seed the shared generator, which would repeat ids."""
+
+    def __init__(self) -> None:
+        self._random = random.Random()
+
+    def generate_trace_id(self) -> int:
+        return self._random.getrandbits(128) or 1
+
+    def generate_span_id(self) -> int:
+        return self._random.getrandbits(64) or 1
+
+
+_collector = _Collector()
+
+
+@dataclass(slots=True)
+class _PlainSpan:
+    run: Run
+    ids: trace.SpanContext
+    start_ns: int
+    end_ns: int
+
+
+class Tracing:
+    def __init__(self, name: str, experiment_id: str, provider: Any = None) -> None:
+        self._name, self._experiment_id = well_formed(name), experiment_id
+        self._ended: dict[str, list[ReadableSpan] | _PlainSpan] = {}
+        self._ids, self.span = _OwnIds(), self._plain_span
+        if isinstance(provider := provider or trace.get_tracer_provider(), TracerProvider):
+            # A provider of our own, so that the application's sampler drops no run.
+            own = TracerProvider(ALWAYS_ON, provider.resource, shutdown_on_exit=False, id_generator=self._ids)
+            _collector.watch(own)
+            _collector.watch(provider)
+            self._tracer, self.span = own.get_tracer("spanjudge"), self._sdk_span
+
+    def take(self, runs: Sequence[Run]) -> Entry | None:
+        """The spans of these runs that have not been taken yet, for the inbox."""
+        ended = [each for run in runs if (each := self._ended.pop(run.id, None))]
+        if not ended:
+            return None
+        request = encode_spans([span for each in ended if isinstance(each, list) for span in each])
+        self._add_plain(request, [each for each in ended if isinstance(each, _PlainSpan)])
+        for group in request.resource_spans:
+            attributes = group.resource.attributes
+            project = next((each for each in attributes if each.key == PROJECT_KEY), None)
+            (project or attributes.add(key=PROJECT_KEY)).value.string_value = PROJECT
+        count = sum(len(each) if isinstance(each, list) else 1 for each in ended)
+        return Entry("spans", "protobuf", request.SerializeToString(), count)
+
+    @contextmanager
+    def _sdk_span(self, run: Run) -> Iterator[None]:
+        with self._tracer.start_as_current_span(self._name, context.Context(), end_on_exit=False) as span:
+            trace_id = span.get_span_context().trace_id
+            spans = _collector.traces[trace_id] = []
+            try:
+                yield
+                span.set_attributes(self._attributes(run))
+                span.set_status(trace.StatusCode.ERROR if run.error else trace.StatusCode.OK, _error(run) or None)
+                span.end()
+            finally:
+                del _collector.traces[trace_id]
+        run.trace_id, self._ended[run.id] = f"{trace_id:032x}", spans
+
+    @contextmanager
+    def _plain_span(self, run: Run) -> Iterator[None]:
+        ids = trace.SpanContext(self._ids.generate_trace_id(), self._ids.generate_span_id(), False, _SAMPLED)
+        token, start_ns = context.attach(trace.set_span_in_context(trace.NonRecordingSpan(ids))), time.time_ns()
+        try:
+            yield
+        finally:
+            context.detach(token)
+        run.trace_id, self._ended[run.id] = f"{ids.trace_id:032x}", _PlainSpan(run, ids, start_ns, time.time_ns())
+
+    def _add_plain(self, request: ExportTraceServiceRequest, plain: list[_PlainSpan]) -> None:
+        spans = request.resource_spans.add().scope_spans.add(scope={"name": "spanjudge"}).spans
+        for each in plain:
+            span = spans.add(
+                name=self._name,
+                trace_id=each.ids.trace_id.to_bytes(16),
+                span_id=each.ids.span_id.to_bytes(8),
+                start_time_unix_nano=each.start_ns,
+                end_time_unix_nano=each.end_ns,
+            )
+            span.status.code = Status.STATUS_CODE_ERROR if each.run.error else Status.STATUS_CODE_OK
+            span.status.message = _error(each.run)
+            for key, value in self._attributes(each.run).items():
+                span.attributes.add(key=key).value.string_value = value
+
+    def _attributes(self, run: Run) -> dict[str, str]:
+        attributes = {
+            "openinference.span.kind": "CHAIN",
+            "spanjudge.experiment_id": self._experiment_id,
+            "spanjudge.run_id": run.id,
+            "input.value": _text(run.example.input),
+        }
+        return attributes if run.output is None else attributes | {"output.value": _text(run.output)}
+
+
+def _text(value: object) -> str:
+    return well_formed(value) if isinstance(value, str) else to_json(value)
+
+
+def _error(run: Run) -> str:
+    return well_formed(run.error or "")

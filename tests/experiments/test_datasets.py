@@ -1,0 +1,104 @@
+import json
+
+import pandas as pd
+import pytest
+
+from spanjudge import Example, UsageError, add_examples, create_dataset, get_dataset, read_examples
+
+ROWS = [
+    {"id": "007", "input": "Refunds, please?", "expected": "1,234", "topic": "café"},
+    {"id": "b", "input": 'Is it "open"?\nToday?', "expected": None, "topic": "hours"},
+]
+EXAMPLES = [Example(id=r["id"], input=r["input"], expected=r["expected"], metadata={"topic": r["topic"]}) for r in ROWS]
+BODY = '007,"Refunds, please?","1,234",café\nb,"Is it ""open""?\nToday?",,hours\n'
+CSV = "id,input,expected,topic\n" + BODY
+JSONL = "\n".join(map(json.dumps, ROWS))
+
+SAVED = {
+    "plain.csv": CSV,
+    "excel.CSV": "\ufeffsep=,\r\n" + CSV.replace("\n", "\r\n") + ",,,\r\n",
+    "titled.csv": "Support cases, March\n\n ID , Input,Expected Output,Topic\n\n" + BODY,
+    "semicolons.csv": pd.DataFrame(ROWS).to_csv(sep=";", index=False),
+    "indexed.tsv": pd.DataFrame(ROWS).to_csv(sep="\t"),
+    "decomposed.csv": CSV.replace("é", "e\u0301"),
+    "lines.jsonl": "\ufeff" + JSONL + "\n  \n",
+    "array.jsonl": json.dumps(ROWS, indent=2),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_reads_the_same_however_it_was_saved(name, tmp_path):
+    (tmp_path / name).write_bytes(SAVED[name].encode())
+    assert read_examples(tmp_path / name) == EXAMPLES
+
+
+def test_lists_frames_and_parquet_give_the_same_examples(tmp_path):
+    frame = pd.DataFrame(ROWS)
+    frame.set_axis([5, 2]).to_parquet(tmp_path / "cases.parquet")
+    for source in (ROWS, EXAMPLES, frame, frame.set_index("id"), tmp_path / "cases.parquet"):
+        assert read_examples(source) == EXAMPLES
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", b"input,expected\nHi, there,Hello\n", "line 2 has more cells"),
+        ("a.csv", b'input,expected\n\n"Hi,Hello\nBye,Bye\n', "line 3: a quote"),
+        ("a.csv", b"input,expected\nHi,Hello\n,Total\n", "line 3: the input is missing"),
+        ("a.csv", b"id,input\n1,Hi\n1,Bye\n", "line 3: an earlier row also has the id '1'"),
+        ("a.csv", b"input,Input\nHi,Bye\n", "more than one column"),
+        ("a.csv", b"question,answer\nHi,Hello\n", "no header names.*--input"),
+        ("a.csv", "input\ncafé\n".encode("cp1252"), "not UTF-8"),
+        ("a.csv", b"", "is empty"),
+        ("a.jsonl", b'{"input": "Hi"}\n\n{"input": }\n', "line 3, column 11: not JSON"),
+        ("a.jsonl", b'{"input": "Hi"}\n\n{"inptu": "Bye"}\n', "line 3: the input is missing"),
+        ("a.jsonl", b"[" * 100_000, "nested too deeply"),
+        ("a.parquet", b"PAR1", "cannot be read as Parquet"),
+        ("a.xlsx", b"PK", "save examples as"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_ambiguous_file_is_refused_with_the_row_and_the_cause(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UsageError, match=message):
+        read_examples(tmp_path / name)
+
+
+def test_other_columns_can_be_named():
+    rows = [{"Question": "Hi", "Context": "c", "Answer": "Hello"}]
+    (one,) = read_examples(rows, input_keys="question", expected_keys="answer")
+    (two,) = read_examples(rows, input_keys=["question", "context"])
+
+    assert (one.input, one.expected, one.metadata) == ("Hi", "Hello", {"Context": "c"})
+    assert two.input == {"question": "Hi", "context": "c"}
+    with pytest.raises(UsageError, match="no column 'reply'"):
+        read_examples(rows, expected_keys="reply")
+
+
+def test_derived_ids_follow_the_input_and_not_its_place():
+    first = read_examples([{"input": {"a": 1, "b": 2}}, "same", "same"])
+    second = read_examples(["new", "same", {"input": {"b": 2, "a": 1}}])
+
+    assert (first[0].id, first[1].id) == (second[2].id, second[1].id)
+    assert first[1].id != first[2].id
+
+
+def test_versions_never_change(tmp_path):
+    assert create_dataset("faq", ROWS, store=tmp_path).version == create_dataset("faq", ROWS, store=tmp_path).version
+    added = add_examples("faq", [ROWS[0], ROWS[1] | {"expected": "Yes"}, {"id": "c", "input": "New"}], store=tmp_path)
+    create_dataset("faq", ["Only this"], store=tmp_path)
+
+    assert (added.version, added.added, added.changed, added.unchanged) == (2, 1, 1, 1)
+    assert list(get_dataset("faq", 1, store=tmp_path)) == EXAMPLES
+    assert list(get_dataset("faq", 2, store=tmp_path).to_dataframe()["id"]) == ["007", "b", "c"]
+    assert [example.input for example in get_dataset("faq", store=tmp_path)] == ["Only this"]
+    with pytest.raises(UsageError, match="no version 4"):
+        get_dataset("faq", 4, store=tmp_path)
+    with pytest.raises(UsageError, match=r"no dataset 'fag'.*faq"):
+        get_dataset("fag", store=tmp_path)
+
+
+def test_awkward_values_are_stored_exactly(tmp_path):
+    inputs = ["a\0b", "half \ud83d", {"z": 2**64 + 1, "a": {}}, 0, False]
+    create_dataset("odd", [{"input": each} for each in inputs], store=tmp_path)
+    assert repr([example.input for example in get_dataset("odd", store=tmp_path)]) == repr(inputs)
