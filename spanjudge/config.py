@@ -1,7 +1,7 @@
 """Reads the config file. Each package owns the model of its own section; this checks that they fit together."""
 
 import difflib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from spanjudge.scheduler.forward import ForwardSpec
 from spanjudge.scheduler.lanes import Cap, Lane
 from spanjudge.scheduler.pools import signature
 from spanjudge.scheduler.recipes import Recipe, Signature
+from spanjudge.scheduler.saved import SavedMonitor, read_saved
 from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec
 from spanjudge.storage.filters import parse_filter
 from spanjudge.yaml_files import located, read_model
@@ -44,6 +45,18 @@ class Config(BaseModel):
 
     _path: Path = PrivateAttr(DEFAULT_PATH)
     _signatures: dict[str, Signature] = PrivateAttr(default_factory=dict)
+    _saved: dict[str, SavedMonitor] = PrivateAttr(default_factory=dict)
+    _unusable: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def saved(self) -> dict[str, SavedMonitor]:
+        """Which of the monitors were made in the UI."""
+        return self._saved
+
+    @property
+    def unusable(self) -> dict[str, str]:
+        """The monitors made in the UI that do not fit this file, each with the reason. They are left out."""
+        return self._unusable
 
     @property
     def base_dir(self) -> Path:
@@ -70,6 +83,35 @@ class Config(BaseModel):
             if recipe.name not in self._signatures:
                 self._signatures[recipe.name] = signature(recipe)
         return Lane(monitor, spec, recipe, self._signatures[recipe.name], self._caps(monitor, spec, recipe))
+
+    def saved_lane(self, saved: SavedMonitor) -> Lane:
+        """The lane of a monitor from the UI, whether or not it has been saved."""
+        spec, monitor = saved.evaluator_spec, saved.monitor_spec
+        if spec.judge_name:
+            _require("judge", spec.judge_name, self.judges, "judges: {default: {model: gpt-4o-mini}}")
+        recipe = Recipe(saved.name, spec, self.judges.get(spec.judge_name or ""), self.base_dir)
+        return Lane(saved.name, monitor, recipe, signature(recipe), self._caps(saved.name, monitor, recipe))
+
+    def require_free(self, name: str) -> None:
+        if name not in self._saved and (name in self.monitors or name in self.evaluators):
+            raise UsageError(f"the config file has a monitor or an evaluator named {name!r}; choose another name")
+
+    def with_saved(self, monitors: Iterable[SavedMonitor]) -> "Config":
+        """A copy that has these monitors from the UI, in place of any that this one has."""
+        config = self.model_copy()
+        config.evaluators = {name: spec for name, spec in self.evaluators.items() if name not in self._saved}
+        config.monitors = {name: spec for name, spec in self.monitors.items() if name not in self._saved}
+        config._signatures, config._saved, config._unusable = dict(self._signatures), {}, {}
+        for saved in monitors:
+            try:
+                config.require_free(saved.name)
+                lane = config.saved_lane(saved)
+            except UsageError as error:
+                config._unusable[saved.name] = str(error)
+                continue
+            config.evaluators[saved.name], config.monitors[saved.name] = lane.recipe.spec, lane.spec
+            config._signatures[saved.name], config._saved[saved.name] = lane.signature, saved
+        return config
 
     def _caps(self, monitor: str, spec: MonitorSpec, recipe: Recipe) -> tuple[Cap, ...]:
         if recipe.judge is None or (judge := recipe.spec.judge_name) is None:
@@ -111,14 +153,14 @@ class Config(BaseModel):
             raise located(self._path, keys, str(error)) from None
 
 
-def load_config(path: Path | None) -> Config:
-    """The config at `path`, or else ./spanjudge.yaml, or else an empty one."""
-    if path is None and not DEFAULT_PATH.exists():
-        return Config()
-    config = read_model(path or DEFAULT_PATH, Config)
-    config._path = path or DEFAULT_PATH
-    config._check()
-    return config
+def load_config(path: Path | None, data: Path | None = None) -> Config:
+    """The config at `path`, or else ./spanjudge.yaml, or else an empty one; with the monitors saved in `data`."""
+    config = Config()
+    if path is not None or DEFAULT_PATH.exists():
+        config = read_model(path or DEFAULT_PATH, Config)
+        config._path = path or DEFAULT_PATH
+        config._check()
+    return config if data is None else config.with_saved(read_saved(data))
 
 
 def _require(kind: str, name: str, known: Collection[str], example: str = "") -> None:
