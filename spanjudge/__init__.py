@@ -7,12 +7,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 # Lightest first: finding a name loads the modules before its own.
-_PUBLIC_MODULES = ("errors", "evaluators", "experiments", "store", "storage.evaluations", "storage.trace_dataset")
+_PUBLIC_MODULES = (
+    "errors",
+    "evaluators",
+    "experiments",
+    "store",
+    "storage.evaluations",
+    "storage.trace_dataset",
+    "reporting",
+)
 
 if TYPE_CHECKING:
     from spanjudge.errors import *  # noqa: F403
     from spanjudge.evaluators import *  # noqa: F403
     from spanjudge.experiments import *  # noqa: F403
+    from spanjudge.reporting import *  # noqa: F403
     from spanjudge.storage.evaluations import *  # noqa: F403
     from spanjudge.storage.trace_dataset import *  # noqa: F403
     from spanjudge.store import *  # noqa: F403

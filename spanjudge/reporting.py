@@ -1,0 +1,38 @@
+"""Reports for notebooks and scripts."""
+
+import os
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spanjudge.config import load_config
+from spanjudge.scheduler import reports
+from spanjudge.scheduler.selection import Window
+from spanjudge.scheduler.state import State
+from spanjudge.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["report"]
+
+
+def report(
+    monitor: str,
+    *,
+    by: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    where: str | None = None,
+    data: str | os.PathLike[str] | None = None,
+    config: str | os.PathLike[str] | None = None,
+) -> "pd.DataFrame":
+    """What `spanjudge report --json` prints, with a row for each evaluator, version and group."""
+    import pandas as pd
+
+    path = config or os.environ.get("SPANJUDGE_CONFIG")
+    lanes, store = load_config(Path(path) if path else None).lanes(monitor), Store(data)
+    store.writer.catch_up()
+    window = Window.parse(since, until)
+    lines = reports.report(store.reader, State(store.folder), lanes, by=by, window=window, where=where)
+    return pd.DataFrame(map(asdict, lines), columns=[field.name for field in fields(reports.Line)])
