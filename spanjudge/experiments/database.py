@@ -67,6 +67,8 @@ def now() -> str:
 
 def to_json(value: object, *, sort_keys: bool = False) -> str:
     """Any value as JSON text. Models, dataclasses and arrays become plain data; any other object, its text."""
+    if hasattr(type(value), "__dataclass_fields__"):  # An agent's response keeps its inner state in private fields.
+        value = {name: each for name, each in jsonable(value).items() if not name.startswith("_")}
     try:
         return (_SORTING if sort_keys else _ENCODER).encode(value).decode()
     except (TypeError, ValueError, RecursionError):

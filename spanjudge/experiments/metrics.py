@@ -162,6 +162,11 @@ def comparing(evaluator: Evaluator, actual: Any, expected: Any) -> Evaluator:
     return evaluator.replace(input_mapping=mapping if expected is None else mapping | {"expected": _source(expected)})
 
 
+def answer_in(output: Any) -> Any:
+    """Of an agent's response only its `output`: the rest repeats the prompt, where a check would find anything."""
+    return getattr(output, "output", output)
+
+
 class _Contains(Check):
     """Whether the output contains what is expected."""
 
@@ -222,10 +227,9 @@ def _selected(selector: Evaluator, record: Any) -> Any:
 
 
 def _answer(record: Mapping[str, Any]) -> Any:
-    """Of an agent's response only its `output`: the rest repeats the prompt, where a check would find anything."""
     if (output := record.get("output")) is None:
         raise NotApplicable("there is no output")
-    return getattr(output, "output", output)
+    return answer_in(output)
 
 
 def _field_or_everything(name: str, record: Mapping[str, Any]) -> Any:

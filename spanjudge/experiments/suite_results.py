@@ -10,7 +10,7 @@ from spanjudge.experiments.display import table
 from spanjudge.experiments.examples import Example
 from spanjudge.experiments.gates import GateResult, Verdict, overall
 from spanjudge.experiments.history import Experiment
-from spanjudge.experiments.metrics import EvalOutcome
+from spanjudge.experiments.metrics import EvalOutcome, answer_in
 from spanjudge.experiments.runs import Run
 
 MAX_CASES_SHOWN = 20
@@ -46,7 +46,8 @@ class CaseResult:
         if outcome.invalid:
             return outcome.reason or ""
         expected = "" if self.case.expected is None else f"; expected {as_text(self.case.expected)!r:.120}"
-        return f"{outcome.comment or f'score {outcome.score}'}; got {as_text(self.output)!r:.120}{expected}"
+        got = as_text(answer_in(self.output))
+        return f"{outcome.comment or f'score {outcome.score}'}; got {got!r:.120}{expected}"
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from spanjudge.experiments.database import FILE_NAME, StoreLike, open_database, open_store, to_json
@@ -37,10 +38,14 @@ def add_traces(name: str, where: str | None, *, limit: int | None = None, store:
 
     The trace's answer is kept as `metadata["original_output"]`. It is not ground truth, so `expected` is left empty.
     """
+    from spanjudge.scheduler.lanes import OWN_PROJECTS
     from spanjudge.scheduler.targets import trace_records
 
     store = open_store(store)
-    examples = [_example(record) for record in trace_records(store, where, limit)]
+    records = trace_records(store, where)
+    if OWN_PROJECTS not in (where or ""):  # As in a monitor, experiments' own traces count only when they are named.
+        records = (record for record in records if not record["project"].startswith(OWN_PROJECTS))
+    examples = [_example(record) for record in islice(records, limit)]
     usable = [example for example in examples if example.input]
     return replace(extend_dataset(name, usable, store, replace=False), without_input=len(examples) - len(usable))
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections import Counter
+from dataclasses import make_dataclass
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from spanjudge import (
     RelevanceEvaluator,
     UsageError,
+    add_traces,
     as_experiment_evaluator,
     compare_experiments,
     create_dataset,
@@ -80,6 +82,12 @@ def test_runs_are_stored_with_the_version_that_they_used(dataset, capsys):
     assert "12 runs, 2 with an error" in capsys.readouterr().out
 
 
+def test_the_private_fields_of_a_response_are_not_stored(dataset):
+    response = make_dataclass("Response", ["output", "_client"])("Hi", "a key")
+    stored = get_experiment(run_experiment(dataset, lambda: response).id)
+    assert stored.runs["e0#1"].output == {"output": "Hi"}
+
+
 def test_a_task_cannot_change_the_input_of_the_next_repetition():
     def chat(input):
         input.append("reply")
@@ -94,7 +102,7 @@ def test_evaluating_again_runs_no_task_and_repeats_no_judgement(dataset, judge):
     first = run_experiment(dataset, lambda n: calls.append(n) or n * 2, [exact_match()])
     evaluators = {"fits": RelevanceEvaluator(judge.judge()), "parallel": lambda: together.wait() >= 0}
     evaluate_experiment(experiment=first, evaluators=evaluators, concurrency=3)
-    again = evaluate_experiment(first.id, evaluators)
+    again = evaluate_experiment(first.id, evaluators, concurrency=3)
 
     assert (len(calls), judge.calls) == (6, 6)
     assert {row["name"]: row["mean"] for row in again.summary()} == {"exact_match": 1, "fits": 1, "parallel": 1}
@@ -198,6 +206,7 @@ def test_each_run_is_a_trace_that_monitors_pass_over_unless_they_name_its_projec
         *((run.trace_id, run.trace_id, "OK") for run in runs[1:]),
     ]
     assert project.sql("SELECT DISTINCT name FROM annotations") == [("own",)]
+    assert [add_traces("again", where).added for where in ("true", "project = 'spanjudge-experiments'")] == [0, 6]
     assert not isinstance(trace.get_tracer_provider(), TracerProvider)
 
 

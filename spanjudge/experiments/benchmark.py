@@ -1,0 +1,205 @@
+"""How often an evaluator gives the label that labelled examples expect."""
+
+import random
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from spanjudge.errors import UsageError
+from spanjudge.evaluators.classification import ClassificationEvaluator
+from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, Skipped
+from spanjudge.evaluators.runner import run_sync
+from spanjudge.evaluators.values import as_text
+from spanjudge.experiments.files import column_key, read_rows
+from spanjudge.scheduler.assess import Assessment, Case
+from spanjudge.scheduler.pools import InProcess, Pool, Workers, signature
+from spanjudge.scheduler.recipes import Recipe
+from spanjudge.scheduler.statistics import Confusion, Estimate
+
+SHIPPED_SETS = Path(__file__).parent / "benchmark_sets"
+NO_CATEGORY = "(none)"
+
+_WITHHELD = ("expected_label", "category")  # a category's name often gives the label away
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+Verdict = Literal["passed", "failed", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    place: str  # in its file
+    record: dict[str, Any]
+    label: str
+    category: str
+
+
+@dataclass(frozen=True)
+class LabelRule:
+    """Turns results into the file's labels. With no `positive`, the evaluator's own labels are taken to be those."""
+
+    positive: str | None = None  # the label for true, or for a score that reaches the threshold
+    threshold: float | None = None
+
+    def labels(self, results: Sequence[EvaluationResult], expected: Collection[str]) -> list[str | None]:
+        """A label for each result, or None where it has nothing to make one of."""
+        listed = ", ".join(sorted(expected))
+        if self.positive is None:
+            labels = [None if result.label is None else _label(result.label) for result in results]
+            given = set(filter(None, labels))
+            if results and given.isdisjoint(expected) and (not given or len(expected) > 1):
+                raise UsageError(
+                    f"the evaluator gives {', '.join(sorted(given)) or 'no label'}, and the file has {listed}. "
+                    "Say with --positive which of those stands for true or a high score"
+                )
+            return labels
+        positive = _label(self.positive)
+        others = [label for label in expected if label != positive] or [f"not {positive}"]
+        if len(others) > 1:
+            raise UsageError(f"--positive must be one of two labels, and the file has {listed}")
+        scores = [_TRUTH.get(_label(result.label)) if result.score is None else result.score for result in results]
+        if self.threshold is None and set(scores) - {0, 1, None}:
+            raise UsageError(
+                f"the scores are not all 0 or 1: say with --threshold from which score on it is {positive}"
+            )
+        least = 1 if self.threshold is None else self.threshold
+        return [None if score is None else positive if score >= least else others[0] for score in scores]
+
+
+@dataclass(frozen=True)
+class Miss:
+    place: str
+    expected: str
+    predicted: str
+    explanation: str | None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Only examples that got a label are in the matrices. The others are counted by their reason."""
+
+    confusion: Confusion[str]
+    categories: dict[str, Confusion[str]]
+    misses: list[Miss]
+    skipped: Counter[str]
+    failed: Counter[str]
+
+    @property
+    def accuracy(self) -> Estimate | None:
+        return self.confusion.accuracy
+
+    @property
+    def examples(self) -> int:
+        return self.confusion.n + self.skipped.total() + self.failed.total()
+
+    def verdict(self, min_accuracy: float) -> Verdict:
+        """Passed or failed only if that would hold whatever labels the examples without one had got."""
+        if not self.confusion.n:
+            return "inconclusive"
+        if (self.confusion.n - len(self.misses)) / self.examples >= min_accuracy:
+            return "passed"
+        return "failed" if (self.examples - len(self.misses)) / self.examples < min_accuracy else "inconclusive"
+
+
+def shipped_sets() -> dict[str, Path]:
+    """The examples that come with spanjudge, by the built-in that they are for."""
+    return {path.stem: path for path in sorted(SHIPPED_SETS.glob("*.jsonl"))}
+
+
+def read_labelled(path: Path, *, limit: int | None = None) -> list[Labelled]:
+    """The file's examples. `limit` takes a fixed random sample, since files are often sorted by label."""
+    examples = [_labelled(place, row) for place, row in read_rows(path, {*_WITHHELD, "input", "output"})]
+    if not examples:
+        raise UsageError(f"{path} has no examples")
+    if limit is None or limit >= len(examples):
+        return examples
+    return [examples[index] for index in sorted(random.Random(0).sample(range(len(examples)), limit))]
+
+
+def run_benchmark(recipe: Recipe, examples: Sequence[Labelled], rule: LabelRule) -> Benchmark:
+    """Evaluate as a monitor would. A mismatch that can be seen beforehand is refused before any judge is called."""
+    expected, known = {example.label for example in examples}, signature(recipe)
+    cases = [Case(_respelled(example.record, known.fields or ()), partial=False, known=None) for example in examples]
+    pool: Pool
+    if recipe.spec.isolated:
+        pool = Workers(recipe, known.version)
+    else:
+        pool = InProcess(evaluator := recipe.build(), recipe.spec.timeout_s)
+        if isinstance(evaluator, ClassificationEvaluator):
+            _check_choices(evaluator.choices, examples, rule)
+    with closing(pool):
+        outcomes = run_sync(_outcomes(pool, cases))
+    if isinstance(first := outcomes[0], Skipped) and all(isinstance(outcome, Skipped) for outcome in outcomes):
+        raise UsageError(
+            f"every example was skipped ({first.reason}). The evaluator can read {', '.join(examples[0].record)}; "
+            "say which is which with --map INPUT=COLUMN"
+        )
+    return _tally(examples, outcomes, rule, expected)
+
+
+def _labelled(place: str, row: object) -> Labelled:
+    if not isinstance(row, Mapping):
+        raise UsageError(f"{place}: an example is an object with an 'expected_label', not {row!r:.60}")
+    by_key = {column_key(name): value for name, value in row.items()}
+    if not (label := _label(by_key.get("expected_label"))):
+        raise UsageError(f"{place} has no expected_label; its columns are {', '.join(row)}")
+    record = {name: value for name, value in row.items() if column_key(name) not in _WITHHELD}
+    return Labelled(place, record, label, _label(by_key.get("category")) or NO_CATEGORY)
+
+
+def _label(value: object) -> str:
+    """One spelling for `True`, `TRUE ` and JSON's `true`, and for 1 and 1.0."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else as_text(value).strip().lower()
+
+
+def _respelled(record: dict[str, Any], fields: Collection[str]) -> dict[str, Any]:
+    """The record, with each column also under the spelling that the evaluator asks for."""
+    by_key = {column_key(name): value for name, value in record.items()}
+    return {field: by_key[key] for field in fields if (key := column_key(field)) in by_key} | record
+
+
+def _check_choices(choices: Mapping[str, float | None], examples: Sequence[Labelled], rule: LabelRule) -> None:
+    results = [EvaluationResult(score, label) for label, score in choices.items()]
+    possible = rule.labels(results, {example.label for example in examples})
+    for example in examples:
+        if example.label not in possible:
+            listed = ", ".join(sorted(set(filter(None, possible))))
+            raise UsageError(f"{example.place}: the evaluator can never say {example.label!r}, only {listed}")
+
+
+async def _outcomes(pool: Pool, cases: Sequence[Case]) -> list[Outcome]:
+    outcomes: dict[int, Outcome] = {}
+
+    def deliver(index: int, assessment: Assessment) -> None:
+        assert assessment is not None  # no case has a known result
+        outcomes[index] = assessment[1]
+
+    await pool.assess(cases, deliver, nullcontext)
+    return [outcomes[index] for index in range(len(cases))]
+
+
+def _tally(
+    examples: Sequence[Labelled], outcomes: Sequence[Outcome], rule: LabelRule, expected: Collection[str]
+) -> Benchmark:
+    scored = [(each, end.result) for each, end in zip(examples, outcomes, strict=True) if isinstance(end, Scored)]
+    skipped = Counter(outcome.reason for outcome in outcomes if isinstance(outcome, Skipped))
+    failed = Counter(outcome.error for outcome in outcomes if isinstance(outcome, Failed))
+    pairs: dict[str, Counter[tuple[str, str]]] = {example.category: Counter() for example in examples}
+    misses = []
+    for (example, result), label in zip(scored, rule.labels([result for _, result in scored], expected), strict=True):
+        if label is None:
+            failed[f"the evaluator gave no {'label' if rule.positive is None else 'score'}"] += 1
+            continue
+        pairs[example.category][example.label, label] += 1
+        if label != example.label:
+            misses.append(Miss(example.place, example.label, label, result.explanation))
+    overall: Counter[tuple[str, str]] = Counter()
+    for counts in pairs.values():
+        overall.update(counts)
+    return Benchmark(
+        Confusion(overall), {name: Confusion(pairs[name]) for name in sorted(pairs)}, misses, skipped, failed
+    )
