@@ -4,6 +4,7 @@ import http.client
 import os
 import re
 import signal
+import ssl
 import subprocess
 import sys
 import time
@@ -42,7 +43,7 @@ class Server:
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.http_port}"
+        return f"{self.scheme}://127.0.0.1:{self.http_port}"
 
     def start(self):
         command = [COMMAND, "serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", *self._arguments]
@@ -53,13 +54,21 @@ class Server:
 
         def ports():
             assert self.process.poll() is None, self.log
-            return re.search(r"is at https?://\S+:(\d+) .* \S+:(\d+) \(OTLP/gRPC", self.log)
+            return re.search(r"is at (https?)://\S+:(\d+) .* \S+:(\d+) \(OTLP/gRPC", self.log)
 
-        self.http_port, self.grpc_port = map(int, eventually(ports).groups())
+        self.scheme, *found = eventually(ports).groups()
+        self.http_port, self.grpc_port = map(int, found)
         eventually(lambda: self.request("GET", "/healthz")[0] == 200)
 
+    def connect(self):
+        """A server with TLS is trusted by the cert.pem in its folder."""
+        if self.scheme == "http":
+            return http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=60)
+        context = ssl.create_default_context(cafile=self._folder / "cert.pem")
+        return http.client.HTTPSConnection("127.0.0.1", self.http_port, timeout=60, context=context)
+
     def request(self, method, path, body=None, headers=None):
-        with closing(http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=60)) as connection:
+        with closing(self.connect()) as connection:
             connection.request(method, path, body, headers or {})
             response = connection.getresponse()
             return response.status, response.read()

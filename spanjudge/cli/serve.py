@@ -51,9 +51,7 @@ def run_server(
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with serving(data, config, http=Address.parse(http), grpc=Address.parse(grpc)) as running:
-            warn(
-                f"spanjudge is at http://{running.http} (UI, OTLP/HTTP) and {running.grpc} (OTLP/gRPC); data in {data}"
-            )
+            warn(f"spanjudge is at {running.url} (UI, OTLP/HTTP) and {running.grpc} (OTLP/gRPC); data in {data}")
             tasks = [asyncio.ensure_future(body(running)), asyncio.ensure_future(stop.wait())]
             done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in pending:

@@ -1,7 +1,8 @@
 """OTLP over gRPC. Requests stay bytes, as that is how the inbox keeps them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
 
@@ -12,17 +13,20 @@ from spanjudge.collector.checking import Checked
 from spanjudge.collector.intake import Intake
 from spanjudge.collector.limits import BadRequest
 from spanjudge.collector.otlp import Message, Signal
+from spanjudge.collector.server_spec import Right
 from spanjudge.errors import SpanjudgeError
 from spanjudge.storage.sqlite import StorageUnavailable
 
-Authorise = Callable[[str | None], bool]
+Rights = Callable[[str], Collection[Right]]  # of the token in an `authorization` header
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 SERVICES: dict[Signal, str] = {
     "spans": "opentelemetry.proto.collector.trace.v1.TraceService",
     "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
 }
-READS_AT_ONCE = 8  # a message's size is known only once it has been read, so this is what bounds the memory for that
+READS_AT_ONCE = 8
+SLOW_AFTER_S = 0.5
+SLOW_READS_AT_ONCE = 24
 
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
@@ -31,10 +35,10 @@ async def start_grpc(
     intake: Intake,
     address: str,
     *,
-    authorise: Authorise | None = None,
+    rights: Rights | None = None,
     credentials: grpc.ServerCredentials | None = None,
 ) -> tuple[grpc.aio.Server, int]:
-    """Serve traces and logs on HOST:PORT. Returns the server and its port. `authorise` is given `authorization`."""
+    """Serve traces and logs on HOST:PORT. Returns the server and its port. With no `rights`, anyone may send."""
     server = grpc.aio.server(
         options=[
             ("grpc.max_receive_message_length", intake.max_request_bytes),
@@ -42,7 +46,7 @@ async def start_grpc(
             ("grpc.http2.bdp_probe", 0),  # or it widens the windows, and buffers calls that wait their turn
         ]
     )
-    receiver = _Receiver(intake, authorise)
+    receiver = _Receiver(intake, rights)
     for signal, service in SERVICES.items():
         # The same on the wire as a unary method, but the message is not read until the handler asks for it.
         export: Any = grpc.stream_unary_rpc_method_handler(partial(receiver.export, signal))
@@ -58,18 +62,18 @@ async def start_grpc(
 
 
 class _Receiver:
-    def __init__(self, intake: Intake, authorise: Authorise | None) -> None:
+    def __init__(self, intake: Intake, rights: Rights | None) -> None:
         self._intake = intake
-        self._authorise = authorise
-        self._reads = asyncio.Semaphore(READS_AT_ONCE)
+        self._rights = rights
+        self._reads = _Reads()
 
     async def export(self, signal: Signal, _requests: object, context: Context) -> bytes:
-        if self._authorise:
+        if self._rights:
             tokens = (str(value) for key, value in context.invocation_metadata() or () if key == "authorization")
-            if not self._authorise(next(tokens, None)):
-                await context.abort(
-                    grpc.StatusCode.UNAUTHENTICATED, "send a valid token as `authorization: Bearer ...`"
-                )
+            if not (rights := self._rights(next(tokens, ""))):
+                await context.abort(grpc.StatusCode.UNAUTHENTICATED, "send a valid token: `authorization: Bearer ...`")
+            if "ingest" not in rights:
+                await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this needs the ingest token")
         try:
             return bytes(replies.success(await self._take(signal, context)).SerializeToString())
         except (BadRequest, StorageUnavailable) as error:
@@ -85,13 +89,47 @@ class _Receiver:
 
     async def _read(self, context: Context) -> bytes:
         try:
-            async with asyncio.timeout(self._intake.upload_timeout_s), self._reads:
+            async with asyncio.timeout(self._intake.upload_timeout_s) as deadline, self._reads.turn(deadline):
                 body = await context.read()
         except TimeoutError:
             raise StorageUnavailable("the request did not arrive in time; try again") from None
         if not isinstance(body, bytes):
             raise BadRequest(f"the call held no request, or one of more than {self._intake.max_request_bytes:,} bytes")
         return body
+
+
+class _Reads:
+    """A message's size is known only once it has been read, so only the number of reads can bound their memory.
+
+    A slow read gives up its turn and goes on beside the others. When too many are slow, the oldest is cut off.
+    """
+
+    def __init__(self) -> None:
+        self._turns = asyncio.Semaphore(READS_AT_ONCE)
+        self._slow: list[asyncio.Timeout] = []
+
+    @asynccontextmanager
+    async def turn(self, deadline: asyncio.Timeout) -> AsyncIterator[None]:
+        await self._turns.acquire()
+        has_turn = True
+
+        def stand_aside() -> None:
+            nonlocal has_turn
+            has_turn = False
+            self._turns.release()
+            self._slow.append(deadline)
+            if len(self._slow) > SLOW_READS_AT_ONCE and not (oldest := self._slow.pop(0)).expired():
+                oldest.reschedule(0)
+
+        timer = asyncio.get_running_loop().call_later(SLOW_AFTER_S, stand_aside)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if has_turn:
+                self._turns.release()
+            elif deadline in self._slow:
+                self._slow.remove(deadline)
 
 
 async def _refuse(context: Context, status: Message) -> NoReturn:

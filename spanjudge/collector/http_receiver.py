@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, MutableMappi
 from typing import Any
 
 from google.protobuf import json_format
+from google.rpc import code_pb2, status_pb2
 
 from spanjudge.collector import replies
 from spanjudge.collector.intake import Intake
@@ -63,7 +64,7 @@ class HttpReceiver:
 
     async def __call__(self, scope: Event, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
-        encoding = _ENCODINGS.get(headers.get(b"content-type", b"").partition(b";")[0].strip().lower())
+        encoding = _encoding(headers)
         try:
             with self._intake.request() as hold:
                 if scope["method"] != "POST":
@@ -128,11 +129,24 @@ class _Inflater:
                 yield piece
 
 
-async def _answer(send: Send, status: int, reply: Message, encoding: Encoding | None) -> None:
+def denial(headers: dict[bytes, bytes], status: int, reason: str) -> tuple[bytes, bytes]:
+    """The content type and body with which to answer 401 or 403 to a request with these headers."""
+    code = code_pb2.UNAUTHENTICATED if status == 401 else code_pb2.PERMISSION_DENIED
+    return _encoded(status_pb2.Status(code=code, message=reason), _encoding(headers))
+
+
+def _encoding(headers: dict[bytes, bytes]) -> Encoding | None:
+    return _ENCODINGS.get(headers.get(b"content-type", b"").partition(b";")[0].strip().lower())
+
+
+def _encoded(reply: Message, encoding: Encoding | None) -> tuple[bytes, bytes]:
     if encoding == "protobuf":
-        content_type, body = b"application/x-protobuf", reply.SerializeToString()
-    else:
-        content_type, body = b"application/json", json_format.MessageToJson(reply, indent=None).encode()
+        return b"application/x-protobuf", reply.SerializeToString()
+    return b"application/json", json_format.MessageToJson(reply, indent=None).encode()
+
+
+async def _answer(send: Send, status: int, reply: Message, encoding: Encoding | None) -> None:
+    content_type, body = _encoded(reply, encoding)
     headers = [(b"content-type", content_type), (b"content-length", b"%d" % len(body)), *_HEADERS.get(status, ())]
     await send({"type": "http.response.start", "status": status, "headers": headers})
     await send({"type": "http.response.body", "body": body})

@@ -1,5 +1,46 @@
-from pydantic import BaseModel
+"""The config's `server:` section. It is read once, when the server starts."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from spanjudge.collector.limits import MAX_REQUEST_BYTES
+
+Right = Literal["ingest", "read", "annotate", "admin"]
+
+_HOST = r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])"
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(_HOST, text.lower()):
+        raise ValueError(f"{text!r} is not a host name: write one like traces.example.com, with no scheme or port")
+    return text.lower().strip("[]")
+
+
+def _origin(text: str) -> str:
+    """As a browser would send it."""
+    origin = text.lower().removesuffix("/")
+    if not re.fullmatch(rf"https?://{_HOST}(:\d+)?", origin):
+        raise ValueError(f"{text!r} is not an origin: write one like https://app.example.com, with no path or wildcard")
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+
+
+class TlsSpec(BaseModel):
+    """PEM files, found from the config's folder."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    cert: Path
+    key: Path
 
 
 class ServerSpec(BaseModel):
-    pass
+    model_config = ConfigDict(extra="forbid")
+
+    tokens: dict[Right, str] = {}  # the names of environment variables, never the tokens
+    hosts: list[Annotated[str, AfterValidator(_host)]] = []
+    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
+    tls: TlsSpec | None = None
+    max_request_mib: int = Field(MAX_REQUEST_BYTES >> 20, ge=1, le=512)  # SQLite's largest value is 1 GB

@@ -1,26 +1,35 @@
-"""The HTTP port: OTLP goes straight to its receiver, and the rest to FastAPI."""
+"""The HTTP port, behind its guard: OTLP goes straight to its receiver, and the rest to FastAPI."""
 
 from fastapi.responses import PlainTextResponse
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from spanjudge.collector.http_receiver import PATHS, HttpReceiver
 from spanjudge.collector.intake import Intake
+from spanjudge.web.health import Health
 from spanjudge.web.metrics import metrics_routes
 from spanjudge.web.services import Services
 from spanjudge.web.site import make_site
 
 
-def make_app(services: Services, intake: Intake) -> ASGIApp:
+def make_app(services: Services, intake: Intake, health: Health) -> ASGIApp:
     receiver = HttpReceiver(intake)
     site = make_site(services)
     site.include_router(metrics_routes(services))
+    limited_site = RequestBodyLimitMiddleware(site, intake.max_request_bytes)
 
-    @site.get("/healthz", response_class=PlainTextResponse)
-    def health() -> PlainTextResponse:
-        problem = services.problem()
-        return PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
+    def site_takes(scope: Scope) -> bool:
+        """The API lists traces at the path to which OTLP posts them."""
+        return scope["method"] != "POST" and any(route.matches(scope)[0] is Match.FULL for route in site.routes)
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        await (receiver if scope["path"] in PATHS else site)(scope, receive, send)
+        app: ASGIApp = limited_site
+        if scope["path"] in PATHS and not site_takes(scope):
+            app = receiver
+        elif scope["path"] == "/healthz":
+            problem = health.problem()
+            app = PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
+        await app(scope, receive, send)
 
     return dispatch

@@ -4,7 +4,9 @@ import asyncio
 import logging
 import signal
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 RESTART_AFTER_S = 0.5
 STOP_WITHIN_S = 4
+BEAT_EVERY_S = 2
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,7 @@ class Child:
     def __init__(self, name: str, main: Callable[..., None], *arguments: object) -> None:
         self.name = name
         self.ready = asyncio.Event()
+        self.heard_at = time.monotonic()
         self._main, self._arguments = main, arguments
         self._spawn()
         self._keeper = asyncio.create_task(self._keep_running())
@@ -54,12 +58,12 @@ class Child:
 
     async def _keep_running(self) -> None:
         while True:
-            await _readable(self._news.fileno())
-            try:
-                self._news.recv()
-                self.ready.set()
-            except EOFError:  # it died while starting
-                pass
+            with suppress(EOFError):
+                while True:
+                    await _readable(self._news.fileno())
+                    self._news.recv_bytes()
+                    self.heard_at = time.monotonic()
+                    self.ready.set()
             await _readable(self._process.sentinel)
             self._reap()
             log.error("the %s process ended with code %s, and will be started again", self.name, self._process.exitcode)
@@ -76,6 +80,18 @@ async def _readable(descriptor: int) -> None:
         loop.remove_reader(descriptor)
 
 
+def _beat(news: Connection) -> None:
+    """Tell the server that this process is ready and, from then on, that it still runs."""
+
+    def beat() -> None:
+        with suppress(OSError):
+            while True:
+                news.send_bytes(b".")
+                time.sleep(BEAT_EVERY_S)
+
+    threading.Thread(target=beat, name="beat", daemon=True).start()
+
+
 # Each process imports only what it needs, to start quickly and stay small.
 
 
@@ -88,7 +104,7 @@ def write(news: Connection, data: Path) -> None:
     stop = threading.Event()
     writer = Writer(Folder(data))
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    news.send("ready")
+    _beat(news)
     writer.run(stop)
 
 
@@ -103,7 +119,7 @@ def evaluate(news: Connection, data: Path, plan: "Plan") -> None:
     async def main() -> None:
         store, stop = Store(data), asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-        news.send("ready")
+        _beat(news)
         await run_plan(store, plan, stop)
 
     uvloop.run(main())

@@ -1,15 +1,14 @@
 """The front process: takes OTLP into the inbox, serves the UI and API, and keeps the other processes alive."""
 
 import asyncio
+import logging
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import uvicorn
 from filelock import Timeout
-from starlette.types import ASGIApp
 
 from spanjudge.collector.grpc_receiver import start_grpc
 from spanjudge.collector.intake import Intake
@@ -17,11 +16,16 @@ from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.state import State
 from spanjudge.store import Store
 from spanjudge.web import children
+from spanjudge.web.access.guard import guarded, is_loopback
+from spanjudge.web.access.tls import load_tls
+from spanjudge.web.access.tokens import ADMIN_VARIABLE, Tokens
 from spanjudge.web.app import make_app
-from spanjudge.web.monitoring import Monitoring
+from spanjudge.web.health import Health
+from spanjudge.web.http_server import FINISH_REQUESTS_S, serving_http
+from spanjudge.web.monitoring import WATCH_EVERY_S, Monitoring
 from spanjudge.web.services import Services
 
-FINISH_REQUESTS_S = 2
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,11 @@ class Running:
     services: Services
     http: Address  # as bound, so with the real port where 0 was asked for
     grpc: Address
+    tls: bool
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{self.http}"
 
 
 @asynccontextmanager
@@ -53,6 +62,9 @@ async def serving(data: Path, config_path: Path | None, *, http: Address, grpc: 
     store = Store(data)
     state = State(store.folder)
     monitoring = Monitoring(state, config_path)
+    spec = monitoring.config.server
+    tokens = _tokens(monitoring, http, grpc)
+    tls = load_tls(spec.tls, monitoring.config.base_dir) if spec.tls else None
     async with AsyncExitStack() as stack:
         try:
             stack.enter_context(store.folder.lock("server").acquire(timeout=1))
@@ -63,15 +75,41 @@ async def serving(data: Path, config_path: Path | None, *, http: Address, grpc: 
         stack.push_async_callback(writer.stop)
         monitoring.start()
         stack.push_async_callback(monitoring.stop)
-        stack.callback(asyncio.create_task(monitoring.watch()).cancel)
-
-        intake = Intake(store.folder.inbox)
-        stack.push_async_callback(intake.close)
-        grpc_server, grpc_port = await start_grpc(intake, str(grpc))
-        stack.push_async_callback(grpc_server.stop, FINISH_REQUESTS_S)
         services = Services(store, state, monitoring, writer)
-        await stack.enter_async_context(_http_server(make_app(services, intake), listener))
-        yield Running(services, Address(http.host, listener.getsockname()[1]), Address(grpc.host, grpc_port))
+        health = Health(services)
+        for watch in (monitoring.watch(), health.watch(), _watch_server_section(monitoring)):
+            stack.callback(asyncio.create_task(watch).cancel)
+
+        intake = Intake(store.folder.inbox, max_request_bytes=spec.max_request_mib << 20)
+        stack.push_async_callback(intake.close)
+        grpc_server, grpc_port = await start_grpc(
+            intake, str(grpc), rights=tokens.header_rights if tokens else None, credentials=tls.grpc if tls else None
+        )
+        stack.push_async_callback(grpc_server.stop, FINISH_REQUESTS_S)
+        app = guarded(make_app(services, intake, health), spec, tokens)
+        await stack.enter_async_context(serving_http(app, listener, tls.http if tls else None))
+        http_port = listener.getsockname()[1]
+        yield Running(services, Address(http.host, http_port), Address(grpc.host, grpc_port), tls is not None)
+
+
+def _tokens(monitoring: Monitoring, *addresses: Address) -> Tokens:
+    tokens = Tokens(monitoring.config.server.tokens)
+    for address in addresses:
+        if not tokens and not is_loopback(address.host):
+            raise UsageError(
+                f"other machines could reach {address}, so it needs a token: set {ADMIN_VARIABLE} to a long random "
+                "text, such as what `openssl rand -hex 32` prints, or listen on 127.0.0.1"
+            )
+    return tokens
+
+
+async def _watch_server_section(monitoring: Monitoring) -> None:
+    started = seen = monitoring.config.server
+    while True:
+        await asyncio.sleep(WATCH_EVERY_S)
+        if monitoring.config.server not in (started, seen):
+            log.warning("the config's `server:` section has changed, which takes effect only after a restart")
+        seen = monitoring.config.server
 
 
 def _listen(address: Address) -> socket.socket:
@@ -80,33 +118,3 @@ def _listen(address: Address) -> socket.socket:
         return socket.create_server((address.host, address.port), family=family, backlog=2_048)
     except OSError as error:
         raise SpanjudgeError(f"cannot listen on {address}: {error.strerror}; choose another with --http") from None
-
-
-class _Uvicorn(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals are for whoever runs the whole server."""
-        yield
-
-
-@asynccontextmanager
-async def _http_server(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
-    config = uvicorn.Config(
-        app,
-        interface="asgi3",
-        lifespan="off",
-        ws="none",
-        log_level="error",
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        timeout_keep_alive=120,  # longer than exporters keep an idle connection, so that they are the ones to close it
-        timeout_graceful_shutdown=FINISH_REQUESTS_S,
-    )
-    server = _Uvicorn(config)
-    running = asyncio.create_task(server.serve([listener]))
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        await running

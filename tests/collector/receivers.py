@@ -96,7 +96,7 @@ class Receivers:
 
 
 @contextmanager
-def running(folder, *, inbox_bytes=1 << 30, authorise=None, **limits):
+def running(folder, *, inbox_bytes=1 << 30, rights=None, **limits):
     inbox = Inbox(folder / "inbox.db", max_bytes=inbox_bytes)
     intake = Intake(inbox, **limits)
     listener = socket.create_server(("127.0.0.1", 0))
@@ -113,7 +113,7 @@ def running(folder, *, inbox_bytes=1 << 30, authorise=None, **limits):
 
     try:
         run(http.startup([listener]))
-        server, grpc_port = run(start_grpc(intake, "127.0.0.1:0", authorise=authorise))
+        server, grpc_port = run(start_grpc(intake, "127.0.0.1:0", rights=rights))
         try:
             yield Receivers(inbox, listener.getsockname()[1], grpc_port)
         finally:

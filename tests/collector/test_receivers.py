@@ -271,7 +271,7 @@ def test_a_stalled_upload_is_cut_off(tmp_path):
 
 
 def test_grpc_checks_the_token_before_it_takes_anything(tmp_path):
-    with running(tmp_path, authorise=lambda value: value == "Bearer right") as server:
+    with running(tmp_path, rights=lambda value: ["ingest"] if value == "Bearer right" else []) as server:
         tokens = [(), [("authorization", "Bearer wrong")], [("authorization", "Bearer right")]]
         outcomes = [server.send("grpc", request(span()), metadata=metadata).outcome for metadata in tokens]
 

@@ -1,0 +1,133 @@
+"""The one gate in front of the HTTP port. A path that it has no rule for needs a right like any other."""
+
+import ipaddress
+import re
+from functools import partial
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request, cookie_parser
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from spanjudge.collector import http_receiver
+from spanjudge.collector.server_spec import Right, ServerSpec
+from spanjudge.web.access import login
+from spanjudge.web.access.tokens import Tokens
+
+_READING = ("GET", "HEAD")
+_ANNOTATING = ("/v1/span_annotations", "/v1/annotations")
+_BROWSER_HEADERS = [
+    (b"content-security-policy", b"default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"x-frame-options", b"DENY"),
+    (b"referrer-policy", b"same-origin"),
+]
+_CHALLENGE = {"www-authenticate": "Bearer"}
+
+Headers = dict[bytes, bytes]
+
+
+class _Refused(Exception):
+    def __init__(self, status: int, reason: str) -> None:
+        self.status, self.reason = status, reason
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def guarded(app: ASGIApp, spec: ServerSpec, tokens: Tokens) -> ASGIApp:
+    guard = _Guard(app, spec, tokens)
+    if not spec.cors_origins:
+        return guard
+    return CORSMiddleware(
+        guard,
+        allow_origins=spec.cors_origins,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_private_network=True,
+        expose_headers=["Retry-After"],
+    )
+
+
+class _Guard:
+    def __init__(self, app: ASGIApp, spec: ServerSpec, tokens: Tokens) -> None:
+        self._app, self._spec, self._tokens = app, spec, tokens
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
+        right = _needed(method, path)
+        if right != "ingest":
+            send = partial(_send_with_browser_headers, send)
+        try:
+            if not self._tokens and path != "/healthz":
+                self._check_host(headers)
+            if method not in _READING:
+                self._check_origin(headers)
+            if self._tokens and right:
+                self._check_right(headers, right)
+        except _Refused as refusal:
+            await _response(Request(scope), refusal)(scope, receive, send)
+            return
+        app = await login.login(Request(scope, receive), self._tokens) if path == login.PATH else self._app
+        await app(scope, receive, send)
+
+    def _check_host(self, headers: Headers) -> None:
+        """With no token to ask for, a page elsewhere could point its own name at 127.0.0.1 and read everything."""
+        host = re.sub(r":\d*$", "", headers.get(b"host", b"localhost").decode("latin-1")).strip("[]").lower()
+        if host not in self._spec.hosts and not is_loopback(host):
+            raise _Refused(403, f"this server does not answer to the name {host[:100]!r}; add it to server.hosts")
+
+    def _check_origin(self, headers: Headers) -> None:
+        if _is_from_another_site(headers) and headers[b"origin"].decode("latin-1") not in self._spec.cors_origins:
+            raise _Refused(403, "a page of another site sent this request; list its origin in server.cors_origins")
+
+    def _check_right(self, headers: Headers, right: Right) -> None:
+        rights = self._tokens.header_rights(headers.get(b"authorization", b"").decode("latin-1"))
+        # A listed origin brings a token of its own: it may not act as whoever is logged in.
+        if not rights and not _is_from_another_site(headers):
+            cookies = cookie_parser(headers.get(b"cookie", b"").decode("latin-1"))
+            rights = self._tokens.cookie_rights(cookies.get(login.COOKIE, ""))
+        if not rights:
+            raise _Refused(401, "send a valid token as `Authorization: Bearer ...`")
+        if right not in rights:
+            raise _Refused(403, f"this needs the {right} token")
+
+
+def _needed(method: str, path: str) -> Right | None:
+    if path == login.PATH:
+        return None
+    if method in _READING:
+        return None if path == "/healthz" or path.startswith("/static/") else "read"
+    if method == "POST" and path in http_receiver.PATHS:
+        return "ingest"
+    if (method == "POST" and path in _ANNOTATING) or f"{path}/".startswith("/review/"):
+        return "annotate"
+    return "admin"
+
+
+def _is_from_another_site(headers: Headers) -> bool:
+    """Only browsers send these headers. The first holds even behind a proxy that rewrites Host."""
+    if b"origin" not in headers or headers.get(b"sec-fetch-site") == b"same-origin":
+        return False
+    return headers[b"origin"].partition(b"://")[2].lower() != headers.get(b"host", b"").lower()
+
+
+def _response(request: Request, refusal: _Refused) -> Response:
+    reading, unknown = request.method in _READING, refusal.status == 401
+    if reading and unknown and "text/html" in request.headers.get("accept", ""):
+        return login.redirect_to_login(request)
+    headers = _CHALLENGE if unknown else {}
+    if reading or request.scope["path"] not in http_receiver.PATHS:
+        return JSONResponse({"detail": refusal.reason}, refusal.status, headers)
+    content_type, body = http_receiver.denial(dict(request.scope["headers"]), refusal.status, refusal.reason)
+    return Response(body, refusal.status, headers, content_type.decode())
+
+
+async def _send_with_browser_headers(send: Send, message: Message) -> None:
+    if message["type"] == "http.response.start":
+        message = {**message, "headers": [*message.get("headers", ()), *_BROWSER_HEADERS]}
+    await send(message)

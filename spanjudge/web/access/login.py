@@ -1,0 +1,84 @@
+"""The login page, which trades a token for a cookie."""
+
+import html
+import re
+import time
+from urllib.parse import parse_qsl, urlencode
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from spanjudge.web.access.tokens import LOGIN_LASTS_S, Tokens, cookie_for
+
+PATH = "/login"
+COOKIE = "spanjudge_login"
+MAX_FORM_BYTES = 16 << 10
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Log in · spanjudge</title>
+<link rel="stylesheet" href="/static/app.css">
+</head>
+<body>
+<main class="login">
+<form class="card" method="post" action="{action}">
+<h1>spanjudge</h1>
+{error}
+<label class="field">Token
+<input name="token" type="password" autocomplete="current-password" required autofocus>
+</label>
+<button class="button primary" type="submit">Log in</button>
+</form>
+</main>
+</body>
+</html>
+"""
+
+
+def redirect_to_login(request: Request) -> Response:
+    wanted = b"?".join(filter(None, [request.scope["raw_path"], request.scope["query_string"]]))
+    return RedirectResponse(_login_url(wanted.decode("latin-1")), 303)
+
+
+async def login(request: Request, tokens: Tokens) -> Response:
+    wanted = request.query_params.get("next", "/")
+    # Browsers take //host and /\host for other sites, and drop tabs and line breaks before they look.
+    wanted = wanted if re.fullmatch(r"/(?![/\\])[!-~]*", wanted) else "/"
+    if not tokens:
+        return RedirectResponse(wanted, 303)
+    if request.method != "POST":
+        return _page(wanted)
+    token = await _posted_token(request)
+    if not (rights := tokens.rights(token)):
+        return _page(wanted, "That is not a token of this server.", 401)
+    if "read" not in rights:
+        return _page(wanted, "That token may only send traces. Use one that may read.", 403)
+    # Behind a proxy that ends TLS, only the browser's Origin tells that the page came over it.
+    secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    response = RedirectResponse(wanted, 303)
+    cookie = cookie_for(token, now_s=time.time())
+    response.set_cookie(COOKIE, cookie, max_age=LOGIN_LASTS_S, secure=secure, httponly=True, samesite="lax")
+    return response
+
+
+async def _posted_token(request: Request) -> bytes:
+    form = b""
+    try:
+        async for chunk in request.stream():
+            if len(form := form + chunk) > MAX_FORM_BYTES:
+                return b""
+    except ClientDisconnect:
+        return b""
+    return dict(parse_qsl(form.decode("latin-1"))).get("token", "").strip().encode()
+
+
+def _page(wanted: str, error: str = "", status: int = 200) -> Response:
+    notice = f'<p class="error" role="alert">{error}</p>' if error else ""
+    return HTMLResponse(_PAGE.format(action=html.escape(_login_url(wanted)), error=notice), status)
+
+
+def _login_url(wanted: str) -> str:
+    return f"{PATH}?{urlencode({'next': wanted})}"

@@ -1,0 +1,40 @@
+"""What `/healthz` says. A backlog is healthy for as long as the writer works through it."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from spanjudge.storage.sqlite import StorageUnavailable
+from spanjudge.web.services import Services
+
+LOOK_EVERY_S = 1
+STUCK_AFTER_S = 12
+
+
+class Health:
+    """Answers from memory, since whatever holds up the writer could hold up a look at the inbox too."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._moved_at = time.monotonic()
+
+    def problem(self) -> str | None:
+        """Why the server is not healthy, if it is not."""
+        now = time.monotonic()
+        for child in filter(None, (self._services.writer, self._services.monitoring.process)):
+            if not child.ready.is_set():
+                return f"the {child.name} process is starting"
+            if now - child.heard_at > STUCK_AFTER_S:
+                return f"the {child.name} process is stuck: it has not run for {now - child.heard_at:.0f} s"
+        if now - self._moved_at > STUCK_AFTER_S:
+            return f"the writer is stuck: requests wait, and it has stored none for {now - self._moved_at:.0f} s"
+        return None
+
+    async def watch(self) -> None:
+        inbox, written_seq = self._services.store.folder.inbox, None
+        while True:
+            with suppress(StorageUnavailable):
+                progress = await asyncio.to_thread(inbox.progress)
+                if progress.written_seq != written_seq or progress.written_seq == progress.last_seq:
+                    written_seq, self._moved_at = progress.written_seq, time.monotonic()
+            await asyncio.sleep(LOOK_EVERY_S)
