@@ -98,7 +98,8 @@ class _Document:
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
-            raise UsageError(f"{path}:{mark.line + 1}: not valid YAML: {error.problem}{began}") from None
+            hint = "; the file has no-break spaces, which are not spaces to YAML" if b"\xc2\xa0" in content else ""
+            raise UsageError(f"{path}:{mark.line + 1}: not valid YAML: {error.problem}{began}{hint}") from None
         except YAMLError as error:
             raise UsageError(f"{path}: not UTF-8 text: {str(error).splitlines()[0]}") from None
         except RecursionError:

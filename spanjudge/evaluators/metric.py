@@ -20,6 +20,9 @@ def _valid_template(content: str) -> str:
     return content
 
 
+AnyCaseDirection = Annotated[Direction, BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)]
+
+
 class Message(Section):
     role: Literal["system", "user", "assistant"]
     content: Annotated[str, Field(min_length=1), AfterValidator(_valid_template)]
@@ -41,7 +44,7 @@ class Metric(Section):
 
     name: str
     description: str
-    optimization_direction: Direction
+    optimization_direction: AnyCaseDirection
     messages: list[Message] = Field(min_length=1)
     choices: dict[Annotated[str, Field(min_length=1)], FiniteFloat] = Field(min_length=2)
     inputs: dict[str, Annotated[MetricInput, BeforeValidator(_described)]] = Field(default_factory=dict)

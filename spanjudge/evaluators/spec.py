@@ -25,10 +25,10 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import compile_source
 from spanjudge.evaluators.catalogue import catalogue
 from spanjudge.evaluators.classification import MetricEvaluator
-from spanjudge.evaluators.evaluator import Direction, Evaluator, create_evaluator
+from spanjudge.evaluators.evaluator import Evaluator, create_evaluator
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.settings import JudgeSpec, Section
-from spanjudge.evaluators.metric import Metric
+from spanjudge.evaluators.metric import AnyCaseDirection, Metric
 from spanjudge.evaluators.similarity import SemanticSimilarity
 from spanjudge.yaml_files import Keys, Model, explain, suggestion
 
@@ -55,7 +55,7 @@ class EvaluatorSpec(BaseModel):
     metric: str | dict[str, Any] | None = None
     judge: str | None = None
     input_mapping: dict[str, Annotated[str, AfterValidator(_valid_path)]] = {}
-    direction: Direction | None = None
+    direction: AnyCaseDirection | None = None
     timeout: Annotated[Seconds, Field(gt=0)] | None = None
     workers: int = Field(default=1, ge=1, le=256)
 

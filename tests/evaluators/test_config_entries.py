@@ -14,7 +14,7 @@ from spanjudge.yaml_files import located, read_model
 METRIC = """\
 name: politeness
 description: Whether it is polite
-optimization_direction: minimize
+optimization_direction: Minimize
 messages:
   - role: user
     content: >-

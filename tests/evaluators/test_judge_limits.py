@@ -45,12 +45,12 @@ class Meter:
 
 
 def test_concurrency_grows_while_the_provider_keeps_up_and_stops_at_the_ceiling(server):
-    server.respond = after(0.15)
+    server.respond = after(0.3)
 
-    outcomes = CoherenceEvaluator(server.judge(limits={"concurrency": 20})).evaluate_many(records(100))
+    outcomes = CoherenceEvaluator(server.judge(limits={"concurrency": 24})).evaluate_many(records(100))
 
     assert all(isinstance(outcome, Scored) for outcome in outcomes)
-    assert 8 < server.peak_concurrency <= 20
+    assert 16 < server.peak_concurrency <= 24
 
 
 def test_threads_that_share_a_judge_share_its_ceiling(server):
@@ -160,7 +160,7 @@ def test_a_judge_that_cannot_work_pauses_says_why_and_its_work_waits(server, fau
     assert why in judge.paused
     assert all(outcome.retryable for outcome in outcomes)
     assert sum(outcome.waiting for outcome in outcomes) >= 296
-    assert server.calls < 100
+    assert server.calls < 150
     assert "secret" not in repr(outcomes)
 
 

@@ -1,6 +1,7 @@
 """Finds a provider's rate and keeps to it. One limiter serves every thread and event loop that uses its judge."""
 
 import asyncio
+import math
 import threading
 import time
 from collections import deque
@@ -8,17 +9,16 @@ from contextlib import suppress
 
 from spanjudge.evaluators.judge.settings import Limits
 
-FIRST_WINDOW = 8
-SHRINK = 0.7
+FIRST_WINDOW = 16
 MAX_BACKOFF_S = 30
 
 
 class Limiter:
     """A window of calls in flight, entered in order of arrival, and a clock that spaces their requests.
 
-    The window doubles with each round trip until the provider first pushes back. From then on it shrinks at each push
-    back and grows slowly, and requests are spread over a round trip, so that the next limit is met by one request and
-    not by a burst.
+    The window doubles with each round trip, and shrinks when the server is slow or overloaded. A 429 sets a pace. What
+    was accepted between two 429s is the provider's rate, since its allowance was used up at both ends. The pace starts
+    there and quickens, slowly at first, so that a limit that has been raised is soon forgotten.
     """
 
     def __init__(self, limits: Limits, *, slow_s: float) -> None:
@@ -29,7 +29,9 @@ class Limiter:
         self._queue: deque[asyncio.Future[None]] = deque()
         self._latency_s = 0.0
         self._next_start = 0.0
-        self._shrunk_at: float | None = None
+        self._pace = math.inf
+        self._refused_at = self._overloaded_at = -math.inf
+        self._accepted = 0
         self.refusals = 0
         """Rounds of 429s since the last success."""
 
@@ -53,18 +55,19 @@ class Limiter:
         """Wait until a request of about this size may be sent."""
         while True:
             with self._lock:
-                now, shrunk_at = time.monotonic(), self._shrunk_at
+                now, refused_at = time.monotonic(), self._refused_at
                 start = max(now, self._next_start)
-                self._next_start = start + self._gap_s(tokens)
-            if start <= now:
-                return
-            await asyncio.sleep(start - now)
-            if shrunk_at == self._shrunk_at:  # Otherwise the provider pushed back meanwhile, and the turn is void.
-                return
+                self._next_start = start + self._gap_s(start, tokens)
+            if start > now:
+                await asyncio.sleep(start - now)
+            with self._lock:
+                if refused_at == self._refused_at:  # Otherwise a 429 came meanwhile, and the turn is void.
+                    self._accepted += 1
+                    return
 
     def succeeded(self, latency_s: float, *, unforeseen_tokens: int) -> None:
         with self._lock:
-            self.refusals = 0
+            self.refusals, now = 0, time.monotonic()
             self._latency_s += (latency_s - self._latency_s) * (0.1 if self._latency_s else 1)
             if self._limits.tokens_per_minute:
                 self._next_start += max(0, unforeseen_tokens) * 60 / self._limits.tokens_per_minute
@@ -72,33 +75,49 @@ class Limiter:
                 # A server that queues instead of refusing shows its limit as latency.
                 self._window = max(1, self._window - 0.5)
             elif self._queue:
-                per_round = max(1, self._window / 20) * min(1, self._latency_s)
-                step = 1 if self._shrunk_at is None else per_round / self._window
-                self._window = min(self._limits.concurrency, self._window + step)
+                is_wary = now - self._overloaded_at < MAX_BACKOFF_S
+                self._window = min(self._window + (1 / self._window if is_wary else 1), self._useful_window(now))
 
     def refused(self, sent_at: float, retry_after_s: float | None) -> None:
-        """Hold every request back after a 429."""
+        """Hold every request back after a 429. One burst of them is one signal."""
         with self._lock:
             now = time.monotonic()
-            if self.overloaded(sent_at):
-                self.refusals += 1
-                backoff_s = min(MAX_BACKOFF_S, 0.25 * 2 ** min(self.refusals, 10))
-                self._next_start = now + (backoff_s if retry_after_s is None else retry_after_s)
-            elif retry_after_s:
-                self._next_start = max(self._next_start, now + retry_after_s)
+            if sent_at < self._refused_at:
+                self._next_start = max(self._next_start, now + (retry_after_s or 0))
+                return
+            self.refusals += 1
+            wait_s = min(MAX_BACKOFF_S, 0.25 * 2 ** min(self.refusals, 10)) if retry_after_s is None else retry_after_s
+            sending = min(self._pace_at(now), self._window / (self._latency_s or wait_s or 1))
+            since_s = max(now - self._refused_at, 1e-3)
+            # A long stretch may hold idle time, which makes the measure too low, so it can only halve the pace.
+            floor = sending / 2 if since_s > 3 * wait_s else 0
+            # Some 429s have nothing to do with our rate. To keep them from ending all work, a few requests always
+            # fit in the time of one wait.
+            self._pace = max((self._accepted - 1) / since_s, floor, 4 / max(wait_s, 1e-3))
+            self._refused_at, self._accepted, self._next_start = now, 0, now + wait_s
+            self._window = min(self._window, self._useful_window(now))
 
-    def overloaded(self, sent_at: float) -> bool:
-        """Shrink the window, unless it has shrunk since this request was sent: one burst is one signal."""
+    def overloaded(self, sent_at: float) -> None:
+        """Halve the window after a timeout or a 503, once for all the requests that were in flight together."""
         with self._lock:
-            if self._shrunk_at is not None and sent_at < self._shrunk_at:
-                return False
-            self._window, self._shrunk_at = max(1, self._window * SHRINK), time.monotonic()
-            return True
+            if sent_at >= self._overloaded_at:
+                self._window, self._overloaded_at = max(1, self._window / 2), time.monotonic()
 
-    def _gap_s(self, tokens: int) -> float:
+    def _pace_at(self, now: float) -> float:
+        since_s = now - self._refused_at
+        return self._pace * (1 + since_s / 100 + (since_s / 20) ** 3)
+
+    def _useful_window(self, now: float) -> float:
+        """Slots beyond what the pace can fill would only book turns far ahead."""
+        pace = min(self._pace_at(now), (self._limits.requests_per_minute or math.inf) / 60)
+        return min(self._limits.concurrency, 2 + 1.5 * pace * (self._latency_s or 1))
+
+    def _gap_s(self, start: float, tokens: int) -> float:
         limits = self._limits
         return max(
-            0 if self._shrunk_at is None else 0.9 * self._latency_s / self._window,
+            1 / self._pace_at(start),
+            # Spread over a round trip, requests meet a limit one at a time and not in a burst.
+            0.5 * self._latency_s / self._window if self._latency_s > 0.05 else 0,
             60 / limits.requests_per_minute if limits.requests_per_minute else 0,
             60 * tokens / limits.tokens_per_minute if limits.tokens_per_minute else 0,
         )
