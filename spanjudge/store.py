@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Store"]
 
+FolderPath = str | os.PathLike[str]
+
 
 class Store:
     """Opens a data folder from any process, with or without a server on it.
@@ -31,35 +33,43 @@ class Store:
     Every read first waits for what was acknowledged before it, so it sees all of that.
     """
 
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.folder = Folder(Path(path or os.environ.get("SPANJUDGE_DATA") or ".spanjudge"))
-        self.reader = Reader(self.folder)
-        self.writer = Writer(self.folder)
+    def __init__(self, path: FolderPath | Sequence[FolderPath] | None = None) -> None:
+        """With a list of folders, such as one for each server, reads see them as one and writes go to the first."""
+        paths = [path] if isinstance(path, str | os.PathLike) else path
+        unique = dict.fromkeys(
+            Path(each).expanduser().resolve() for each in paths or [os.environ.get("SPANJUDGE_DATA") or ".spanjudge"]
+        )
+        self._writers = [Writer(Folder(each)) for each in unique]
+        self.writer = self._writers[0]
+        self.folder = self.writer.folder
+        self.reader = Reader(*(writer.folder for writer in self._writers))
 
     def __repr__(self) -> str:
-        return f"Store({str(self.folder.path)!r})"
+        return f"Store({', '.join(str(writer.folder.path) for writer in self._writers)})"
 
     def sql(self, query: str, values: Values = ()) -> "pd.DataFrame":
         """Run a query over the views. `values` fill its `?` or `$name` places."""
-        self.writer.catch_up()
+        self._catch_up()
         return _frame(self.reader.free_sql(query, values))
 
     def rows(self, query: str, values: Values = ()) -> list[Row]:
         """Like `sql`, as a list of dicts."""
-        self.writer.catch_up()
+        self._catch_up()
         return plain_rows(self.reader.free_sql(query, values))
 
     def spans(self, where: str | None = None) -> "TraceDataset":
         """The spans that match a filter, with their stored results as `eval.<name>.*` columns."""
         from spanjudge.storage.trace_dataset import TraceDataset
 
-        self.writer.catch_up()
-        return TraceDataset(_frame(pa.concat_tables(joined_spans(self.reader, parse_filter(where)))))
+        self._catch_up()
+        readers = [self.reader] if len(self._writers) == 1 else [Reader(writer.folder) for writer in self._writers]
+        parts = [part for reader in readers for part in joined_spans(reader, parse_filter(where))]
+        return TraceDataset(_frame(pa.concat_tables(parts, promote_options="default")))
 
     def traces(self, where: str | None = None) -> "pd.DataFrame":
         """The traces that have a span that matches a filter."""
         spans = parse_filter(where)
-        self.writer.catch_up()
+        self._catch_up()
         matching = f"SELECT trace_id FROM {spans.source} WHERE {spans.sql}"
         return _frame(self.reader.table(f"FROM traces WHERE trace_id IN ({matching}) ORDER BY start_time, trace_id"))
 
@@ -87,6 +97,10 @@ class Store:
         """Store inbox entries, and return when their rows can be queried."""
         self.folder.inbox.put(entries)
         self.writer.catch_up()
+
+    def _catch_up(self) -> None:
+        for writer in self._writers:
+            writer.catch_up()
 
 
 def _frame(table: pa.Table) -> "pd.DataFrame":

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
-import pyarrow as pa
 
 from spanjudge.scheduler import records
 from spanjudge.scheduler.lanes import Key, Unit
 from spanjudge.scheduler.records import Record
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter, parse_filter
+from spanjudge.storage.lookup import find
 from spanjudge.storage.reader import Among, Reader
 from spanjudge.store import Store
 
@@ -98,10 +98,10 @@ def trace_records(store: Store, where: str | None, limit: int | None = None) -> 
 
 def members(reader: Reader, unit: Unit, keys: Sequence[Key]) -> list[int]:
     """The `seq` of every span of these traces or sessions."""
-    traces = "FROM wanted" if unit == "trace" else "SELECT trace_id FROM span_rows WHERE session_id IN (FROM wanted)"
-    wanted = pa.table({"key": pa.array(keys, pa.string())})
-    found = reader.table(f"SELECT seq FROM span_rows WHERE trace_id IN ({traces})", given={"wanted": wanted})
-    return list(found["seq"].to_pylist())
+    ids = [str(key) for key in keys]
+    if unit == "session":
+        ids = find(reader, "session_id", ids)["trace_id"].unique().to_pylist()
+    return list(find(reader, "trace_id", ids)["seq"].to_pylist())
 
 
 def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> list[Target]:

@@ -2,7 +2,9 @@
 
 import itertools
 import time
+from contextlib import suppress
 
+from spanjudge.storage import damage
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.parquet import read_file
 from spanjudge.storage.tables import Table
@@ -17,6 +19,8 @@ LONGEST_READ_S = 3_600
 
 def compact(table: Table) -> bool:
     """Merge each tier that has enough files, once. Returns whether any had."""
+    if lost := [file for file in table.damaged() if damage.given_up(file.path)]:
+        table.replace(lost, [], data_change=True)
     merged = False
     for limit in TIERS_BYTES:
         small = [file for file in table.files() if file.size < limit]
@@ -24,7 +28,8 @@ def compact(table: Table) -> bool:
             sizes = itertools.accumulate(file.size for file in small)
             files = [file for file, size in zip(small, sizes, strict=True) if size <= limit * MERGE_FILES]
             rows = itertools.chain.from_iterable(read_file(file.path) for file in files)
-            table.replace(files, rows, data_change=False)
+            with suppress(damage.DamagedFile):  # the next merge leaves it out
+                table.replace(files, rows, data_change=False)
             merged = True
     return merged
 

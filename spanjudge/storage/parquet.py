@@ -1,11 +1,14 @@
 """The layout of a data file: the same for a fresh write, a compaction and an erasure."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from spanjudge.storage import damage
 
 # A row group is what a reader skips or decodes, and what a rewrite holds in memory.
 ROW_GROUP_ROWS = 100_000
@@ -30,6 +33,7 @@ def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> pq.F
             use_dictionary=[*_REPETITIVE, "resource", "otel"],
             write_statistics=small,
             write_batch_size=128,  # a page ends only between batches, and prompts are large
+            write_page_checksum=True,
             store_schema=False,
         ) as writer:
             for group in _row_groups(parts):
@@ -46,11 +50,25 @@ def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> pq.F
     return pq.read_metadata(path)
 
 
-def read_file(path: Path) -> Iterator[pa.Table]:
-    """A file's rows, a row group at a time."""
-    with pq.ParquetFile(path) as file:
-        for group in range(file.num_row_groups):
-            yield file.read_row_group(group, use_threads=False)
+def read_file(path: Path, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    """A file's rows, a row group at a time. Raises `DamagedFile`, having marked it, if they cannot be decoded."""
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            for group in range(file.num_row_groups):
+                yield file.read_row_group(group, columns, use_threads=False)
+    except (OSError, pa.ArrowInvalid) as error:
+        if getattr(error, "errno", None) not in (None, errno.ENOENT):  # such as too many open files, which passes
+            raise
+        raise damage.mark(path) from error
+
+
+def is_damaged(path: Path) -> bool:
+    try:
+        for _ in read_file(path):
+            pass
+    except damage.DamagedFile:
+        return True
+    return False
 
 
 def column_bounds(file: pq.FileMetaData, column: str) -> tuple[int, int] | None:

@@ -6,8 +6,8 @@ import re
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ import pyarrow as pa
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.storage import views
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.parquet import is_damaged
 from spanjudge.storage.schema import TableName
 from spanjudge.storage.sqlite import StorageUnavailable
 from spanjudge.storage.tables import DataFile
@@ -27,6 +28,8 @@ from spanjudge.storage.views import literal
 
 Row = dict[str, Any]
 Values = Sequence[object] | Mapping[str, object]
+
+Query = Callable[[duckdb.DuckDBPyConnection], duckdb.DuckDBPyRelation]
 
 _ROWS: dict[TableName, str] = {"spans": "span_rows", "logs": "log_rows", "annotations": "annotation_rows"}
 # Narrowing the spans narrows the other tables to rows that may concern them.
@@ -80,15 +83,23 @@ class Among:
         return f"{enclosing} AND {self.column} IN (FROM wanted_{name})"
 
 
+@dataclass(frozen=True)
+class InFiles:
+    """All rows of some files, with the column `filename`."""
+
+    touches: Callable[[DataFile], bool]
+
+
 # Narrows what the views see of a table. It is what keeps a query's time independent of the store's size.
-Within = Mapping[TableName, Between | Among]
+Within = Mapping[TableName, Between | Among | InFiles]
 
 
 class Reader:
     """Safe to share between threads. A query can read the tables, and nothing else."""
 
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+    def __init__(self, folder: Folder, *others: Folder) -> None:
+        """With `others`, the views hold the rows of all the folders, and `seq` is no longer unique."""
+        self.folder, self._folders = folder, (folder, *others)
 
     def table(
         self,
@@ -100,15 +111,7 @@ class Reader:
         timeout_s: float | None = None,
     ) -> pa.Table:
         """Run our own SQL. `given` names Arrow tables that it may use."""
-
-        def run() -> pa.Table:
-            with self._cursor(sql, within or {}, given or {}, timeout_s) as cursor:
-                return _fetch(cursor.sql(sql, params=values))
-
-        try:
-            return run()
-        except StorageUnavailable:  # an erasure took a file from under us
-            return run()
+        return self._run(lambda cursor: cursor.sql(sql, params=values), sql, within or {}, given or {}, timeout_s)
 
     def rows(self, sql: str, values: Values = (), **options: Any) -> list[Row]:
         """Like `table`, as plain Python."""
@@ -116,17 +119,20 @@ class Reader:
 
     def free_sql(self, sql: str, values: Values = ()) -> pa.Table:
         """Run a user's own query. One that would write is refused."""
-        listing = re.search(r"(?i)\bshow\b|information_schema|duckdb_", sql)
-        with self._cursor(" ".join(views.PUBLIC) if listing else sql, {}, {}, None) as cursor:
+
+        def query(cursor: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
             if [statement.type for statement in cursor.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
                 raise QueryError("give one SELECT statement: the views cannot be changed through SQL")
             # query() also refuses a write that hides in a WITH clause, but it cannot pass values on.
-            return _fetch(cursor.sql(sql, params=values) if values else cursor.sql(f"FROM query({literal(sql)})"))
+            return cursor.sql(sql, params=values) if values else cursor.sql(f"FROM query({literal(sql)})")
+
+        listing = re.search(r"(?i)\bshow\b|information_schema|duckdb_", sql)
+        return self._run(query, " ".join(views.PUBLIC) if listing else sql, {}, {}, None)
 
     @cached_property
     def _database(self) -> duckdb.DuckDBPyConnection:
         database = duckdb.connect()
-        paths = [table.path for table in self.folder.tables.values()]
+        paths = [table.path for folder in self._folders for table in folder.tables.values()]
         directories = ", ".join(literal(f"{path}/") for path in [*paths, *map(_unglobbed, paths)])
         database.execute(f"""
             SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;
@@ -137,29 +143,46 @@ class Reader:
         """)
         return database
 
-    @contextmanager
-    def _cursor(
-        self, sql: str, within: Within, given: Mapping[str, pa.Table], timeout_s: float | None
-    ) -> Iterator[duckdb.DuckDBPyConnection]:
-        with self.folder.reading(), self._database.cursor() as cursor:
-            timer = threading.Timer(timeout_s or 0, cursor.interrupt)
-            try:
-                for name, table in given.items():
-                    cursor.register(name, table)
-                self._define(cursor, sql, within)
-                if timeout_s is not None:
-                    timer.start()
-                yield cursor
-            except duckdb.InterruptException as error:
-                raise QueryTimeout(f"the query was stopped after {timeout_s:g} s; narrow it") from error
-            except duckdb.Error as error:
-                raise self._explained(error) from error
-            finally:
-                timer.cancel()
+    def _run(
+        self, query: Query, sql: str, within: Within, given: Mapping[str, pa.Table], timeout_s: float | None
+    ) -> pa.Table:
+        while True:
+            used: list[DataFile] = []
+            with ExitStack() as stack:
+                for folder in self._folders:
+                    stack.enter_context(folder.reading())
+                cursor = stack.enter_context(self._database.cursor())
+                try:
+                    for name, table in given.items():
+                        cursor.register(name, table)
+                    self._define(cursor, sql, within, used)
+                    if timeout_s is not None:
+                        timer = threading.Timer(timeout_s, cursor.interrupt)
+                        stack.callback(timer.cancel)
+                        timer.start()
+                    return _fetch(query(cursor))
+                except duckdb.InterruptException as error:
+                    raise QueryTimeout(f"the query was stopped after {timeout_s:g} s; narrow it") from error
+                except duckdb.Error as error:
+                    message = str(error).split("\n\nLINE ")[0]
+                    if not _is_file_trouble(error):
+                        raise QueryError(message) from error
+                    if not self._lost_any(used, message):
+                        raise StorageUnavailable(message) from error
 
-    def _define(self, cursor: duckdb.DuckDBPyConnection, sql: str, within: Within) -> None:
+    def _lost_any(self, used: Sequence[DataFile], message: str) -> bool:
+        """Whether the query would now leave out one of its files: an erasure replaced it, or it is damaged."""
+        held = {file.path for name in _ROWS for file in self._files(name, None)}
+        suspects = [file for file in used if file.path.name in message] or used
+        return any(file.path not in held for file in used) or any(is_damaged(file.path) for file in suspects)
+
+    def _files(self, name: TableName, part: Between | Among | InFiles | None) -> list[DataFile]:
+        files = (file for folder in self._folders for file in folder.tables[name].files())
+        return [file for file in files if part is None or part.touches(file)]
+
+    def _define(self, cursor: duckdb.DuckDBPyConnection, sql: str, within: Within, used: list[DataFile]) -> None:
         """Create the views that `sql` names, and those that they name. Each costs milliseconds."""
-        defined = views.definitions(with_logs=bool(self.folder.tables["logs"].files()))
+        defined = views.definitions(with_logs=bool(self._files("logs", None)))
         tables = {rows: name for name, rows in _ROWS.items()}
         made: set[str] = set()
 
@@ -167,29 +190,28 @@ class Reader:
             for view in re.findall(r"\w+", text.lower()):
                 if view not in made and (view in defined or view in tables):
                     made.add(view)
-                    body = defined.get(view) or self._stored_rows(cursor, tables[view], within)
+                    body = defined.get(view) or self._stored_rows(cursor, tables[view], within, used)
                     create(defined.get(view) or ("span_rows" if "spans" in within else ""))
                     cursor.execute(f"CREATE TEMP VIEW {view} AS {body}")
 
         create(sql)
 
-    def _stored_rows(self, cursor: duckdb.DuckDBPyConnection, name: TableName, within: Within) -> str:
+    def _stored_rows(
+        self, cursor: duckdb.DuckDBPyConnection, name: TableName, within: Within, used: list[DataFile]
+    ) -> str:
         table, part = self.folder.tables[name], within.get(name)
-        files = [file for file in table.files() if part is None or part.touches(file)]
+        files = self._files(name, part)
+        used += files
         if not files:
             cursor.register(f"no_{name}", table.schema.empty_table())
-            return f"FROM no_{name}"
+            return f"SELECT *, '' AS filename FROM no_{name}" if isinstance(part, InFiles) else f"FROM no_{name}"
         paths = ", ".join(literal(_unglobbed(file.path)) for file in files)
         source = f"FROM read_parquet([{paths}], hive_partitioning = false)"
+        if isinstance(part, InFiles):
+            return f"SELECT *, filename {source}"
         if part is not None:
             return f"{source} WHERE {part.sql(name, cursor)}"
         return f"{source} WHERE {_OF_THOSE_SPANS[name]}" if "spans" in within else source
-
-    def _explained(self, error: duckdb.Error) -> SpanjudgeError:
-        message = str(error).split("\n\nLINE ")[0]
-        if isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException) or ".parquet" in message:
-            return StorageUnavailable(message)
-        return QueryError(message)
 
 
 def plain_rows(table: pa.Table) -> list[Row]:
@@ -212,6 +234,13 @@ def plain_values(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
 
 def is_json(field: pa.Field) -> bool:
     return bool(field.metadata == _JSON_FIELD)
+
+
+def _is_file_trouble(error: duckdb.Error) -> bool:
+    """DuckDB has no one error for a file that it cannot decode, and does not always name the file."""
+    if isinstance(error, duckdb.InvalidInputException):
+        return re.search(r"(?i)parquet|zstd|utf-?8", str(error)) is not None
+    return type(error) in (duckdb.Error, duckdb.IOException, duckdb.InternalException, duckdb.SerializationException)
 
 
 def _unglobbed(path: Path) -> str:

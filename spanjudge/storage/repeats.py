@@ -3,8 +3,9 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from spanjudge.storage.damage import DamagedFile
+from spanjudge.storage.parquet import read_file
 from spanjudge.storage.tables import DataFile, Table
 
 # A resent row has its old time, which narrows the search to a few files. One that was stamped afresh is still found
@@ -45,8 +46,10 @@ class Repeats:
         self._recent = recent
 
     def _keys(self, file: DataFile) -> pa.Table:
-        with pq.ParquetFile(file.path) as parquet:
-            return parquet.read(self._key, use_threads=False)
+        try:
+            return pa.concat_tables(read_file(file.path, self._key))
+        except DamagedFile:  # its rows are lost, so they are welcome again
+            return self._table.schema.empty_table().select(self._key)
 
     def _sharing_ids(self, keys: pa.Table, rows: pa.Table) -> pa.Table:
         """Nearly always nothing, and much quicker to find than a join."""

@@ -15,6 +15,7 @@ from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
+from spanjudge.storage import damage
 from spanjudge.storage.parquet import column_bounds, write_file
 from spanjudge.storage.schema import ARRIVAL, CONTENT, TableName
 from spanjudge.storage.sqlite import StorageUnavailable
@@ -53,13 +54,15 @@ class Table:
         DeltaTable.create(self.path, self.schema, mode="ignore", configuration=settings)
 
     def files(self) -> list[DataFile]:
-        """The files of the newest version, oldest rows first."""
-        with self._delta() as delta:
-            if delta.version() != self._listed[0]:
-                actions = pa.table(delta.get_add_actions(flatten=True)).to_pylist()
-                files = sorted(map(self._data_file, actions), key=lambda file: file.bounds["seq"])
-                self._listed = (delta.version(), files)
-            return self._listed[1]
+        """The files of the newest version that can be read, oldest rows first."""
+        damaged = self.damaged()
+        for file in damaged:
+            damage.warn_once(file.path)
+        return [file for file in self._held() if file not in damaged] if damaged else self._held()
+
+    def damaged(self) -> list[DataFile]:
+        marked = damage.marked(self.path)
+        return [file for file in self._held() if file.path in marked] if marked else []
 
     def position(self) -> int:
         """The last inbox entry whose rows are in this table."""
@@ -82,7 +85,15 @@ class Table:
     def retired(self) -> list[Path]:
         """Files on disk that the table does not hold: replaced, or written and never committed."""
         on_disk = set(self.path.glob("part-*.parquet"))
-        return list(on_disk - {file.path for file in self.files()})
+        return list(on_disk - {file.path for file in self._held()})
+
+    def _held(self) -> list[DataFile]:
+        with self._delta() as delta:
+            if delta.version() != self._listed[0]:
+                actions = pa.table(delta.get_add_actions(flatten=True)).to_pylist()
+                files = sorted(map(self._data_file, actions), key=lambda file: file.bounds["seq"])
+                self._listed = (delta.version(), files)
+            return self._listed[1]
 
     @contextmanager
     def _delta(self) -> Iterator[DeltaTable]:

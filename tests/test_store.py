@@ -1,0 +1,29 @@
+import pandas as pd
+
+from spanjudge import SpanEvaluations, Store, TraceDataset
+from spanjudge.collector.checking import check
+from tests.otlp import request, span
+
+
+def test_several_folders_read_as_one(tmp_path):
+    for number, name in enumerate("ab", 1):
+        store = Store(tmp_path / name)
+        store.log_evaluations(SpanEvaluations(name, pd.DataFrame({"span_id": [f"{number:016x}"], "score": [number]})))
+        store.folder.inbox.put([check(request(span(name, span_id=number)), "spans", "protobuf").entry])
+    both = Store([tmp_path / "a", tmp_path / "b", tmp_path / "a"])
+
+    joined = "SELECT s.name, score FROM spans s JOIN annotations USING (trace_id, span_id) ORDER BY 1"
+    assert both.sql(joined).to_numpy().tolist() == [["a", 1], ["b", 2]]
+    frame = both.spans().get_spans_dataframe()
+    assert frame[["eval.a.score", "eval.b.score"]].fillna(0).to_numpy().tolist() == [[1, 0], [0, 2]]
+    assert frame["attributes"][0]["openinference.span.kind"] == "LLM"
+    assert len(both.traces("name = 'b'")) == 1
+
+
+def test_stored_spans_and_results_survive_save_and_load(project, tmp_path):
+    project.send(span("a\0b", span_id=1, input="Hi", attributes={"big": 2**53 + 1}), span(kind="TOOL"))
+    project.store.log_evaluations(SpanEvaluations("q", pd.DataFrame({"span_id": [f"{1:016x}"], "label": ["good"]})))
+    dataset = project.store.spans()
+
+    loaded = TraceDataset.load(dataset.save(tmp_path / "saved"), tmp_path / "saved")
+    pd.testing.assert_frame_equal(loaded.get_spans_dataframe(), dataset.get_spans_dataframe())
