@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from spanjudge.errors import UsageError
+from spanjudge.evaluators.binding import compile_source
 from spanjudge.evaluators.classification import ClassificationEvaluator
 from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, Skipped
 from spanjudge.evaluators.runner import run_sync
@@ -122,6 +123,7 @@ def run_benchmark(recipe: Recipe, examples: Sequence[Labelled], rule: LabelRule)
     """Evaluate as a monitor would. A mismatch that can be seen beforehand is refused before any judge is called."""
     expected, known = {example.label for example in examples}, signature(recipe)
     cases = [Case(_respelled(example.record, known.fields or ()), partial=False, known=None) for example in examples]
+    _check_mapping(recipe.spec.input_mapping, {name for case in cases for name in case.record})
     pool: Pool
     if recipe.spec.isolated:
         pool = Workers(recipe, known.version)
@@ -160,6 +162,16 @@ def _respelled(record: dict[str, Any], fields: Collection[str]) -> dict[str, Any
     """The record, with each column also under the spelling that the evaluator asks for."""
     by_key = {column_key(name): value for name, value in record.items()}
     return {field: by_key[key] for field in fields if (key := column_key(field)) in by_key} | record
+
+
+def _check_mapping(mapping: Mapping[str, str], columns: Collection[str]) -> None:
+    """An optional input that is mapped to no column would be left out without a word."""
+    for name, path in mapping.items():
+        if path not in columns and compile_source(path)[1] not in (None, *columns):
+            raise UsageError(
+                f"{name} is mapped to {path!r}, but the evaluator can read only {', '.join(sorted(columns))}; "
+                f"choose one with --map {name}=COLUMN"
+            )
 
 
 def _check_choices(choices: Mapping[str, float | None], examples: Sequence[Labelled], rule: LabelRule) -> None:

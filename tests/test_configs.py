@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import pytest
+
+from spanjudge.config import load_config
+
+ROOT = Path(__file__).parents[1]
+CAPTURES = sorted((ROOT / "tests/fixtures/captures").glob("openinference-langchain-*/traces-*.pb"))
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_evaluator_of_an_example_scores_real_traces(project, judge, monkeypatch, path):
+    monkeypatch.setenv("OPENAI_BASE_URL", judge.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "test")
+    project.cli("import", *CAPTURES)
+    config = load_config(path)
+
+    lanes = [
+        lane
+        for monitor in config.monitors
+        for lane in project.cli("backfill", monitor, "--sample", 1, "--config", path, "--json").json
+    ]
+
+    assert {lane["name"] for lane in lanes if lane["scored"] and not lane["failed"]} == set(config.evaluators)
+    assert bool(judge.calls) == bool(config.judges)
