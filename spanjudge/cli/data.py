@@ -24,7 +24,16 @@ def import_files(
     from spanjudge.collector.importing import import_files
     from spanjudge.store import Store
 
-    imported = import_files(Store(data).writer, files)
+    store = Store(data)
+    if configured := config is not None or Path("spanjudge.yaml").exists():
+        from spanjudge.collector.policy import offer_policy
+        from spanjudge.config import load_config
+
+        loaded = load_config(config)
+        offer_policy(store.folder, loaded.retention, loaded.redact)
+    imported = import_files(store.writer, files)
+    if configured:
+        store.writer.write_if_free(through=0, expire=True)
     for problem in imported.warnings + imported.errors:
         warn(f"{'error' if problem in imported.errors else 'warning'}: {problem}")
     if as_json:

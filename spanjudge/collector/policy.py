@@ -1,15 +1,84 @@
-from pydantic import BaseModel
+"""The `retention` and `redact` sections of the config, and how they become the data folder's policy."""
 
+import logging
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from spanjudge.durations import Seconds
+from spanjudge.errors import UsageError
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.policy import Before, Policy, Redaction, RuleName, read_policy, write_policy
+
+log = logging.getLogger(__name__)
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        if re.fullmatch(pattern, ""):
+            raise ValueError("this pattern matches empty text")
+    except re.error as error:
+        raise ValueError(f"this is not a regular expression: {error}") from None
+    return pattern
+
+
+def _age(written: object) -> object:
+    if isinstance(written, int | float):  # whoever writes `spans: 30` hardly wants them gone in 30 seconds
+        raise ValueError(f"give the age with its unit, such as {written}d")
+    return written
+
+
+Age = Annotated[Seconds, Field(gt=0), BeforeValidator(_age)]
 
 
 class RetentionSpec(BaseModel):
-    pass
+    """How long after their arrival rows are deleted. Unset, they are kept."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    spans: Age | None = None
+    annotations: Age | None = None
 
 
 class RedactSpec(BaseModel):
-    pass
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    rules: list[RuleName] | None = None
+    patterns: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Annotated[str, AfterValidator(_compiles)]] | None = None
+    before: Before = "storage"
+
+    @model_validator(mode="after")
+    def _says_what(self) -> Self:
+        if self.model_fields_set and not self.is_given:
+            raise ValueError("say what to redact, such as rules: [email, card, api_key]")
+        return self
+
+    @property
+    def is_given(self) -> bool:
+        return self.rules is not None or self.patterns is not None
+
+    @property
+    def redaction(self) -> Redaction | None:
+        rules, patterns = tuple(sorted(set(self.rules or ()))), tuple((self.patterns or {}).items())
+        return Redaction(rules, patterns, self.before) if rules or patterns else None
 
 
 def keep_policy(folder: Folder, retention: RetentionSpec, redact: RedactSpec) -> None:
-    pass
+    """Make this the folder's policy. Where the config is silent, redaction goes on and deleting stops."""
+    stored = read_policy(folder)
+    if stored.redaction and not redact.is_given:
+        log.warning("the data folder's redact rules still apply; to end them, configure `redact: {rules: []}`")
+    if (stored.spans_s or stored.annotations_s) and not (retention.spans or retention.annotations):
+        log.warning("no retention is configured, so old data is no longer deleted")
+    policy = Policy(redact.redaction if redact.is_given else stored.redaction, retention.spans, retention.annotations)
+    if policy != stored:
+        write_policy(folder, policy)
+
+
+def offer_policy(folder: Folder, retention: RetentionSpec, redact: RedactSpec) -> None:
+    """`keep_policy` for a command, which must not change the rules under a running server."""
+    if not folder.has_server():
+        keep_policy(folder, retention, redact)
+    elif redact.is_given and redact.redaction != read_policy(folder).redaction:
+        raise UsageError(f"the server on {folder.path} runs with other redact rules than this config has")

@@ -1,13 +1,14 @@
 """Sets aside a request that the writer cannot decode, or that keeps killing it, so that those behind it get through."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 
+from spanjudge.collector.rows import Swollen
+from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Queued
 
@@ -20,7 +21,13 @@ Decode = Callable[[Sequence[Queued]], pa.Table]
 
 def set_aside(folder: Folder) -> list[Path]:
     """The requests that were set aside, as sent. `spanjudge import` reads them."""
-    return sorted((folder.path / "set-aside").glob("*"))
+    return sorted(folder.path.glob("set-aside/[!.]*"))
+
+
+def expire_set_aside(folder: Folder, age_s: float) -> None:
+    for path in set_aside(folder):
+        if path.stat().st_mtime < folder.inbox.clock() - age_s:
+            path.unlink()
 
 
 class Quarantine:
@@ -31,8 +38,12 @@ class Quarantine:
         """Decode the entries together or, after a failure or a death, one at a time."""
         with self._attempt(f"{entries[0].entry.table}-batch") as deaths:
             if not deaths:
-                with suppress(Exception):  # the entry at fault fails again below, where that is recorded
+                try:
                     return [decode(entries)]
+                except Swollen:
+                    raise
+                except Exception:  # the entry at fault fails again below, where that is recorded
+                    pass
             return [rows for queued in entries if (rows := self._decode_one(queued, decode)) is not None]
 
     def _decode_one(self, queued: Queued, decode: Decode) -> pa.Table | None:
@@ -48,11 +59,7 @@ class Quarantine:
 
     def _keep(self, queued: Queued, reason: str) -> None:
         path = self._folder.path / "set-aside" / f"{queued.entry.table}-{queued.last_seq}.{queued.entry.encoding}"
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        with path.open("wb") as file:
-            file.write(queued.entry.body)
-            file.flush()
-            os.fsync(file)
+        write_durably(path, queued.entry.body)
         log.error("a request was set aside as %s: %s", path, reason)
 
     @contextmanager

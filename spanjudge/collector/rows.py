@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from spanjudge.collector import otlp
 from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
+from spanjudge.collector.limits import MAX_REPEATED_BYTES
 from spanjudge.collector.otlp import Message
+from spanjudge.collector.redaction import MARK, Redact, redacted
 from spanjudge.storage import schema
 from spanjudge.storage.inbox import Queued
 
-Redact = Callable[[str], str]
 Row = tuple[Any, ...]
 
 INT64_MAX = 2**63 - 1
@@ -36,9 +37,24 @@ _STATUSES = _enum("STATUS_CODE_", "UNSET", "OK", "ERROR")
 _SPAN_KINDS = _enum("SPAN_KIND_", "UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 
 
+class Swollen(Exception):
+    """With a resource in each row, the requests make too much for one batch. Those up to `fitting_seq` do not."""
+
+    def __init__(self, fitting_seq: int) -> None:
+        self.fitting_seq = fitting_seq
+
+
 def span_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.Table:
     """A row for each span with valid ids, repeats included. `redact` rewrites every string value first."""
-    return _table([row for item in queued for row in _spans(item, redact)], schema.SPANS)
+    rows: list[Row] = []
+    repeated_bytes = 0
+    for index, item in enumerate(queued):
+        for origin, own in _spans(item, redact):
+            rows += own
+            repeated_bytes += origin.size * len(own)
+        if index and repeated_bytes > MAX_REPEATED_BYTES:  # so far, the rows only point to what they share
+            raise Swollen(queued[index - 1].last_seq)
+    return _table(rows, schema.SPANS)
 
 
 def log_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.Table:
@@ -54,20 +70,21 @@ def _table(rows: list[Row], content: pa.Schema) -> pa.Table:
     return pa.table([pa.array(column, kind) for column, kind in values], schema=columns)
 
 
-def _spans(item: Queued, redact: Redact | None) -> Iterator[Row]:
+def _spans(item: Queued, redact: Redact | None) -> Iterator[tuple["_Origin", list[Row]]]:
     entry = item.entry
     seq = item.last_seq - entry.count
     for resource_spans in otlp.decode(entry.body, "spans", entry.encoding).resource_spans:
         resource = _attributes(resource_spans.resource.attributes, redact)
         for scope_spans in resource_spans.scope_spans:
-            origin = _Origin(resource, resource_spans, scope_spans, redact)
+            origin, rows = _Origin(resource, resource_spans, scope_spans, redact), []
             for span in scope_spans.spans:
                 try:
                     ids = otlp.span_ids(span)
                 except ValueError:
                     continue  # the sender was told
                 seq += 1
-                yield _span(span, ids, seq, item, origin, redact)
+                rows.append(_span(span, ids, seq, item, origin, redact))
+            yield origin, rows
 
 
 class _Origin:
@@ -93,6 +110,7 @@ class _Origin:
                 entities=[_entity(entity) for entity in outer.resource.entity_refs],
             ),
         )
+        self.size = len(self.resource_json) + len(_json(self._shared))
         self._encoded: dict[Row, bytes] = {}
 
     def otel_json(self, span: Message, overwritten: list[list[Any]] | None) -> bytes:
@@ -184,7 +202,7 @@ def _content(fields: SpanFields) -> Row:
         fields.prompt_tokens,
         fields.completion_tokens,
         fields.cost_usd,
-        fields.session_id,
+        None if MARK in (fields.session_id or "") else fields.session_id,  # else all such sessions would be one
         fields.user_id,
     )
 
@@ -219,7 +237,7 @@ def _overwritten(pairs: Sequence[Message], redact: Redact | None) -> list[list[A
     """The earlier values of keys that were sent more than once, as [key, value]."""
     last = {pair.key: position for position, pair in enumerate(pairs)}
     earlier = (pair for position, pair in enumerate(pairs) if position < last[pair.key])
-    return [[pair.key, _redacted(otlp.plain(pair.value), redact)] for pair in earlier]
+    return [[pair.key, redacted(otlp.plain(pair.value), redact)] for pair in earlier]
 
 
 def _clock_fault(start: int, end: int) -> str:
@@ -250,7 +268,7 @@ def _logs(item: Queued, redact: Redact | None) -> Iterator[Row]:
             ids = otlp.record_ids(record)
         except ValueError:
             continue
-        attributes, body = _attributes(record.attributes, redact), _redacted(otlp.plain(record.body), redact)
+        attributes, body = _attributes(record.attributes, redact), redacted(otlp.plain(record.body), redact)
         event_name = otlp.event_name(record, attributes)
         times = (record.time_unix_nano, record.observed_time_unix_nano)
         raw = (event_name or None, None if body is None else _json(body), _json(attributes))
@@ -279,19 +297,7 @@ def _log_content(event_name: str, body: Any, attributes: dict[str, Any]) -> Row 
 
 def _attributes(pairs: Sequence[Message], redact: Redact | None) -> dict[str, Any]:
     attributes = otlp.attributes(pairs)
-    return {key: _redacted(value, redact) for key, value in attributes.items()} if redact else attributes
-
-
-def _redacted(value: Any, redact: Redact | None) -> Any:
-    if redact is None:
-        return value
-    if isinstance(value, str):
-        return redact(value)
-    if isinstance(value, list):
-        return [_redacted(item, redact) for item in value]
-    if isinstance(value, dict):
-        return {key: _redacted(item, redact) for key, item in value.items()}
-    return value
+    return {key: redacted(value, redact) for key, value in attributes.items()} if redact else attributes
 
 
 def _name(value: Any) -> str:

@@ -5,19 +5,25 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 from filelock import Timeout
 
-from spanjudge.collector.quarantine import Quarantine
-from spanjudge.collector.rows import log_rows, span_rows
+from spanjudge.collector.erasure import Eraser
+from spanjudge.collector.quarantine import Decode, Quarantine, expire_set_aside
+from spanjudge.collector.redaction import redacted_annotations
+from spanjudge.collector.rows import Swollen, log_rows, span_rows
+from spanjudge.collector.screening import Screen
 from spanjudge.storage import compaction
 from spanjudge.storage.annotations import annotation_rows
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Queued
+from spanjudge.storage.policy import read_policy
 from spanjudge.storage.repeats import Repeats
+from spanjudge.storage.retention import Retention
 from spanjudge.storage.schema import TableName
 from spanjudge.storage.sqlite import StorageUnavailable
 
@@ -38,7 +44,8 @@ class Writer:
         self.folder = folder
         self._lock = folder.lock("writer")
         self._turn = threading.Lock()
-        self._quarantine = Quarantine(folder)
+        self._quarantine, self._screen = Quarantine(folder), Screen(folder)
+        self._eraser, self._retention = Eraser(folder), Retention(folder)
         self._repeats: dict[TableName, Repeats] = {
             "spans": Repeats(folder.tables["spans"], ["span_id", "trace_id"], "start_ns"),
             "logs": Repeats(folder.tables["logs"], ["record_id", "span_id", "trace_id"], "time_ns"),
@@ -48,6 +55,9 @@ class Writer:
         """Return once all that is now in the inbox can be queried: write it, or wait for whoever is the writer."""
         progress = self.folder.inbox.progress()
         wanted, written, moved = progress.last_seq, progress.written_seq, time.monotonic()
+        if self._eraser.has_work():
+            self.write_if_free(through=wanted)
+            written = self.folder.inbox.progress().written_seq
         while written < wanted:
             if not self.write_if_free(through=wanted):
                 time.sleep(POLL_S / 2)
@@ -59,18 +69,26 @@ class Writer:
                     "What was accepted is safe in the inbox."
                 )
 
-    def write_if_free(self, *, through: int) -> bool:
-        """Be the writer for a moment, unless someone else is."""
+    def write_if_free(self, *, through: int, expire: bool = False) -> bool:
+        """Be the writer for a moment, unless someone else is.
+
+        `expire` applies retention, for a caller that has just read the config: the stored one may be stale.
+        """
         with self._turn:
             try:
                 self._lock.acquire(blocking=False)
             except Timeout:
                 return False
             try:
-                self._drain(lambda reached: reached >= through)
+                self._drain_through(through)
+                if self._eraser.has_work():
+                    self._eraser.work(self._drain_through)
+                if expire:
+                    self._expire()
                 while self._compact():
                     pass
                 self._tidy(grace_s=0)
+                self._screen.scrub_inbox(now=True)
             finally:
                 self._lock.release()
         return True
@@ -83,11 +101,15 @@ class Writer:
                 began = time.monotonic()
                 try:
                     wrote = self._drain(lambda _: stop.is_set() or time.monotonic() - began > UPKEEP_EVERY_S)  # noqa: B023
+                    if self._eraser.has_work():
+                        wait([compacting])
+                        self._eraser.work(self._drain_through)
+                    self._screen.scrub_inbox(now=False)
                     if compacting.done() and began - upkept > UPKEEP_EVERY_S:
                         finished, compacting, upkept = compacting, compactor.submit(bool), began
                         finished.result()
                         self._tidy(grace_s=compaction.GRACE_S)
-                        compacting = compactor.submit(self._compact)
+                        compacting = compactor.submit(self._upkeep)
                     stop.wait(FLUSH_EVERY_S - (time.monotonic() - began) if wrote else POLL_S)
                 except Exception as error:
                     log.error(
@@ -96,6 +118,10 @@ class Writer:
                         exc_info=not isinstance(error, StorageUnavailable | OSError),
                     )
                     stop.wait(RETRY_S)
+            self._screen.scrub_inbox(now=True)
+
+    def _drain_through(self, seq: int) -> None:
+        self._drain(lambda reached: reached >= seq)
 
     def _drain(self, enough: Callable[[int], bool]) -> bool:
         """Write entries until the inbox holds no backlog, or `enough` of it is done. Returns whether there were any."""
@@ -108,9 +134,13 @@ class Writer:
         # Storing releases the GIL, so it runs beside the decoding of the next batch.
         with ThreadPoolExecutor(1, "store") as storer:
             while batch := self.folder.inbox.read(after=reached, max_bytes=FLUSH_BYTES):
-                reached = batch[-1].last_seq
                 backlog = sum(len(queued.entry.body) for queued in batch) >= FLUSH_BYTES
-                rows = self._decode([queued for queued in batch if queued.last_seq > done[queued.entry.table]])
+                unwritten = [queued for queued in batch if queued.last_seq > done[queued.entry.table]]
+                try:
+                    reached, rows = batch[-1].last_seq, self._decode(unwritten)
+                except Swollen as swollen:
+                    reached, backlog = swollen.fitting_seq, True
+                    rows = self._decode([queued for queued in unwritten if queued.last_seq <= reached])
                 _finish(storing)
                 storing = storer.submit(self._store, rows, reached)
                 if not backlog or enough(reached):
@@ -119,25 +149,39 @@ class Writer:
         return True
 
     def _decode(self, batch: Sequence[Queued]) -> Rows:
-        decoders: dict[TableName, Callable[[Sequence[Queued]], pa.Table]] = {
-            "logs": log_rows,
-            "spans": span_rows,
-            "annotations": annotation_rows,
+        redact = self._screen.redactor()
+        decoders: dict[TableName, Decode] = {
+            "logs": partial(log_rows, redact=redact),
+            "spans": partial(span_rows, redact=redact),
+            "annotations": lambda entries: redacted_annotations(annotation_rows(entries), redact),
         }
         rows: Rows = {}
         with _no_cyclic_gc():
             for name, decode in decoders.items():
-                entries = [queued for queued in batch if queued.entry.table == name]
+                entries = [queued for queued in batch if queued.entry.table == name and queued.entry.count]
                 if entries and (decoded := self._quarantine.decode(entries, decode)):
                     rows[name] = pa.concat_tables(decoded)
         return rows
 
     def _store(self, rows: Rows, position: int) -> None:
         for name, arrived in rows.items():
-            fresh = self._repeats[name].unseen(arrived) if name in self._repeats else arrived
+            fresh = self._screen.without_erased(arrived)
+            if fresh.num_rows and name in self._repeats:
+                fresh = self._repeats[name].unseen(fresh)
             if fresh.num_rows:
                 self.folder.tables[name].append(fresh, position=position)
         self.folder.inbox.discard(through=position)
+
+    def _upkeep(self) -> bool:
+        merged = self._compact()
+        self._expire()
+        return merged
+
+    def _expire(self) -> None:
+        policy = read_policy(self.folder)
+        self._retention.apply(policy)
+        if policy.spans_s:
+            expire_set_aside(self.folder, policy.spans_s)
 
     def _compact(self) -> bool:
         return sum(compaction.compact(table) for table in self.folder.tables.values()) > 0

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+from spanjudge.collector.redaction import redacted, redactor
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome, Scored, Skipped
@@ -18,8 +19,10 @@ from spanjudge.scheduler.reply_cache import CachedReplies, open_cache
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.targets import Loaded, Target, load
 from spanjudge.storage.annotations import Annotation, annotation_entry
+from spanjudge.storage.policy import read_policy
 from spanjudge.storage.reader import Among, Within
 from spanjudge.storage.sqlite import Database, StorageUnavailable
+from spanjudge.storage.tombstones import Tombstones
 from spanjudge.store import Store
 
 FLUSH_EVERY_S = 0.25
@@ -33,6 +36,7 @@ class Engine:
         self.store = store
         self.allowance = None if allowance_usd is None else Purse(allowance_usd)
         self.state = State(store.folder)
+        self.tombstones = Tombstones(store.folder)
         self.judges: dict[str, Judge] = {}
         self.pools: list[Pool] = []
         self.unsaved: list[Annotation] = []
@@ -114,17 +118,18 @@ class Pipeline:
         return self.batch * (4 if self.lane.judge else 2)
 
     async def load(self, keys: Sequence[Key]) -> list[Loaded]:
-        lane = self.lane
         async with self._loading:  # batches start in the order in which they were asked for
-            return await asyncio.to_thread(
-                load,
-                self.engine.store.reader,
-                keys,
-                unit=lane.unit,
-                scope=lane.spec.scope,
-                where=lane.filter,
-                fields=lane.fields,
-            )
+            return await asyncio.to_thread(self._load, keys)
+
+    def _load(self, keys: Sequence[Key]) -> list[Loaded]:
+        """A judge gets redacted records even where the rules apply before storage: older spans may predate them."""
+        lane, store = self.lane, self.engine.store
+        units = load(store.reader, keys, unit=lane.unit, scope=lane.spec.scope, where=lane.filter, fields=lane.fields)
+        if (lane.judge or lane.signature.kind == "llm") and (redaction := read_policy(store.folder).redaction):
+            redact = redactor(redaction)
+            for target in (target for unit in units for target in unit.targets):
+                target.record = {name: redacted(value, redact) for name, value in target.record.items()}
+        return units
 
     async def cases(self, units: Sequence[Loaded]) -> list[Case]:
         """A case for each target of the units, in order, with the digest of its current result."""
@@ -173,7 +178,9 @@ class Pipeline:
                 finished(unit)
 
         def surround(index: int) -> AbstractContextManager[object]:
-            return judge_hooks(cache=CachedReplies(self.engine.replies, targets[index][0].trace_ids), meter=self.budget)
+            unit, target = targets[index]
+            cache = CachedReplies(self.engine.replies, self.engine.tombstones, unit.trace_ids, target.seq)
+            return judge_hooks(cache=cache, meter=self.budget)
 
         if targets:
             await self.pool.assess(await self.cases(units), deliver, surround)

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.sqlite import Database
+from spanjudge.storage.tombstones import Tombstones
 
 MAX_REPLIES = 1_000_000
 
 _SCHEMA = """
-    CREATE TABLE IF NOT EXISTS replies (key TEXT UNIQUE, reply TEXT);
+    PRAGMA secure_delete = ON;
+    CREATE TABLE IF NOT EXISTS replies (key TEXT UNIQUE, reply TEXT, first_seq INTEGER);
+    CREATE INDEX IF NOT EXISTS replies_by_age ON replies (first_seq);
     CREATE TABLE IF NOT EXISTS concerns (key TEXT, trace_id TEXT, PRIMARY KEY (key, trace_id)) WITHOUT ROWID;
     CREATE TRIGGER IF NOT EXISTS forget AFTER DELETE ON replies BEGIN DELETE FROM concerns WHERE key = old.key; END;
 """
@@ -24,7 +27,9 @@ class CachedReplies:
     """The judge client's `ReplyCache` while it judges something made from these traces."""
 
     database: Database
+    tombstones: Tombstones
     trace_ids: Collection[str]
+    first_seq: int  # of the target's first span, with which the reply expires
 
     def get(self, key: str) -> str | None:
         rows = self.database.rows("SELECT reply FROM replies WHERE key = ?", (key,))
@@ -32,6 +37,9 @@ class CachedReplies:
 
     def put(self, key: str, reply: str) -> None:
         with self.database.transaction() as db:
-            db.execute("INSERT OR IGNORE INTO replies VALUES (?, ?)", (key, reply))
+            # An erasure sets its tombstones before it deletes replies, so it either shows here or comes after.
+            if self.tombstones.traces_among(self.trace_ids):
+                return
+            db.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?)", (key, reply, self.first_seq))
             db.executemany("INSERT OR IGNORE INTO concerns VALUES (?, ?)", ((key, id) for id in self.trace_ids))
             db.execute("DELETE FROM replies WHERE rowid <= (SELECT max(rowid) FROM replies) - ?", (MAX_REPLIES,))

@@ -89,6 +89,15 @@ class Inbox:
             )
         return int(seq)
 
+    def mark(self, *, after: int = 0) -> int:
+        """Add an entry of no rows, even to a full inbox, and return its `seq`: one past `after` and all so far."""
+        with self.database.transaction() as db:
+            ((seq,),) = db.execute("UPDATE head SET last_seq = max(last_seq, ?) + 1 RETURNING last_seq", (after,))
+            db.execute(
+                "INSERT INTO entries VALUES (?, ?, 'spans', 'protobuf', 0, 0, x'')", (seq, int(self.clock() * 1e6))
+            )
+        return int(seq)
+
     def read(self, *, after: int, max_bytes: int) -> list[Queued]:
         """The oldest entries past `after`: at least one if there is any, and no more once `max_bytes` is reached."""
         batch: list[Queued] = []

@@ -1,6 +1,7 @@
 """A Delta table: Parquet files that we write ourselves, under a log that makes each change atomic."""
 
 import json
+import shutil
 import threading
 import time
 import uuid
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction
@@ -82,6 +84,17 @@ class Table:
                 file.path.touch()  # its age now counts from its retirement
         self._commit([*added, *(RemoveAction(file.path.name, data_change, now_ms) for file in files)], [])
 
+    def copy_to(self, copy: "Table") -> int:
+        """Make a new table of one version's files and position, and return that position."""
+        before, files, position = -1, self.files(), self.position()
+        while before != position:  # the writer may commit between the calls
+            before, files, position = position, self.files(), self.position()
+        copy.create()
+        paths = [Path(shutil.copy(file.path, copy.path)) for file in files]
+        added = [copy._added(path, pq.read_metadata(path), data_change=True) for path in paths]
+        copy._commit(added, [Transaction(_APP_ID, position)])
+        return position
+
     def retired(self) -> list[Path]:
         """Files on disk that the table does not hold: replaced, or written and never committed."""
         on_disk = set(self.path.glob("part-*.parquet"))
@@ -130,10 +143,13 @@ class Table:
         if not written.num_rows:
             path.unlink()
             return []
+        return [self._added(path, written, data_change=data_change)]
+
+    def _added(self, path: Path, written: pq.FileMetaData, *, data_change: bool) -> AddAction:
         bounds = {column: found for column in self._bounded if (found := column_bounds(written, column))}
         stats = {
             "numRecords": written.num_rows,
             "minValues": {column: low for column, (low, _) in bounds.items()},
             "maxValues": {column: high for column, (_, high) in bounds.items()},
         }
-        return [AddAction(path.name, path.stat().st_size, {}, int(time.time() * 1_000), data_change, json.dumps(stats))]
+        return AddAction(path.name, path.stat().st_size, {}, int(time.time() * 1_000), data_change, json.dumps(stats))

@@ -1,0 +1,75 @@
+"""Orders to erase traces. Anyone may place one; whoever is or becomes the writer carries it out."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import msgspec
+from filelock import Timeout
+
+from spanjudge.collector.erased_requests import erase_from_set_aside
+from spanjudge.storage.derived import shrink_databases
+from spanjudge.storage.durable import write_durably
+from spanjudge.storage.erasure import erase_rows
+from spanjudge.storage.folder import Folder
+
+RETRY_S = 10
+
+log = logging.getLogger(__name__)
+
+
+def place_order(folder: Folder, trace_ids: Collection[str]) -> Path:
+    """Returns the order's file, which goes when the traces are gone."""
+    order = folder.path / "erasures" / f"{uuid.uuid4().hex}.json"
+    write_durably(order, msgspec.json.encode(list(trace_ids)))
+    return order
+
+
+def failure(order: Path) -> str | None:
+    """Why the last try at an order failed."""
+    try:
+        return order.with_suffix(".failed").read_text()
+    except FileNotFoundError:
+        return None
+
+
+class Eraser:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._failed: tuple[list[Path], float] = ([], 0)  # these orders, at this time
+
+    def has_work(self) -> bool:
+        orders, (failed, at) = self._orders(), self._failed
+        return bool(orders) and (orders != failed or time.monotonic() - at > RETRY_S)
+
+    def work(self, drain: Callable[[int], object]) -> None:
+        """`drain` writes the inbox up to a `seq`. A failure keeps the orders, and must not keep spans out."""
+        orders = self._orders()
+        try:
+            with self._folder.lock("erasure").acquire(blocking=False):
+                self._erase({id for order in orders for id in msgspec.json.decode(order.read_bytes())}, drain)
+        except Timeout:  # a backup is being made, which must not get half an erasure
+            return
+        except Exception as error:
+            self._failed = (orders, time.monotonic())
+            log.error("an erasure could not be finished, and will be tried again: %s", error)
+            for order in orders:
+                write_durably(order.with_suffix(".failed"), str(error).encode())
+            return
+        for order in orders:
+            order.with_suffix(".failed").unlink(missing_ok=True)
+            order.unlink()
+
+    def _erase(self, trace_ids: set[str], drain: Callable[[int], object]) -> None:
+        inbox = self._folder.inbox
+        drain(inbox.progress().last_seq)
+        erase_rows(self._folder, trace_ids)
+        # This clears out what was resent meanwhile, and tells a session's later results from its earlier ones.
+        drain(inbox.mark())
+        erase_from_set_aside(self._folder, trace_ids)
+        shrink_databases(self._folder)
+
+    def _orders(self) -> list[Path]:
+        return sorted(self._folder.path.glob("erasures/*.json"))

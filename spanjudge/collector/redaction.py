@@ -1,0 +1,114 @@
+"""Replaces what the `redact` rules find with a mark such as `[REDACTED:email]`. JSON stays JSON."""
+
+import bisect
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from spanjudge.collector.sensitive import FINDERS, matches
+from spanjudge.storage.policy import Redaction
+
+Redact = Callable[[str], str]
+Found = tuple[int, int, str]  # from, to, and the rule's name
+
+MARK = "[REDACTED:"
+MAX_JSON_IN_JSON = 8  # deeper than that, it is read as plain text
+REMEMBERED_CHARS = 4_096
+
+_SMALLEST_CARD = 10**12
+_JSON_START = re.compile(r'\s*[\[{"]')
+_JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*')
+_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.?))")  # a run, as escapes get escaped in turn
+_CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
+
+
+@functools.lru_cache(maxsize=1)
+def redactor(redaction: Redaction) -> Redact:
+    redact = _Redactor(redaction).redact
+    remembered = functools.lru_cache(maxsize=4_096)(redact)  # libraries record one message several times
+    return lambda text: remembered(text) if len(text) <= REMEMBERED_CHARS else redact(text)
+
+
+def redacted(value: Any, redact: Redact | None) -> Any:
+    """Plain data with all its text redacted, keys too."""
+    if redact is None:
+        return value
+    if isinstance(value, str):
+        return redact(value)
+    if isinstance(value, list):
+        return [redacted(item, redact) for item in value]
+    if isinstance(value, dict):
+        return {redact(key): redacted(item, redact) for key, item in value.items()}
+    if isinstance(value, int) and value >= _SMALLEST_CARD and (hidden := redact(str(value))) != str(value):
+        return hidden
+    return value
+
+
+def redacted_annotations(rows: pa.Table, redact: Redact | None) -> pa.Table:
+    for name in ("label", "explanation", "metadata", "session_id") if redact else ():
+        texts = pa.array([redacted(text, redact) for text in rows[name].to_pylist()], pa.string())
+        rows = rows.set_column(rows.schema.get_field_index(name), name, texts)
+    return rows
+
+
+class _Redactor:
+    def __init__(self, redaction: Redaction) -> None:
+        self._finders = [(name, matches(re.compile(pattern))) for name, pattern in redaction.patterns]
+        self._finders += [(name, find) for name, find in FINDERS.items() if name in redaction.rules]
+        self._has_patterns = bool(redaction.patterns)
+
+    def redact(self, text: str, depth: int = 0) -> str:
+        found = sorted([*self._find(text), *self._find_behind_escapes(text)])
+        # A user's pattern may be anchored, and so match a value where it does not match the whole.
+        if (found or self._has_patterns) and depth < MAX_JSON_IN_JSON and _is_json(text):
+            return _JSON_VALUE.sub(lambda value: self._json_value(value.group(), depth + 1), text)
+        return _marked(text, found) if found else text
+
+    def _json_value(self, written: str, depth: int) -> str:
+        text = json.loads(written, strict=False) if written.startswith('"') else written
+        if (hidden := self.redact(text, depth)) == text:
+            return written
+        return json.dumps(hidden, ensure_ascii=False).encode(errors="backslashreplace").decode()  # half an emoji
+
+    def _find(self, text: str) -> list[Found]:
+        return [(start, end, name) for name, find in self._finders for start, end in find(text)]
+
+    def _find_behind_escapes(self, text: str) -> Iterator[Found]:
+        """For JSON that is cut short or quoted in prose, and for Python's reprs."""
+        if "\\" not in text or not (found := self._find(_ESCAPE.sub(_unescaped, text))):
+            return
+        # Each escape became one character. From `places[n]` on, the text is `saved[n]` longer than what was searched.
+        places, saved = [0], [0]
+        for escape in _ESCAPE.finditer(text):
+            places.append(escape.start() - saved[-1] + 1)
+            saved.append(saved[-1] + len(escape.group()) - 1)
+        for *ends, name in found:
+            start, end = (at + saved[bisect.bisect_right(places, at) - 1] for at in ends)
+            yield start, end, name
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    if code := escape[1] or escape[2]:
+        return chr(int(code, 16))
+    return _CONTROLS.get(escape[3], escape[3]) or "\\"
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return bool(_JSON_START.match(text)) and json.loads(text, strict=False, parse_int=str) is not None
+    except (ValueError, RecursionError):
+        return False
+
+
+def _marked(text: str, found: list[Found]) -> str:
+    """Matches that overlap become one mark."""
+    parts, position = [], 0
+    for start, end, name in found:
+        if start >= position:
+            parts += [text[position:start], f"{MARK}{name}]"]
+        position = max(position, end)
+    return "".join([*parts, text[position:]])

@@ -1,0 +1,46 @@
+"""What the writer keeps out of the tables, redacted text and erased traces, and then out of the inbox's file too."""
+
+import time
+
+import pyarrow as pa
+
+from spanjudge.collector.redaction import Redact, redactor
+from spanjudge.storage.derived import shrink
+from spanjudge.storage.folder import Folder
+from spanjudge.storage.policy import read_policy
+from spanjudge.storage.tombstones import Tombstones
+
+SCRUB_EVERY_S = 2
+SCRUB_UNDER_BYTES = 32 << 20  # scrubbing copies what still waits, and holds senders up for that long
+
+
+class Screen:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._tombstones = Tombstones(folder)
+        self._is_clean: bool | None = None  # unknown at first: the last writer may have died before it scrubbed
+        self._scrubbed_at = 0.0
+
+    def redactor(self) -> Redact | None:
+        """For the next batch."""
+        redaction = read_policy(self._folder).redaction
+        if redaction is None or redaction.before != "storage":
+            return None
+        self._is_clean = False
+        return redactor(redaction)
+
+    def without_erased(self, rows: pa.Table) -> pa.Table:
+        if (erased := self._tombstones.among(rows)) is None:
+            return rows
+        self._is_clean = False
+        return erased.remove_from(rows)
+
+    def scrub_inbox(self, *, now: bool) -> None:
+        """Wipe the requests that were screened from the inbox's free pages and log. No write may be under way."""
+        if self._is_clean is None:
+            self._is_clean = self.redactor() is None and not self._tombstones.exist()
+        due = now or time.monotonic() - self._scrubbed_at > SCRUB_EVERY_S
+        if due and not self._is_clean and self._folder.inbox.progress().waiting_bytes < SCRUB_UNDER_BYTES:
+            self._scrubbed_at = time.monotonic()
+            shrink(self._folder.inbox.database)
+            self._is_clean = True

@@ -1,0 +1,53 @@
+"""Erases the traces that match a filter from all of a data folder."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from spanjudge.collector.erasure import failure, place_order
+from spanjudge.collector.writer import POLL_S
+from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.experiments.traces import erase_traces
+from spanjudge.storage.filters import parse_filter
+from spanjudge.store import Store
+
+
+@dataclass(frozen=True)
+class Matching:
+    trace_ids: list[str]
+    spans: int  # in those traces, whether they match or not
+
+
+def matching_traces(store: Store, where: str) -> Matching:
+    if not where.strip():
+        raise UsageError("the filter is empty; to erase every trace, write --where true")
+    spans = parse_filter(where)
+    store.writer.catch_up()
+    found = store.reader.table(
+        f"""SELECT trace_id, count(*) AS spans FROM span_rows
+            WHERE trace_id IN (SELECT trace_id FROM {spans.source} WHERE {spans.sql}) GROUP BY trace_id"""
+    )
+    return Matching(found["trace_id"].to_pylist(), sum(found["spans"].to_pylist()))
+
+
+def erase(store: Store, trace_ids: Collection[str]) -> None:
+    """Return once the traces are gone, with the examples, runs and task traces that were made from them.
+
+    Cut short, this has either left the traces in the tables, where the filter finds them again, or placed an order that
+    the next writer finishes. That is why datasets come first: a writer knows nothing of them.
+    """
+    left = {*trace_ids, *erase_traces(store, trace_ids)}
+    erased: set[str] = set()
+    while left:
+        _order_and_wait(store, left)
+        erased |= left
+        left = erase_traces(store, erased)  # what was added to a dataset meanwhile
+
+
+def _order_and_wait(store: Store, trace_ids: Collection[str]) -> None:
+    order = place_order(store.folder, trace_ids)
+    while order.exists():
+        if reason := failure(order):
+            raise SpanjudgeError(f"the erasure is not finished, and the writer will try it again: {reason}")
+        store.writer.catch_up()
+        time.sleep(POLL_S)

@@ -1,0 +1,75 @@
+"""Removes what the scheduler made from rows that are gone: jobs, notes and cached replies.
+
+The scheduler owns these files. The deletes are here because any writer must be able to finish them.
+"""
+
+import time
+from collections.abc import Collection
+from contextlib import closing
+
+import msgspec
+
+from spanjudge.storage.folder import Folder
+from spanjudge.storage.sqlite import Database, StorageUnavailable
+
+SHRINK_WITHIN_S = 5
+
+_IDS = "(SELECT value FROM json_each(?))"
+
+
+def forget_traces(folder: Folder, trace_ids: Collection[str], job_keys: Collection[int | str]) -> None:
+    traces = _json(trace_ids)
+    _run(
+        folder,
+        "replies.db",
+        f"DELETE FROM replies WHERE key IN (SELECT key FROM concerns WHERE trace_id IN {_IDS})",
+        traces,
+    )
+    _run(folder, "scheduler.db", f"DELETE FROM jobs WHERE key IN {_IDS}", _json([*trace_ids, *job_keys]))
+    # Why a lane waits is an error's message, which may quote anything.
+    reason = msgspec.json.encode("the reason is in the server's log").decode()
+    _run(folder, "scheduler.db", "UPDATE notes SET value = ? WHERE topic = 'held' AND value <> 'null'", reason)
+
+
+def forget_spans_before(folder: Folder, seq: int) -> None:
+    _run(folder, "replies.db", "DELETE FROM replies WHERE first_seq < ?", seq)
+    _run(folder, "scheduler.db", "DELETE FROM jobs WHERE last_seq < ?", seq)
+
+
+def uncover_spans_before(folder: Folder, seq: int) -> None:
+    """For when their results have expired: the ledger counts them as not seen, rather than waiting."""
+    _run(folder, "scheduler.db", "DELETE FROM coverage WHERE high < ?", seq)
+    _run(folder, "scheduler.db", "UPDATE coverage SET low = ?1 WHERE live AND low < ?1", seq)
+
+
+def shrink_databases(folder: Folder) -> None:
+    """Leave no trace of deleted rows in any SQLite file's free pages or log."""
+    for path in folder.path.glob("*.db"):
+        with closing(Database(path, "", durable=True)) as database:
+            shrink(database)
+
+
+def shrink(database: Database) -> None:
+    """SQLite does not wait for another process's checkpoint, and under ingest there are many."""
+    deadline = time.monotonic() + SHRINK_WITHIN_S
+    while True:
+        try:
+            return database.shrink()
+        except StorageUnavailable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+def _run(folder: Folder, file_name: str, sql: str, value: object) -> None:
+    if (folder.path / file_name).exists():
+        with closing(Database(folder.path / file_name, "PRAGMA secure_delete = ON")) as database:
+            try:
+                database.rows(sql, (value,))
+            except StorageUnavailable as error:
+                if "no such table" not in str(error):  # its maker died before the schema was in
+                    raise
+
+
+def _json(values: Collection[object]) -> str:
+    return msgspec.json.encode(list(values)).decode()

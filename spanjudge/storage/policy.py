@@ -1,0 +1,40 @@
+"""What may be kept, and for how long. It lives in the data folder, so a writer needs no config to follow it."""
+
+from typing import Literal
+
+import msgspec
+
+from spanjudge.storage.durable import write_durably
+from spanjudge.storage.folder import Folder
+from spanjudge.storage.sqlite import StorageUnavailable
+
+FILE_NAME = "policy.json"
+
+RuleName = Literal["email", "card", "api_key"]
+Before = Literal["storage", "judge"]
+
+
+class Redaction(msgspec.Struct, frozen=True):
+    rules: tuple[RuleName, ...]
+    patterns: tuple[tuple[str, str], ...] = ()  # a name and a regular expression
+    before: Before = "storage"
+
+
+class Policy(msgspec.Struct, frozen=True):
+    redaction: Redaction | None = None
+    spans_s: float | None = None
+    annotations_s: float | None = None
+
+
+def read_policy(folder: Folder) -> Policy:
+    path = folder.path / FILE_NAME
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Policy)
+    except FileNotFoundError:
+        return Policy()
+    except msgspec.DecodeError as error:  # going on without it would store what should be redacted
+        raise StorageUnavailable(f"{path} is damaged ({error}): remove it, and serve with your config") from None
+
+
+def write_policy(folder: Folder, policy: Policy) -> None:
+    write_durably(folder.path / FILE_NAME, msgspec.json.encode(policy))
