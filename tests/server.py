@@ -4,11 +4,12 @@ import http.client
 import os
 import re
 import signal
+import sqlite3
 import ssl
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -46,6 +47,11 @@ class Server:
         return f"{self.scheme}://127.0.0.1:{self.http_port}"
 
     def start(self):
+        self.launch()
+        eventually(lambda: self.request("GET", "/healthz")[0] == 200)
+
+    def launch(self):
+        """Return as soon as it listens."""
         command = [COMMAND, "serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0", *self._arguments]
         with (self._folder / "server.log").open("w") as log:
             self.process = subprocess.Popen(
@@ -58,7 +64,6 @@ class Server:
 
         self.scheme, *found = eventually(ports).groups()
         self.http_port, self.grpc_port = map(int, found)
-        eventually(lambda: self.request("GET", "/healthz")[0] == 200)
 
     def connect(self):
         """A server with TLS is trusted by the cert.pem in its folder."""
@@ -79,6 +84,26 @@ class Server:
 
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    def writer(self):
+        def holds_the_lock(child):
+            with suppress(psutil.Error):
+                return any(file.path.endswith("writer.lock") for file in child.open_files())
+
+        return eventually(lambda: next(filter(holds_the_lock, self.children()), None))
+
+    @contextmanager
+    def writer_stopped(self):
+        """Freeze the writer, at a moment when it is not in a transaction that would keep others out of the inbox."""
+        writer = self.writer()
+        with closing(sqlite3.connect(self._folder / ".spanjudge" / "inbox.db", timeout=60)) as inbox:
+            inbox.execute("BEGIN IMMEDIATE")
+            writer.suspend()
+            eventually(lambda: writer.status() == psutil.STATUS_STOPPED)
+        try:
+            yield
+        finally:
+            writer.resume()
 
     def stop(self):
         self.process.terminate()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Protocol, TypeVar
 
 from pebble import ProcessExpired, ProcessPool
@@ -12,7 +12,7 @@ from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.result import Failed
 from spanjudge.evaluators.runner import run_each
 from spanjudge.processes import SPAWN
-from spanjudge.scheduler import worker
+from spanjudge.scheduler import memory, worker
 from spanjudge.scheduler.assess import Assessment, Case, Shown, assess, assess_now, show
 from spanjudge.scheduler.recipes import Recipe, Signature
 
@@ -59,64 +59,98 @@ class WorkerDied(Exception):
     """A worker's process ended in the middle of a call."""
 
 
-class Workers:
-    """Long-lived processes, started on first use. One that dies is replaced."""
+class Processes(Protocol):
+    """The worker processes of one recipe, here or on other machines. One that dies is replaced."""
 
-    def __init__(self, recipe: Recipe, version: str) -> None:
+    @property
+    def count(self) -> int: ...
+
+    async def call(self, function: Callable[..., T], *arguments: object, timeout_s: float) -> T:
+        """Run `function(recipe, *arguments)` in one of them. Raises WorkerDied, or TimeoutError after killing it."""
+
+    def close(self) -> None: ...
+
+
+StartProcesses = Callable[[Recipe], Processes]
+
+
+class LocalProcesses:
+    """Long-lived, and started on first use."""
+
+    def __init__(self, recipe: Recipe, count: int | None = None) -> None:
+        self._recipe, self.count = recipe, count or recipe.spec.workers
+        self._pool = ProcessPool(self.count, initializer=worker.start, initargs=[recipe], context=SPAWN)
+
+    async def call(self, function: Callable[..., T], *arguments: object, timeout_s: float) -> T:
+        try:
+            called = self._pool.schedule(function, [self._recipe, *arguments], timeout=timeout_s)
+            return await asyncio.wrap_future(called)
+        except ProcessExpired as error:
+            cause = memory.explanation() if error.exitcode == memory.EXIT_CODE else f"code {error.exitcode}"
+            raise WorkerDied(f"the evaluator's process exited ({cause})") from None
+
+    def close(self) -> None:
+        self._pool.stop()  # type: ignore[no-untyped-call]
+        self._pool.join()
+
+
+class Workers:
+    """Gives cases to processes in batches, and finds the case that hangs or kills one."""
+
+    def __init__(self, recipe: Recipe, version: str, start: StartProcesses = LocalProcesses) -> None:
         self._recipe, self._version = recipe, version
-        self._processes = ProcessPool(recipe.spec.workers, initializer=worker.start, initargs=[recipe], context=SPAWN)
+        self._processes = start(recipe)
         self._batch = 256
 
     async def assess(self, cases: Sequence[Case], deliver: Deliver, surround: Surround = nullcontext) -> None:
-        count = self._recipe.spec.workers
+        count = self._processes.count
         shares = [range(first, len(cases), count) for first in range(count)]
         await run_each(shares, lambda share: self._work_through(share, cases, deliver), concurrency=count)
 
     async def show(self, cases: Sequence[Case]) -> list[Shown | None]:
-        return await self._call(worker.show_all, self._recipe, cases, timeout_s=LOAD_TIMEOUT_S)
+        return await self._processes.call(worker.show_all, cases, timeout_s=LOAD_TIMEOUT_S)
 
     def close(self) -> None:
-        self._processes.stop()  # type: ignore[no-untyped-call]
-        self._processes.join()
+        self._processes.close()
 
     async def _work_through(self, left: range, cases: Sequence[Case], deliver: Deliver) -> None:
-        suspects = 0  # after a death, the cases of that call go one at a time until the culprit shows
         while left:
-            some = left[: 1 if suspects else self._batch]
+            some = left[: self._batch]
             try:
                 done = await self._work([cases[index] for index in some])
-                suspects, self._batch = max(suspects - 1, 0), self._batch if suspects else max(2 * len(done), 64)
-            except (WorkerDied, TimeoutError) as error:
-                if len(some) > 1:
-                    suspects = len(some)
-                    continue
-                hung = isinstance(error, TimeoutError)
-                done, suspects = (
-                    [(0, worker.timed_out(worker.time_limit_s(self._recipe)) if hung else Failed(str(error)))],
-                    0,
-                )
-            for index, assessment in zip(some, done, strict=False):
-                deliver(index, assessment)
-            left = left[len(done) :]
+            except (WorkerDied, TimeoutError):
+                left = left[await self._find_culprit(some, cases, deliver) :]
+            else:
+                for index, assessment in zip(some, done, strict=False):
+                    deliver(index, assessment)
+                left, self._batch = left[len(done) :], max(2 * len(done), 64)
+
+    async def _find_culprit(self, suspects: range, cases: Sequence[Case], deliver: Deliver) -> int:
+        """Assess cases one at a time, until one of them hangs or kills its worker. Returns how many are done."""
+        for done, index in enumerate(suspects, 1):
+            try:
+                deliver(index, await self._work_alone(cases[index]))
+            except WorkerDied as error:
+                deliver(index, (0, Failed(str(error))))
+                return done
+            except TimeoutError:
+                deliver(index, (0, worker.timed_out(worker.time_limit_s(self._recipe))))
+                return done
+        return len(suspects)
+
+    async def _work_alone(self, case: Case) -> Assessment:
+        with suppress(WorkerDied):  # one death may be no fault of the case: a kill, a leak
+            return (await self._work([case]))[0]
+        return (await self._work([case]))[0]
 
     async def _work(self, cases: Sequence[Case]) -> list[Assessment]:
         timeout_s = worker.SLICE_S + worker.time_limit_s(self._recipe) + KILL_AFTER_S
-        return await self._call(worker.work, self._recipe, self._version, cases, timeout_s=timeout_s)
-
-    async def _call(self, function: Callable[..., T], *arguments: object, timeout_s: float) -> T:
-        try:
-            return await asyncio.wrap_future(self._processes.schedule(function, [*arguments], timeout=timeout_s))
-        except ProcessExpired as error:
-            cause = (
-                "it used half the machine's memory"
-                if error.exitcode == worker.OUT_OF_MEMORY
-                else f"code {error.exitcode}"
-            )
-            raise WorkerDied(f"the evaluator's process exited ({cause})") from None
+        return await self._processes.call(worker.work, self._version, cases, timeout_s=timeout_s)
 
 
 def signature(recipe: Recipe) -> Signature:
     """Build the evaluator to learn its version and inputs; a user's, in a process of its own."""
+    memory.limit_bytes()  # a bad setting is reported here, and not by workers that die as they start
     if not recipe.spec.python:
         return Signature.of(recipe.build())
     with ProcessPool(1, initializer=worker.start, context=SPAWN) as pool:

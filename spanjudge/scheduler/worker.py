@@ -1,7 +1,8 @@
 """What runs inside a worker process, where users' code may hang, exit or eat memory at no one else's cost."""
 
+import fcntl
+import multiprocessing
 import os
-import resource
 import signal
 import sys
 import time
@@ -14,12 +15,12 @@ from spanjudge.evaluators.result import Failed, Outcome
 from spanjudge.evaluators.runner import run_each, run_sync
 from spanjudge.evaluators.spec import DEFAULT_CODE_TIMEOUT_S
 from spanjudge.processes import follow_parent
+from spanjudge.scheduler import memory
 from spanjudge.scheduler.assess import Assessment, Case, Shown, assess, assess_now, show
 from spanjudge.scheduler.recipes import Recipe, Signature
 
 SLICE_S = 0.5  # a call returns what it has after this long, so results show early and a kill loses little
 ASYNC_AT_ONCE = 64
-OUT_OF_MEMORY = 86  # an exit code
 
 _built: dict[str, Evaluator] = {}
 
@@ -34,19 +35,14 @@ class _Overdue(BaseException):
 
 def start(recipe: Recipe | None = None) -> None:
     """Set the process up. Building the evaluator here keeps its loading out of any record's time."""
-    half_the_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-
-    def check_memory() -> None:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1_024)
-        if peak > half_the_memory:
-            os._exit(OUT_OF_MEMORY)
-
-    follow_parent(check_memory)
+    follow_parent(memory.exit_if_over_limit)
+    _end_with_parent()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # an evaluator's print() must not end up in --json
     sys.dont_write_bytecode = True  # cached bytecode would hide an edit of the same size within the same second
     if recipe is not None:
         with suppress(Exception):  # the first call builds it again, and reports the error
             _evaluator(recipe)
+        memory.refuse_huge_allocations()
 
 
 def describe(recipe: Recipe) -> Signature:
@@ -82,6 +78,17 @@ def time_limit_s(recipe: Recipe) -> float:
 
 def timed_out(timeout_s: float) -> Outcome:
     return Failed(f"timed out after {timeout_s:g}s")
+
+
+def _end_with_parent() -> None:
+    """Have the kernel send SIGIO, which is fatal on Linux, when the pipe from the parent closes.
+
+    The thread that follows the parent cannot run while an evaluator hangs in C code that holds the GIL.
+    """
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _evaluator(recipe: Recipe) -> Evaluator:

@@ -1,0 +1,75 @@
+"""Processes that are told to stop, are killed, or stand still."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPException
+
+import pytest
+
+from tests.otlp import request, span
+from tests.scheduler.configs import answers, configure
+from tests.server import eventually, is_gone
+
+# It heeds no signal and holds the GIL, so nothing inside its process can end it.
+HANGS = """
+    import ctypes, pathlib, signal
+    def check(output):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM, signal.SIGTERM])
+        pathlib.Path("hanging").touch()
+        ctypes.PyDLL(None).sleep(100)
+"""
+
+
+@pytest.fixture
+def hung(project):
+    project.write("checks.py", HANGS)
+    configure(project, {"python": "checks:check"})
+    server = project.serve()
+    server.export(request(span(kind="TOOL", output="x")))
+    eventually((project.path / "hanging").exists)
+    return server
+
+
+def test_sigterm_under_load_keeps_what_was_acknowledged_and_leaves_no_process(project, hung):
+    numbers, acknowledged = itertools.count(1, 50), []
+
+    def send():
+        with pytest.raises((OSError, HTTPException)):  # noqa: PT012
+            for first in numbers:
+                hung.export(request(*answers(50, first)))
+                acknowledged.extend(range(first, first + 50))
+
+    children = hung.children()
+    with ThreadPoolExecutor(4) as pool:
+        senders = [pool.submit(send) for _ in range(4)]
+        eventually(lambda: len(acknowledged) >= 2_000)
+        assert hung.stop() == 0
+    eventually(lambda: all(map(is_gone, children)), timeout_s=10)
+
+    assert [sender.result() for sender in senders] == [None] * 4
+    assert project.store.folder.inbox.progress().waiting_bytes == 0
+    stored = [int(trace_id, 16) for (trace_id,) in project.sql("SELECT trace_id FROM spans WHERE kind = 'AGENT'")]
+    assert sorted(stored) == sorted(acknowledged)
+    assert project.ledger()["waiting"] == len(acknowledged) + 1
+    assert "Traceback" not in hung.log
+
+
+def test_a_hung_evaluator_does_not_outlive_a_killed_server(hung):
+    children = hung.children()
+    hung.process.kill()
+    hung.process.wait()
+
+    eventually(lambda: all(map(is_gone, children)), timeout_s=10)
+
+
+def test_health_fails_while_the_writer_stands_still_and_spans_are_taken_meanwhile(project):
+    server = project.serve()
+    with server.writer_stopped():
+        server.export(request(span()))
+        assert server.request("GET", "/healthz")[0] == 200
+        eventually(lambda: server.request("GET", "/healthz")[0] == 503, timeout_s=25)
+        assert b"the writer" in server.request("GET", "/healthz")[1]
+        server.export(request(span()))
+    eventually(lambda: server.request("GET", "/healthz")[0] == 200)
+
+    assert project.sql("SELECT count(*) FROM spans") == [(2,)]
