@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,12 +13,13 @@ from contextlib import contextmanager
 from spanjudge.collector.checking import Checked, check
 from spanjudge.collector.limits import MAX_REQUEST_BYTES, BadRequest, TooLarge
 from spanjudge.collector.otlp import Signal
-from spanjudge.storage.inbox import Encoding, Inbox
+from spanjudge.storage.inbox import Encoding, Entry, Inbox
 from spanjudge.storage.sqlite import StorageUnavailable
 
 UPLOAD_TIMEOUT_S = 30  # no stock exporter waits longer for its answer
 CHECKED_ON_LOOP_BYTES = 4 << 20  # up to here a check takes a few milliseconds
 LOG_EVERY_S = 10
+DISK_RESERVE_BYTES = 256 << 20  # or an eighth of a small disk
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +129,7 @@ class Intake:
         entries = [checked.entry for checked, _ in batch if checked.received]
         failure = None
         try:
-            await asyncio.get_running_loop().run_in_executor(self._committer, self._inbox.put, entries, counts)
+            await asyncio.get_running_loop().run_in_executor(self._committer, self._put, entries, counts)
         except Exception as error:  # whatever the cause, nothing was stored and the senders must try again
             failure = str(error) or type(error).__name__
             self._refusals += refusals
@@ -135,3 +137,16 @@ class Intake:
             if not stored.cancelled():
                 stored.set_result(failure)
         return failure is None
+
+    def _put(self, entries: list[Entry], counts: Counter[str]) -> None:
+        """Leaves the writer room to work. An inbox that took the last of the disk could never be emptied."""
+        disk = shutil.disk_usage(self._inbox.database.path.parent)
+        reserve = min(DISK_RESERVE_BYTES, disk.total // 8)
+        if entries:
+            # A request is on disk three times at worst: in SQLite's log, in the inbox and in a table.
+            needed = reserve + self._inbox.progress().waiting_bytes + 3 * sum(len(entry.body) for entry in entries)
+        else:
+            needed = reserve // 2  # refusals are still counted
+        if disk.free < needed:
+            raise StorageUnavailable(f"the data folder's disk is nearly full ({disk.free >> 20} MiB free); try again")
+        self._inbox.put(entries, counts)
