@@ -31,7 +31,8 @@ def report(
     import pandas as pd
 
     path = config or os.environ.get("SPANJUDGE_CONFIG")
-    lanes, store = load_config(Path(path) if path else None).lanes(monitor), Store(data)
+    store = Store(data)
+    lanes = load_config(Path(path) if path else None, store.folder.path).lanes(monitor)
     store.writer.catch_up()
     window = Window.parse(since, until)
     lines = reports.report(store.reader, State(store.folder), lanes, by=by, window=window, where=where)

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, AsJson, ConfigFile, Data, Monitor, Since, Until, Where
+from spanjudge.cli.options import DEFAULT_DATA, INCONCLUSIVE, AsJson, ConfigFile, Data, Monitor, Since, Until, Where
 
 if TYPE_CHECKING:
     from spanjudge.scheduler.agreement import Agreement
+    from spanjudge.scheduler.diff import Diff
     from spanjudge.scheduler.reports import Line
     from spanjudge.scheduler.statistics import Estimate
 
@@ -35,7 +36,7 @@ def report(
     from spanjudge.scheduler.state import State
     from spanjudge.store import Store
 
-    window, lanes, store = Window.parse(since, until), load_config(config).lanes(monitor), Store(data)
+    window, lanes, store = Window.parse(since, until), load_config(config, data).lanes(monitor), Store(data)
     store.writer.catch_up()
     lines = report(store.reader, State(store.folder), lanes, by=by, window=window, where=where)
     if as_json:
@@ -48,6 +49,71 @@ def report(
     if not any(line.current and line.n + line.failed + line.skipped + line.waiting for line in lines):
         say(
             f"nothing here has been sampled; `spanjudge status` says why, and `spanjudge backfill {monitor}` catches up"
+        )
+
+
+@commands.command()
+def diff(
+    monitor: Monitor,
+    evaluator: Annotated[str | None, typer.Argument(help="One of its evaluators, if it has several.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="A stored version, if not the one before the current.")
+    ] = None,
+    candidate: Annotated[
+        str | None, typer.Option(metavar="EVALUATOR", help="Another evaluator in the config, to try in its place.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many targets at most.")] = 500,
+    max_usd: Annotated[
+        float | None, typer.Option(min=0, help="Its own allowance, in place of the daily budget.")
+    ] = None,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare an edited evaluator with its stored results: flips, paired difference, agreement with people, cost."""
+    import asyncio
+
+    from spanjudge.cli.output import print_json, warn
+    from spanjudge.config import load_config
+    from spanjudge.errors import UsageError
+    from spanjudge.scheduler.diff import diff, stored_version
+    from spanjudge.store import Store
+
+    loaded, store = load_config(config, data), Store(data)
+    lanes = loaded.lanes(monitor)
+    named = [lane for lane in lanes if evaluator in (None, lane.name)]
+    if len(named) != 1:
+        raise UsageError(f"name one evaluator of {monitor}: {', '.join(lane.name for lane in lanes)}")
+    (lane,) = named
+    store.writer.catch_up()
+    before = lane if candidate and not against else stored_version(store.reader, lane, against)
+    after = loaded.lane(monitor, lane.spec, loaded.recipe(candidate)) if candidate else lane
+    found = asyncio.run(diff(store, before, after, limit=limit, max_usd=max_usd))
+    (print_json if as_json else _print_diff)(found)
+    if found.last_error:
+        warn(f"{after.name} last failed with: {found.last_error}")
+    if found.stopped:
+        warn(f"stopped early: {found.stopped}. The same command resumes.")
+    raise typer.Exit(INCONCLUSIVE if found.stopped or not found.n else 0)
+
+
+def _print_diff(diff: "Diff") -> None:
+    from spanjudge.cli.output import print_table, say
+
+    print_table(
+        {"": title, "evaluator": side.name, "version": side.version, "mean": side.mean}
+        | {"USD per target": side.usd_per_target}
+        | ({"agreement with people": _interval(side.accuracy), "kappa": side.kappa} if side.labelled else {})
+        for title, side in (("before", diff.before), ("after", diff.after))
+    )
+    say(f"\ndifference {_interval(diff.difference)} on {diff.n:,} targets; this run cost {diff.cost_usd:.4f} USD")
+    if diff.failed or diff.skipped or diff.not_run:
+        say(f"left out: {diff.failed:,} failed, {diff.skipped:,} skipped, {diff.not_run:,} not run")
+    say(f"{sum(flip.count for flip in diff.flips):,} flipped")
+    if diff.flips:
+        print_table(
+            {"before": flip.before, "after": flip.after, "count": flip.count, "examples": " ".join(flip.examples)}
+            for flip in diff.flips
         )
 
 

@@ -11,7 +11,7 @@ from spanjudge.scheduler.grouping import NAMES, Grouping, by_name, by_width
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.selection import LOOK_BACK_SEQ, Window
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.statistics import Estimate, Sums, weighted_mean
+from spanjudge.scheduler.statistics import Estimate, weighted_mean
 from spanjudge.scheduler.tallies import Tally, tallies
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import Between, Reader, Within
@@ -57,7 +57,7 @@ def report(
     lines = _lines(reader, state, lanes, by_name(by, lanes[0].spec.scope), window, where)
     if by is None:
         empty = [lane for lane in lanes if not any(line.current and line.name == lane.name for line in lines)]
-        lines += [_line(lane, None, Tally(0, 0, 0, 0, Sums()), current=True) for lane in empty]
+        lines += [_line(lane, None, Tally(), current=True) for lane in empty]
         names = [lane.name for lane in lanes]
         lines.sort(key=lambda line: (names.index(line.name), not line.current))
     elif by.lower() not in NAMES and lines and all(line.group is None for line in lines):

@@ -23,11 +23,11 @@ Verdict = tuple[str | None, float | None]  # a label and a score
 class Tally:
     """One lane's targets in one group."""
 
-    scored: int
-    failed: int
-    skipped: int
-    waiting: int
-    scores: Sums
+    scored: int = 0
+    failed: int = 0
+    skipped: int = 0
+    waiting: int = 0
+    scores: Sums = field(default_factory=Sums)
     labels: dict[str, Sums] = field(default_factory=dict)
     label_scores: dict[str, float] = field(default_factory=dict)  # for labels that always come with one score
     reviewed: list[tuple[Verdict, Verdict, int]] = field(default_factory=list)  # a person's, the lane's, how often
@@ -81,7 +81,7 @@ def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> d
         return [tuple(row.values()) for row in found]
 
     counts = ", ".join(f"count(*) FILTER (stage = '{stage}')" for stage in ("scored", "failed", "skipped", "waiting"))
-    groups = {group: Tally(*row, Sums()) for group, *row in query(f'SELECT "group", {counts} FROM own GROUP BY 1')}
+    groups = {group: Tally(*row) for group, *row in query(f'SELECT "group", {counts} FROM own GROUP BY 1')}
     for group, *sums in query(_SCORES):
         groups[group].scores = Sums(*sums)
     if targets[f"label{n}"].null_count < targets.num_rows:

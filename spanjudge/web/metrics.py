@@ -1,7 +1,116 @@
-from fastapi import APIRouter
+"""`/metrics`: the ledgers and the ingest counts, for Prometheus."""
 
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from spanjudge.collector.quarantine import set_aside
+from spanjudge.config import Monitors
+from spanjudge.scheduler.alerts.states import alert_states
+from spanjudge.scheduler.ledger import Ledger, lag_s, ledger
+from spanjudge.scheduler.standing import STAGES
 from spanjudge.web.services import Services
+
+# Ledgers are worked out from all stored spans, so each is kept for this many times as long as it took.
+KEEP_FACTOR = 20
+ALWAYS_COUNTED = ("spans_received", "spans_rejected", "logs_received", "logs_rejected")
+
+_LANE = ("monitor", "evaluator")
 
 
 def metrics_routes(services: Services) -> APIRouter:
-    return APIRouter()
+    router, figures = APIRouter(), _Figures(services)
+
+    @router.get("/metrics", include_in_schema=False)
+    def metrics() -> Response:  # not async, so it runs in a thread
+        return Response(generate_latest(figures), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return router
+
+
+class _Figures(Collector):
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._counting = threading.Lock()
+        self._counted: tuple[Monitors, list[Ledger]] = ({}, [])
+        self._counted_s = self._stale_s = 0.0
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._ingest()
+        yield from self._ledgers()
+        yield from self._health()
+
+    def _ingest(self) -> Iterator[Metric]:
+        folder = self._services.store.folder
+        for name, count in sorted((dict.fromkeys(ALWAYS_COUNTED, 0) | folder.inbox.counters()).items()):
+            yield CounterMetricFamily(f"spanjudge_{name}", f"{name.replace('_', ' ').capitalize()}.", count)
+        stored = sum(file.rows for file in folder.tables["spans"].files())
+        yield _gauge("spans_stored", "Spans in the table.", stored)
+        yield _gauge("inbox_bytes", "Acknowledged, and not yet in the tables.", folder.inbox.progress().waiting_bytes)
+        yield _gauge("requests_set_aside", "Requests that the writer could not read.", len(set_aside(folder)))
+
+    def _ledgers(self) -> Iterator[Metric]:
+        ledgers = self._recent_ledgers()
+        lanes = [((each.monitor, lane.name), lane) for each in ledgers for lane in each.evaluators]
+        yield _gauges(
+            "monitor_targets",
+            "A monitor's targets by stage. The stages add up to those seen.",
+            ("monitor", "stage"),
+            {(each.monitor, stage): getattr(each, stage) for each in ledgers for stage in STAGES},
+        )
+        yield _gauges(
+            "evaluator_targets",
+            "The same for the current version of each evaluator.",
+            (*_LANE, "stage"),
+            {(*key, stage): getattr(lane, stage) for key, lane in lanes for stage in STAGES},
+        )
+        rates = {key: lane.sample for key, lane in lanes if lane.sample is not None}
+        yield _gauges("sample_rate", "The rate in force, which pacing may have lowered.", _LANE, rates)
+        for name, field, text in (
+            ("monitor_seen", "seen", "Targets that the monitor has seen."),
+            ("spend_today_usd", "usd_today", "Spent on judges since midnight UTC."),
+            ("judge_calls_today", "calls_today", "Judge calls since midnight UTC."),
+            ("spend_all_time_usd", "usd_total", "Spent on judges in all."),
+        ):
+            yield _gauges(name, text, ("monitor",), {(each.monitor,): getattr(each, field) for each in ledgers})
+        yield _gauge("ledger_age_seconds", "Since these were worked out.", time.monotonic() - self._counted_s)
+
+    def _health(self) -> Iterator[Metric]:
+        state, monitoring = self._services.state, self._services.monitoring
+        lanes = {(lane.monitor, lane.name): lane for own in monitoring.monitors.values() for lane in own}
+        lags = {key: lag_s(state, lane) for key, lane in lanes.items()}
+        yield _gauges("lag_seconds", "How long the oldest work that could be done has waited.", _LANE, lags)
+        held = {key: bool(state.note("held", lane.queue_id)) for key, lane in lanes.items()}
+        yield _gauges("held", "1 while a spent budget or a failing judge holds the work up.", _LANE, held)
+        alerts = alert_states(state, monitoring.config.alerts, list(lanes.values()))
+        firing = {(each.alert, each.monitor, each.evaluator): each.firing for each in alerts}
+        yield _gauges("alert_firing", "1 while the alert is firing.", ("alert", *_LANE), firing)
+        yield _gauge("config_error", "1 while the config on disk is bad.", bool(state.note("config_error")))
+        yield _gauge("forward_error", "1 while results cannot be forwarded.", bool(state.note("forward_error")))
+
+    def _recent_ledgers(self) -> list[Ledger]:
+        services = self._services
+        with self._counting:
+            monitors, started_s = services.monitoring.monitors, time.monotonic()
+            if monitors is not self._counted[0] or started_s >= self._stale_s:
+                ledgers = [ledger(services.store.reader, services.state, lanes) for lanes in monitors.values()]
+                self._counted, self._counted_s = (monitors, ledgers), started_s
+                self._stale_s = started_s + (time.monotonic() - started_s) * KEEP_FACTOR
+            return self._counted[1]
+
+
+def _gauge(name: str, text: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"spanjudge_{name}", text, value)
+
+
+def _gauges(name: str, text: str, labels: Sequence[str], values: Mapping[Any, float]) -> Metric:
+    family = GaugeMetricFamily(f"spanjudge_{name}", text, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family

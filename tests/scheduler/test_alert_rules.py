@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from spanjudge.scheduler.alert_rules import AlertState, check_baseline, check_threshold
+from spanjudge.scheduler.alerts.rules import AlertState, check_baseline, check_threshold
 from spanjudge.scheduler.statistics import Sums
 
 HOUR = 12  # buckets of five minutes

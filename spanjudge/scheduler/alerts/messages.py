@@ -1,0 +1,68 @@
+"""What an alert says, and its two forms on the wire. No prompt, reply or explanation is in it."""
+
+import html
+from typing import Literal
+from urllib.parse import urlsplit
+
+import msgspec
+
+MAX_VALUE_CHARS = 200
+
+
+class Example(msgspec.Struct):
+    trace_id: str | None
+    span_id: str | None
+    session_id: str | None
+    score: float | None
+
+
+class Mover(msgspec.Struct):
+    """The model or release that accounts for most of an incident."""
+
+    by: str
+    value: str
+    n: int
+    mean: float
+    before: float | None  # its own mean before the incident, if it had scores then
+
+
+class Message(msgspec.Struct, kw_only=True):
+    id: str  # the same each time that it is sent again
+    alert: str
+    state: Literal["firing", "cleared"]
+    rule: str
+    monitor: str
+    evaluator: str
+    version: str
+    time: str
+    summary: str
+    value: float | None
+    expected: float | None
+    n: int | None = None
+    examples: list[Example] = []
+    moved: list[Mover] = []
+
+
+def body(message: Message, url: str, form: str | None) -> bytes:
+    if form == "slack" or (form is None and urlsplit(url).hostname == "hooks.slack.com"):
+        # Slack reads markup in neither of these, and mentions and links only between angle brackets.
+        text = html.escape(described(message), quote=False)
+        block = {"type": "section", "text": {"type": "plain_text", "text": text[:3_000], "emoji": False}}
+        return msgspec.json.encode({"text": text, "mrkdwn": False, "blocks": [block]})
+    return msgspec.json.encode(message)
+
+
+def headline(message: Message) -> str:
+    return f"{message.alert} {message.state.upper()} for {message.monitor}/{message.evaluator}: {message.summary}"
+
+
+def described(message: Message) -> str:
+    lines = [headline(message)]
+    for mover in message.moved:
+        before = "new" if mover.before is None else f"{mover.before:.3g} before"
+        lines.append(f"Moved most by {mover.by}: {mover.value!r}, {mover.mean:.3g} over {mover.n:,} ({before})")
+    for example in message.examples:
+        lines.append(
+            f"Example: trace {example.trace_id}" if example.trace_id else f"Example: session {example.session_id!r}"
+        )
+    return "\n".join(lines)

@@ -1,0 +1,97 @@
+"""Lowers live lanes' sample rates so that each daily cap lasts the whole day, from the demand that it observes."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from spanjudge.scheduler.budget import spent_today
+from spanjudge.scheduler.lanes import Cap
+from spanjudge.scheduler.live import LiveLane
+from spanjudge.scheduler.pacing import DAY_S, Pace, next_pace
+from spanjudge.scheduler.state import State
+
+PACE_EVERY_S = 60
+COST_MEMORY_UNITS = 1_000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Costs:
+    """What a lane spent on the units that it settled lately, the free ones among them."""
+
+    units: float = 0
+    usd: float = 0
+    calls: float = 0
+
+    def of(self, units: float, cap: Cap) -> float:
+        return units * (self.usd if cap.unit == "usd" else self.calls) / self.units if self.units else 0
+
+
+class _Meter:
+    """One lane's arrivals, queue and costs, as of the last reading."""
+
+    def __init__(self, live: LiveLane) -> None:
+        self.live = live
+        self.costs = _Costs(**live.state.note("costs", live.lane.queue_id) or {})
+        self.arrived, self.queued = 0, live.state.queued(live.lane)[0]
+        self._totals = self._read_totals()
+
+    def read(self) -> None:
+        live, before, costs = self.live, self._totals, self.costs
+        self._totals, queued = self._read_totals(), live.state.queued(live.lane)[0]
+        settled, usd, calls = (now - then for now, then in zip(self._totals, before, strict=True))
+        unpriced = 0 if costs.units else self.arrived  # these have yet to count as demand
+        self.arrived, self.queued = unpriced + max(int(settled) + queued - self.queued, 0), queued
+        if settled or calls:
+            kept = COST_MEMORY_UNITS / max(costs.units, COST_MEMORY_UNITS)
+            self.costs = _Costs(costs.units * kept + settled, costs.usd * kept + usd, costs.calls * kept + calls)
+            live.state.set_note("costs", live.lane.queue_id, self.costs)
+
+    def _read_totals(self) -> tuple[float, float, float]:
+        return self.live.settled, self.live.pipeline.budget.usd, self.live.pipeline.budget.calls
+
+
+class Pacer:
+    """Make it before the lanes first step: it gives them the shares that they had before a restart."""
+
+    def __init__(self, state: State, lanes: Sequence[LiveLane]) -> None:
+        self._state = state
+        self._meters = [_Meter(live) for live in lanes if live.lane.caps]
+        # A cap's name holds its limit, so a changed budget starts afresh.
+        caps = {cap for live in lanes for cap in live.lane.caps}
+        self._paces = {cap: Pace(**state.note("pace", str(cap)) or {}) for cap in caps}
+        self._at_s: float = state.note("paced_at") or state.folder.inbox.clock()
+        self._set_shares()
+
+    async def step(self) -> None:
+        """Take in what happened since the last step. Call it about once a minute."""
+        if not self._paces:
+            return
+        now = self._state.folder.inbox.clock()
+        for meter in self._meters:
+            meter.read()
+        for cap, pace in self._paces.items():
+            meters = [meter for meter in self._meters if cap in meter.live.lane.caps]
+            self._paces[cap] = next_pace(
+                pace,
+                configured=1,
+                day_s=now % DAY_S,
+                cap=cap.limit,
+                spent=spent_today(self._state, cap) + sum(meter.costs.of(meter.queued, cap) for meter in meters),
+                # By this cap's share and not the lane's: what a tighter cap holds back is no demand on this one.
+                demand=sum(meter.costs.of(meter.arrived, cap) for meter in meters) / pace.limit,
+                interval_s=now - self._at_s,
+            )
+            self._state.set_note("pace", str(cap), asdict(self._paces[cap]))
+        self._at_s = now
+        self._state.set_note("paced_at", "", now)
+        self._set_shares()
+
+    def _set_shares(self) -> None:
+        for live in (meter.live for meter in self._meters):
+            lane = live.lane
+            cap = min(lane.caps, key=lambda cap: self._paces[cap].limit)
+            if (share := self._paces[cap].limit) != live.share:
+                live.share = share
+                log.info("%s/%s samples %.3g to keep within %s", lane.monitor, lane.name, lane.spec.sample * share, cap)

@@ -1,0 +1,79 @@
+"""The evaluation process stepped by hand on the project's clock, and an endpoint for it to post to."""
+
+import asyncio
+import json
+import threading
+import time
+from contextlib import asynccontextmanager, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from spanjudge.config import load_config
+from spanjudge.scheduler.live import LiveLane
+from spanjudge.scheduler.pipeline import Pipeline, running
+from spanjudge.scheduler.service import Plan, chores
+
+
+def extend_config(project, **sections):
+    project.configure(json.dumps(json.loads((project.path / "spanjudge.yaml").read_text()) | sections, indent=1))
+
+
+def set_clock(project, *, hour):
+    """Move on to that hour of tomorrow, UTC."""
+    project.skew_s = 86_400 - time.time() % 86_400 + hour * 3_600
+
+
+@asynccontextmanager
+async def started(project):
+    """Yields `step(after_s)`, which moves the clock on and does all that the process would do by then."""
+    config = load_config(None)
+    plan = Plan([lane for own in config.all_lanes().values() for lane in own], config.alerts, config.forward)
+    async with running(project.store) as engine:
+        engine.state.start(plan.lanes)
+        live = [LiveLane(Pipeline(engine, lane)) for lane in plan.lanes]
+        beside = chores(engine, plan, live)
+
+        async def step(after_s=60, *, evaluate=True):
+            for lane in live if evaluate else ():
+                while await lane.step():
+                    await lane.finish()
+            project.store.writer.catch_up()
+            project.skew_s += after_s
+            for chore, _ in beside:
+                await chore()
+
+        yield step
+
+
+def run_once(project, after_s=60, **options):
+    """Start the process, step it and stop it, so that each call follows a restart."""
+
+    async def run():
+        async with started(project) as step:
+            await step(after_s, **options)
+
+    asyncio.run(run())
+
+
+@contextmanager
+def endpoint():
+    """A server on loopback that answers with its `status`, and keeps what it `accepted` as (path, headers, body)."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            if server.status == 200:
+                server.accepted.append((self.path, self.headers, body))
+            self.send_response(server.status)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.status, server.accepted, server.url = 200, [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

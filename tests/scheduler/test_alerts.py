@@ -1,0 +1,200 @@
+import asyncio
+import itertools
+import json
+
+import pytest
+
+from spanjudge.config import load_config
+from spanjudge.scheduler.alerts.states import alert_states
+from spanjudge.scheduler.state import State
+from tests.otlp import request, span
+from tests.scheduler.configs import GROUNDED, KEYWORD, answers, configure
+from tests.scheduler.process import endpoint, extend_config, run_once, started
+
+ids = itertools.count(1)
+
+
+@pytest.fixture
+def hook():
+    with endpoint() as server:
+        server.messages = lambda: [json.loads(body) for _, _, body in server.accepted]
+        server.states = lambda: [message["state"] for message in server.messages()]
+        yield server
+
+
+def watch(project, hook, **rule):
+    address = {} if "webhook_env" in rule else {"webhook": f"{hook.url}/SECRET"}
+    extend_config(project, alerts={"a": {"monitor": "m", **address, **rule}})
+    run_once(project)
+
+
+def send(project, good, bad, *, model="steady", release="1.0"):
+    """Returns the ids of the bad traces."""
+    outputs = ["a refund"] * good + ["sorry"] * bad
+    spans = [span(trace_id=next(ids), output=text, attributes={"llm.model_name": model}) for text in outputs]
+    project.send(*spans, resource={"service.version": release})
+    return {each.trace_id.hex() for each in spans[good:]}
+
+
+def status(project):
+    config = load_config(None)
+    (found,) = alert_states(State(project.store.folder), config.alerts, config.lanes("m"))
+    return found
+
+
+@pytest.mark.parametrize("scope", ["span", "trace"])
+def test_one_message_when_it_fires_and_one_when_it_clears_with_a_restart_before_every_look(project, hook, scope):
+    configure(project, scope=scope, quiet=0)
+    watch(project, hook, threshold=0.8)
+    send(project, 1, 2)
+    run_once(project, 300)
+    assert hook.states() == []  # three scores prove nothing
+    send(project, 95, 5)
+    run_once(project, 300)
+
+    send(project, 50, 0)
+    bad = send(project, 10, 90, model="cheap", release="2.0")
+    run_once(project, 300)
+    run_once(project, 300)
+
+    (message,) = hook.messages()
+    assert (message["state"], message["alert"], message["evaluator"], message["n"]) == ("firing", "a", "e", 150)
+    assert (message["value"], message["expected"], status(project).firing) == (0.4, 0.8, True)
+    assert [(each["by"], each["value"]) for each in message["moved"]] == [("model", "cheap"), ("release", "2.0")]
+    assert len({example["trace_id"] for example in message["examples"]} & bad) == 3
+
+    for _ in range(2):
+        send(project, 200, 0)
+        run_once(project, 300)
+    assert (hook.states(), status(project).firing) == (["firing", "cleared"], False)
+
+
+def test_a_drop_from_the_trailing_baseline_fires_in_a_process_that_keeps_running(project, hook):
+    configure(project)
+    watch(project, hook, baseline="6h")
+
+    async def run():
+        async with started(project) as step:
+            for good, bad in ((90, 10), (88, 12), (91, 9)):
+                send(project, good, bad)
+                await step(900)
+            assert hook.states() == []
+            send(project, 40, 60)
+            await step()
+
+    asyncio.run(run())
+
+    (message,) = hook.messages()
+    assert (message["value"], message["expected"]) == pytest.approx((0.4, 269 / 300))
+    assert message["moved"][0]["before"] == pytest.approx(269 / 300)
+
+
+def test_imported_history_raises_no_alarm(project, hook):
+    configure(project)
+    watch(project, hook, threshold=0.8)
+    project.skew_s = 0
+    (project.path / "old.pb").write_bytes(request(*(span(output="sorry") for _ in range(100))))
+    project.cli("import", "old.pb")
+    project.cli("backfill", "m")
+    run_once(project)
+
+    assert (project.ledger()["scored"], hook.states()) == (100, [])
+
+
+def test_failed_evaluations_fire_the_error_rate_and_not_the_score(project, hook, judge):
+    configure(project, GROUNDED, judge=judge)
+    rules = {"a": {"error_rate": 0.1}, "b": {"threshold": 0.1}}
+    extend_config(project, alerts={name: {"monitor": "m", "webhook": hook.url, **rule} for name, rule in rules.items()})
+    run_once(project)
+    judge.respond = "not JSON"
+    project.send(*answers(15))
+    run_once(project)
+
+    (message,) = hook.messages()
+    assert (message["rule"], message["value"], len(message["examples"])) == ("error_rate", 1, 3)
+
+
+def test_no_data_fires_when_scores_stop_and_clears_when_they_return(project, hook):
+    configure(project, where="model = 'steady'")
+    watch(project, hook, no_data="30m")
+    send(project, 1, 0)
+    run_once(project, 1_700)
+    assert hook.states() == []
+    send(project, 1, 0, model="filtered out")
+    run_once(project, 200)
+    run_once(project, 200)
+    assert hook.states() == ["firing"]
+    send(project, 1, 0)
+    run_once(project)
+    run_once(project)
+    assert hook.states() == ["firing", "cleared"]
+
+
+def test_lag_fires_while_work_waits(project, hook):
+    configure(project)
+    watch(project, hook, lag="10m")
+    send(project, 1, 0)
+    run_once(project, 500, evaluate=False)
+    assert hook.states() == []
+    run_once(project, 500, evaluate=False)
+    assert hook.states() == ["firing"]
+    run_once(project)
+    assert hook.states() == ["firing", "cleared"]
+
+
+def test_messages_wait_in_order_for_a_webhook_that_is_down_and_its_url_is_kept_nowhere(
+    project, hook, caplog, monkeypatch
+):
+    configure(project)
+    watch(project, hook, threshold=0.8, webhook_env="HOOK")
+    assert "HOOK is not set" in status(project).problem
+    monkeypatch.setenv("HOOK", f"{hook.url}/SECRET")
+    hook.status = 503
+    send(project, 0, 100)
+    run_once(project, 300)
+    send(project, 200, 0)
+    run_once(project, 300)
+    assert (status(project).unsent, status(project).problem) == (
+        2,
+        "the webhook was not delivered: the server answered 503",
+    )
+
+    hook.status = 200
+    run_once(project)
+
+    assert (hook.states(), status(project).unsent, status(project).problem) == (["firing", "cleared"], 0, None)
+    stored = b"".join(path.read_bytes() for path in project.store.folder.path.glob("scheduler.db*"))
+    assert "SECRET" not in caplog.text + stored.decode("latin-1")
+
+
+def test_slack_gets_users_text_as_text_and_an_edited_alert_is_cleared(project, hook):
+    configure(project)
+    watch(project, hook, threshold=0.8, format="slack")
+    send(project, 0, 100, model="<!channel> & <http://x|click>")
+    run_once(project)
+    watch(project, hook, no_data="1d", format="slack")
+
+    fired, cleared = hook.messages()
+    assert "&lt;!channel&gt; &amp; &lt;http" in fired["text"]
+    assert "<" not in json.dumps(fired)
+    assert "a CLEARED for m/e" in cleared["text"]
+
+
+@pytest.mark.parametrize(
+    ("alert", "message"),
+    [
+        ({}, "exactly one of threshold"),
+        ({"threshold": 1, "lag": "5m"}, "exactly one of threshold"),
+        ({"treshold": 1}, "did you mean 'threshold'"),
+        ({"lag": "5m", "webhook": "hooks.example/SECRET"}, "starts with http"),
+        ({"lag": "0s"}, "greater than 0"),
+    ],
+)
+def test_a_bad_alert_is_a_config_error(project, alert, message):
+    configure(project, KEYWORD)
+    extend_config(project, alerts={"a": {"monitor": "m", **alert}})
+
+    error = project.cli("status", code=2).err
+
+    assert message in error
+    assert "SECRET" not in error

@@ -1,0 +1,65 @@
+import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+
+from spanjudge.scheduler.state import State
+from tests.judge_server import verdict
+from tests.otlp import span
+from tests.scheduler.configs import GROUNDED, answer, configure
+from tests.scheduler.process import endpoint, extend_config, run_once
+
+
+@pytest.fixture
+def collector():
+    with endpoint() as server:
+        yield server
+
+
+def events(collector):
+    requests = (ExportLogsServiceRequest.FromString(body) for _, _, body in collector.accepted)
+    return [record for request in requests for record in request.resource_logs[0].scope_logs[0].log_records]
+
+
+def attributes(event):
+    return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in event.attributes}
+
+
+def test_a_result_is_an_event_on_the_judged_span_and_a_failure_has_no_score(project, judge, collector, monkeypatch):
+    monkeypatch.setenv("HEADERS", "authorization=Bearer%20abc, x-team=a")
+    configure(project, GROUNDED, judge=judge, scope="trace", quiet=0)
+    extend_config(project, forward={"endpoint": collector.url, "headers_env": "HEADERS"})
+    judge.respond = lambda request: "not JSON" if "BROKEN" in request.prompt else verdict("factual", "It is there.")
+    run_once(project)
+    project.send(span(trace_id=1, span_id=9, parent_id=1), answer(1), answer(2, "BROKEN"), answer(3, None))
+    run_once(project)
+
+    scored, failed = sorted(events(collector), key=lambda event: event.trace_id)
+
+    path, headers, _ = collector.accepted[0]
+    assert (path, headers["authorization"], headers["x-team"]) == ("/v1/logs", "Bearer abc", "a")
+    assert (scored.event_name, scored.trace_id[-1], scored.span_id[-1]) == ("gen_ai.evaluation.result", 1, 1)
+    assert {key: value for key, value in attributes(scored).items() if key.startswith("gen_ai")} == {
+        "gen_ai.evaluation.name": "e",
+        "gen_ai.evaluation.score.value": 0.0,
+        "gen_ai.evaluation.score.label": "factual",
+        "gen_ai.evaluation.explanation": "It is there.",
+    }
+    assert attributes(failed).keys() & {"error.type", "gen_ai.evaluation.score.value"} == {"error.type"}
+
+
+def test_each_new_result_is_sent_once_across_outages_and_restarts(project, collector):
+    configure(project)
+    run_once(project)
+    project.send(span(output="from before forwarding began"))
+    run_once(project)
+    extend_config(project, forward={"endpoint": f"{collector.url}/v1/logs"})
+    collector.status = 503
+    project.send(*(span(trace_id=n + 1, output="a refund") for n in range(700)))
+    run_once(project)
+    assert State(project.store.folder).note("forward_error") == "the server answered 503"
+
+    collector.status = 200
+    run_once(project)
+    run_once(project)
+
+    assert sorted(int.from_bytes(event.trace_id) for event in events(collector)) == list(range(1, 701))
+    assert State(project.store.folder).note("forward_error") is None

@@ -1,0 +1,48 @@
+"""A monitor never scores a target twice, and never does nothing without saying why."""
+
+import asyncio
+
+from tests.otlp import span
+from tests.scheduler.configs import GROUNDED, answers, configure
+from tests.scheduler.process import started
+
+
+def test_two_schedulers_at_once_and_a_resend_leave_one_result_for_each_target(project, judge):
+    configure(project, GROUNDED, judge=judge, sample=0.5)
+    spans = answers(60)
+
+    async def run():
+        async with started(project) as first, started(project) as second:
+            for _ in range(2):
+                project.send(*spans)
+                await asyncio.gather(first(), second())
+
+    asyncio.run(run())
+
+    ledger = project.ledger()
+    assert (ledger["seen"], ledger["waiting"]) == (60, 0)
+    assert 20 < ledger["scored"] < 40
+    assert project.sql("SELECT count(*), count(DISTINCT trace_id) FROM annotations") == [(ledger["scored"],) * 2]
+    assert project.cli("report", "m", "--json").json[0]["n"] == ledger["scored"]
+
+
+def test_a_dead_evaluation_process_shows_as_waiting_and_lag(project):
+    configure(project)
+    project.monitor()
+    project.skew_s = -600
+    project.send(span(trace_id=1, output="a refund"))
+
+    ledger = project.ledger()
+
+    assert (ledger["seen"], ledger["waiting"]) == (1, 1)
+    assert ledger["lag_s"] >= 600
+    assert project.cli("why", f"{1:032x}", "--json").json[0]["stage"] == "waiting"
+
+
+def test_a_filter_that_matches_nothing_is_named_as_the_cause(project):
+    configure(project, where="model = 'misspelt'")
+    project.monitor()
+    project.send(span(output="a refund"))
+    project.monitor()
+
+    assert "the filter has matched nothing" in project.cli("status").out
