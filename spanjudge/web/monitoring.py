@@ -1,4 +1,4 @@
-"""Keeps the evaluation process running the config that is on disk. A bad edit leaves the old one running."""
+"""Keeps the evaluation process running the config file and the saved monitors. A bad edit changes nothing."""
 
 import asyncio
 import logging
@@ -7,10 +7,13 @@ from pathlib import Path
 
 from spanjudge.collector.policy import keep_policy
 from spanjudge.config import DEFAULT_PATH, Config, Monitors, load_config
-from spanjudge.errors import SpanjudgeError
+from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
 from spanjudge.scheduler.service import Plan
 from spanjudge.scheduler.state import State
 from spanjudge.web import children
+from spanjudge.web.backfills import Backfills
+from spanjudge.web.on_demand import OnDemand
 
 WATCH_EVERY_S = 1
 
@@ -25,28 +28,33 @@ class Monitoring:
         self._stamp = self._stamp_files()
         self.config, self.monitors = self._read()
         self.process: children.Child | None = None
+        self.backfills, self.on_demand = Backfills(state.folder.path), OnDemand(state.folder)
         self._changing = asyncio.Lock()
+
+    @property
+    def live(self) -> Monitors:
+        """The monitors that run on new spans."""
+        saved = self.config.saved
+        return {name: lanes for name, lanes in self.monitors.items() if name not in saved or saved[name].live}
 
     def start(self) -> None:
         """From here on, no span that arrives is missed by a monitor."""
-        lanes = [lane for own in self.monitors.values() for lane in own]
+        lanes = [lane for own in self.live.values() for lane in own]
         keep_policy(self._state.folder, self.config.retention, self.config.redact)
         self._state.start(lanes)
-        self._state.set_note("config_error", "", None)
         if lanes:
             plan = Plan(lanes, self.config.alerts, self.config.forward)
             self.process = children.Child("evaluation", children.evaluate, self._state.folder.path, plan)
-        for name, own in self.monitors.items():
+        for name, own in self.live.items():
             log.info("monitor %s: %s", name, ", ".join(f"{lane.name} (version {lane.version})" for lane in own))
         for cap in sorted({str(cap) for lane in lanes for cap in lane.caps}):
             log.info("budget: %s", cap)
 
     async def stop(self) -> None:
-        if self.process:
-            await self.process.stop()
-            self.process = None
+        await asyncio.gather(self._stop_process(), asyncio.to_thread(self.backfills.close), self.on_demand.close())
 
     async def watch(self) -> None:
+        self._state.set_note("config_error", "", None)
         while True:
             await asyncio.sleep(WATCH_EVERY_S)
             if (stamp := self._stamp_files()) != self._stamp:
@@ -59,17 +67,52 @@ class Monitoring:
 
     async def reload(self) -> None:
         async with self._changing:
-            config, monitors = await asyncio.to_thread(self._read)
-            changed = (config.model_dump(), monitors) != (self.config.model_dump(), self.monitors)
-            self.config, self.monitors = config, monitors
-            self._state.set_note("config_error", "", None)
-            if changed:
-                await self.stop()
-                self.start()
+            if await self._adopt(*await asyncio.to_thread(self._read)):
                 log.info("the config was reloaded")
+            self._state.set_note("config_error", "", None)
+
+    async def save(self, name: str, monitor: SavedMonitor | None) -> None:
+        """Add or replace a monitor made in the UI, or with None remove it. It returns once the change is in force."""
+        async with self._changing:
+            await self._adopt(*await asyncio.to_thread(self._write, name, monitor))
+
+    async def _adopt(self, config: Config, monitors: Monitors) -> bool:
+        """Start the evaluation process anew if what it runs has changed, and say whether it has."""
+
+        def in_force() -> object:
+            return self.config.model_dump(exclude={"evaluators", "monitors"}), self.live
+
+        before = in_force()
+        self.config, self.monitors = config, monitors
+        if changed := in_force() != before:
+            await self._stop_process()
+            self.start()
+        return changed
+
+    async def _stop_process(self) -> None:
+        if self.process:
+            await self.process.stop()
+            self.process = None
 
     def _read(self) -> tuple[Config, Monitors]:
-        config = load_config(self._path)
+        config = load_config(self._path, self._state.folder.path)
+        for name, reason in config.unusable.items():
+            log.warning("the saved monitor %s is left out: %s", name, reason)
+        return config, config.all_lanes()
+
+    def _write(self, name: str, monitor: SavedMonitor | None) -> tuple[Config, Monitors]:
+        saved = {each.name: each for each in read_saved(self._state.folder.path)}
+        if monitor is None:
+            saved.pop(name, None)
+            self._state.set_note("paused", name, None)
+        else:
+            saved[name] = monitor
+        if len(saved) > MAX_SAVED:
+            raise UsageError(f"at most {MAX_SAVED} monitors can be saved; delete one, or use the config file")
+        config = self.config.with_saved(saved.values())
+        if name in config.unusable:
+            raise UsageError(config.unusable[name])
+        write_saved(self._state.folder.path, saved.values())
         return config, config.all_lanes()
 
     def _stamp_files(self) -> dict[Path, tuple[int, int]]:

@@ -1,13 +1,16 @@
 """What the pages and the API may use of the running server."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
+from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.state import State
+from spanjudge.scheduler.why import NotFound
 from spanjudge.store import Store
 from spanjudge.web.children import Child
 from spanjudge.web.monitoring import Monitoring
-
-STUCK_AFTER_S = 30
+from spanjudge.web.queries import Recent, TimedReader
+from spanjudge.yaml_files import suggestion
 
 
 @dataclass(frozen=True)
@@ -16,13 +19,14 @@ class Services:
     state: State
     monitoring: Monitoring
     writer: Child
+    recent: Recent = field(default_factory=Recent)
 
-    def problem(self) -> str | None:
-        """Why the server is not healthy, if it is not."""
-        for child in (self.writer, self.monitoring.process):
-            if child and not child.ready.is_set():
-                return f"the {child.name} process is starting"
-        inbox = self.store.folder.inbox
-        if (waited_s := inbox.clock() - inbox.progress().reached_s) > STUCK_AFTER_S:
-            return f"the writer is stuck: a request has waited {waited_s:.0f} s in the inbox"
-        return None
+    @cached_property
+    def reader(self) -> TimedReader:
+        return TimedReader(self.store.folder)
+
+    def lanes(self, monitor: str) -> list[Lane]:
+        monitors = self.monitoring.monitors
+        if monitor not in monitors:
+            raise NotFound(f"there is no monitor {monitor!r:.80}{suggestion(monitor[:80], monitors)}")
+        return monitors[monitor]

@@ -1,7 +1,73 @@
-from fastapi import FastAPI
+"""The UI and the API as one application, and how an error becomes a page or a JSON reply."""
 
+import asyncio
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.scheduler.why import NotFound
+from spanjudge.web.api import annotations, datasets, evaluators, monitors, traces
+from spanjudge.web.backfills import TooManyBackfills
+from spanjudge.web.pages import add_evaluator, experiments, lists, overview, review, status, trace
+from spanjudge.web.pages.rendering import STATIC, render
+from spanjudge.web.routing import QUERIES_AT_ONCE, Json
 from spanjudge.web.services import Services
+
+MAX_PROBLEMS_SHOWN = 5
+
+# Any other error of ours means that the store is busy or that a query ran too long.
+_STATUSES = ((NotFound, 404), (UsageError, 400), (TooManyBackfills, 429), (SpanjudgeError, 503))
+
+
+class Problem(BaseModel):
+    detail: str
 
 
 def make_site(services: Services) -> FastAPI:
-    return FastAPI(title="spanjudge", docs_url=None, redoc_url=None)
+    site = FastAPI(
+        title="spanjudge",
+        version=version("spanjudge"),
+        openapi_url="/v1/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=dict.fromkeys((SpanjudgeError, HTTPException, RequestValidationError), _explain),
+    )
+    site.state.services, site.state.turns = services, asyncio.Semaphore(QUERIES_AT_ONCE)
+    problems: dict[int | str, dict[str, Any]] = {
+        "4XX": {"model": Problem, "description": "What is wrong with the request."},
+        503: {"model": Problem, "description": "The store is busy, or the query ran too long."},
+    }
+    for api in (traces, annotations, evaluators, monitors, datasets):
+        site.include_router(api.router, prefix="/v1", responses=problems)
+    for pages in (overview, lists, trace, add_evaluator, status, review, experiments):
+        site.include_router(pages.router, include_in_schema=False)
+    site.mount("/static", StaticFiles(directory=STATIC))
+    return site
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    headers = None
+    if isinstance(error, HTTPException):
+        status, detail, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, RequestValidationError):
+        status, detail = 422, "; ".join(map(_worded, error.errors()[:MAX_PROBLEMS_SHOWN]))
+    else:
+        status, detail = next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error)
+    if request.url.path.startswith("/v1/") or "text/html" not in request.headers.get("accept", ""):
+        return Json({"detail": detail}, status, headers)
+    return render("error.html", status_code=status, status=status, detail=detail)
+
+
+def _worded(error: dict[str, Any]) -> str:
+    if isinstance(error.get("input"), bytes):
+        return "send the body as JSON, with Content-Type: application/json"
+    place = ".".join(map(str, error["loc"][1:] or error["loc"]))
+    return f"{place:.200}: {error['msg'].removeprefix('Value error, ')}"

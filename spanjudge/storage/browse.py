@@ -1,0 +1,151 @@
+"""What the pages and the API read of spans, traces and sessions.
+
+Each read first finds the wanted `seq`s from narrow columns, and only then reads wide columns of those rows.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow as pa
+
+from spanjudge.storage.filters import Filter
+from spanjudge.storage.reader import Among, Reader, Row, Within
+from spanjudge.storage.views import literal
+
+Sort = Literal["time", "duration", "tokens", "cost"]
+
+PREVIEW_CHARS = 240
+NEWEST_SPANS = 20_000  # are searched first, which spares most lists a pass over the whole store
+
+_FILTER_SIGNS = re.compile(r"(?i)[=<>\[]|\w\(|\bi?like\s+'|\bis\s+(not\s+)?null\b|\bin\s*\(|^\w+\s+between\s+\d")
+_TOKENS = "coalesce(prompt_tokens::HUGEINT + completion_tokens, prompt_tokens, completion_tokens)"
+_SPAN_ORDER = {"time": "start_ns", "duration": "duration_ms", "tokens": _TOKENS, "cost": "cost_usd"}
+_OUTLINE = """seq, project, trace_id, span_id, parent_id, name, kind, status, start_time, start_ns, end_ns, duration_ms,
+              model, prompt_tokens, completion_tokens, cost_usd, session_id"""
+
+# A span's usage counts unless it repeats that of a span below it, as in the `traces` view.
+COUNTED_SPANS = """(SELECT s.* FROM span_rows s LEFT JOIN usage_repeats r USING (trace_id, span_id)
+                    WHERE r.past_tool IS NULL OR (r.past_tool AND kind = 'LLM'))"""
+
+
+@dataclass(frozen=True)
+class Paging:
+    sort: Sort = "time"
+    descending: bool = True
+    limit: int = 50
+    offset: int = 0
+
+    def sql(self, tie: str) -> str:
+        """Asks for one row more, to learn whether there is a next page."""
+        direction = "DESC" if self.descending else "ASC"
+        return f"ORDER BY rank {direction} NULLS LAST, {tie} {direction} LIMIT {self.limit + 1} OFFSET {self.offset}"
+
+
+def search_filter(words: str) -> str:
+    """The filter for spans that have this id, or these words in their name, input or output in any letter case."""
+    if re.fullmatch(r"(?i)[0-9a-f]{32}|[0-9a-f]{16}", words):
+        return f"{'trace_id' if len(words) == 32 else 'span_id'} = '{words.lower()}'"
+    pattern = "(?i)" + re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", words).replace("\0", r"\x00")
+    return " OR ".join(f"regexp_matches({column}, {quoted(pattern)})" for column in ("name", "input", "output"))
+
+
+def box_filter(text: str) -> str:
+    """What someone typed in the filter box: a filter, or else words to look for. Double quotes make it words."""
+    text = text.strip()
+    if re.fullmatch(r'"[^"]+"', text):
+        return search_filter(text[1:-1])
+    return text if not text or _FILTER_SIGNS.search(text) else search_filter(text)
+
+
+def quoted(text: str) -> str:
+    """Text as a filter has it."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def narrowed(where: Filter, project: str | None, window_sql: str) -> Filter:
+    in_project = "true" if project is None else f"project = {literal(project)}"
+    return Filter(f"{in_project} AND {window_sql} AND {where.sql}", where.results)
+
+
+def find_spans(reader: Reader, where: Filter, paging: Paging) -> list[int]:
+    """The `seq`s of a page of matching spans."""
+    sql = f"SELECT seq, {_SPAN_ORDER[paging.sort]} AS rank FROM {where.source} WHERE {where.sql}"
+    return [row["seq"] for row in _newest_first(reader, paging, sql, paging.sql("seq"))]
+
+
+def find_traces(reader: Reader, where: Filter, paging: Paging) -> list[str]:
+    """The ids of a page of traces that have a matching span. A trace's time is that of its newest such span."""
+    end = f"GROUP BY trace_id {paging.sql('trace_id')}"
+    if paging.sort == "time":
+        sql = f"SELECT trace_id, max(start_ns) AS rank FROM {where.source} WHERE {where.sql}"
+        return [row["trace_id"] for row in _newest_first(reader, paging, sql, end)]
+    source, rank = COUNTED_SPANS, f"sum({_SPAN_ORDER[paging.sort]})"
+    if paging.sort == "duration":
+        source, rank = "(FROM span_rows WHERE duration_ms IS NOT NULL)", "max(end_ns) - min(start_ns)"
+    matching = f"SELECT trace_id FROM {where.source} WHERE {where.sql}"
+    sql = f"SELECT trace_id, {rank} AS rank FROM {source} WHERE trace_id IN ({matching}) {end}"
+    return [row["trace_id"] for row in reader.rows(sql)]
+
+
+def find_sessions(reader: Reader, where: Filter, paging: Paging) -> list[str]:
+    """The ids of a page of the sessions that matching spans name, by the time of the newest such span."""
+    sql = f"SELECT session_id, max(start_ns) AS rank FROM {where.source} WHERE {where.sql} AND session_id IS NOT NULL"
+    end = f"GROUP BY session_id {paging.sql('session_id')}"
+    return [row["session_id"] for row in _newest_first(reader, paging, sql, end)]
+
+
+def spans(reader: Reader, seqs: Sequence[int], *, brief: bool = False) -> list[Row]:
+    """These spans in order of start: every column, or with `brief` what a table shows."""
+    columns = f"{_OUTLINE}, {_cut(PREVIEW_CHARS)}" if brief else "*"
+    return reader.rows(f"SELECT {columns} FROM spans ORDER BY start_ns, seq", within={"spans": Among(seqs)})
+
+
+def traces(reader: Reader, seqs: Sequence[int], *, text_chars: int | None = None) -> list[Row]:
+    """The traces that these spans make up, oldest first. With 0 `text_chars`, no input or output is read."""
+    columns = "*" if text_chars is None else f"* REPLACE ({_cut(text_chars)})"
+    return reader.rows(f"SELECT {columns} FROM traces ORDER BY start_time, trace_id", within={"spans": Among(seqs)})
+
+
+def sessions(reader: Reader, seqs: Sequence[int]) -> list[Row]:
+    return reader.rows(
+        f"""SELECT session_id, count(*) AS turns, max(start_time) AS start_time, any_value(user_id) AS user_id,
+                   count(*) FILTER (status = 'ERROR') AS errors, sum(cost_usd) AS cost_usd,
+                   left(arg_min(input, start_time), {PREVIEW_CHARS}) AS input,
+                   left(arg_max(output, start_time), {PREVIEW_CHARS}) AS output
+            FROM traces GROUP BY session_id""",
+        within={"spans": Among(seqs)},
+    )
+
+
+def outline(reader: Reader, seqs: Sequence[int]) -> list[Row]:
+    """These spans without their content, in order of start."""
+    return reader.rows(f"SELECT {_OUTLINE} FROM span_rows ORDER BY start_ns, seq", within={"spans": Among(seqs)})
+
+
+def seqs_of_spans(reader: Reader, span_ids: Sequence[str], among: Sequence[int] | None = None) -> list[int]:
+    within: Within = {} if among is None else {"spans": Among(among)}
+    wanted = pa.table({"id": pa.array(span_ids, pa.string())})
+    sql = "SELECT seq FROM span_rows WHERE span_id IN (FROM wanted) ORDER BY seq"
+    return list(reader.table(sql, within=within, given={"wanted": wanted})["seq"].to_pylist())
+
+
+def count_spans(reader: Reader, where: Filter) -> int:
+    return int(reader.rows(f"SELECT count(*) AS n FROM {where.source} WHERE {where.sql}")[0]["n"])
+
+
+def _newest_first(reader: Reader, paging: Paging, start: str, end: str) -> list[Row]:
+    """Run `start end`, where `start` ends in a condition. A page that the newest spans fill needs no look at others."""
+    files = reader.folder.tables["spans"].files()
+    if paging.sort == "time" and paging.descending and sum(file.rows for file in files) > 2 * NEWEST_SPANS:
+        newest = f"SELECT start_ns FROM span_rows ORDER BY start_ns DESC LIMIT {NEWEST_SPANS}"
+        cut = reader.rows(f"SELECT min(start_ns) AS cut FROM ({newest})")[0]["cut"]
+        found = reader.rows(f"{start} AND start_ns >= {cut:d} {end}")
+        if len(found) > paging.limit:
+            return found
+    return reader.rows(f"{start} {end}")
+
+
+def _cut(chars: int) -> str:
+    return ", ".join(f"{f'left({name}, {chars:d})' if chars else 'NULL'} AS {name}" for name in ("input", "output"))

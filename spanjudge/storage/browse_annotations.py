@@ -1,0 +1,95 @@
+"""What the pages and the API read of annotations, without a pass over all their text."""
+
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+
+from spanjudge.storage.reader import Among, Reader, Row, Within
+
+_COLUMNS = """name, version, scope, trace_id, span_id, position, session_id, status, score, label, explanation,
+              annotator, identifier, monitor, metadata::JSON AS metadata, received_at AS created_at"""
+_OF_THE_SPANS = """
+    SELECT seq FROM annotation_rows
+    WHERE CASE WHEN scope = 'session' THEN session_id IN (SELECT session_id FROM span_rows)
+               ELSE trace_id IS NOT NULL OR span_id IN (SELECT span_id FROM span_rows) END"""
+_TARGET_ID = "coalesce(span_id, trace_id, session_id)"
+
+
+def concerning(reader: Reader, seqs: Sequence[int]) -> Within:
+    """Narrows a query to these spans, and to the annotations of them, their traces and their sessions."""
+    found = reader.table(_OF_THE_SPANS, within={"spans": Among(seqs)})
+    return {"spans": Among(seqs), "annotations": Among(found["seq"].to_pylist())}
+
+
+def annotations(reader: Reader, within: Within, *, span_id: str | None = None, limit: int) -> list[Row]:
+    """The current rows, smallest scope first. With `span_id`, those of other spans are left out."""
+    return reader.rows(
+        f"""SELECT {_COLUMNS}, digest FROM current_annotations
+            WHERE $span IS NULL OR span_id IS NULL OR span_id = $span
+            ORDER BY span_id NULLS LAST, scope DESC, name, position, annotator = 'human' DESC, seq DESC LIMIT $limit""",
+        {"span": span_id, "limit": limit},
+        within=within,
+    )
+
+
+def verdicts(reader: Reader, within: Within, by: str) -> dict[str, list[Row]]:
+    """For each `trace_id`, `span_id` or `session_id`, one summary per name of the results at or below it."""
+    rows = reader.rows(
+        f"""SELECT {by} AS key, name, avg(score) AS score, count(*) FILTER (status = 'ok') AS scored,
+                   CASE WHEN min(label) = max(label) THEN left(min(label), 60) END AS label,
+                   bool_and(annotator = 'human') AS human
+            FROM preferred_annotations WHERE {by} IS NOT NULL AND status <> 'skipped' GROUP BY ALL ORDER BY name""",
+        within=within,
+    )
+    grouped: dict[str, list[Row]] = {}
+    for row in rows:
+        grouped.setdefault(row["key"], []).append(row)
+    return grouped
+
+
+def annotation_page(
+    reader: Reader, equal: Mapping[str, str], *, before: int | None, limit: int
+) -> tuple[list[Row], int | None]:
+    """Current rows whose columns have these values, newest first, and the `before` of the next page if there is one.
+
+    Replaced rows take up a place, so a page may be short.
+    """
+    tests = {column: f"{column} = ${column}" for column in equal}
+    if "trace_id" in tests:  # a result from outside may name only its span
+        its_spans = "SELECT span_id FROM span_rows WHERE trace_id = $trace_id"
+        tests["trace_id"] = f"(trace_id = $trace_id OR trace_id IS NULL AND span_id IN ({its_spans}))"
+    page = reader.table(
+        f"""SELECT seq, name, {_TARGET_ID} AS target FROM annotation_rows
+            WHERE {" AND ".join([*tests.values(), "seq < $before"])} ORDER BY seq DESC LIMIT {limit + 1:d}""",
+        {**equal, "before": 2**63 - 1 if before is None else before},
+    )
+    given: dict[str, pa.Table] = {"page": page[:limit]}
+    rivals = reader.table(
+        f"SELECT seq FROM annotation_rows WHERE (name, {_TARGET_ID}) IN (SELECT (name, target) FROM page)", given=given
+    )
+    rows = reader.rows(
+        f"SELECT {_COLUMNS} FROM current_annotations WHERE seq IN (SELECT seq FROM page) ORDER BY seq DESC",
+        within={"annotations": Among(rivals["seq"].to_pylist())},
+        given=given,
+    )
+    return rows, page["seq"][limit - 1].as_py() if page.num_rows > limit else None
+
+
+def versions(reader: Reader, names: Sequence[str]) -> list[Row]:
+    """Every version of these evaluators that has written a result, newest first."""
+    return reader.rows(
+        """SELECT name, version, count(*) AS results, min(received_at) AS first_at, max(received_at) AS last_at
+           FROM annotation_rows WHERE name IN $names AND version IS NOT NULL
+           GROUP BY ALL ORDER BY last_at DESC LIMIT 100""",
+        {"names": list(names)},
+    )
+
+
+def labels(reader: Reader, name: str, version: str) -> dict[str, float | None]:
+    """The commonest labels that an evaluator has given, each with its score if that is always the same."""
+    rows = reader.rows(
+        """SELECT label, CASE WHEN min(score) = max(score) THEN min(score) END AS score FROM annotation_rows
+           WHERE name = ? AND version = ? AND label IS NOT NULL GROUP BY label ORDER BY count(*) DESC LIMIT 9""",
+        [name, version],
+    )
+    return {row["label"]: row["score"] for row in rows}

@@ -1,0 +1,159 @@
+"""Writing and reading annotations."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from fastapi import APIRouter, Query
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from spanjudge.scheduler.standing import IDS
+from spanjudge.storage.annotations import Annotation, Annotator, Scope, annotation_entry
+from spanjudge.storage.browse_annotations import annotation_page
+from spanjudge.storage.reader import Row
+from spanjudge.web.listing import MAX_LIMIT
+from spanjudge.web.routing import Json, Querying, Route, Using
+from spanjudge.web.services import Services
+
+MAX_ANNOTATIONS = 10_000
+WAIT_FOR_WRITER_S = 5
+
+router = APIRouter(route_class=Route, tags=["Annotations"])
+
+_bare_hex = AfterValidator(lambda id: id.lower().removeprefix("0x"))
+SpanId = Annotated[str, Field(pattern=r"^(0x)?[0-9a-fA-F]{16}$"), _bare_hex]
+TraceId = Annotated[str, Field(pattern=r"^(0x)?[0-9a-fA-F]{32}$"), _bare_hex]
+Name = Annotated[str, Field(min_length=1, max_length=256)]
+Identifier = Annotated[str, Field(max_length=256, description="Keeps several people's labels apart.")]
+
+_PHOENIX_ANNOTATORS: dict[str, Annotator] = {"LLM": "llm", "CODE": "code", "HUMAN": "human"}
+
+
+class Result(BaseModel):
+    score: float | None = Field(default=None, allow_inf_nan=False)
+    label: str | None = None
+    explanation: str | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.score is None and self.label is None and self.explanation is None:
+            raise ValueError("give a score, a label or an explanation")
+        return self
+
+
+class NewAnnotation(Result):
+    """A result for one target. Without a `scope`, it is the smallest that the ids name."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: Name
+    scope: Scope | None = None
+    trace_id: TraceId | None = None
+    span_id: SpanId | None = None
+    position: int | None = Field(default=None, ge=0, lt=2**31, description="Of a retrieved document, from 0.")
+    session_id: str | None = Field(default=None, min_length=1)
+    annotator: Annotator = "code"
+    identifier: Identifier = ""
+    metadata: dict[str, Any] | None = None
+
+    @model_validator(mode="after")
+    def _names_a_target(self) -> Self:
+        named: dict[Scope, object] = {"document": self.position, "span": self.span_id, "trace": self.trace_id}
+        self.scope = self.scope or next((scope for scope, id in named.items() if id is not None), None)
+        if self.scope is None and self.session_id is None:
+            raise ValueError("give a span_id, a trace_id or a session_id")
+        self.scope = self.scope or "session"
+        for id in ("trace_id", "span_id", "position", "session_id"):
+            if id not in IDS[self.scope] and id != "session_id":
+                setattr(self, id, None)
+            elif id in IDS[self.scope] and getattr(self, id) is None and (id != "trace_id" or self.scope == "trace"):
+                raise ValueError(f"an annotation of a {self.scope} needs a {id}")
+        return self
+
+
+class NewAnnotations(BaseModel):
+    data: list[NewAnnotation] = Field(max_length=MAX_ANNOTATIONS)
+
+
+class SpanAnnotation(BaseModel):
+    """An annotation as Phoenix's clients send it."""
+
+    span_id: SpanId
+    name: Name
+    annotator_kind: Literal["LLM", "CODE", "HUMAN"] = "HUMAN"
+    result: Result
+    metadata: dict[str, Any] | None = None
+    identifier: Identifier | None = None
+
+
+class SpanAnnotations(BaseModel):
+    data: list[SpanAnnotation] = Field(max_length=MAX_ANNOTATIONS)
+
+
+class Receipt(BaseModel):
+    id: str
+
+
+class Receipts(BaseModel):
+    data: list[Receipt]
+
+
+class Wanted(BaseModel):
+    name: str | None = None
+    scope: Scope | None = None
+    trace_id: TraceId | None = None
+    span_id: SpanId | None = None
+    session_id: str | None = None
+    annotator: Annotator | None = None
+    status: Literal["ok", "skipped", "error"] | None = None
+    limit: int = Field(default=100, ge=1, le=MAX_LIMIT)
+    cursor: int | None = Field(default=None, ge=0, lt=2**63)
+
+
+class AnnotationPage(BaseModel):
+    data: list[Row]
+    next_cursor: str | None = Field(description="The `cursor` of the next page. A page may be short and have one.")
+
+
+@router.get("/annotations", response_model=AnnotationPage)
+def list_annotations(services: Querying, wanted: Annotated[Wanted, Query()]) -> Json:
+    """Rows of the `annotations` view, newest first."""
+    equal = wanted.model_dump(exclude_none=True, exclude={"limit", "cursor"})
+    rows, cursor = annotation_page(services.reader, equal, before=wanted.cursor, limit=wanted.limit)
+    return Json({"data": rows, "next_cursor": None if cursor is None else str(cursor)})
+
+
+@router.post("/annotations", response_model=Receipts)
+async def add_annotations(services: Using, body: NewAnnotations) -> Json:
+    """Store results for spans, documents, traces or sessions, which need not have arrived yet."""
+    return await _store(services, [Annotation(**vars(each)) for each in body.data])
+
+
+@router.post("/span_annotations", response_model=Receipts)
+async def add_span_annotations(services: Using, body: SpanAnnotations) -> Json:
+    """Store results for spans, in the form that Phoenix takes."""
+    annotations = [
+        Annotation(
+            name=each.name,
+            scope="span",
+            span_id=each.span_id,
+            annotator=_PHOENIX_ANNOTATORS[each.annotator_kind],
+            identifier=each.identifier or "",
+            metadata=each.metadata,
+            **vars(each.result),
+        )
+        for each in body.data
+    ]
+    return await _store(services, annotations)
+
+
+async def _store(services: Services, annotations: Sequence[Annotation]) -> Json:
+    """Reply once they are safe and, unless the writer is far behind, can be read back."""
+    if not annotations:
+        return Json({"data": []})
+    inbox, deadline = services.store.folder.inbox, time.monotonic() + WAIT_FOR_WRITER_S
+    last = await asyncio.to_thread(lambda: inbox.put([annotation_entry(annotations)]))
+    while (await asyncio.to_thread(inbox.progress)).written_seq < last and time.monotonic() < deadline:
+        await asyncio.sleep(0.02)
+    return Json({"data": [{"id": str(seq)} for seq in range(last - len(annotations) + 1, last + 1)]})

@@ -1,0 +1,99 @@
+"""Datasets and experiments."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from spanjudge.errors import UsageError
+from spanjudge.experiments.comparison import Comparison, compare_experiments
+from spanjudge.experiments.datasets import Addition, list_datasets, list_examples, list_versions
+from spanjudge.experiments.history import Experiment, get_experiment, list_experiments
+from spanjudge.experiments.traces import add_trace_ids
+from spanjudge.scheduler.why import NotFound
+from spanjudge.storage.reader import Row
+from spanjudge.store import Store
+from spanjudge.web.api.annotations import TraceId
+from spanjudge.web.api.traces import Limit, Offset, RowPage, Rows
+from spanjudge.web.listing import MAX_LIMIT
+from spanjudge.web.routing import Json, Querying, Route
+
+router = APIRouter(route_class=Route, tags=["Datasets and experiments"])
+
+
+class Traces(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    trace_ids: list[TraceId] = Field(min_length=1, max_length=MAX_LIMIT)
+
+
+@router.get("/datasets", response_model=Rows)
+def datasets(services: Querying) -> Json:
+    """The latest version of each dataset."""
+    return Json({"data": list_datasets(services.store)})
+
+
+@router.get("/datasets/{name:path}/examples", response_model=RowPage)
+def examples(
+    services: Querying,
+    name: str,
+    version: Annotated[int | None, Query()] = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+) -> Json:
+    """The examples of a version, by default the latest."""
+    shown = find_version(services.store, name, version)
+    found = list_examples(services.store, name, shown["version"], limit=limit, offset=offset)
+    return Json({"data": found, "next_offset": offset + limit if offset + limit < shown["examples"] else None})
+
+
+@router.post("/datasets/{name:path}/traces", response_model=Addition)
+def add_traces(services: Querying, name: str, body: Traces) -> Json:
+    """Add an example for each trace, making the dataset if need be."""
+    return Json(add_trace_ids(services.store, name, body.trace_ids))
+
+
+@router.get("/experiments", response_model=Rows)
+def experiments(services: Querying, dataset: str | None = None, limit: Limit = 100) -> Json:
+    """Newest first."""
+    return Json({"data": list_experiments(services.store, dataset, limit=limit)})
+
+
+@router.get("/experiments/{id}", response_model=Row)
+def experiment(services: Querying, id: str, limit: Limit = 100, offset: Offset = 0) -> Json:
+    """Each evaluator's mean with its interval, and a page of the runs."""
+    found = find_experiment(services.store, id)
+    about = {key: getattr(found, key) for key in ("id", "name", "dataset", "dataset_version", "metadata", "created_at")}
+    runs = found.rows()[offset : offset + limit]
+    next_offset = offset + limit if offset + limit < len(found.runs) else None
+    return Json(about | {"summary": found.summary(), "runs": runs, "next_offset": next_offset})
+
+
+@router.get("/experiments/{id}/compare/{other}", response_model=Comparison)
+def compare(services: Querying, id: str, other: str) -> Json:
+    """For each evaluator, the paired difference from the first experiment to the second, and the flipped examples."""
+    return Json(compare_experiments(find_experiment(services.store, id), find_experiment(services.store, other)))
+
+
+def find_experiment(store: Store, id: str) -> Experiment:
+    with _or_not_found(f"there is no experiment {id!r:.80}"):
+        return get_experiment(id, store=store)
+
+
+def find_version(store: Store, name: str, version: int | None) -> Row:
+    with _or_not_found(f"there is no dataset {name!r:.80}"):
+        versions = list_versions(store, name)
+    if found := next((each for each in versions if version in (None, each["version"])), None):
+        return found
+    raise NotFound(f"the dataset has versions 1 to {versions[0]['version']}")
+
+
+@contextmanager
+def _or_not_found(message: str) -> Iterator[None]:
+    """The command line's message would name the server's folder."""
+    try:
+        yield
+    except UsageError:
+        raise NotFound(message) from None

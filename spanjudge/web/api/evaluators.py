@@ -1,0 +1,123 @@
+"""Listing evaluators, trying one out on stored spans, and evaluating a record."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Body
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from starlette.concurrency import run_in_threadpool
+
+from spanjudge.config import Config
+from spanjudge.errors import UsageError
+from spanjudge.evaluators.catalogue import catalogue
+from spanjudge.evaluators.result import Scored, Skipped
+from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.preview import Forecast, TargetPreview, forecast, preview
+from spanjudge.scheduler.saved import FILE_ONLY_KEYS, SavedMonitor, as_yaml
+from spanjudge.scheduler.spec import MonitorSpec
+from spanjudge.scheduler.why import NotFound
+from spanjudge.web.api.traces import Rows
+from spanjudge.web.listing import Selection
+from spanjudge.web.routing import Json, Querying, Route, Using
+from spanjudge.web.services import Services
+from spanjudge.yaml_files import explain, suggestion
+
+CALLER = "api"  # stands for the monitor in the record of what was spent
+PREVIEWED = 3
+
+router = APIRouter(route_class=Route, tags=["Evaluators"])
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Only an `ok` one has a score or label. The others' explanation is their reason."""
+
+    status: Literal["ok", "skipped", "error"]
+    score: float | None
+    label: str | None
+    explanation: str | None
+    metadata: dict[str, Any]
+
+
+class Trial(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    monitor: SavedMonitor
+    where: str | None = Field(default=None, description="Narrows it to a selection, all of which is evaluated.")
+    since: str | None = Field(default=None, description="For the forecast.")
+    run: bool = Field(default=False, description="Evaluate the targets shown, within the budget.")
+
+
+@dataclass(frozen=True)
+class Preview:
+    targets: list[TargetPreview]
+    forecast: Forecast
+    yaml: str
+
+
+@router.get("/evaluators", response_model=Rows)
+def list_evaluators(services: Using) -> Json:
+    """The names that can be evaluated: the config's, those saved on the server, and the built-ins."""
+    config = services.monitoring.config
+    own = [
+        {"name": name, "source": "saved" if name in config.saved else "config", "judge": spec.judge_name}
+        for name, spec in config.evaluators.items()
+    ]
+    built_in = [
+        {"name": name, "source": "built_in", "description": each.description, "kind": each.kind}
+        | {"direction": each.direction, "inputs": each.inputs, "options": each.options_schema}
+        for name, each in catalogue().items()
+        if name not in config.evaluators
+    ]
+    return Json({"data": own + built_in})
+
+
+@router.post("/evaluators/{name}/evaluate", response_model=Evaluation)
+async def evaluate(
+    services: Using, name: str, record: Annotated[dict[str, Any], Body(examples=[{"output": "Hello."}])]
+) -> Json:
+    """Evaluate one record, and store nothing. A built-in takes its options, such as `keyword`, from the record."""
+    lane = await run_in_threadpool(_lane, services.monitoring.config, name, record)
+    match outcome := await services.monitoring.on_demand.evaluate(lane, record):
+        case Scored(result):
+            return Json(Evaluation("ok", result.score, result.label, result.explanation, result.metadata))
+        case Skipped(reason):
+            return Json(Evaluation("skipped", None, None, reason, {}))
+    metadata = outcome.metadata | {"retryable": outcome.retryable}
+    return Json(Evaluation("error", None, None, outcome.error, metadata))
+
+
+@router.post("/previews", response_model=Preview)
+def preview_monitor(services: Querying, trial: Trial) -> Json:
+    """What a monitor that need not be saved would read and send for a few stored targets, and what all would cost."""
+    return Json(try_out(services, trial))
+
+
+def try_out(services: Services, trial: Trial) -> Preview:
+    saved, config = trial.monitor, services.monitoring.config
+    lanes = [config.saved_lane(saved).narrowed(trial.where)]
+    window, sample = Selection(since=trial.since).window, 1 if trial.where else None
+    return Preview(
+        asyncio.run(preview(services.store, lanes, limit=PREVIEWED, run=trial.run)),
+        asyncio.run(forecast(services.store, lanes, window=window, sample=sample))[0],
+        as_yaml(saved.name, saved.monitor_spec, {saved.name: saved.evaluator_spec}),
+    )
+
+
+def _lane(config: Config, name: str, record: dict[str, Any]) -> Lane:
+    if name in config.evaluators:
+        monitor = next((key for key, spec in config.monitors.items() if name in spec.evaluators), None)
+        spec = config.monitors[monitor] if monitor else MonitorSpec(evaluators=[name])
+        return config.lane(monitor or CALLER, spec, config.recipe(name))
+    if name not in catalogue():
+        raise NotFound(f"there is no evaluator {name!r:.80}{suggestion(name[:80], [*config.evaluators, *catalogue()])}")
+    options = catalogue()[name].options_schema["properties"].keys() - FILE_ONLY_KEYS
+    try:
+        saved = SavedMonitor(
+            name=CALLER, evaluator={"use": name} | {key: record[key] for key in options & record.keys()}
+        )
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise UsageError(f"{'.'.join(map(str, error['loc'][1:]))}: {explain(error, SavedMonitor)}") from None
+    return config.saved_lane(saved)

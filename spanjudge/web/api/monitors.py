@@ -1,0 +1,200 @@
+"""Monitors, their reports and their backfills."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from spanjudge.errors import UsageError
+from spanjudge.scheduler.alerts.states import AlertStatus, alert_states
+from spanjudge.scheduler.ledger import Ledger, ledger
+from spanjudge.scheduler.reports import Line, report
+from spanjudge.scheduler.saved import SavedMonitor
+from spanjudge.scheduler.spec import Rate
+from spanjudge.scheduler.why import NotFound
+from spanjudge.storage.annotations import Scope
+from spanjudge.web.api.traces import Rows
+from spanjudge.web.backfills import BackfillRun, Order
+from spanjudge.web.listing import Selection
+from spanjudge.web.routing import Json, Querying, Route, Using
+from spanjudge.web.services import Services
+
+router = APIRouter(route_class=Route, tags=["Monitors"])
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """`saved` is set for one that was made in the UI or through the API. The config file's cannot be changed here."""
+
+    name: str
+    scope: Scope
+    where: str | None
+    sample: float
+    evaluators: list[str]
+    live: bool
+    paused: bool
+    saved: dict[str, object] | None
+
+
+class Monitors(BaseModel):
+    data: list[Monitor]
+
+
+class Lines(BaseModel):
+    data: list[Line]
+
+
+class Backfills(BaseModel):
+    data: list[BackfillRun]
+
+
+class Period(BaseModel):
+    where: str | None = Field(default=None, description="Narrows the monitor's filter.", examples=["kind = 'LLM'"])
+    since: str | None = Field(default=None, description="An age, or an ISO date or time.", examples=["7d"])
+    until: str | None = None
+
+
+class Report(Period):
+    by: str | None = Field(default=None, max_length=256, description="hour, day, week, release, a column or attribute.")
+
+
+class NewBackfill(Period):
+    model_config = ConfigDict(extra="forbid")
+
+    monitor: str
+    sample: Rate | None = Field(default=None, description="In place of the monitor's.")
+    max_usd: float | None = Field(default=None, ge=0, description="Its own allowance, in place of the daily budget.")
+
+
+@router.get("/monitors", response_model=Monitors)
+def list_monitors(services: Using) -> Json:
+    return Json({"data": [describe(services, name) for name in services.monitoring.monitors]})
+
+
+@router.post("/monitors", response_model=SavedMonitor, status_code=201)
+async def create_monitor(services: Using, monitor: SavedMonitor) -> SavedMonitor:
+    """Save an evaluator on the server, with the monitor of the same name that runs it."""
+    if monitor.name in services.monitoring.monitors:
+        raise HTTPException(409, f"there is a monitor named {monitor.name!r} already; choose another name")
+    await services.monitoring.save(monitor.name, monitor)
+    return monitor
+
+
+@router.get("/monitors/{name}", response_model=Monitor)
+def get_monitor(services: Using, name: str) -> Json:
+    return Json(describe(services, name))
+
+
+@router.put("/monitors/{name}", response_model=SavedMonitor)
+async def replace_monitor(services: Using, name: str, monitor: SavedMonitor) -> SavedMonitor:
+    """Replace a saved monitor. A changed evaluator is a new version, and the old one's results stay."""
+    _require_saved(services, name)
+    if monitor.name != name:
+        raise UsageError("a monitor cannot be renamed, as its results go by its name; make another")
+    await services.monitoring.save(name, monitor)
+    return monitor
+
+
+@router.delete("/monitors/{name}", status_code=204, response_class=Response)
+async def delete_monitor(services: Using, name: str) -> None:
+    """Remove a saved monitor. Its results stay."""
+    _require_saved(services, name)
+    await services.monitoring.save(name, None)
+
+
+@router.post("/monitors/{name}/pause", response_model=Monitor)
+def pause(services: Using, name: str) -> Json:
+    """Spans that arrive while it is paused count as not sampled. A backfill can take them in."""
+    services.state.set_note("paused", services.lanes(name)[0].monitor, True)
+    return Json(describe(services, name))
+
+
+@router.post("/monitors/{name}/resume", response_model=Monitor)
+def resume(services: Using, name: str) -> Json:
+    services.state.set_note("paused", services.lanes(name)[0].monitor, None)
+    return Json(describe(services, name))
+
+
+@router.get("/monitors/{name}/ledger", response_model=Ledger)
+def get_ledger(services: Querying, name: str) -> Json:
+    """seen = filtered_out + not_sampled + waiting + scored + skipped + failed, with spend and the last error."""
+    return Json(ledger_of(services, name))
+
+
+@router.get("/monitors/{name}/report", response_model=Lines)
+def get_report(services: Querying, name: str, wanted: Annotated[Report, Query()]) -> Json:
+    """Means and label shares with 95% intervals, and agreement with people."""
+    return Json({"data": report_of(services, name, wanted)})
+
+
+@router.get("/alerts", response_model=Rows)
+def list_alerts(services: Using) -> Json:
+    """Each alert of the config, once for each evaluator that it watches."""
+    return Json({"data": alerts_of(services, *services.monitoring.monitors)})
+
+
+@router.get("/backfills", response_model=Backfills)
+def list_backfills(services: Using) -> Json:
+    """Those that this server has run since it started, newest first."""
+    return Json({"data": services.monitoring.backfills.runs()})
+
+
+@router.post("/backfills", response_model=BackfillRun, status_code=202)
+def start_backfill(services: Using, wanted: NewBackfill) -> Json:
+    """Run a monitor on stored spans. What has a result is not evaluated again, so the same request resumes."""
+    lanes = [lane.narrowed(wanted.where and wanted.where.strip()) for lane in services.lanes(wanted.monitor)]
+    order = Order(lanes, Selection(since=wanted.since, until=wanted.until).window, wanted.sample, wanted.max_usd)
+    return Json(services.monitoring.backfills.start(order, wanted.where), 202)
+
+
+@router.get("/backfills/{id}", response_model=BackfillRun)
+def get_backfill(services: Using, id: str) -> Json:
+    return Json(find_backfill(services, id))
+
+
+@router.post("/backfills/{id}/cancel", response_model=BackfillRun)
+def cancel_backfill(services: Using, id: str) -> Json:
+    """What it has finished is kept."""
+    run = find_backfill(services, id)
+    services.monitoring.backfills.cancel(id)
+    return Json(run)
+
+
+def describe(services: Services, name: str) -> Monitor:
+    spec, saved = services.lanes(name)[0].spec, services.monitoring.config.saved.get(name)
+    live, paused = name in services.monitoring.live, bool(services.state.note("paused", name))
+    return Monitor(
+        name, spec.scope, spec.where, spec.sample, spec.evaluators, live, paused, saved.model_dump() if saved else None
+    )
+
+
+def alerts_of(services: Services, *monitors: str) -> list[AlertStatus]:
+    lanes = [lane for name in monitors for lane in services.lanes(name)]
+    return alert_states(services.state, services.monitoring.config.alerts, lanes)
+
+
+def ledger_of(services: Services, name: str) -> Ledger:
+    lanes = services.lanes(name)
+    return services.recent.get(("ledger", name), lambda: ledger(services.reader, services.state, lanes))
+
+
+def report_of(services: Services, name: str, wanted: Report) -> list[Line]:
+    lanes, window = services.lanes(name), Selection(since=wanted.since, until=wanted.until).window
+    return services.recent.get(
+        ("report", name, repr(wanted)),
+        lambda: report(services.reader, services.state, lanes, by=wanted.by or None, window=window, where=wanted.where),
+    )
+
+
+def find_backfill(services: Services, id: str) -> BackfillRun:
+    if run := next((run for run in services.monitoring.backfills.runs() if run.id == id), None):
+        return run
+    raise NotFound("this server has run no such backfill since it started; any results of it are stored")
+
+
+def _require_saved(services: Services, name: str) -> None:
+    config = services.monitoring.config
+    if name not in config.saved and name not in config.unusable:
+        services.lanes(name)
+        raise HTTPException(409, f"the monitor {name!r} is in the config file; change it there")

@@ -1,0 +1,172 @@
+"""Backfills that the server runs, each in a process of its own so that it cannot delay ingest."""
+
+import asyncio
+import os
+import secrets
+import signal
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Literal
+
+from spanjudge.errors import SpanjudgeError
+from spanjudge.processes import SPAWN, follow_parent, log_to_stderr
+from spanjudge.scheduler.backfill import Backfill, LaneProgress
+from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.selection import Window
+from spanjudge.store import Store
+
+AT_ONCE = 3
+REMEMBERED = 100
+REPORT_EVERY_S = 0.2
+STOP_WITHIN_S = 4
+
+RunState = Literal["running", "done", "stopped", "cancelled", "failed"]
+
+
+class TooManyBackfills(SpanjudgeError):
+    """As many are running as may."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One evaluator's part. `done` and `total` count spans, traces or sessions, and the rest count targets."""
+
+    name: str
+    total: int | None = None
+    done: int = 0
+    scored: int = 0
+    skipped: int = 0
+    failed: int = 0
+    already_done: int = 0
+    cost_usd: float = 0
+    last_error: str | None = None
+    stopped: str | None = None
+
+
+@dataclass
+class BackfillRun:
+    monitor: str
+    where: str | None
+    evaluators: list[Progress]
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    state: RunState = "running"
+    error: str | None = None
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
+@dataclass(frozen=True)
+class Order:
+    lanes: Sequence[Lane]
+    window: Window
+    sample: float | None
+    max_usd: float | None
+
+
+class Backfills:
+    """Safe to share between threads. Runs are forgotten when the server stops; their results are not."""
+
+    def __init__(self, data: Path) -> None:
+        self._data = data
+        self._runs: dict[str, BackfillRun] = {}
+        self._running: dict[str, tuple[BaseProcess, threading.Thread]] = {}
+        self._cancelled: set[str] = set()
+        self._lock = threading.Lock()
+
+    def runs(self) -> list[BackfillRun]:
+        """Newest first."""
+        with self._lock:
+            return list(reversed(self._runs.values()))
+
+    def start(self, order: Order, where: str | None) -> BackfillRun:
+        run = BackfillRun(order.lanes[0].monitor, where, [Progress(lane.name) for lane in order.lanes])
+        with self._lock:
+            if len(self._running) >= AT_ONCE:
+                raise TooManyBackfills(f"{AT_ONCE} backfills are running; wait for one, or cancel it")
+            news, theirs = SPAWN.Pipe(duplex=False)
+            process = SPAWN.Process(target=_main, args=(theirs, self._data, order), name="backfill")
+            process.start()
+            theirs.close()
+            follower = threading.Thread(target=self._follow, args=(run, process, news), daemon=True)
+            self._runs[run.id], self._running[run.id] = run, (process, follower)
+            for old in [id for id in self._runs if id not in self._running][:-REMEMBERED]:
+                del self._runs[old]
+            follower.start()
+        return run
+
+    def cancel(self, id: str) -> None:
+        """Return once it has ended. What it had finished is kept."""
+        with self._lock:
+            if id not in self._running:
+                return
+            process, follower = self._running[id]
+            self._cancelled.add(id)
+        process.terminate()
+        follower.join(STOP_WITHIN_S)
+        process.kill()
+        follower.join()
+
+    def close(self) -> None:
+        for run in self.runs():
+            self.cancel(run.id)
+
+    def _follow(self, run: BackfillRun, process: BaseProcess, news: Connection) -> None:
+        with news, suppress(EOFError, OSError):
+            while True:
+                run.evaluators, run.error = news.recv()
+        process.join()
+        with self._lock:
+            del self._running[run.id]
+            if run.id in self._cancelled:
+                self._cancelled.remove(run.id)
+                run.state = "cancelled"
+            elif run.error or process.exitcode:
+                run.error, run.state = run.error or f"its process ended with code {process.exitcode}", "failed"
+            else:
+                run.state = "stopped" if any(each.stopped for each in run.evaluators) else "done"
+
+
+def _main(news: Connection, data: Path, order: Order) -> None:
+    follow_parent()
+    log_to_stderr()
+    os.nice(5)
+    backfill = Backfill(Store(data), order.lanes, window=order.window, sample=order.sample, max_usd=order.max_usd)
+
+    def report(error: str | None = None) -> None:
+        news.send(([_progress(each) for each in backfill.progress], error))
+
+    async def run() -> None:
+        running = asyncio.create_task(backfill.run())
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)
+        while not running.done():
+            await asyncio.wait([running], timeout=REPORT_EVERY_S)
+            report()
+        if not running.cancelled():
+            running.result()
+
+    try:
+        asyncio.run(run())
+    except SpanjudgeError as error:
+        report(str(error))
+
+
+def _progress(lane: LaneProgress) -> Progress:
+    counts = (lane.counts[status] for status in ("ok", "skipped", "error", "unchanged"))
+    scored, skipped, failed, already_done = counts
+    return Progress(
+        lane.lane.name,
+        lane.total,
+        lane.done,
+        scored,
+        skipped,
+        failed,
+        already_done,
+        lane.cost_usd,
+        lane.last_error,
+        lane.stopped,
+    )

@@ -1,0 +1,51 @@
+"""The form that adds or edits an evaluator, and its preview."""
+
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse
+
+from spanjudge.evaluators.catalogue import catalogue
+from spanjudge.scheduler.records import ALL_FIELDS
+from spanjudge.scheduler.saved import FILE_ONLY_KEYS
+from spanjudge.scheduler.why import NotFound
+from spanjudge.storage.annotations import Scope
+from spanjudge.storage.browse import quoted
+from spanjudge.web.api.evaluators import Trial, try_out
+from spanjudge.web.pages.rendering import render
+from spanjudge.web.routing import Querying, Route, Using
+
+router = APIRouter(route_class=Route)
+
+
+@router.get("/evaluators/new")
+def form(
+    services: Using,
+    project: str | None = None,
+    scope: Scope = "trace",
+    selection: str | None = None,
+    selected: int = 0,
+    edit: str | None = None,
+) -> HTMLResponse:
+    """`selection` is the filter that picks out the `selected` rows of a table."""
+    config = services.monitoring.config
+    if edit is not None and edit not in config.saved:
+        raise NotFound(f"no monitor named {edit!r:.80} was made in the UI")
+    return render(
+        "add_evaluator.html",
+        project=project,
+        scope=scope,
+        where=f"project = {quoted(project)}" if project else "",
+        selection=selection,
+        selected=selected,
+        saved=config.saved[edit].model_dump() if edit else None,
+        taken=[*config.monitors, *config.evaluators],
+        judges={name: spec.model for name, spec in config.judges.items()},
+        built_ins=catalogue(),
+        hidden_options=FILE_ONLY_KEYS,
+        fields=sorted(ALL_FIELDS),
+    )
+
+
+@router.post("/parts/preview")
+def preview(services: Querying, trial: Trial) -> HTMLResponse:
+    lane = services.monitoring.config.saved_lane(trial.monitor)
+    return render("parts/preview.html", preview=try_out(services, trial), trial=trial, lane=lane)

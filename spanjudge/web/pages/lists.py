@@ -1,0 +1,66 @@
+"""The tables of traces, spans and sessions."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query
+from fastapi.responses import HTMLResponse
+
+from spanjudge.errors import SpanjudgeError
+from spanjudge.experiments.datasets import list_datasets
+from spanjudge.storage.browse import box_filter
+from spanjudge.storage.browse_annotations import concerning, verdicts
+from spanjudge.storage.reader import Row
+from spanjudge.web.listing import Listing, Page, session_page, span_page, trace_page
+from spanjudge.web.pages.rendering import directions, render
+from spanjudge.web.routing import Querying, Route
+from spanjudge.web.services import Services
+
+router = APIRouter(route_class=Route)
+
+
+class Table(Listing):
+    q: str = ""  # the filter box
+
+
+Wanted = Annotated[Table, Query()]
+
+
+@router.get("/traces")
+def traces(services: Querying, table: Wanted) -> HTMLResponse:
+    return _table(services, table, "trace")
+
+
+@router.get("/spans")
+def spans(services: Querying, table: Wanted) -> HTMLResponse:
+    return _table(services, table, "span")
+
+
+@router.get("/sessions")
+def sessions(services: Querying, table: Wanted) -> HTMLResponse:
+    return _table(services, table, "session")
+
+
+def _table(services: Services, table: Table, unit: Literal["trace", "span", "session"]) -> HTMLResponse:
+    reader, table.where = services.reader, box_filter(table.q)
+    page, problem, results = Page([], None, []), None, dict[str, list[Row]]()
+    try:
+        if unit == "session":
+            page = session_page(reader, table)
+        else:
+            page = (trace_page if unit == "trace" else span_page)(reader, table, brief=True)
+        if page.rows:
+            results = verdicts(reader, concerning(reader, page.seqs), f"{unit}_id")
+    except SpanjudgeError as error:  # shown at the filter box, which keeps what was typed
+        problem = str(error)
+    return render(
+        "list.html",
+        unit=unit,
+        view=table,
+        query=table.model_dump(exclude_defaults=True, exclude={"where"}),
+        page=page,
+        problem=problem,
+        results=results,
+        directions=directions(services),
+        monitors={name: lanes[0].spec for name, lanes in services.monitoring.monitors.items()},
+        datasets=[each["name"] for each in list_datasets(services.store)],
+    )

@@ -1,0 +1,39 @@
+"""Templates, and the links between pages."""
+
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+import jinja2
+from fastapi.responses import HTMLResponse
+
+from spanjudge.web.pages.formats import FILTERS
+from spanjudge.web.services import Services
+
+STATIC = Path(__file__).parents[1] / "static"
+
+
+def url(*path: object, **query: object) -> str:
+    """A link from the parts of its path, and those of the parameters that have a value."""
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return "/" + "/".join(quote(str(part), safe="") for part in path) + (f"?{given}" if given else "")
+
+
+def directions(services: Services) -> dict[str, str]:
+    """Which way is better, for each evaluator that a monitor runs."""
+    return {lane.name: lane.signature.direction for lanes in services.monitoring.monitors.values() for lane in lanes}
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("spanjudge.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {function.__name__: function for function in FILTERS}
+# Links to the static files change with them, so that no browser keeps those of an older release.
+_templates.globals |= {"url": url, "stamp": max(int(file.stat().st_mtime) for file in STATIC.iterdir())}
+
+
+def render(template: str, *, status_code: int = 200, **values: object) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(template).render(values), status_code)

@@ -1,0 +1,86 @@
+"""Labelling a random sample without seeing the judge's verdict, and the agreement that comes of it."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.responses import HTMLResponse
+
+from spanjudge.evaluators.classification import ClassificationEvaluator
+from spanjudge.scheduler.agreement import next_to_label
+from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.standing import IDS
+from spanjudge.scheduler.why import NotFound
+from spanjudge.storage.browse_annotations import labels
+from spanjudge.web.api.monitors import Report, report_of
+from spanjudge.web.pages.rendering import render
+from spanjudge.web.pages.trace import load_targets
+from spanjudge.web.routing import Querying, Route, Using
+from spanjudge.web.services import Services
+
+BATCH = 20
+
+# A reviewer reads these in this order, with what is to be judged last.
+_READING_ORDER = ("conversation", "input", "query", "reference", "available_tools", "document", "tool_calls", "output")
+
+router = APIRouter(route_class=Route)
+
+
+@router.get("/review")
+def review(services: Using) -> HTMLResponse:
+    return render("review.html", lanes=[lane for lanes in services.monitoring.monitors.values() for lane in lanes])
+
+
+@router.get("/review/agreement")
+def agreement(services: Querying, monitor: str, evaluator: str, reviewer: str = "") -> HTMLResponse:
+    lane = _lane(services, monitor, evaluator)
+    line = next(line for line in report_of(services, monitor, Report()) if line.current and line.name == evaluator)
+    return render("agreement.html", lane=lane, line=line, reviewer=reviewer)
+
+
+@router.get("/parts/agreement")
+def agreement_part(services: Querying, monitor: str, evaluator: str) -> HTMLResponse:
+    lines = (line for line in report_of(services, monitor, Report()) if line.current and line.name == evaluator)
+    return render("parts/agreement.html", line=next(lines, None))
+
+
+@router.get("/review/label")
+def label(
+    services: Querying, monitor: str, evaluator: str, reviewer: Annotated[str, Query(min_length=1, max_length=256)]
+) -> HTMLResponse:
+    lane, reviewer = _lane(services, monitor, evaluator), reviewer.strip()
+    scope = lane.spec.scope
+    ids = next_to_label(services.reader, services.state, lane, reviewer, limit=BATCH)
+    usual = {"session": {"conversation"}, "document": {"query", "document"}}.get(scope, {"input", "output"})
+    fields = usual | (lane.signature.fields or set()) & lane.fields
+    ordered = [field for field in _READING_ORDER if field in fields] + sorted(fields - {*_READING_ORDER})
+    cards = [
+        (
+            {column: getattr(target, column) for column in IDS[scope]},
+            {field: target.record[field] for field in ordered if target.record.get(field) is not None},
+        )
+        for _, target in load_targets(services.reader, lane, ids, frozenset(usual))
+    ]
+    question, choices = _question(services, lane)
+    return render("label.html", lane=lane, reviewer=reviewer, cards=cards, question=question, choices=choices)
+
+
+def _lane(services: Services, monitor: str, evaluator: str) -> Lane:
+    if lane := next((lane for lane in services.lanes(monitor) if lane.name == evaluator), None):
+        return lane
+    raise NotFound(f"the monitor has no evaluator {evaluator!r:.80}")
+
+
+def _question(services: Services, lane: Lane) -> tuple[str, list[tuple[str | None, float | None]]]:
+    """What the evaluator decides, and the labels with their scores that a reviewer chooses from."""
+    evaluator = None if lane.recipe.spec.python else lane.recipe.build()  # users' code never runs in this process
+    question = evaluator.description if evaluator else ""
+    if lane.recipe.spec.use == "criteria":
+        question = ": ".join(filter(None, lane.recipe.spec.options().values()))
+    if isinstance(evaluator, ClassificationEvaluator):
+        return question, list(evaluator.choices.items())
+    seen = labels(services.reader, lane.name, lane.version)
+    if not seen:
+        return question, [(None, 1), (None, 0)]
+    if seen.keys() <= {"true", "false"}:
+        return question, [("true", 1), ("false", 0)]
+    return question, sorted(seen.items())

@@ -1,0 +1,59 @@
+"""Monitors with their ledgers, and backfills."""
+
+from fastapi import APIRouter
+from fastapi.responses import HTMLResponse
+
+from spanjudge.scheduler.saved import as_yaml
+from spanjudge.storage.browse import quoted
+from spanjudge.storage.browse_annotations import versions
+from spanjudge.web.api.monitors import Report, alerts_of, describe, find_backfill, ledger_of, report_of
+from spanjudge.web.pages.rendering import render, url
+from spanjudge.web.routing import Querying, Route, Using
+
+router = APIRouter(route_class=Route)
+
+
+@router.get("/monitors")
+def monitors(services: Using) -> HTMLResponse:
+    monitoring = services.monitoring
+    return render(
+        "monitors.html",
+        monitors=[describe(services, name) for name in monitoring.monitors],
+        unusable=monitoring.config.unusable,
+        config_error=services.state.note("config_error"),
+        alerts=alerts_of(services, *monitoring.monitors),
+        backfills=monitoring.backfills.runs(),
+    )
+
+
+@router.get("/monitors/{name}")
+def monitor(services: Using, name: str) -> HTMLResponse:
+    lanes = services.lanes(name)
+    return render(
+        "monitor.html",
+        monitor=describe(services, name),
+        yaml=as_yaml(name, lanes[0].spec, {lane.name: lane.recipe.spec for lane in lanes}),
+        alerts=alerts_of(services, name),
+        backfills=[run for run in services.monitoring.backfills.runs() if run.monitor == name],
+    )
+
+
+@router.get("/parts/ledger")
+def ledger(services: Querying, monitor: str, brief: bool = False) -> HTMLResponse:
+    return render("parts/ledger.html", ledger=ledger_of(services, monitor), brief=brief)
+
+
+@router.get("/parts/versions")
+def version_history(services: Querying, monitor: str) -> HTMLResponse:
+    names = [lane.name for lane in services.lanes(monitor)]
+    stored = {(row["name"], row["version"]): row for row in versions(services.reader, names)}
+    return render("parts/versions.html", lines=report_of(services, monitor, Report()), stored=stored)
+
+
+@router.get("/backfills/{id}")
+def backfill(services: Using, id: str) -> HTMLResponse:
+    run = find_backfill(services, id)
+    lanes = services.monitoring.monitors.get(run.monitor)
+    table = "spans" if lanes and lanes[0].spec.scope in ("span", "document") else "traces"
+    judged = f"annotations[{quoted(run.evaluators[0].name)}].status IS NOT NULL"
+    return render("backfill.html", run=run, results=url(table, q=run.where or judged))

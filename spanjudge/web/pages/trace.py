@@ -1,0 +1,136 @@
+"""One trace, one span of it, and one session."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.responses import HTMLResponse
+
+from spanjudge.scheduler.assess import Case, bind, show
+from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.standing import IDS
+from spanjudge.scheduler.targets import Loaded, Target, load
+from spanjudge.scheduler.why import why
+from spanjudge.storage import browse
+from spanjudge.storage.browse_annotations import annotations, concerning, verdicts
+from spanjudge.storage.filters import Filter
+from spanjudge.storage.reader import Reader, Row, Within
+from spanjudge.web.api.traces import Offset
+from spanjudge.web.listing import seq_of_span, seqs_of
+from spanjudge.web.pages.rendering import directions, render
+from spanjudge.web.pages.waterfall import waterfall
+from spanjudge.web.routing import Querying, Route
+from spanjudge.web.services import Services
+
+STEPS_SHOWN = 300
+TURNS_SHOWN = 100
+TURN_CHARS = 4_000
+ANNOTATIONS_SHOWN = 200
+
+router = APIRouter(route_class=Route)
+
+
+@router.get("/traces/{trace_id}")
+def trace(
+    services: Querying, trace_id: str, span: str | None = None, offset: Annotated[int | None, Query(ge=0)] = None
+) -> HTMLResponse:
+    reader = services.reader
+    seqs = seqs_of(reader, "trace", trace_id)
+    steps, within = waterfall(browse.outline(reader, seqs)), concerning(reader, seqs)
+    chosen = next((index for index, step in enumerate(steps) if step.span["span_id"] == span), offset or 0)
+    chosen = min(chosen, len(steps) - 1)
+    first = chosen - chosen % STEPS_SHOWN
+    return render(
+        "trace.html",
+        trace=browse.traces(reader, seqs, text_chars=0)[0],
+        steps=steps[first : first + STEPS_SHOWN],
+        offset=first,
+        page_size=STEPS_SHOWN,
+        results=verdicts(reader, within, "span_id"),
+        **_span_values(services, steps[chosen].span["seq"], within),
+    )
+
+
+@router.get("/parts/span")
+def span_part(services: Querying, trace_id: str, span_id: str) -> HTMLResponse:
+    seqs = seqs_of(services.reader, "trace", trace_id)
+    seq = seq_of_span(services.reader, seqs, span_id)
+    return render("parts/span.html", **_span_values(services, seq, concerning(services.reader, seqs)))
+
+
+@router.get("/parts/why")
+def why_part(services: Querying, id: str, scope: str | None = None) -> HTMLResponse:
+    monitors = services.monitoring.monitors
+    monitors = {name: lanes for name, lanes in monitors.items() if scope in (None, lanes[0].spec.scope)}
+    explanations = why(services.reader, services.state, monitors, id) if monitors else []
+    return render("parts/why.html", explanations=explanations[:ANNOTATIONS_SHOWN])
+
+
+@router.get("/parts/prompt")
+def prompt_part(
+    services: Querying,
+    name: str,
+    version: str,
+    scope: str,
+    digest: int,
+    trace_id: str | None = None,
+    span_id: str | None = None,
+    position: int | None = None,
+    session_id: str | None = None,
+) -> HTMLResponse:
+    """A judge's prompt is not stored. It is made again, and its inputs' digest says whether it is the same."""
+    lanes = (lane for own in services.monitoring.monitors.values() for lane in own if not lane.recipe.spec.python)
+    lane = next((each for each in lanes if (each.name, each.version, each.spec.scope) == (name, version, scope)), None)
+    ids = {"trace_id": trace_id, "span_id": span_id, "position": position, "session_id": session_id}
+    if lane is None or not (found := load_targets(services.reader, lane, [ids])):
+        return render("parts/prompt.html", prompt=None)
+    ((unit, target),), evaluator = found, lane.recipe.build()
+    shown = show(evaluator, Case(target.record, unit.partial, known=None))
+    same = bind(evaluator, Case(target.record, unit.partial, known=digest)) is None
+    return render("parts/prompt.html", prompt=shown and shown.prompt, same=same)
+
+
+@router.get("/sessions/{session_id:path}")
+def session(services: Querying, session_id: str, offset: Offset = 0) -> HTMLResponse:
+    reader = services.reader
+    seqs = seqs_of(reader, "session", session_id)
+    turns, within = browse.traces(reader, seqs, text_chars=TURN_CHARS + 1), concerning(reader, seqs)
+    return render(
+        "session.html",
+        session_id=session_id,
+        turns=turns,
+        offset=offset,
+        page_size=TURNS_SHOWN,
+        turn_chars=TURN_CHARS,
+        results=verdicts(reader, within, "trace_id"),
+        annotations=[
+            row
+            for row in annotations(reader, within, span_id="", limit=ANNOTATIONS_SHOWN)
+            if row["scope"] == "session" and row["session_id"] == session_id
+        ],
+        directions=directions(services),
+    )
+
+
+def load_targets(
+    reader: Reader, lane: Lane, ids: list[Row], also: frozenset[str] = frozenset()
+) -> list[tuple[Loaded, Target]]:
+    """Those of these targets that are stored, in the same order, with records that have the lane's fields."""
+    scope = lane.spec.scope
+    if lane.unit == "span":
+        keys: list[int] | list[str] = browse.seqs_of_spans(reader, [row["span_id"] for row in ids])
+    else:
+        keys = list({row.get(f"{lane.unit}_id") or "" for row in ids})
+    units = load(reader, keys, unit=lane.unit, scope=scope, where=Filter(), fields=lane.fields | also)
+    columns = IDS[scope]
+    found = {
+        tuple(getattr(target, column) for column in columns): (unit, target)
+        for unit in units
+        for target in unit.targets
+    }
+    return [found[key] for row in ids if (key := tuple(row[column] for column in columns)) in found]
+
+
+def _span_values(services: Services, seq: int, within: Within) -> Row:
+    span = browse.spans(services.reader, [seq])[0]
+    found = annotations(services.reader, within, span_id=span["span_id"], limit=ANNOTATIONS_SHOWN)
+    return {"span": span, "annotations": found, "directions": directions(services)}
