@@ -41,7 +41,7 @@ def benchmark(
     as_json: AsJson = False,
 ) -> None:
     """Measure an evaluator against labelled examples. Exits 3 if those that failed could change the verdict."""
-    from spanjudge.cli.output import print_json, say
+    from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import load_config
     from spanjudge.errors import UsageError
     from spanjudge.experiments.benchmark import LabelRule, read_labelled, run_benchmark
@@ -67,6 +67,8 @@ def benchmark(
         say(f"{evaluator}{f' (judged by {model})' if model else ''} on {result.examples:,} {source}")
         _print(result)
         say(f"\n{verdict}: the minimum accuracy is {min_accuracy:.1%}")
+    if unsaid := [repr(label) for label in result.confusion.labels if not result.confusion.times_predicted(label)]:
+        warn(f"the evaluator never said {', '.join(unsaid[:SHOWN])}; check how the file spells it")
     raise typer.Exit({"passed": 0, "failed": FAILED, "inconclusive": INCONCLUSIVE}[verdict])
 
 

@@ -81,6 +81,7 @@ def _config_in(folder: Path) -> Path:
 
 async def _run(running: "Running", *, once: bool, where: str | None) -> None:
     import asyncio
+    import os
     import sys
     import webbrowser
     from contextlib import closing
@@ -89,11 +90,16 @@ async def _run(running: "Running", *, once: bool, where: str | None) -> None:
     from spanjudge.demo.results import until_scored
     from spanjudge.demo.traffic import Traffic
     from spanjudge.errors import SpanjudgeError
+    from spanjudge.web.access.tokens import ADMIN_VARIABLE
 
-    services, url = running.services, f"http://{running.http}"
+    services, url = running.services, running.url
+    inbox = services.store.folder.inbox
+    seq_before = inbox.progress().last_seq
     lanes = [lane for own in services.monitoring.monitors.values() for lane in own]
-    with closing(Traffic(str(running.grpc))) as traffic:
+    with closing(Traffic(str(running.grpc), os.environ.get(ADMIN_VARIABLE, "").strip())) as traffic:
         await asyncio.to_thread(traffic.send_history)
+        if inbox.progress().last_seq == seq_before:
+            raise SpanjudgeError(f"the bot's traces did not reach {running.grpc}")
         try:
             await asyncio.wait_for(until_scored(services.store, services.state, lanes), SCORED_WITHIN_S)
         except TimeoutError:
@@ -106,8 +112,8 @@ async def _run(running: "Running", *, once: bool, where: str | None) -> None:
         if sys.stdout.isatty():
             await asyncio.to_thread(webbrowser.open, url)
         while True:
-            await asyncio.sleep(TRICKLE_EVERY_S)
             await asyncio.to_thread(traffic.send_conversation)
+            await asyncio.sleep(TRICKLE_EVERY_S)
 
 
 def _print_results(store: "Store") -> None:

@@ -18,11 +18,12 @@ DAY_NS, MINUTE_NS = 86_400 * 10**9, 60 * 10**9
 
 
 class Traffic:
-    """Each `send_` method returns once the server has acknowledged its spans."""
+    """Each `send_` method returns once the server has answered for its spans."""
 
-    def __init__(self, grpc_address: str) -> None:
+    def __init__(self, grpc_address: str, token: str) -> None:
+        headers = {"authorization": f"Bearer {token}"} if token else None
         direct = (("grpc.enable_http_proxy", 0),)
-        exporter = OTLPSpanExporter(grpc_address, insecure=True, channel_options=direct)  # type: ignore[arg-type]
+        exporter = OTLPSpanExporter(grpc_address, insecure=True, headers=headers, channel_options=direct)  # type: ignore[arg-type]
         self._provider = TracerProvider(resource=Resource.create({"service.name": PROJECT}), shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(exporter, max_queue_size=4_096))
         self._tracer = self._provider.get_tracer(__name__)

@@ -1,6 +1,7 @@
 """How often an evaluator gives the label that labelled examples expect."""
 
 import random
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, nullcontext
@@ -155,7 +156,7 @@ def _label(value: object) -> str:
     """One spelling for `True`, `TRUE ` and JSON's `true`, and for 1 and 1.0."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else as_text(value).strip().lower()
+    return "" if value is None else unicodedata.normalize("NFKC", as_text(value)).strip().lower()
 
 
 def _respelled(record: dict[str, Any], fields: Collection[str]) -> dict[str, Any]:

@@ -106,6 +106,12 @@ def test_scores_and_truth_values_become_the_files_labels(project):
     assert "--threshold" in project.cli("benchmark", "word_overlap", file, "--positive", "good", code=2).err
 
 
+def test_a_label_that_a_code_evaluator_never_gave_is_pointed_out(project):
+    rows = [{"output": "fox", "reference": "fox", "expected_label": label} for label in ("Grounded", "grounded.")]
+
+    assert "never said 'grounded.'" in project.cli("benchmark", "word_overlap", save(project, rows), code=1).err
+
+
 def test_own_python_cannot_see_the_answer_or_hang_the_run(project):
     project.write(
         "peek.py",

@@ -55,6 +55,7 @@ def test_it_scores_every_scope_whatever_the_shell_and_folder_hold_and_can_run_ag
     assert [ledger["waiting"] for ledger in ledgers] == [0] * 4
 
     monkeypatch.setenv("SPANJUDGE_DATA", "kept")
+    monkeypatch.setenv("SPANJUDGE_TOKEN", "0123456789abcdef" * 4)
     assert f"{2 * traces['n']} traces" in run_once(project)
 
 
