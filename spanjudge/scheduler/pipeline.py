@@ -14,7 +14,7 @@ from spanjudge.evaluators.result import Failed, Outcome, Scored, Skipped
 from spanjudge.scheduler.assess import Assessment, Case
 from spanjudge.scheduler.budget import Budget, Purse
 from spanjudge.scheduler.lanes import Key, Lane
-from spanjudge.scheduler.pools import InProcess, Pool, Workers
+from spanjudge.scheduler.pools import InProcess, LocalProcesses, Pool, StartProcesses, Workers
 from spanjudge.scheduler.reply_cache import CachedReplies, open_cache
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.targets import Loaded, Target, load
@@ -92,14 +92,14 @@ async def running(store: Store, *, allowance_usd: float | None = None) -> AsyncI
 class Pipeline:
     """One lane's way through an engine."""
 
-    def __init__(self, engine: Engine, lane: Lane) -> None:
+    def __init__(self, engine: Engine, lane: Lane, processes: StartProcesses = LocalProcesses) -> None:
         self.engine, self.lane = engine, lane
         self.budget = Budget(engine.state, lane, engine.allowance or Purse())
         self.counts: Counter[str] = Counter()  # of targets: ok, skipped, error, unchanged, waiting
         self.last_error: str | None = None
         self.pool: Pool
         if lane.recipe.spec.isolated:
-            self.pool = Workers(lane.recipe, lane.version)
+            self.pool = Workers(lane.recipe, lane.version, processes)
         else:
             self.pool = InProcess(lane.recipe.build(engine.judges), lane.recipe.spec.timeout_s)
         engine.pools.append(self.pool)
