@@ -1,9 +1,11 @@
-"""What every child process does first, so that none outlives its parent."""
+"""How our processes set themselves up."""
 
+import gc
 import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 
@@ -24,6 +26,14 @@ def follow_parent(check: Callable[[], None] | None = None) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, name="follow-parent", daemon=True).start()
+
+
+def run_lean() -> None:
+    """For a process that moves many rows, and runs none of a user's own code."""
+    # pyarrow imports pandas on first use if it can, which costs half a second and 60 MB.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.
+    gc.set_threshold(200_000, 10, 10)
 
 
 def log_to_stderr() -> None:

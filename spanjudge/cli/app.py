@@ -1,5 +1,6 @@
 """The entry point: gathers the commands, and turns users' errors into a line and an exit code."""
 
+import io
 import sys
 
 import typer
@@ -20,6 +21,8 @@ from spanjudge.cli import (
 from spanjudge.cli.options import BAD_USAGE, FAILED
 from spanjudge.errors import SpanjudgeError, UsageError
 
+_RUN_USERS_CODE = ("test", "benchmark", "dataset", "experiment")  # or read their files with pandas
+
 app = typer.Typer(
     help="Store OpenTelemetry LLM traces, and score them with code and LLM judges.",
     no_args_is_help=True,
@@ -29,6 +32,16 @@ app = typer.Typer(
 )
 for module in (demo, serve, init, data, backfill, status, reports, erasure, experiments, benchmark, evaluators):
     app.add_typer(module.commands)
+
+
+@app.callback()
+def _prepare(context: typer.Context) -> None:
+    from spanjudge.processes import run_lean
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    if context.invoked_subcommand not in _RUN_USERS_CODE:
+        run_lean()
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -12,7 +12,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spanjudge.processes import SPAWN, follow_parent, log_to_stderr
+from spanjudge.processes import SPAWN, follow_parent, log_to_stderr, run_lean
 
 if TYPE_CHECKING:
     from spanjudge.scheduler.service import Plan
@@ -98,6 +98,7 @@ def _beat(news: Connection) -> None:
 def write(news: Connection, data: Path) -> None:
     follow_parent()
     log_to_stderr()
+    run_lean()
     from spanjudge.collector.writer import Writer
     from spanjudge.storage.folder import Folder
 
@@ -111,6 +112,7 @@ def write(news: Connection, data: Path) -> None:
 def evaluate(news: Connection, data: Path, plan: "Plan") -> None:
     follow_parent()
     log_to_stderr()
+    run_lean()
     import uvloop
 
     from spanjudge.scheduler.service import run_plan
