@@ -1,11 +1,5 @@
-"""How fast evaluators run with default settings: judges against mock_judge.py on loopback, and code in process.
+"""How fast evaluators run with default settings: judges against mock_judge.py on loopback, and code in process."""
 
-python -m benchmarks.evaluators [--labelled DIR]
-
-With a folder of labelled JSON Lines files it prints the keyless evaluators' accuracy on them instead.
-"""
-
-import argparse
 import json
 import socket
 import subprocess
@@ -13,19 +7,14 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from urllib.request import urlopen
 
 from spanjudge.evaluators import (
     LLM,
     ContainsKeyword,
-    Evaluator,
     HallucinationEvaluator,
     Scored,
-    SemanticSimilarity,
-    ToolArgumentsValid,
-    WordOverlap,
     bind_evaluator,
 )
 
@@ -90,50 +79,3 @@ def code_evaluator(records: int = 100_000) -> dict[str, float]:
         elapsed_s = time.perf_counter() - started
         rates[f"{name}_per_s"] = sum(isinstance(outcome, Scored) for outcome in outcomes) / elapsed_s
     return rates
-
-
-def keyless_accuracy(folder: Path) -> Iterator[tuple[str, str, int, int]]:
-    """File, evaluator, rows judged rightly and all rows, with default options. A skipped or failed row is not right."""
-    tools = {"tool_calls": "output", "available_tools": "tools"}
-    cases: list[tuple[str, Evaluator, dict[str, str], dict[str, str]]] = [
-        ("hallucination", WordOverlap(), {}, {"grounded": "factual", "ungrounded": "hallucinated"}),
-        (
-            "document_relevance",
-            WordOverlap(),
-            {"output": "input", "reference": "document"},
-            {"grounded": "relevant", "ungrounded": "irrelevant"},
-        ),
-        (
-            "correctness",
-            WordOverlap(),
-            {"output": "reference", "reference": "output"},
-            {"grounded": "correct", "ungrounded": "incorrect"},
-        ),
-        ("tool_invocation", ToolArgumentsValid(), tools, {"true": "correct", "false": "incorrect"}),
-    ]
-    if find_spec("fastembed"):
-        labels = {"similar": "similar", "dissimilar": "dissimilar"}
-        cases.append(("semantic_similarity", SemanticSimilarity(), {"expected": "reference"}, labels))
-    for file, evaluator, mapping, labels in cases:
-        rows = [json.loads(line) for line in (folder / f"{file}.jsonl").read_bytes().splitlines()]
-        outcomes = bind_evaluator(evaluator, mapping).evaluate_many(rows)
-        right = sum(
-            isinstance(outcome, Scored) and labels[outcome.result.label or ""] == row["expected_label"]
-            for row, outcome in zip(rows, outcomes, strict=True)
-        )
-        yield file, evaluator.name, right, len(rows)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--labelled", type=Path, metavar="DIR")
-    if folder := parser.parse_args().labelled:
-        for file, evaluator, right, rows in keyless_accuracy(folder):
-            print(f"{evaluator} on {file}: {right} of {rows} ({right / rows:.1%})")
-        return
-    for measure in (rate_limited_judge, unlimited_judge, code_evaluator):
-        print(measure.__name__, {name: round(value, 3) for name, value in measure().items()})
-
-
-if __name__ == "__main__":
-    main()

@@ -1,5 +1,7 @@
 """How close an answer is to other text: by shared words, or by embeddings."""
 
+import functools
+import itertools
 import math
 import re
 import unicodedata
@@ -20,6 +22,7 @@ Threshold = Annotated[float, Field(ge=0, le=1)]
 
 LOCAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_WORDS_SHOWN = 10
+LONGEST_REMEMBERED = 24  # characters; longer runs without a space seldom come again
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han are written without spaces.
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out the vowel signs of Indic scripts.
@@ -55,14 +58,23 @@ class WordOverlap(Check):
 
 def _words(value: Any) -> dict[str, str]:
     """Content words by their stems. Unspaced scripts count in pairs of characters."""
-    words: dict[str, str] = {}
-    for match in _WORD.finditer(unicodedata.normalize("NFKC", _prose(value)).casefold()):
+    tokens = unicodedata.normalize("NFKC", _prose(value)).casefold().split()
+    found = ((_remembered if len(token) <= LONGEST_REMEMBERED else _words_in)(token) for token in dict.fromkeys(tokens))
+    return dict(itertools.chain.from_iterable(found))
+
+
+def _words_in(token: str) -> list[tuple[str, str]]:
+    words: list[tuple[str, str]] = []
+    for match in _WORD.finditer(token):
         if match[1]:
             pairs = [match[1][start : start + 2] for start in range(max(1, len(match[1]) - 1))]
-            words.update(zip(pairs, pairs, strict=True))
+            words += zip(pairs, pairs, strict=True)
         elif (word := match[0]) not in _FUNCTION_WORDS:
-            words[word.replace(",", "") if word[0].isdigit() else _stem(word)] = word
+            words.append((word.replace(",", "") if word[0].isdigit() else _stem(word), word))
     return words
+
+
+_remembered = functools.lru_cache(maxsize=50_000)(_words_in)
 
 
 def _stem(word: str) -> str:

@@ -172,7 +172,7 @@ def build_evaluator(name: str, spec: EvaluatorSpec, judges: Mapping[str, Judge],
 
 def _unbound(spec: EvaluatorSpec, judges: Mapping[str, Judge], base_dir: Path) -> Evaluator:
     if spec.python:
-        found = _import(spec.python, base_dir)
+        found = import_beside(spec.python, base_dir)
         if isinstance(found, type) or not callable(found):
             raise UsageError(f"{spec.python} should be a function or an evaluator, not {found!r:.80}")
         return found if isinstance(found, Evaluator) else create_evaluator(found)
@@ -187,7 +187,7 @@ def _unbound(spec: EvaluatorSpec, judges: Mapping[str, Judge], base_dir: Path) -
     return MetricEvaluator(metric=spec.inline_metric() or base_dir / str(spec.metric), **options)
 
 
-def _import(reference: str, base_dir: Path) -> Any:
+def import_beside(reference: str, base_dir: Path) -> Any:
     module_name, _, name = reference.partition(":")
     folder, top = str(base_dir.resolve()), module_name.partition(".")[0]
     if folder not in sys.path:

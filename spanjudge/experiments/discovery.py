@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.evaluators.spec import _import
+from spanjudge.evaluators.spec import import_beside
 from spanjudge.experiments.datasets import get_dataset
 from spanjudge.experiments.examples import read_examples
 from spanjudge.experiments.spec import SuiteSpec
@@ -24,7 +24,7 @@ def build_suite(name: str, spec: SuiteSpec, metrics: Sequence[Evaluator], base_d
         cases=get_dataset(spec.dataset, spec.version, store=store)
         if spec.dataset is not None
         else read_examples(source, input_keys=spec.input_keys, expected_keys=spec.expected_keys),
-        target=_import(spec.target, base_dir),
+        target=import_beside(spec.target, base_dir),
         metrics=metrics,
         concurrency=spec.concurrency,
         gates=spec.gates,
@@ -35,7 +35,7 @@ def suites_in(path: Path) -> list[Suite]:
     """Import a Python file, and give each `Suite` that it holds at its top level, alone or in a list."""
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
-    values = _import(f"{path.stem}:__dict__", path.parent).values()
+    values = import_beside(f"{path.stem}:__dict__", path.parent).values()
     members = (each for value in values for each in (value if isinstance(value, list | tuple) else [value]))
     if suites := list({id(each): each for each in members if isinstance(each, Suite)}.values()):
         return suites
