@@ -40,7 +40,7 @@ class Flip:
     before: str
     after: str
     count: int
-    examples: list[str]  # ids for `spanjudge why`
+    examples: list[str]  # of traces or sessions, for `spanjudge why`
 
 
 @dataclass(frozen=True)
@@ -176,8 +176,8 @@ def _flips(rows: Sequence[Row]) -> list[Flip]:
         else:
             changed = (scores[0] >= 0.5) != (scores[1] >= 0.5)
         if changed:
-            flipped[tuple(map(_verdict, labels, scores))].append(row["span_id"] or row["trace_id"] or row["session_id"])
-    flips = [Flip(said[0], said[1], len(ids), ids[:EXAMPLES]) for said, ids in flipped.items()]
+            flipped[tuple(map(_verdict, labels, scores))].append(row["trace_id"] or row["session_id"])
+    flips = [Flip(said[0], said[1], len(ids), [*dict.fromkeys(ids)][:EXAMPLES]) for said, ids in flipped.items()]
     return sorted(flips, key=lambda flip: -flip.count)
 
 

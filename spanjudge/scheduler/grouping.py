@@ -1,8 +1,10 @@
 """What a report can be split by, as SQL over the rows of `standing`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from spanjudge.errors import UsageError
 from spanjudge.scheduler.records import TOTALS
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import _json_text
@@ -68,14 +70,12 @@ def _of_span(name: str) -> str:
         return f"strftime({column} AT TIME ZONE 'UTC', '%Y-%m-%dT%H:%M:%S.%fZ')"
     if column in SPAN_COLUMNS:
         return f"{column}::TEXT" if column in JSON_COLUMNS else column
-    sources, keys = ["attributes", "resource"], [name]
     if column == "release":
-        sources, keys = sources[::-1], list(RELEASE_KEYS)
-    for source in sources:
-        if column.startswith(f"{source}."):
-            sources, keys = [source], [name[len(source) + 1 :]]
-        elif column.startswith(f"{source}["):
-            sources, keys = [source], [name[len(source) :].strip("[]'\"")]
+        return f"coalesce({', '.join(_json_text('resource', [key]) for key in RELEASE_KEYS)})"
+    sources, key = ["attributes", "resource"], name
+    if named := re.fullmatch(r"""(attributes|resource)(?:\.(.+)|\[['"](.+)['"]])""", name):
+        sources, key = [named[1]], named[2] or named[3]
+    if not all(key.split(".")):
+        raise UsageError(f"{name!r} is not the name of a column or an attribute")
     # Only the last step may lead into a value, as `metadata.tenant` does.
-    texts = (_json_text(source, [*key.rsplit(".", 1)]) for source in sources for key in keys)
-    return f"coalesce({', '.join(texts)})"
+    return f"coalesce({', '.join(_json_text(source, [*key.rsplit('.', 1)]) for source in sources)})"

@@ -117,6 +117,7 @@ def test_it_splits_by_a_column_an_attribute_or_the_release(project):
         assert means(project, "--by", spelling) == {"free": (4, 0.25), None: (2, 1)}
     assert means(project, "--where", "project = 'other'") == {None: (2, 1)}
     assert "did you mean model?" in project.cli("report", "m", "--by", "modle", code=2).err
+    assert "not the name of" in project.cli("report", "m", "--by", "", code=2).err
     assert "no target has" in project.cli("report", "m", "--by", "it's\"; --", code=2).err
 
 
