@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from spanjudge.collector.erasure import failure, place_order
+from spanjudge.collector.erasure import failure, open_orders, place_order
 from spanjudge.collector.writer import POLL_S
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.experiments.traces import erase_traces
@@ -39,15 +39,16 @@ def erase(store: Store, trace_ids: Collection[str]) -> None:
     left = {*trace_ids, *erase_traces(store, trace_ids)}
     erased: set[str] = set()
     while left:
-        _order_and_wait(store, left)
+        place_order(store.folder, left)
+        _wait_for_orders(store)
         erased |= left
         left = erase_traces(store, erased)  # what was added to a dataset meanwhile
+    _wait_for_orders(store)  # of an earlier run, whose traces the filter may no longer find
 
 
-def _order_and_wait(store: Store, trace_ids: Collection[str]) -> None:
-    order = place_order(store.folder, trace_ids)
-    while order.exists():
-        if reason := failure(order):
-            raise SpanjudgeError(f"the erasure is not finished, and the writer will try it again: {reason}")
+def _wait_for_orders(store: Store) -> None:
+    while orders := open_orders(store.folder):
+        if all(reasons := [failure(order) for order in orders]):
+            raise SpanjudgeError(f"the erasure is not finished, and the writer will try it again: {reasons[0]}")
         store.writer.catch_up()
         time.sleep(POLL_S)

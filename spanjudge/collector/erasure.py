@@ -20,11 +20,13 @@ RETRY_S = 10
 log = logging.getLogger(__name__)
 
 
-def place_order(folder: Folder, trace_ids: Collection[str]) -> Path:
-    """Returns the order's file, which goes when the traces are gone."""
-    order = folder.path / "erasures" / f"{uuid.uuid4().hex}.json"
-    write_durably(order, msgspec.json.encode(list(trace_ids)))
-    return order
+def place_order(folder: Folder, trace_ids: Collection[str]) -> None:
+    write_durably(folder.path / "erasures" / f"{uuid.uuid4().hex}.json", msgspec.json.encode(list(trace_ids)))
+
+
+def open_orders(folder: Folder) -> list[Path]:
+    """An order's file goes when its traces are gone."""
+    return sorted(folder.path.glob("erasures/*.json"))
 
 
 def failure(order: Path) -> str | None:
@@ -41,12 +43,12 @@ class Eraser:
         self._failed: tuple[list[Path], float] = ([], 0)  # these orders, at this time
 
     def has_work(self) -> bool:
-        orders, (failed, at) = self._orders(), self._failed
+        orders, (failed, at) = open_orders(self._folder), self._failed
         return bool(orders) and (orders != failed or time.monotonic() - at > RETRY_S)
 
     def work(self, drain: Callable[[int], object]) -> None:
         """`drain` writes the inbox up to a `seq`. A failure keeps the orders, and must not keep spans out."""
-        orders = self._orders()
+        orders = open_orders(self._folder)
         try:
             with self._folder.lock("erasure").acquire(blocking=False):
                 self._erase({id for order in orders for id in msgspec.json.decode(order.read_bytes())}, drain)
@@ -70,6 +72,3 @@ class Eraser:
         drain(inbox.mark())
         erase_from_set_aside(self._folder, trace_ids)
         shrink_databases(self._folder)
-
-    def _orders(self) -> list[Path]:
-        return sorted(self._folder.path.glob("erasures/*.json"))

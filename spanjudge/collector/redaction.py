@@ -22,7 +22,8 @@ REMEMBERED_CHARS = 4_096
 _SMALLEST_CARD = 10**12
 _JSON_START = re.compile(r'\s*[\[{"]')
 _JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*')
-_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.?))")  # a run, as escapes get escaped in turn
+# A run of backslashes, as escapes get escaped in turn.
+_ESCAPE = re.compile(r"""\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrtbf"'/]?))""")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 
 

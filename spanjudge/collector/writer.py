@@ -173,9 +173,8 @@ class Writer:
         self.folder.inbox.discard(through=position)
 
     def _upkeep(self) -> bool:
-        merged = self._compact()
         self._expire()
-        return merged
+        return self._compact()
 
     def _expire(self) -> None:
         policy = read_policy(self.folder)

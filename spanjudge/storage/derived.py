@@ -15,6 +15,13 @@ from spanjudge.storage.sqlite import Database, StorageUnavailable
 SHRINK_WITHIN_S = 5
 
 _IDS = "(SELECT value FROM json_each(?))"
+_ALERTS_WITHOUT_EXAMPLES = """
+    UPDATE notes SET value = json_set(
+        json_remove(value, '$.last.examples', '$.last.moved'), '$.unsent',
+        json((SELECT json_group_array(json_remove(message.value, '$.examples', '$.moved'))
+              FROM json_each(notes.value, '$.unsent') AS message)))
+    WHERE topic = 'alert' AND value <> 'null'
+"""
 
 
 def forget_traces(folder: Folder, trace_ids: Collection[str], job_keys: Collection[int | str]) -> None:
@@ -26,9 +33,10 @@ def forget_traces(folder: Folder, trace_ids: Collection[str], job_keys: Collecti
         traces,
     )
     _run(folder, "scheduler.db", f"DELETE FROM jobs WHERE key IN {_IDS}", _json([*trace_ids, *job_keys]))
-    # Why a lane waits is an error's message, which may quote anything.
-    reason = msgspec.json.encode("the reason is in the server's log").decode()
-    _run(folder, "scheduler.db", "UPDATE notes SET value = ? WHERE topic = 'held' AND value <> 'null'", reason)
+    # These notes are errors' messages, which may quote anything.
+    sql = "UPDATE notes SET value = ? WHERE topic IN ('held', 'forward_error') AND value <> 'null'"
+    _run(folder, "scheduler.db", sql, '"the reason is in the log of the server"')
+    _run(folder, "scheduler.db", _ALERTS_WITHOUT_EXAMPLES)
 
 
 def forget_spans_before(folder: Folder, seq: int) -> None:
@@ -61,11 +69,11 @@ def shrink(database: Database) -> None:
             time.sleep(0.05)
 
 
-def _run(folder: Folder, file_name: str, sql: str, value: object) -> None:
+def _run(folder: Folder, file_name: str, sql: str, *values: object) -> None:
     if (folder.path / file_name).exists():
         with closing(Database(folder.path / file_name, "PRAGMA secure_delete = ON")) as database:
             try:
-                database.rows(sql, (value,))
+                database.rows(sql, values)
             except StorageUnavailable as error:
                 if "no such table" not in str(error):  # its maker died before the schema was in
                     raise

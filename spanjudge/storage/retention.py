@@ -10,7 +10,7 @@ from spanjudge.storage import derived
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.parquet import read_file
 from spanjudge.storage.policy import Policy
-from spanjudge.storage.tables import Table
+from spanjudge.storage.tables import DataFile, Table
 
 # A file that has both old and young rows is rewritten only when its oldest is overdue by this share of the age.
 OVERDUE_SHARE, MAX_OVERDUE_S = 0.1, 3_600
@@ -41,7 +41,7 @@ class Retention:
         """Returns whether any row went."""
         cutoff_us, overdue_us = self._ago_us(age_s), self._ago_us(age_s + min(age_s * OVERDUE_SHARE, MAX_OVERDUE_S))
         files, known = table.files(), self._arrivals.get(table.path, {})
-        arrivals = {file.path: known.get(file.path) or _arrivals_us(file.path) for file in files}
+        arrivals = {file.path: known.get(file.path) or _arrivals_us(file) for file in files}
         self._arrivals[table.path] = arrivals
         whole = [file for file in files if arrivals[file.path][1] < cutoff_us]
         mixed = [file for file in files if arrivals[file.path][0] < overdue_us and arrivals[file.path][1] >= cutoff_us]
@@ -56,8 +56,11 @@ class Retention:
         return int((self._folder.inbox.clock() - age_s) * 1e6)
 
 
-def _arrivals_us(path: Path) -> tuple[int, int]:
-    """`seq` would do, but it stays ahead for good once the clock has been set back."""
-    with pq.ParquetFile(path) as file:
-        times = file.read(["received_at"], use_threads=False)["received_at"].cast(pa.int64())
+def _arrivals_us(file: DataFile) -> tuple[int, int]:
+    """`seq` is never behind the time of arrival, but it stays ahead once the clock has been set back."""
+    try:
+        with pq.ParquetFile(file.path) as parquet:
+            times = parquet.read(["received_at"], use_threads=False)["received_at"].cast(pa.int64())
+    except (pa.ArrowException, OSError):  # a damaged file cannot be rewritten, but it can go whole
+        return file.bounds["seq"][1], file.bounds["seq"][1]
     return pc.min(times).as_py(), pc.max(times).as_py()

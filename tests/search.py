@@ -1,0 +1,26 @@
+"""Searches all of a data folder, the way someone would who wanted deleted data back."""
+
+import subprocess
+from contextlib import suppress
+
+import pyarrow.parquet as pq
+
+
+def files_with(folder, *texts):
+    """The files that hold any of the texts: in their bytes, so in SQLite's free pages and logs too, or as Parquet."""
+    found = set()
+    for path in folder.rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):  # a server may be at work
+            content = _bytes(path)
+            if path.suffix == ".parquet":
+                content += repr(pq.ParquetFile(path).read().to_pydict()).encode()
+            if any(text.encode() in content for text in texts):
+                found.add(path.relative_to(folder).parts[0].partition("-wal")[0])
+    return found
+
+
+def _bytes(path):
+    """Closing a live SQLite file would drop this process's locks on it, so another process reads those."""
+    if ".db" in path.name:
+        return subprocess.run(["cat", path], capture_output=True).stdout
+    return path.read_bytes()

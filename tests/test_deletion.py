@@ -1,0 +1,305 @@
+"""`spanjudge delete`: what matches is gone from every file, and all else is as it was."""
+
+import os
+import pty
+import random
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from spanjudge import Store, add_traces, get_dataset, get_experiment, run_experiment
+from spanjudge.collector.checking import check
+from spanjudge.collector.erasure import place_order
+from spanjudge.collector.quarantine import MAX_DEATHS, set_aside
+from spanjudge.scheduler.state import State
+from spanjudge.storage.annotations import Annotation
+from spanjudge.storage.inbox import Entry
+from tests.judge_server import verdict
+from tests.otlp import as_json, log_record, request, span
+from tests.scheduler.configs import GROUNDED, answer, configure
+from tests.search import files_with
+from tests.server import eventually
+
+MARKER = "zq-private-7431"
+MATCHING = f"output LIKE '%{MARKER}%'"
+ERASED_ID, KEPT_ID = "ab" * 16, "cd" * 16
+
+
+def delete(project, where=MATCHING):
+    return project.cli("delete", "--where", where, "--yes", "--json").json
+
+
+def traces_left(project):
+    return files_with(project.path / ".spanjudge", MARKER, ERASED_ID)
+
+
+def quoting(request):
+    return verdict("factual", f"It says {MARKER}." if MARKER in request.prompt else "It is fine.")
+
+
+def note(**target):
+    return Annotation(name="note", annotator="human", **target)
+
+
+def test_a_trace_is_erased_from_every_part_of_the_folder_and_nothing_else_is(project, judge):
+    judge.respond = quoting
+    configure(project, GROUNDED, judge=judge, where="kind = 'AGENT'")
+    project.monitor()
+    child = span(kind="TOOL", trace_id=ERASED_ID, span_id=2, parent_id=1, input="does not match itself")
+    project.send(answer(ERASED_ID, MARKER, session_id=MARKER, input="Hi?"), child, answer(KEPT_ID, span_id=3))
+    project.send_logs(
+        *(
+            log_record(body={"content": text}, trace_id=id, span_id=1)
+            for id, text in [(ERASED_ID, MARKER), (KEPT_ID, "kept")]
+        )
+    )
+    project.monitor()
+    project.store.annotate(
+        [
+            note(scope="span", span_id=f"{2:016x}", explanation=MARKER),
+            note(scope="session", session_id=MARKER, explanation=MARKER),
+            note(scope="span", span_id=f"{3:016x}", explanation="kept"),
+        ]
+    )
+    add_traces("cases", None, store=project.store)
+    dataset = get_dataset("cases", store=project.store)
+    run_experiment(dataset, lambda metadata: metadata["original_output"], experiment_name="echo")
+    with project.store.folder.reading():  # keeps the files that compaction replaces
+        for _ in range(24):
+            project.send(span(kind=None, name="filler"))
+        project.send(span(kind=None, trace_id=ERASED_ID, parent_id=1, name=MARKER))
+        held = {"spans", "logs", "annotations", "replies.db", "experiments.db", "scheduler.db", "inbox.db"}
+        assert traces_left(project) == held
+        before = project.sql(f"FROM spans WHERE trace_id = '{KEPT_ID}' OR name = 'filler' ORDER BY seq")
+
+        assert delete(project, f"{MATCHING} AND project = 'tests'") == {"traces": 1, "spans": 3, "dry_run": False}
+
+    assert files_with(project.store.folder.path, MARKER) == set()
+    assert traces_left(project) <= {"experiments.db"}  # which keeps the bare id, as its own tombstone
+    assert project.sql("FROM spans WHERE project = 'tests' ORDER BY seq") == before
+    assert project.sql("SELECT input FROM log_rows") == [("kept",)]
+    assert project.sql("SELECT explanation FROM annotations WHERE name IN ('e', 'note') ORDER BY name") == [
+        ("It is fine.",),
+        ("kept",),
+    ]
+    assert [example.trace_id for example in get_dataset("cases", store=project.store).examples] == [KEPT_ID]
+    assert len(get_experiment("echo", store=project.store).runs) == 1
+    assert [project.ledger()[key] for key in ("scored", "waiting")] == [1, 0]
+
+
+def test_what_is_sent_again_stays_erased_and_its_neighbours_land(project):
+    sent = span(trace_id=ERASED_ID, span_id=1, output=MARKER)
+    project.send(sent)
+    delete(project)
+
+    project.send(sent, span(trace_id=ERASED_ID, output=MARKER), span(output="new"))
+    project.send_logs(log_record(body={"content": MARKER}, trace_id=ERASED_ID, span_id=1))
+    project.store.annotate([note(scope="trace", trace_id=ERASED_ID, explanation=MARKER)])
+    project.store.annotate([note(scope="span", span_id=f"{1:016x}", explanation=MARKER)])
+
+    assert project.sql("SELECT output FROM spans") == [("new",)]
+    assert traces_left(project) == set()
+
+
+@pytest.mark.parametrize("scope", ["span", "session"])
+def test_a_judge_call_in_flight_leaves_no_result_and_no_cached_reply(project, judge, scope):
+    def erase_then_answer(request):
+        Path("deleted").write_text(str(delete(project)["traces"]))
+        return quoting(request)
+
+    judge.respond = erase_then_answer
+    configure(project, GROUNDED, judge=judge, scope=scope)
+    project.monitor()
+    project.send(answer(ERASED_ID, MARKER, session_id=MARKER))
+    project.monitor(after_s=3_600)
+
+    assert (judge.calls, Path("deleted").read_text()) == (1, "1")
+    assert traces_left(project) == set()
+
+
+def test_a_session_that_loses_a_trace_loses_its_results_and_can_be_judged_again(project, judge):
+    judge.respond = quoting
+    configure(project, GROUNDED, judge=judge, scope="session")
+    project.monitor()
+    project.send(answer(KEPT_ID, session_id="s"), answer(ERASED_ID, MARKER, session_id="s"), answer(7, session_id="t"))
+    project.monitor(after_s=3_600)
+    project.store.annotate([note(scope="session", session_id="s", explanation=MARKER)])
+    assert "annotations" in traces_left(project)
+    delete(project)
+
+    assert traces_left(project) == set()
+    ledger = project.ledger()
+    assert [ledger[key] for key in ("scored", "skipped", "waiting")] == [1, 1, 0]
+    assert "erased" in ledger["evaluators"][0]["skip_reasons"][0]["reason"]
+    project.cli("backfill", "m")
+    project.store.annotate([note(scope="session", session_id="s", explanation="later")])
+    results = project.sql("SELECT explanation FROM annotations WHERE session_id = 's' ORDER BY name")
+    assert results == [("It is fine.",), ("later",)]
+
+
+def test_queued_work_goes_with_its_trace(project):
+    configure(project, scope="session")
+    project.monitor()
+    project.send(answer(ERASED_ID, MARKER, session_id=MARKER), answer(KEPT_ID, session_id="kept"))
+    project.monitor()
+    assert "scheduler.db" in traces_left(project)
+    delete(project)
+
+    assert traces_left(project) == set()
+    project.monitor(after_s=3_600)
+    assert project.sql("SELECT session_id FROM annotations") == [("kept",)]
+
+
+def test_notes_lose_what_may_come_from_a_trace(project):
+    project.send(span(trace_id=ERASED_ID, output=MARKER))
+    state, message = State(project.store.folder), {"id": "a", "examples": [{"trace_id": ERASED_ID}], "moved": [MARKER]}
+    state.set_note("alert", "drop", {"last": message, "unsent": [message], "failures": 2})
+    state.set_note("held", "lane", f"cannot read {MARKER}")
+    state.set_note("paused", "m", True)
+    delete(project)
+
+    assert traces_left(project) == set()
+    assert state.note("alert", "drop") == {"last": {"id": "a"}, "unsent": [{"id": "a"}], "failures": 2}
+    assert state.note("held", "lane")
+    assert state.note("paused", "m")
+
+
+def test_requests_that_were_set_aside_lose_the_trace_and_keep_the_rest(project):
+    folder = project.store.folder
+    project.send(span(trace_id=ERASED_ID, output=MARKER))
+    body, other = (request(span(trace_id=ERASED_ID, output=MARKER), span(name="kept")) for _ in range(2))
+    for entry in (check(body, "spans", "protobuf").entry, check(as_json(other), "spans", "json").entry):
+        for name in ("spans-batch", folder.inbox.put([entry])):
+            (folder.path / f"decoding-{name}").write_text("." * MAX_DEATHS)
+        project.store.writer.catch_up()
+    project.store.write([Entry("spans", "protobuf", body + b"\xff", 2)])
+    assert len(set_aside(folder)) == 3
+    delete(project)
+
+    assert traces_left(project) == set()
+    project.cli("import", *set_aside(folder))
+    assert project.sql("SELECT name FROM spans") == [("kept",), ("kept",)]
+
+
+def test_erasure_beside_a_server_under_ingest_is_finished_when_the_command_returns(project):
+    server = project.serve()
+    server.export(body := request(span(trace_id=ERASED_ID, output=MARKER)))
+    stop, sent = threading.Event(), []
+
+    def send():
+        while not stop.wait(0.005):
+            server.export(request(span(name="kept")))
+            sent.append(1)
+
+    (sender := threading.Thread(target=send)).start()
+    try:
+        eventually(lambda: len(sent) > 20)
+        assert delete(project)["traces"] == 1
+        assert traces_left(project) == set()
+        server.export(body)
+    finally:
+        stop.set()
+        sender.join()
+
+    assert project.sql("SELECT name, count(*) FROM spans GROUP BY ALL") == [("kept", len(sent))]
+    eventually(lambda: not traces_left(project))
+
+
+# Forks a writer that carries out the waiting order and is killed at its Nth line in the erasure's modules.
+DIE_AT_LINE = """
+import os, signal, sys
+from pathlib import Path
+from spanjudge.collector.writer import Writer
+from spanjudge.storage.folder import Folder
+
+def count(frame, event, _):
+    global left
+    if not frame.f_code.co_filename.endswith(("/erasure.py", "/derived.py", "/storage/tables.py")):
+        return None
+    if (left := left - (event == "line")) == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return count
+
+for line in sys.stdin:
+    path, left = line.split()[0], int(line.split()[1])
+    if not (child := os.fork()):
+        writer = Writer(Folder(Path(path)))
+        sys.settrace(count)
+        writer.catch_up()
+        print("finished", -left, flush=True)
+        os._exit(0)
+    if os.waitpid(child, 0)[1]:
+        print("killed", flush=True)
+"""
+
+
+def test_an_erasure_that_is_killed_at_any_line_is_finished_by_the_next_writer(project, judge):
+    judge.respond = quoting
+    configure(project, GROUNDED, judge=judge)
+    project.monitor()
+    for number in (1, 2):
+        project.send(answer(ERASED_ID, MARKER, span_id=number, session_id=MARKER), answer(KEPT_ID, span_id=10 + number))
+        project.store.annotate([note(scope="span", span_id=f"{number:016x}", explanation=MARKER)])
+    project.store.annotate([note(scope="session", session_id=MARKER, explanation=MARKER)])
+    project.monitor()
+    place_order(project.store.folder, [ERASED_ID])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+
+    with subprocess.Popen([sys.executable, "-c", DIE_AT_LINE], **pipes) as killer:
+
+        def erase_copy(line):
+            subprocess.run(["cp", "-r", ".spanjudge", f"copy{line}"], check=True)
+            print(f"copy{line}", line, file=killer.stdin)
+            return killer.stdout.readline().split()
+
+        lines = int(erase_copy(-1)[1])
+        step = lines // int(os.environ.get("ERASURE_KILLS", 6))
+        for line in range(random.Random(0).randrange(step) + 1, lines - 5, step):
+            assert erase_copy(line) == ["killed"]
+            counts = Store(f"copy{line}").rows(
+                "SELECT count(*) AS n FROM span_rows UNION ALL SELECT count(*) FROM annotation_rows"
+            )
+            assert counts == [{"n": 2}, {"n": 2}], line
+            assert files_with(project.path / f"copy{line}", MARKER, ERASED_ID) == set(), line
+
+
+def test_an_erasure_that_fails_says_why_holds_up_no_span_and_is_finished_later(project):
+    project.send(span(trace_id=ERASED_ID, output=MARKER))
+    project.store.annotate([note(scope="trace", trace_id=ERASED_ID, explanation=MARKER)])
+    (file,) = project.store.folder.tables["annotations"].files()
+    whole = file.path.read_bytes()
+    file.path.write_bytes(b"damaged")
+
+    assert file.path.name in project.cli("delete", "--where", MATCHING, "--yes", code=1).err
+    project.send(span(output="new"))
+    file.path.write_bytes(whole)
+    assert Store(".spanjudge").rows("SELECT output FROM spans") == [{"output": "new"}]
+    assert traces_left(project) == set()
+
+
+def test_nothing_is_erased_without_a_filter_and_a_yes(project):
+    assert "no data folder" in project.cli("delete", "--where", "true", "--yes", code=2).err
+    project.send(span(output=MARKER))
+
+    assert "would erase 1 traces" in project.cli("delete", "--where", MATCHING, "--dry-run", "--yes").out
+    assert "--yes" in project.cli("delete", "--where", MATCHING, code=2).err
+    assert "empty" in project.cli("delete", "--where", " ", "--yes", code=2).err
+    project.cli("delete", "--where", "-- nothing", "--yes", code=2)
+    project.cli("delete", "--yes", code=2)
+    assert delete(project, "name = 'other'")["traces"] == 0
+    assert project.sql("SELECT count(*) FROM spans") == [(1,)]
+
+
+@pytest.mark.parametrize(("typed", "code", "left"), [("n", 1, 1), ("y", 0, 0)])
+def test_a_terminal_is_asked(project, monkeypatch, typed, code, left):
+    project.send(span(output=MARKER))
+    keyboard, terminal = pty.openpty()
+    with os.fdopen(keyboard, "w") as keys, os.fdopen(terminal) as stdin:
+        print(typed, file=keys, flush=True)
+        monkeypatch.setattr(sys, "stdin", stdin)
+        assert "Erase 1 traces" in project.cli("delete", "--where", MATCHING, code=code).err
+
+    assert project.sql("SELECT count(*) FROM spans") == [(left,)]
