@@ -17,6 +17,7 @@ from spanjudge.storage.views import JSON_COLUMNS, RESULT_FIELDS, SPAN_COLUMNS, j
 MAX_CHARS = 100_000
 MAX_DEPTH = 200
 MAX_RESULTS = 16
+MAX_TERMS = 50_000
 
 # Nothing here reads a file, a setting or another table, or makes a value much larger than its arguments.
 _ALLOWED = (
@@ -35,6 +36,7 @@ _ALLOWED_BY_NAME = {"now", "date_part", "prefix", "suffix", "json_array_length",
 _ALLOWED_BY_NAME |= {"json_valid"}
 
 _UPPER_CASE_COLUMNS = ("kind", "status")
+_TOO_INVOLVED = "the filter is too involved: nest fewer calls, or shorten its lists"
 
 
 class FilterError(UsageError):
@@ -63,6 +65,8 @@ def parse_filter(text: str | None) -> Filter:
     try:
         tree = _parse(text)
         _check_nodes(tree)
+        if _terms(tree) > MAX_TERMS:
+            raise FilterError(_TOO_INVOLVED)
         texts = frozenset(node.name for node in tree.find_all(exp.Literal) if node.is_string)
         results: list[str] = []
         tree = tree.transform(_resolve, results).transform(_lenient_cast)
@@ -76,8 +80,12 @@ def parse_filter(text: str | None) -> Filter:
 def _parse(text: str) -> exp.Expr:
     try:
         text.encode()
-        trees = [tree for tree in sqlglot.parse(f"SELECT {text}", dialect="duckdb") if tree is not None]
+        # The parser backtracks, so each level of date(date(...)) doubles its work unless that is bounded.
+        parsed = sqlglot.parse(f"SELECT {text}", dialect="duckdb", max_nodes=1_000 + 2 * len(text))
+        trees = [tree for tree in parsed if tree is not None]
     except sqlglot.ParseError as error:
+        if "Maximum number of AST nodes" in str(error):
+            raise FilterError(_TOO_INVOLVED) from None
         near = error.errors[0]["highlight"] if error.errors else text
         raise FilterError(f"cannot read the filter near {near[:40]!r}; one looks like kind = 'LLM'") from None
     except (sqlglot.errors.SqlglotError, ValueError):
@@ -96,11 +104,26 @@ def _check_nodes(tree: exp.Expr) -> None:
     for node in tree.walk():
         if node.depth > MAX_DEPTH:
             raise FilterError(f"a filter may be at most {MAX_DEPTH} levels deep; write a long OR as IN (...)")
+        if isinstance(node, exp.DataType) and node.args.get("values"):  # each value takes the whole of its size
+            raise FilterError("a filter may not use an array type of fixed size")
+        if isinstance(node, exp.Array) and node.find_ancestor(exp.Array):  # as text, each level doubles the escapes
+            raise FilterError("a filter may not use a list within a list")
         if isinstance(node, _ALLOWED) or (isinstance(node, exp.Anonymous) and node.name.lower() in _ALLOWED_BY_NAME):
             if isinstance(node, exp.Column) and node.name.lower() in _UPPER_CASE_COLUMNS and not node.table:
                 _check_upper_case(node)
             continue
         raise FilterError(f"a filter may not use {node.sql('duckdb')[:60]}")
+
+
+def _terms(node: exp.Expr) -> int:
+    """How large the node is to DuckDB, which copies some operands, so that nesting them multiplies."""
+    sizes = [_terms(part) for part in node.iter_expressions()]
+    if isinstance(node, exp.Case) and node.this:
+        return sum(sizes) + sizes[0] * len(node.args["ifs"])
+    if isinstance(node, exp.In):  # only a long list of literals is not turned into ORs
+        is_set = len(sizes) > 8 and all(isinstance(value, exp.Literal) for value in node.expressions)
+        return sum(sizes) + (0 if is_set else sizes[0] * len(sizes))
+    return 1 + sum(sizes) * (2 if isinstance(node, exp.Nullif | exp.SplitPart | exp.Between) else 1)
 
 
 def _check_upper_case(column: exp.Column) -> None:
@@ -207,7 +230,7 @@ def _guarded(part: exp.Expr) -> str:
     """A row that makes the condition fail does not match. Plain comparisons stay bare, so that they can skip files."""
     plain = all(isinstance(column.parent, exp.Predicate) for column in part.find_all(exp.Column))
     plain &= part.find(exp.Like, exp.ILike, exp.SimilarTo) is None
-    plain &= all(isinstance(var.parent, exp.Interval) for var in part.find_all(exp.Var))
+    plain &= all(var.arg_key == "unit" for var in part.find_all(exp.Var))
     return f"{'' if plain else 'try'}({part.sql('duckdb', comments=False)})"
 
 
