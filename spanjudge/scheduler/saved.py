@@ -1,7 +1,6 @@
 """Monitors made in the UI or through the API. They are kept in the data folder, and hold no code, address or key."""
 
 import io
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.spec import EvaluatorSpec
 from spanjudge.scheduler.spec import MonitorSpec, Rate
 from spanjudge.storage.annotations import Scope
+from spanjudge.storage.durable import write_durably
 from spanjudge.storage.filters import parse_filter
 
 FILE_NAME = "monitors.json"
@@ -78,12 +78,7 @@ def read_saved(data: Path) -> list[SavedMonitor]:
 
 def write_saved(data: Path, monitors: Iterable[SavedMonitor]) -> None:
     """Replace them all at once. Only the folder's server does."""
-    draft = data / f".{FILE_NAME}.new"
-    with draft.open("wb") as file:
-        file.write(_ALL.dump_json(list(monitors), indent=2))
-        file.flush()
-        os.fsync(file)
-    draft.replace(data / FILE_NAME)
+    write_durably(data / FILE_NAME, _ALL.dump_json(list(monitors), indent=2))
 
 
 def as_yaml(name: str, monitor: MonitorSpec, evaluators: dict[str, EvaluatorSpec]) -> str:

@@ -37,7 +37,7 @@ def verdicts(reader: Reader, within: Within, by: str) -> dict[str, list[Row]]:
     rows = reader.rows(
         f"""SELECT {by} AS key, name, avg(score) AS score, count(*) FILTER (status = 'ok') AS scored,
                    CASE WHEN min(label) = max(label) THEN left(min(label), 60) END AS label,
-                   bool_and(annotator = 'human') AS human
+                   min(annotator) AS annotator
             FROM preferred_annotations WHERE {by} IS NOT NULL AND status <> 'skipped' GROUP BY ALL ORDER BY name""",
         within=within,
     )

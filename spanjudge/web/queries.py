@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from spanjudge.storage.folder import Folder
 from spanjudge.storage.reader import Reader, Values
 
 TIMEOUT_S = 15
@@ -20,8 +21,12 @@ T = TypeVar("T")
 class TimedReader(Reader):
     """Stops any query that runs too long, whichever function asks it."""
 
+    def __init__(self, folder: Folder, *, timeout_s: float = TIMEOUT_S) -> None:
+        super().__init__(folder)
+        self._timeout_s = timeout_s
+
     def table(self, sql: str, values: Values = (), **options: Any) -> pa.Table:
-        options.setdefault("timeout_s", TIMEOUT_S)
+        options.setdefault("timeout_s", self._timeout_s)
         return super().table(sql, values, **options)
 
 

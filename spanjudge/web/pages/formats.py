@@ -47,7 +47,12 @@ def score(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return NONE if share is None else f"{share * 100:.3g}%" if 0 < share < 0.1 else f"{share:.0%}"
+    """Neither a few nor all but a few is rounded to none or all."""
+    if share is None:
+        return NONE
+    if 0.99 < share < 1:
+        return f"{min(share, 0.999):.1%}"
+    return f"{max(share * 100, 0.001):.3g}%" if 0 < share < 0.1 else f"{share:.0%}"
 
 
 def when(moment: datetime | str | None) -> str:
@@ -86,6 +91,13 @@ def tone(value: float | None, direction: str | None) -> str:
         return "plain"
     merit = value if direction == "maximize" else 1 - value
     return "good" if merit >= 0.7 else "bad" if merit <= 0.3 else "mixed"
+
+
+def categorical(result: object) -> bool:
+    """Whether a result's label says more than its score. One that only puts a measurement past a threshold does not."""
+    fields = result if isinstance(result, dict) else {name: getattr(result, name) for name in ("label", "score")}
+    chosen = fields.get("annotator") in ("llm", "human") or fields["score"] is None
+    return fields["label"] is not None and (chosen or fields["label"] in ("true", "false", "passed", "failed"))
 
 
 FILTERS = (count, plural, compact, duration, usd, score, percent, when, ago, text, sentence, tokens, tone)

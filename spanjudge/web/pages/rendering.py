@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 import jinja2
 from fastapi.responses import HTMLResponse
 
-from spanjudge.web.pages.formats import FILTERS
+from spanjudge.web.pages.formats import FILTERS, categorical
 from spanjudge.web.services import Services
 
 STATIC = Path(__file__).parents[1] / "static"
@@ -31,6 +31,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {function.__name__: function for function in FILTERS}
+_templates.tests["categorical"] = categorical
 # Links to the static files change with them, so that no browser keeps those of an older release.
 _templates.globals |= {"url": url, "stamp": max(int(file.stat().st_mtime) for file in STATIC.iterdir())}
 

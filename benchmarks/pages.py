@@ -1,0 +1,106 @@
+"""Times each page, each part that a page loads later, and each API call of a running server.
+
+    python benchmarks/pages.py http://127.0.0.1:4318 [REPEATS]
+
+The server should have a project and a monitor with results. A write between repeats empties its short memory of
+slow totals, so every figure is of work done anew. That write is an empty list of annotations, which stores nothing.
+"""
+
+import json
+import statistics
+import sys
+import time
+import urllib.request
+from dataclasses import dataclass
+from urllib.parse import quote, urlencode
+
+PAGE_LIMIT_MS = 300
+SEARCH_LIMIT_MS = 1_000
+
+
+@dataclass(frozen=True)
+class Timing:
+    name: str
+    first_ms: float
+    median_ms: float  # of the repeats after the first
+    limit_ms: int
+    bytes: int
+
+
+def fetch(url: str, path: str, body: object = None) -> bytes:
+    data = None if body is None else json.dumps(body).encode()
+    with urllib.request.urlopen(
+        urllib.request.Request(url + path, data, {"Content-Type": "application/json"})
+    ) as reply:
+        return reply.read()
+
+
+def requests(url: str) -> dict[str, str]:
+    """What to ask for, by name, filled in from what the server holds."""
+
+    def first(path: str) -> dict:
+        return json.loads(fetch(url, path))["data"][0]
+
+    span, monitor = (
+        first("/v1/spans?limit=1&offset=1000&order=asc&where=" + quote("kind = 'LLM'")),
+        first("/v1/monitors"),
+    )
+    trace, word = span["trace_id"], max(span["input"].split()[:5], key=len)
+    project, name, evaluator = urlencode({"project": span["project"]}), monitor["name"], monitor["evaluators"][0]
+    slow, low = quote("kind = 'LLM' AND duration_ms > 2000"), quote(f"annotations['{evaluator}'].score < 0.5")
+    return {
+        "projects": "/",
+        "overview": f"/overview?{project}",
+        "overview: traffic": f"/parts/traffic?{project}",
+        "overview: usage": f"/parts/usage?{project}",
+        "overview: scores": f"/parts/scores?{project}&monitor={name}",
+        "traces": f"/traces?{project}",
+        "traces, filtered": f"/traces?{project}&q={slow}",
+        "traces, by score": f"/traces?{project}&q={low}",
+        "traces, slowest first": f"/traces?{project}&sort=duration",
+        "traces, dearest first": f"/traces?{project}&sort=cost",
+        "traces, page 200": f"/traces?{project}&offset=10000",
+        "search, a stored word": f"/traces?{project}&q={quote(word)}",
+        "search, no match": f"/traces?{project}&q=nothing+has+these+words",
+        "spans": f"/spans?{project}",
+        "spans, slowest first": f"/spans?{project}&sort=duration",
+        "sessions": f"/sessions?{project}",
+        "trace": f"/traces/{trace}",
+        "trace: a span": f"/parts/span?trace_id={trace}&span_id={span['span_id']}",
+        "trace: why": f"/parts/why?id={span['span_id']}",
+        **({"session": f"/sessions/{quote(span['session_id'], safe='')}"} if span["session_id"] else {}),
+        "add evaluator": f"/evaluators/new?{project}",
+        "monitors": "/monitors",
+        "monitor: ledger": f"/parts/ledger?monitor={name}",
+        "monitor: versions": f"/parts/versions?monitor={name}",
+        "review": f"/review/label?monitor={name}&evaluator={evaluator}&reviewer=benchmark",
+        "datasets": "/datasets",
+        "API projects": "/v1/projects",
+        "API spans": "/v1/spans",
+        "API traces": "/v1/traces",
+        "API trace": f"/v1/traces/{trace}",
+        "API annotations": "/v1/annotations",
+        "API annotations of a trace": f"/v1/annotations?trace_id={trace}",
+        "API report": f"/v1/monitors/{name}/report",
+    }
+
+
+def time_pages(url: str, repeats: int = 5) -> list[Timing]:
+    timings = []
+    for name, path in requests(url).items():
+        times_ms = []
+        for _ in range(repeats + 1):
+            fetch(url, "/v1/annotations", {"data": []})
+            started = time.perf_counter()
+            size = len(fetch(url, path))
+            times_ms.append((time.perf_counter() - started) * 1_000)
+        limit_ms = SEARCH_LIMIT_MS if name.startswith("search") else PAGE_LIMIT_MS
+        timings.append(Timing(name, times_ms[0], statistics.median(times_ms[1:]), limit_ms, size))
+    return timings
+
+
+if __name__ == "__main__":
+    print(f"{'':28}{'first ms':>10}{'median ms':>11}{'KB':>7}")
+    for each in time_pages(sys.argv[1].rstrip("/"), *map(int, sys.argv[2:])):
+        over = f"  over {each.limit_ms}" if each.median_ms > each.limit_ms else ""
+        print(f"{each.name:28}{each.first_ms:10.0f}{each.median_ms:11.0f}{each.bytes / 1_000:7.0f}{over}")

@@ -1,0 +1,155 @@
+import html
+import re
+import time
+
+import pytest
+
+from spanjudge import create_dataset, run_experiment
+from spanjudge.storage import browse
+from spanjudge.storage.browse import Paging, box_filter
+from spanjudge.storage.filters import parse_filter
+from spanjudge.storage.reader import QueryTimeout
+from spanjudge.web.pages import formats
+from spanjudge.web.pages.charts import MAX_PERIODS, Periods
+from spanjudge.web.queries import TimedReader
+from tests.otlp import new_span_id, new_trace_id, span
+from tests.web.site import unique
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+def links(page, start):
+    return [html.unescape(link) for link in re.findall(rf'href="({re.escape(start)}[^"]*)"', page)]
+
+
+@pytest.mark.parametrize("typed", ["where is my order", "can't sign in", "either in or not", '"a = b"', "50% (net)"])
+def test_the_filter_box_takes_plain_words_as_a_search(typed):
+    assert box_filter(typed) == browse.search_filter(typed.strip('"'))
+
+
+@pytest.mark.parametrize(
+    "typed", ["kind='LLM'", "output IS NULL", "name like 'a%'", "contains(input, 'a')", "a IN (1)"]
+)
+def test_the_filter_box_takes_a_filter_as_it_is(typed):
+    assert box_filter(typed) == typed
+
+
+def test_a_mistake_in_the_filter_is_explained_beside_what_was_typed(site):
+    page = site.page("/traces", q="knd = 'LLM'")
+
+    assert "did you mean kind?" in words(page)
+    assert 'value="knd = &#39;LLM&#39;"' in page
+
+
+def test_an_unknown_address_is_a_page_that_says_so(site):
+    assert "No stored trace has the id" in words(site.page("/traces/123", status=404))
+    assert "no page at this address" in words(site.page("/nowhere", status=404))
+
+
+def test_the_overview_counts_traces_and_repeated_usage_once_and_a_point_opens_its_traces(site):
+    project, trace_id, root, hour_ago = unique("watched"), new_trace_id(), new_span_id(), time.time_ns() - 3_600 * 10**9
+    usage = {"llm.token_count.prompt": 70}
+    site.send(
+        span(kind="AGENT", trace_id=trace_id, span_id=root, attributes=usage, start_ns=hour_ago, input="earlier"),
+        early := span(trace_id=trace_id, parent_id=root, attributes=usage, start_ns=hour_ago, output="A refund."),
+        late := span(input="later", output="No.", status="ERROR", attributes=usage),
+        project=project,
+    )
+    for each in (early, late):
+        site.annotations(1, span_id=each.span_id.hex())
+
+    assert "Traces 2 With an error 50%" in words(site.page("/parts/traffic", project=project))
+    assert "Tokens 140" in words(site.page("/parts/usage", project=project))
+    chart = site.page("/parts/scores", project=project, monitor="refunds")
+    assert "refund 0.50" in words(chart)
+    opened = [words(site.page(link)) for link in links(chart, "/traces?")]
+    assert [("earlier" in page, "later" in page) for page in opened] == [(True, False), (False, True)]
+
+
+def test_a_huge_trace_and_a_huge_prompt_make_small_pages(site):
+    trace_id = new_trace_id()
+    chain = [
+        span(f"step {n}", trace_id=trace_id, span_id=n, parent_id=n - 1, start_ns=10**18 + n) for n in range(1, 10_001)
+    ]
+    site.send(*chain, project=unique("huge"))
+    site.send(prompt := span(input="word " * 1_000_000), project=unique("huge"))
+
+    deep = site.page(f"/traces/{trace_id}", span=f"{9_999:016x}")
+    long = site.page(f"/traces/{prompt.trace_id.hex()}")
+
+    assert re.search(r'aria-current="true".*?step 9999<', deep, re.S)
+    assert "9,901–10,000 of 10,000" in words(deep)
+    assert "4,980,000 more characters" in words(long)
+    assert max(len(deep), len(long)) < 200_000
+    assert len(site.get(links(long, "/v1/traces/")[0])["input"]) == 5_000_000
+
+
+def test_orphans_cycles_and_absurd_clocks_are_all_in_the_waterfall(site):
+    trace_id, project = new_trace_id(), unique("odd")
+    odd = {"one": (1, 2, None), "two": (2, 1, None), "orphan": (3, 9, None), "itself": (4, 4, 0), "late": (5, 3, 2**63)}
+    spans = [span(name, trace_id=trace_id, span_id=a, parent_id=b, start_ns=at) for name, (a, b, at) in odd.items()]
+    site.send(*spans, project=project)
+
+    assert len(links(site.page(f"/traces/{trace_id}"), "?span=")) == len(odd)
+    assert len(links(site.page("/spans", project=project), f"/traces/{trace_id}")) == len(odd)
+    assert "Traces 1" in words(site.page("/parts/traffic", project=project))
+
+
+def test_two_experiments_stand_side_by_side(site):
+    name, store = unique("set"), site.project.store
+    dataset = create_dataset(
+        name, [{"input": "kept", "expected": "KEPT"}, {"input": "Lost", "expected": "LOST"}], store=store
+    )
+
+    def right(output, expected):
+        return output == expected
+
+    tasks = (lambda input: input.upper(), lambda input: input.swapcase())
+    before, after = (run_experiment(dataset, task, evaluators=[right], store=store).id for task in tasks)
+
+    flipped = words(site.page("/compare", before=before, after=after, flipped=1))
+    assert "1.00 0.50 -0.50" in flipped
+    assert ("lOST" in flipped, "KEPT" in flipped) == (True, False)
+    assert "right 0.50" in words(site.page(f"/experiments/{after}"))
+    assert "Lost LOST" in words(site.page(f"/datasets/{name}"))
+    assert site.get(f"/v1/experiments/{before}/compare/{after}")["differences"]["right"]["difference"] == -0.5
+    assert len(site.get(f"/v1/datasets/{name}/examples")["data"]) == 2
+
+
+def test_looking_at_the_newest_spans_first_changes_no_page(project):
+    count = 2 * browse.NEWEST_SPANS + 1
+    project.send(
+        *(span(f"s{n}", kind=None, trace_id=n // 2 + 1, span_id=n + 1, start_ns=10**18 + n) for n in range(count))
+    )
+
+    def found(where, offset):
+        ids = browse.find_traces(project.store.reader, parse_filter(where), Paging(limit=2, offset=offset))
+        return [int(id, 16) for id in ids]
+
+    last = count // 2 + 1
+    assert found(None, 0) == [last, last - 1, last - 2]
+    assert found(None, last - 2) == [2, 1]
+    assert found(f"name IN ('s0', 's{count - 1}')", 0) == [last, 1]
+
+
+def test_a_query_that_runs_too_long_is_stopped(project):
+    with pytest.raises(QueryTimeout):
+        TimedReader(project.store.folder, timeout_s=0.05).rows("SELECT max(hash(range)) FROM range(1000000000000)")
+
+
+@pytest.mark.parametrize("length_s", [0, 59, 3_600, 86_399, 10**6, 10**8, 4 * 10**9])
+def test_a_charts_periods_cover_its_data_and_are_few(length_s):
+    periods = Periods.covering(first_s := 1_700_000_123, first_s + length_s)
+
+    assert periods.start_s <= first_s <= first_s + length_s < periods.starts.stop
+    assert periods.count <= MAX_PERIODS + 1
+    assert 2 <= len(periods.ticks()) <= 8
+
+
+def test_numbers_are_short_and_a_small_cost_is_not_shown_as_none():
+    assert [formats.duration(ms) for ms in (0.25, 42.4, 999.9, 61_000)] == ["0.25 ms", "42 ms", "1 s", "1.02 min"]
+    assert [formats.usd(cost) for cost in (0, 1e-9, 0.00123, 1234.5)] == ["$0.00", "<$0.00001", "$0.0012", "$1,234.50"]
+    assert [formats.compact(number) for number in (12, 999_999, 47_812)] == ["12", "1M", "47.8k"]
+    assert [formats.percent(share) for share in (0, 0.0125, 0.5, 0.999, 1)] == ["0%", "1.25%", "50%", "99.9%", "100%"]
