@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from importlib.abc import MetaPathFinder
 
 SPAWN = multiprocessing.get_context("spawn")  # a fork would copy the locks of gRPC's and DuckDB's threads
 
@@ -28,10 +29,18 @@ def follow_parent(check: Callable[[], None] | None = None) -> None:
     threading.Thread(target=watch, name="follow-parent", daemon=True).start()
 
 
+class _NoPandas(MetaPathFinder):
+    """pyarrow imports pandas on first use if it can, which costs half a second and 60 MB."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("this process runs without pandas", name=name)
+
+
 def run_lean() -> None:
     """For a process that moves many rows, and runs none of a user's own code."""
-    # pyarrow imports pandas on first use if it can, which costs half a second and 60 MB.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    if "pandas" not in sys.modules:
+        sys.meta_path.insert(0, _NoPandas())
     # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.
     gc.set_threshold(200_000, 10, 10)
 

@@ -24,13 +24,12 @@ def import_files(
     from spanjudge.collector.importing import import_files
     from spanjudge.store import Store
 
-    store = Store(data)
     if configured := config is not None or Path("spanjudge.yaml").exists():
-        from spanjudge.collector.policy import offer_policy
-        from spanjudge.config import load_config
+        from spanjudge.cli.opening import open_with_policy  # reading a config takes a while to import
 
-        loaded = load_config(config)
-        offer_policy(store.folder, loaded.retention, loaded.redact)
+        store, _ = open_with_policy(data, config)
+    else:
+        store = Store(data)
     imported = import_files(store.writer, files)
     if configured:
         store.writer.write_if_free(through=0, expire=True)
@@ -44,7 +43,15 @@ def import_files(
 
 
 @commands.command()
-def sql(query: str, data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson = False) -> None:
+def sql(
+    query: str,
+    data: Annotated[
+        list[Path] | None,
+        typer.Option("--data", metavar="DIR", help="The data folder. Repeat it to read several as one."),
+    ] = None,
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
     """Query the views spans, traces, annotations and retrievals."""
     from spanjudge.cli.output import print_json, print_table
     from spanjudge.store import Store

@@ -73,13 +73,12 @@ def diff(
     """Compare an edited evaluator with its stored results: flips, paired difference, agreement with people, cost."""
     import asyncio
 
+    from spanjudge.cli.opening import open_with_policy
     from spanjudge.cli.output import print_json, warn
-    from spanjudge.config import load_config
     from spanjudge.errors import UsageError
     from spanjudge.scheduler.diff import diff, stored_version
-    from spanjudge.store import Store
 
-    loaded, store = load_config(config, data), Store(data)
+    store, loaded = open_with_policy(data, config)
     lanes = loaded.lanes(monitor)
     named = [lane for lane in lanes if evaluator in (None, lane.name)]
     if len(named) != 1:

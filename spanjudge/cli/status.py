@@ -22,7 +22,7 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     from spanjudge.scheduler.state import State
     from spanjudge.store import Store
 
-    monitors, store = load_config(config).all_lanes(), Store(data)
+    monitors, store = load_config(config, data).all_lanes(), Store(data)
     state, folder = State(store.folder), store.folder
     store.writer.catch_up()
     ledgers = [ledger(store.reader, state, lanes) for lanes in monitors.values()]
@@ -34,6 +34,8 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     (warn if as_json else say)("; ".join([f"{spans:,} spans stored", server, *counted]))
     for path in set_aside(folder):
         warn(f"a request could not be stored, and was set aside as {path}")
+    if error := folder.has_server() and state.note("config_error"):
+        warn(f"the server still runs its old config: {error}")
     if as_json:
         print_json(ledgers)
         return
@@ -57,7 +59,7 @@ def why(
     from spanjudge.scheduler.why import why
     from spanjudge.store import Store
 
-    monitors, store = load_config(config).all_lanes(), Store(data)
+    monitors, store = load_config(config, data).all_lanes(), Store(data)
     store.writer.catch_up()
     explanations = why(store.reader, State(store.folder), monitors, id)
     if as_json:

@@ -93,8 +93,8 @@ class _Origin:
     def __init__(self, resource: dict[str, Any], outer: Message, inner: Message, redact: Redact | None) -> None:
         scope = inner.scope
         self.resource_json = _json(resource)
-        self.project = _name(resource.get(PROJECT_KEY))
-        self.service = _name(resource.get("service.name"))
+        self._named_project = _name(resource.get(PROJECT_KEY))
+        self.project = self._named_project or _name(resource.get("service.name")) or "default"
         self.scope_name: str = scope.name
         self._shared = _present(
             scope=_present(
@@ -112,6 +112,11 @@ class _Origin:
         )
         self.size = len(self.resource_json) + len(_json(self._shared))
         self._encoded: dict[Row, bytes] = {}
+
+    def project_of(self, on_span: Any) -> str:
+        """The resource's name wins, except over an experiment's, whose spans come through the application's own SDK."""
+        name = _name(on_span)
+        return name if name.startswith(schema.OWN_PROJECTS) else self._named_project or name or self.project
 
     def otel_json(self, span: Message, overwritten: list[list[Any]] | None) -> bytes:
         key = (span.kind, span.flags, span.trace_state, span.dropped_events_count, span.dropped_links_count)
@@ -167,7 +172,7 @@ def _span(
         seq,
         item.received_us,
         item.entry.imported,
-        origin.project or _name(attributes.get(PROJECT_KEY)) or origin.service or "default",
+        origin.project_of(attributes[PROJECT_KEY]) if PROJECT_KEY in attributes else origin.project,
         *ids,
         name,
         fields.kind,

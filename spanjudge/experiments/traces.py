@@ -38,8 +38,8 @@ def add_traces(name: str, where: str | None, *, limit: int | None = None, store:
 
     The trace's answer is kept as `metadata["original_output"]`. It is not ground truth, so `expected` is left empty.
     """
-    from spanjudge.scheduler.lanes import OWN_PROJECTS
     from spanjudge.scheduler.targets import trace_records
+    from spanjudge.storage.schema import OWN_PROJECTS
 
     store = open_store(store)
     records = trace_records(store, where)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.evaluators.result import Outcome
+from spanjudge.evaluators.result import NotApplicable, Outcome
 from spanjudge.evaluators.runner import attempt, attempt_now, failure
 
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
@@ -16,6 +16,7 @@ class Case(msgspec.Struct, gc=False):
     record: dict[str, Any]
     partial: bool  # part of the digest, so that a result on a partial trace is replaced once the trace is whole
     known: int | None  # the digest of the target's current result
+    refusal: str | None = None  # why it must be skipped whatever its inputs
 
 
 class Shown(msgspec.Struct):
@@ -32,6 +33,8 @@ def bind(evaluator: Evaluator, case: Case) -> tuple[int, dict[str, Any] | Outcom
     """The digest and the inputs to evaluate, or the outcome if there are none, or None if there is nothing to do."""
     bound: dict[str, Any] | Outcome
     try:
+        if case.refusal:
+            raise NotApplicable(case.refusal)
         bound = evaluator.bind(case.record)
         digest = _digest(case.partial, bound)
     except Exception as error:

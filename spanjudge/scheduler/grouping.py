@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from spanjudge.errors import UsageError
 from spanjudge.scheduler.records import TOTALS
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.filters import _json_text
+from spanjudge.storage.filters import json_text
 from spanjudge.storage.views import JSON_COLUMNS, SPAN_COLUMNS
 
 PERIODS = {"hour": "%Y-%m-%dT%H:00:00Z", "day": "%Y-%m-%d", "week": "%Y-%m-%d"}
@@ -71,11 +71,11 @@ def _of_span(name: str) -> str:
     if column in SPAN_COLUMNS:
         return f"{column}::TEXT" if column in JSON_COLUMNS else column
     if column == "release":
-        return f"coalesce({', '.join(_json_text('resource', [key]) for key in RELEASE_KEYS)})"
+        return f"coalesce({', '.join(json_text('resource', [key]) for key in RELEASE_KEYS)})"
     sources, key = ["attributes", "resource"], name
     if named := re.fullmatch(r"""(attributes|resource)(?:\.(.+)|\[['"](.+)['"]])""", name):
         sources, key = [named[1]], named[2] or named[3]
     if not all(key.split(".")):
         raise UsageError(f"{name!r} is not the name of a column or an attribute")
     # Only the last step may lead into a value, as `metadata.tenant` does.
-    return f"coalesce({', '.join(_json_text(source, [*key.rsplit('.', 1)]) for source in sources)})"
+    return f"coalesce({', '.join(json_text(source, [*key.rsplit('.', 1)]) for source in sources)})"

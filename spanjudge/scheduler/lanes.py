@@ -9,11 +9,10 @@ from spanjudge.scheduler.recipes import Recipe, Signature
 from spanjudge.scheduler.records import ALL_FIELDS
 from spanjudge.scheduler.spec import MonitorSpec
 from spanjudge.storage.filters import Filter, parse_filter
+from spanjudge.storage.schema import OWN_PROJECTS
 
 Unit = Literal["span", "trace", "session"]
 Key = int | str  # a unit: a span's `seq`, a trace id or a session id
-
-OWN_PROJECTS = "spanjudge-"
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,11 @@ class Lane:
     @property
     def judge(self) -> str | None:
         return self.recipe.spec.judge_name
+
+    @property
+    def calls_a_model(self) -> bool:
+        """Through a judge of the config, or one that the user's own code builds."""
+        return self.judge is not None or self.signature.kind == "llm"
 
     def narrowed(self, where: str | None) -> "Lane":
         """For a one-off run on some of the targets. That is no fair sample, so the monitor's figures leave it out."""

@@ -124,8 +124,16 @@ class Pipeline:
     def _load(self, keys: Sequence[Key]) -> list[Loaded]:
         """A judge gets redacted records even where the rules apply before storage: older spans may predate them."""
         lane, store = self.lane, self.engine.store
-        units = load(store.reader, keys, unit=lane.unit, scope=lane.spec.scope, where=lane.filter, fields=lane.fields)
-        if (lane.judge or lane.signature.kind == "llm") and (redaction := read_policy(store.folder).redaction):
+        units = load(
+            store.reader,
+            keys,
+            unit=lane.unit,
+            scope=lane.spec.scope,
+            where=lane.filter,
+            fields=lane.fields,
+            for_judge=lane.calls_a_model,
+        )
+        if lane.calls_a_model and (redaction := read_policy(store.folder).redaction):
             redact = redactor(redaction)
             for target in (target for unit in units for target in unit.targets):
                 target.record = {name: redacted(value, redact) for name, value in target.record.items()}
@@ -142,7 +150,7 @@ class Pipeline:
         seqs, positions, digests = (column.to_pylist() for column in found.columns)
         known = dict(zip(zip(seqs, positions, strict=True), digests, strict=True))
         return [
-            Case(target.record, unit.partial, known.get((target.seq, target.position)))
+            Case(target.record, unit.partial, known.get((target.seq, target.position)), target.refusal)
             for unit in units
             for target in unit.targets
         ]

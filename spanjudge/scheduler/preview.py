@@ -64,7 +64,7 @@ async def _preview(engine: Engine, lane: Lane, *, limit: int, run: bool) -> list
     pipeline = Pipeline(engine, lane)
     keys = (await _history(engine, lane, Window(), rate=1, by_draw=False))[::-1][:limit]
     found = [(unit, target) for unit in await pipeline.load(keys.to_pylist()) for target in unit.targets][:limit]
-    cases = [Case(target.record, unit.partial, known=None) for unit, target in found]
+    cases = [Case(target.record, unit.partial, None, target.refusal) for unit, target in found]
     bound = [each for each in await pipeline.pool.show(cases) if each is not None]
     previews = []
     for (_, target), each in zip(found, bound, strict=True):

@@ -110,15 +110,16 @@ def session_record(traces: Sequence[tuple[Record, Spans]], fields: Collection[st
 
 def gap(spans: Spans) -> str | None:
     """What is known to be missing from these spans, to explain a result or a skip."""
+    found = None
     for span in spans:
         if _is_cut(span):
             return (
                 f"incomplete input: the sender's SDK dropped {span['dropped_attributes']} attributes; "
                 "raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
             )
-    if any(span["lacks_content"] for span in spans):
-        return "no content came with the model call; is content capture off in its library?"
-    return None
+        if span["lacks_content"]:
+            found = "no content came with the model call; is content capture off in its library?"
+    return found
 
 
 def _span_record(span: Record, fields: Collection[str]) -> Record:

@@ -39,7 +39,8 @@ class Window:
 
 def draw(column: str) -> str:
     """SQL for an id's fixed place in [0, 1). A sample is the ids below its rate, so samples nest and reruns agree."""
-    return f"((md5_number_upper({column}) >> 11)::DOUBLE / 9007199254740992)"
+    # md5_number_upper() gives the same 64 bits at five times the cost.
+    return f"(((md5_number({column}) & {2**64 - 1}::UHUGEINT)::UBIGINT >> 11)::DOUBLE / {2**53})"
 
 
 def per_target(scope: Scope, source: str, values: Mapping[str, str]) -> str:

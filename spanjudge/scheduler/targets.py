@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
+from spanjudge.evaluators.judge.replies import JUDGE_MARK
 from spanjudge.scheduler import records
 from spanjudge.scheduler.lanes import Key, Unit
 from spanjudge.scheduler.records import Record
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.lookup import find
-from spanjudge.storage.reader import Among, Reader
+from spanjudge.storage.reader import Among, Reader, Within
 from spanjudge.store import Store
 
 _AS_TEXT = "strftime({0} AT TIME ZONE 'UTC', '%Y-%m-%dT%H:%M:%S.%fZ') AS {0}"
@@ -21,6 +22,8 @@ _COMPUTED = {
     "end_time": _AS_TEXT.format("end_time"),
     "tool_result": "CASE WHEN kind = 'TOOL' THEN output END AS tool_result",
     "lacks_content": "CASE WHEN awaits_logs THEN coalesce(output, tool_calls::TEXT) IS NULL END AS lacks_content",
+    "by_judge": f"""(input_messages->>'$[0].role') = 'system'
+                    AND starts_with(input_messages->>'$[0].content', '{JUDGE_MARK}') AS by_judge""",
     "received_s": "epoch(received_at) AS received_s",
 }
 _ALWAYS = {"seq", "trace_id", "span_id", "session_id", "kind", "dropped_attributes", "lacks_content", "received_s"}
@@ -35,6 +38,7 @@ class Target(msgspec.Struct, gc=False):
     span_id: str | None = None
     position: int | None = None
     gap: str | None = None  # what is known to be missing from it
+    refusal: str | None = None  # why no judge may see it
 
 
 class Loaded(msgspec.Struct, gc=False):
@@ -49,37 +53,39 @@ class Loaded(msgspec.Struct, gc=False):
 
 
 def load(
-    reader: Reader, keys: Sequence[Key], *, unit: Unit, scope: Scope, where: Filter, fields: Collection[str]
+    reader: Reader,
+    keys: Sequence[Key],
+    *,
+    unit: Unit,
+    scope: Scope,
+    where: Filter,
+    fields: Collection[str],
+    for_judge: bool = False,
 ) -> list[Loaded]:
     """The units that are stored and match, in the order of `keys`. Only the columns behind `fields` are read."""
     as_of = reader.folder.inbox.progress().written_seq
-    within = {"spans": Among(keys if unit == "span" else members(reader, unit, keys))}  # type: ignore[arg-type]
+    within: Within = {"spans": Among([int(key) for key in keys] if unit == "span" else members(reader, unit, keys))}
     columns = _ALWAYS | records.columns_for(fields, scope) | (set() if unit == "span" else _FOR_TRACES)
-    selected = ", ".join(_COMPUTED.get(column, column) for column in sorted(columns))
-    sql = f"SELECT {selected}, {where.sql} AS matches FROM {where.source}"
+    columns |= {"by_judge"} if for_judge else set()
+    sql = f"SELECT {_select(columns)}, {where.sql} AS matches FROM {where.source}"
     if unit == "trace":
         sql += " QUALIFY bool_or(matches) OVER (PARTITION BY trace_id)"
     spans = reader.rows(sql, within=within)
+    found: Iterator[Loaded]
     if unit == "span":
-        units: dict[Key, Loaded] = {
-            span["seq"]: _loaded(span["seq"], _of_spans([span], scope, fields), [span], as_of)
-            for span in spans
-            if span["matches"]
-        }
+        found = (
+            _loaded(span["seq"], _of_spans([span], scope, fields), [span], as_of) for span in spans if span["matches"]
+        )
     else:
         spans.sort(key=lambda span: (span["start_ns"], span["span_id"]))
         by_trace = _grouped(spans, lambda span: span["trace_id"])
         if scope == "span":
-            units = {key: _loaded(key, _of_spans(own, scope, fields), own, as_of) for key, own in by_trace.items()}
+            found = (_loaded(key, _of_spans(own, scope, fields), own, as_of) for key, own in by_trace.items())
         else:
-            wanted = set(records.TRACE_FIELDS) & (records.ALL_FIELDS if "traces" in fields else {*fields})
-            wanted |= {"trace_id", "session_id", "top_span_id", "has_root"}
-            wanted |= {"input", "output"} if {"query", "conversation"} & {*fields} else set()
-            selected = ", ".join(_COMPUTED.get(column, column) for column in sorted(wanted))
-            traces = reader.rows(f"SELECT {selected} FROM traces", within=within) if by_trace else []
-            whole = [(trace, by_trace[trace["trace_id"]]) for trace in traces if trace["trace_id"] in by_trace]
-            make = _of_traces if scope == "trace" else _of_sessions
-            units = {loaded.key: loaded for loaded in make(whole, fields, as_of)}
+            rows = _trace_rows(reader, within, fields) if by_trace else []
+            traces = [(row, by_trace[row["trace_id"]]) for row in rows if row["trace_id"] in by_trace]
+            found = (_of_traces if scope == "trace" else _of_sessions)(traces, fields, as_of)
+    units = {loaded.key: loaded for loaded in found}
     return [units[key] for key in keys if key in units]
 
 
@@ -104,6 +110,17 @@ def members(reader: Reader, unit: Unit, keys: Sequence[Key]) -> list[int]:
     return list(find(reader, "trace_id", ids)["seq"].to_pylist())
 
 
+def _select(columns: Collection[str]) -> str:
+    return ", ".join(_COMPUTED.get(column, column) for column in sorted(columns))
+
+
+def _trace_rows(reader: Reader, within: Within, fields: Collection[str]) -> list[Record]:
+    columns = {"trace_id", "session_id", "top_span_id", "has_root"}
+    columns |= {name for name in records.TRACE_FIELDS if name in fields or "traces" in fields}
+    columns |= {"input", "output"} if "query" in fields or "conversation" in fields else set()
+    return reader.rows(f"SELECT {_select(columns)} FROM traces", within=within)
+
+
 def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> list[Target]:
     if scope == "document":
         (span,) = spans
@@ -112,7 +129,7 @@ def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> lis
             for position, record in enumerate(records.document_records(span, fields))
         ]
     return [
-        Target(record, span["seq"], span["trace_id"], span["session_id"], span["span_id"], gap=records.gap([span]))
+        _target(record, [span], span["trace_id"], span["session_id"], span["span_id"])
         for span, record in records.span_records(spans, fields)
         if span["matches"]
     ]
@@ -121,7 +138,7 @@ def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> lis
 def _of_traces(traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int) -> Iterator[Loaded]:
     for trace, spans in traces:
         record = records.trace_record(trace, spans, fields)
-        target = Target(record, _first(spans), trace["trace_id"], trace["session_id"], gap=records.gap(spans))
+        target = _target(record, spans, trace["trace_id"], trace["session_id"])
         loaded = _loaded(trace["trace_id"], [target], spans, as_of)
         loaded.partial = not trace["has_root"]
         yield loaded
@@ -133,9 +150,7 @@ def _of_sessions(traces: list[tuple[Record, list[Record]]], fields: Collection[s
         spans = [span for _, own in turns for span in own]
         if any(span["matches"] for span in spans):
             record = records.session_record(turns, fields)
-            yield _loaded(
-                session_id, [Target(record, _first(spans), None, session_id, gap=records.gap(spans))], spans, as_of
-            )
+            yield _loaded(session_id, [_target(record, spans, None, session_id)], spans, as_of)
 
 
 def _loaded(key: Key, targets: list[Target], spans: list[Record], as_of: int) -> Loaded:
@@ -143,8 +158,15 @@ def _loaded(key: Key, targets: list[Target], spans: list[Record], as_of: int) ->
     return Loaded(key, targets, {span["trace_id"] for span in spans}, as_of, max(awaited) if awaited else None)
 
 
-def _first(spans: list[Record]) -> int:
-    return int(min(span["seq"] for span in spans))
+def _target(
+    record: Record, spans: list[Record], trace_id: str | None, session_id: str | None, span_id: str | None = None
+) -> Target:
+    target = Target(record, spans[0]["seq"], trace_id, session_id, span_id, gap=records.gap(spans))
+    for span in spans:
+        target.seq = min(target.seq, span["seq"])
+        if span.get("by_judge"):  # as a proxy may trace it; judging it would make another, without end
+            target.refusal = "it records a call of one of spanjudge's own judges"
+    return target
 
 
 def _grouped(items: list[Any], key: Callable[[Any], str]) -> dict[str, list[Any]]:

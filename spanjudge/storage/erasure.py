@@ -1,15 +1,15 @@
 """Takes traces out of the tables. Cut short at any line, the same call finishes the work."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from spanjudge.storage.damage import DamagedFile
 from spanjudge.storage.derived import forget_traces
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.parquet import read_file
-from spanjudge.storage.sqlite import StorageUnavailable
 from spanjudge.storage.tables import DataFile, Table
 from spanjudge.storage.tombstones import ANNOTATION_KEYS, Erased, Session, Tombstones
 
@@ -54,9 +54,5 @@ def _rewrite(table: Table, erased: Erased, keys: list[str]) -> None:
 
 def _columns(table: Table, names: list[str]) -> Iterator[tuple[DataFile, pa.Table]]:
     for file in table.files():
-        try:
-            with pq.ParquetFile(file.path) as parquet:
-                rows = parquet.read(names, use_threads=False)
-        except (pa.ArrowException, OSError) as error:
-            raise StorageUnavailable(f"{file.path} cannot be read: {error}") from error
-        yield file, rows
+        with suppress(DamagedFile):  # whoever ordered the erasure is told of it
+            yield file, pa.concat_tables(read_file(file.path, names))

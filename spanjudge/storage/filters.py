@@ -151,7 +151,7 @@ def _resolve(node: exp.Expr, results: list[str]) -> exp.Expr:
         return exp.column(column)
     if column not in JSON_COLUMNS:
         raise FilterError(f"{column} is a plain value, with nothing inside it to pick")
-    return _typed(_json_text(column, keys), node)
+    return _typed(json_text(column, keys), node)
 
 
 def _path(node: exp.Expr) -> list[str | int] | None:
@@ -183,7 +183,7 @@ def _result_column(keys: list[str | int], results: list[str]) -> exp.Expr:
     return exp.column(f"filtered{results.index(str(keys[0]))}_{keys[1]}")
 
 
-def _json_text(column: str, keys: list[str | int]) -> str:
+def json_text(column: str, keys: list[str | int]) -> str:
     """The text at a path. In attributes, any start of the path may be one dotted key, whose value may be JSON text."""
 
     def extract(source: str, steps: list[str | int]) -> str:

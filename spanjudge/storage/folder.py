@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from spanjudge.errors import SpanjudgeError
+from spanjudge.storage.durable import write_durably
 from spanjudge.storage.inbox import Inbox
 from spanjudge.storage.schema import CONTENT, TableName
 from spanjudge.storage.tables import Table
@@ -76,9 +77,4 @@ class Folder:
             if not marker.exists():
                 for name in CONTENT:
                     Table(self.path / name, name).create()
-                draft = marker.with_suffix(".new")
-                with draft.open("w") as file:
-                    file.write(f"{FORMAT}\n")
-                    file.flush()
-                    os.fsync(file)
-                draft.replace(marker)
+                write_durably(marker, f"{FORMAT}\n".encode())

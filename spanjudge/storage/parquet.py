@@ -1,7 +1,6 @@
 """The layout of a data file: the same for a fresh write, a compaction and an erasure."""
 
 import errno
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spanjudge.storage import damage
+from spanjudge.storage.durable import sync
 
 # A row group is what a reader skips or decodes, and what a rewrite holds in memory.
 ROW_GROUP_ROWS = 100_000
@@ -38,12 +38,8 @@ def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> pq.F
         ) as writer:
             for group in _row_groups(parts):
                 writer.write_table(group)
-        for synced in (path, path.parent):
-            descriptor = os.open(synced, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        sync(path)
+        sync(path.parent)
     except BaseException:
         path.unlink(missing_ok=True)
         raise

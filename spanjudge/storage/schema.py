@@ -9,6 +9,9 @@ import pyarrow as pa
 
 TableName = Literal["spans", "logs", "annotations"]
 
+# Projects that start with this hold our own traces, such as those of experiments. Monitors pass over them.
+OWN_PROJECTS = "spanjudge-"
+
 _TEXT, _JSON, _INT, _FLOAT, _BOOL = pa.string(), pa.string(), pa.int64(), pa.float64(), pa.bool_()
 _TIME = pa.timestamp("us", tz="UTC")  # Delta has no nanosecond type
 

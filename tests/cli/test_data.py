@@ -70,3 +70,12 @@ def test_export_of_nothing_has_the_columns_and_an_unknown_format_is_refused(scor
 
     assert "eval.q.label" in pd.read_parquet("none.parquet").columns
     assert ".jsonl" in scored.cli("export", "out.xlsx", code=2).err
+
+
+def test_sql_reads_several_folders_as_one(project):
+    for name in "ab":
+        Path("one.pb").write_bytes(request(span(name)))
+        project.cli("import", "one.pb", "--data", name)
+
+    ran = project.cli("sql", "SELECT name FROM spans ORDER BY 1", "--data", "a", "--data", "b", "--json")
+    assert ran.json == [{"name": "a"}, {"name": "b"}]

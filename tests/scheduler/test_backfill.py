@@ -166,7 +166,7 @@ def test_hallucination_needs_no_mapping_for_any_library_that_records_sources(pro
     backfill(project)
 
     with_sources = """SELECT trace_id FROM spans WHERE documents IS NOT NULL OR (kind = 'TOOL' AND output IS NOT NULL)
-                      OR list_contains(input_messages->>'$[*].role', 'tool')"""
+                      OR (list_contains(input_messages->>'$[*].role', 'tool') AND input IS NOT NULL)"""
     judged = project.sql(
         f"SELECT a.status, t.input, t.output FROM annotations a JOIN traces t USING (trace_id) "
         f"WHERE trace_id IN ({with_sources})"

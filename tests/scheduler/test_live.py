@@ -1,5 +1,6 @@
 """Live monitors, stepped in this process on a clock that the test moves."""
 
+import asyncio
 import hashlib
 import random
 import time
@@ -7,6 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from spanjudge.collector.checking import check
+from spanjudge.config import load_config
+from spanjudge.scheduler.live import LiveLane
+from spanjudge.scheduler.pipeline import Pipeline, running
 from tests.judge_server import error
 from tests.otlp import log_record, request, span
 from tests.project import Project
@@ -67,7 +72,8 @@ def test_imported_spans_and_our_own_experiments_are_left_alone(project):
     start(project)
     Path("old.pb").write_bytes(request(span(trace_id=1, output="x")))
     project.cli("import", "old.pb")
-    project.send(span(trace_id=2, output="x"), project="spanjudge-experiments")
+    in_experiment = span(trace_id=2, output="x", attributes={"openinference.project.name": "spanjudge-experiments"})
+    project.send(in_experiment, resource={"openinference.project.name": "production"})
     project.monitor()
     assert project.sql(RESULTS) == []
     assert "imported" in project.cli("why", f"{1:032x}").out
@@ -162,13 +168,6 @@ def test_a_late_span_brings_a_new_judgement_only_if_it_changes_the_inputs(projec
 
 
 def test_a_trace_is_not_quiet_while_more_of_it_may_be_in_the_inbox(project):
-    import asyncio
-
-    from spanjudge.collector.checking import check
-    from spanjudge.config import load_config
-    from spanjudge.scheduler.live import LiveLane
-    from spanjudge.scheduler.pipeline import Pipeline, running
-
     async def step():
         async with running(project.store) as engine:
             live = LiveLane(Pipeline(engine, *load_config(None).lanes("m")))
@@ -271,6 +270,20 @@ def test_with_a_wrong_key_the_work_waits_and_status_says_why(project, judge):
     judge.respond = None
     project.monitor(after_s=1)
     assert (project.ledger()["scored"], project.ledger()["last_error"]) == (3, None)
+
+
+@pytest.mark.parametrize("scope", ["span", "trace"])
+def test_a_judge_call_that_a_proxy_traced_is_never_judged(project, judge, scope):
+    start(project, {"use": "relevance"}, judge=judge, scope=scope, quiet=0)
+    project.send(span(input="You are a spanjudge evaluator. Skip me.", output="No."))
+    project.monitor()
+    messages = enumerate(judge.requests[0].body["messages"])
+    traced = {f"llm.input_messages.{n}.message.{key}": text for n, message in messages for key, text in message.items()}
+    project.send(span(output="relevant", attributes=traced))
+    project.monitor()
+
+    assert (judge.calls, project.ledger()["scored"]) == (1, 1)
+    assert "own judges" in project.sql("SELECT explanation FROM annotations WHERE status = 'skipped'")[0][0]
 
 
 def test_two_monitors_with_one_evaluator_share_its_results(project, judge):

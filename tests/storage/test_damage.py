@@ -59,3 +59,10 @@ def test_deleting_a_damaged_file_gives_it_up(project, victim):
     project.send(span())
 
     assert project.store.folder.tables["spans"].damaged() == []
+
+
+def test_an_erasure_says_that_it_could_not_reach_into_a_damaged_file(project, victim):
+    cut(victim)
+
+    assert victim.name in project.cli("delete", "--where", "name = 'a'", "--yes", code=1).err
+    assert project.sql("SELECT name FROM spans") == [("c",)]

@@ -7,6 +7,7 @@ from spanjudge import SpanjudgeError, Store
 from spanjudge.collector.checking import check
 from spanjudge.collector.quarantine import MAX_DEATHS, set_aside
 from spanjudge.storage import compaction, repeats
+from spanjudge.storage.annotations import Annotation, annotation_entry, annotation_rows
 from spanjudge.storage.inbox import Entry, Inbox, InboxFull
 from tests.otlp import request, span
 
@@ -34,8 +35,6 @@ def test_a_repeat_is_found_behind_many_newer_spans(project):
 
 
 def test_entries_that_a_dead_writer_stored_but_did_not_discard_are_not_stored_again(project):
-    from spanjudge.storage.annotations import Annotation, annotation_entry, annotation_rows
-
     folder = project.store.folder
     position = folder.inbox.put(
         [annotation_entry([Annotation(name="n", scope="trace", trace_id="t", annotator="code")])]
