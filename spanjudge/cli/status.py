@@ -18,12 +18,13 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.collector.quarantine import set_aside
     from spanjudge.config import load_config
+    from spanjudge.scheduler.alerts.states import alert_states
     from spanjudge.scheduler.ledger import ledger
     from spanjudge.scheduler.state import State
     from spanjudge.store import Store
 
-    monitors, store = load_config(config, data).all_lanes(), Store(data)
-    state, folder = State(store.folder), store.folder
+    loaded, store = load_config(config, data), Store(data)
+    monitors, state, folder = loaded.all_lanes(), State(store.folder), store.folder
     store.writer.catch_up()
     ledgers = [ledger(store.reader, state, lanes) for lanes in monitors.values()]
     spans = sum(file.rows for file in folder.tables["spans"].files())
@@ -36,6 +37,11 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
         warn(f"a request could not be stored, and was set aside as {path}")
     if error := folder.has_server() and state.note("config_error"):
         warn(f"the server still runs its old config: {error}")
+    for alert in alert_states(state, loaded.alerts, [lane for lanes in monitors.values() for lane in lanes]):
+        if alert.firing or alert.problem:
+            warn(f"alert {alert.alert} on {alert.monitor}/{alert.evaluator}: {alert.problem or 'firing'}")
+    if error := loaded.forward and state.note("forward_error"):
+        warn(f"results are not being forwarded: {error}")
     if as_json:
         print_json(ledgers)
         return

@@ -1,0 +1,63 @@
+"""Times every feature through the interfaces that users call. docs/performance.md has the figures and their methods."""
+
+import argparse
+import random
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import conventions, evaluators, experiments, footprint, ingest, monitors, peers, scale
+from benchmarks.harness import Figures
+
+LONG = ("ten_million", "soak")
+
+
+def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
+    seed = options.seed
+
+    def size(full: int) -> int:
+        return full // 10 if options.small else full
+
+    found: dict[str, Callable[[], Figures]] = {}
+    if options.mlflow:
+        found["mlflow"] = lambda: peers.mlflow(options.mlflow.absolute(), size(20_000), seed)
+    found["ingest"] = lambda: ingest.batches(size(500_000), seed)
+    if options.phoenix:
+        found["phoenix"] = lambda: peers.phoenix(options.phoenix.absolute(), size(5_000), seed)
+    return found | {
+        "one_span_each": lambda: ingest.one_span_each(size(30_000), seed),
+        "conventions": lambda: conventions.rates(size(50), seed),
+        "live": lambda: monitors.live(size(300_000), seed),
+        "latency": lambda: monitors.latency(size(20), seed),
+        "backfill": lambda: monitors.backfill(size(300_000), seed),
+        "judged_backfill": lambda: monitors.judged_backfill(size(1_500), seed),
+        "large_targets": lambda: monitors.large_targets(size(10_000)),
+        "limited_judge": lambda: evaluators.rate_limited_judge(size(1_500)),
+        "unlimited_judge": lambda: evaluators.unlimited_judge(size(10_000)),
+        "code_evaluator": lambda: evaluators.code_evaluator(size(100_000)),
+        "experiments": experiments.figures,
+        "footprint": footprint.start_and_idle,
+        "pages": lambda: scale.pages(size(1_000_000), seed),
+        "ten_million": lambda: scale.large_store(size(10_000_000), seed),
+        "soak": lambda: footprint.soak(size(20), seed),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"by default, all but {' and '.join(LONG)}")
+    parser.add_argument("--small", action="store_true", help="a tenth of each size")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="by default, a new one")
+    parser.add_argument("--mlflow", type=Path, metavar="VENV", help="an environment with mlflow")
+    parser.add_argument("--phoenix", type=Path, metavar="VENV", help="one with arize-phoenix, openai and psutil")
+    options = parser.parse_args()
+    known = benchmarks(options)
+    if unknown := set(options.names) - known.keys():
+        parser.error(f"there is no {', '.join(unknown)}; choose from {', '.join(known)}")
+    print("seed", options.seed)
+    for name in options.names or [name for name in known if name not in LONG]:
+        for figure, value in known[name]().items():
+            print(f"{name:16} {figure:42} {value:12,.{0 if abs(value) >= 100 else 2}f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""A large store: the UI at a million spans, and what ten million do to reads and to rates."""
+
+import json
+import statistics
+import time
+
+from benchmarks import harness
+from benchmarks import pages as page_timings
+from benchmarks.harness import KEYWORD, Figures, over_http, scratch, stored, timed_command, wait_for
+from benchmarks.ingest import until_stored
+from benchmarks.monitors import until_annotated
+from tests.project import Project
+from tests.server import Server
+
+MONITOR = {"where": "kind = 'LLM'", "sample": 0.1}
+PROBE_SPANS = 200_000
+
+
+def filled(project: Project, spans: int, seed: int) -> tuple[Server, Figures]:
+    """A server that has taken so many spans, with a tenth of the model calls evaluated."""
+    harness.watch(project, KEYWORD, **MONITOR)
+    server = project.serve()
+    with harness.sampled(lambda: harness.memory_mb(server), 2) as memory:
+        rate = until_stored(project, harness.bodies(spans, seed), spans, lambda: over_http(server.http_port))
+    wait_for(lambda: _is_still(project))
+    half = len(memory) // 2 or 1
+    return server, {"fill_spans_per_s": rate, "first_half_peak_mb": max(memory[:half]), "peak_mb": max(memory)}
+
+
+def pages(spans: int, seed: int) -> Figures:
+    with scratch() as project:
+        server, _ = filled(project, spans, seed)
+        return {f"{each.name} (ms)": each.median_ms for each in page_timings.time_pages(server.url)}
+
+
+def large_store(spans: int, seed: int) -> Figures:
+    with scratch() as empty:
+        before = _rates(empty, seed + 1)
+    with scratch() as project:
+        server, figures = filled(project, spans, seed)
+        middle = project.store.folder.tables["spans"].files()[spans // 20_000].bounds["seq"][0]
+        ((trace_id,),) = project.sql("SELECT trace_id FROM spans WHERE seq = ?", middle)
+        paths = {
+            "open_trace": f"/traces/{trace_id}",
+            "newest_50_traces": "/v1/traces",
+            "newest_50_spans": "/v1/spans",
+            "report_7_days": "/v1/monitors/m/report?since=7d&by=day",
+        }
+        for name, path in paths.items():
+            times_ms = [_fetch_ms(server, path) for _ in range(6)]
+            figures |= {f"{name}_first_ms": times_ms[0], f"{name}_ms": statistics.median(times_ms[1:])}
+        figures["report_command_s"] = timed_command(project, "report", "m", "--since", "7d", "--by", "day")
+        figures["status_command_s"] = timed_command(project, "status")
+        server.stop()
+        after = _rates(project, seed + 1)
+    return figures | {f"{name}_share_of_empty": after[name] / before[name] for name in before} | after
+
+
+def _rates(project: Project, seed: int) -> Figures:
+    """Spans a second with no monitor, then with one on every span, then on every trace."""
+    project.configure("{}")
+    server, bodies = project.serve(), list(harness.bodies(PROBE_SPANS, seed))
+    rates = {"ingest": until_stored(project, bodies, PROBE_SPANS, lambda: over_http(server.http_port))}
+    server.stop()
+    for number, (scope, spans_per_target) in enumerate((("span", 1), ("trace", 5)), 1):
+        config = {
+            "evaluators": {scope: KEYWORD},
+            "monitors": {scope: {"scope": scope, "quiet": 1, "evaluators": [scope]}},
+        }
+        project.configure(json.dumps(config))
+        bodies = list(harness.bodies(PROBE_SPANS, seed + number))
+        rates[f"{scope}_monitor"] = until_annotated(project, bodies, spans_per_target)["spans_per_s"]
+    return rates
+
+
+def _is_still(project: Project) -> bool:
+    before = stored(project, "annotations")
+    time.sleep(3)
+    return stored(project, "annotations") == before
+
+
+def _fetch_ms(server: Server, path: str) -> float:
+    page_timings.fetch(server.url, "/v1/annotations", {"data": []})  # empties the server's short memory of totals
+    began = time.perf_counter()
+    page_timings.fetch(server.url, path)
+    return (time.perf_counter() - began) * 1_000
