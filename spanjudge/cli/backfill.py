@@ -27,6 +27,9 @@ def backfill(
     max_usd: Annotated[
         float | None, typer.Option(min=0, help="Its own allowance, in place of the daily budget.")
     ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run workers on this Ray cluster; 'local' starts one here.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only estimate targets, tokens and cost.")] = False,
     data: Data = DEFAULT_DATA,
     config: ConfigFile = None,
@@ -34,12 +37,15 @@ def backfill(
 ) -> None:
     """Run a monitor on stored spans. Run it again to resume: what has a result is not evaluated again."""
     import asyncio
+    from contextlib import nullcontext
     from dataclasses import asdict
 
     from spanjudge.cli.output import print_json, print_table, warn
     from spanjudge.config import load_config
     from spanjudge.scheduler.backfill import Backfill
+    from spanjudge.scheduler.pools import LocalProcesses
     from spanjudge.scheduler.preview import forecast
+    from spanjudge.scheduler.ray_pool import connected
     from spanjudge.scheduler.selection import Window
     from spanjudge.store import Store
 
@@ -49,9 +55,10 @@ def backfill(
     if dry_run:
         show([asdict(each) for each in asyncio.run(forecast(store, lanes, window=window, sample=sample))])
         return
-    run = Backfill(store, lanes, window=window, sample=sample, max_usd=max_usd)
     try:
-        asyncio.run(_with_progress_bar(run))
+        with connected(ray, [lane.recipe for lane in lanes]) if ray else nullcontext(LocalProcesses) as processes:
+            run = Backfill(store, lanes, window=window, sample=sample, max_usd=max_usd, processes=processes)
+            asyncio.run(_with_progress_bar(run))
     except KeyboardInterrupt:
         warn("interrupted; what was done is stored, and the same command resumes")
         raise typer.Exit(INTERRUPTED) from None

@@ -11,6 +11,7 @@ from spanjudge.evaluators.runner import run_each
 from spanjudge.scheduler.budget import require_price
 from spanjudge.scheduler.lanes import Key, Lane
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
+from spanjudge.scheduler.pools import LocalProcesses, StartProcesses
 from spanjudge.scheduler.selection import Window, history
 from spanjudge.scheduler.state import Covered
 from spanjudge.scheduler.targets import Loaded
@@ -44,8 +45,10 @@ class Backfill:
         window: Window = Window(),  # noqa: B008
         sample: float | None = None,
         max_usd: float | None = None,
+        processes: StartProcesses = LocalProcesses,
     ) -> None:
         self._store, self._window, self._sample, self._max_usd = store, window, sample, max_usd
+        self._processes = processes
         self.progress = [LaneProgress(lane) for lane in lanes]
 
     async def run(self) -> None:
@@ -54,7 +57,7 @@ class Backfill:
         writing = asyncio.create_task(self._keep_writing())
         try:
             async with running(self._store, allowance_usd=self._max_usd) as engine:
-                runs = [_LaneRun(Pipeline(engine, progress.lane), progress) for progress in self.progress]
+                runs = [_LaneRun(Pipeline(engine, each.lane, self._processes), each) for each in self.progress]
                 if self._max_usd is not None:
                     for name, judge in engine.judges.items():
                         require_price(name, priced=judge.priced)

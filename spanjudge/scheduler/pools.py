@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Protocol, TypeVar
 
@@ -75,23 +76,52 @@ StartProcesses = Callable[[Recipe], Processes]
 
 
 class LocalProcesses:
-    """Long-lived, and started on first use."""
+    """Long-lived, and started on first use.
+
+    Each has a pool to itself, which is dropped when it dies: a pebble pool does not survive a worker that is killed
+    while idle or in the middle of a message.
+    """
 
     def __init__(self, recipe: Recipe, count: int | None = None) -> None:
         self._recipe, self.count = recipe, count or recipe.spec.workers
-        self._pool = ProcessPool(self.count, initializer=worker.start, initargs=[recipe], context=SPAWN)
+        self._pools = [self._new_pool() for _ in range(self.count)]
+        self._free: asyncio.LifoQueue[int] = asyncio.LifoQueue()
+        for slot in range(self.count):
+            self._free.put_nowait(slot)
 
     async def call(self, function: Callable[..., T], *arguments: object, timeout_s: float) -> T:
+        slot = await self._free.get()
         try:
-            called = self._pool.schedule(function, [self._recipe, *arguments], timeout=timeout_s)
-            return await asyncio.wrap_future(called)
-        except ProcessExpired as error:
-            cause = memory.explanation() if error.exitcode == memory.EXIT_CODE else f"code {error.exitcode}"
+            if not self._pools[slot].active:
+                await self._replace(slot)
+            called = self._pools[slot].schedule(function, [self._recipe, *arguments], timeout=timeout_s)
+            # pebble's own limit counts only from when the worker takes the call.
+            async with asyncio.timeout(LOAD_TIMEOUT_S + timeout_s):
+                return await asyncio.wrap_future(called)
+        except (ProcessExpired, BrokenProcessPool) as error:
+            await self._replace(slot)
+            code = getattr(error, "exitcode", "unknown")
+            cause = memory.explanation() if code == memory.EXIT_CODE else f"code {code}"
             raise WorkerDied(f"the evaluator's process exited ({cause})") from None
+        finally:
+            self._free.put_nowait(slot)
 
     def close(self) -> None:
-        self._pool.stop()  # type: ignore[no-untyped-call]
-        self._pool.join()
+        _stop(*self._pools)
+
+    def _new_pool(self) -> ProcessPool:
+        return ProcessPool(1, initializer=worker.start, initargs=[self._recipe], context=SPAWN)
+
+    async def _replace(self, slot: int) -> None:
+        old, self._pools[slot] = self._pools[slot], self._new_pool()
+        await asyncio.to_thread(_stop, old)
+
+
+def _stop(*pools: ProcessPool) -> None:
+    for pool in pools:
+        pool.stop()  # type: ignore[no-untyped-call]
+    for pool in pools:
+        pool.join()
 
 
 class Workers:
