@@ -77,6 +77,8 @@ class HttpReceiver:
             status, reply = _STATUSES.get(type(error), 400), replies.failure(error)
         except StorageUnavailable as error:
             status, reply = _STATUSES.get(type(error), 503), replies.failure(error)
+        except asyncio.CancelledError:  # uvicorn would answer 500, on which exporters drop their spans
+            status, reply = 503, replies.failure(StorageUnavailable("the server is stopping; try again"))
         await _answer(send, status, reply, encoding)
 
     async def _read(self, headers: dict[bytes, bytes], receive: Receive, hold: Callable[[int], None]) -> bytes:

@@ -12,6 +12,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from spanjudge.errors import SpanjudgeError
 from spanjudge.processes import SPAWN, follow_parent, log_to_stderr, run_lean
 
 if TYPE_CHECKING:
@@ -107,6 +108,8 @@ def write(news: Connection, data: Path) -> None:
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     _beat(news)
     writer.run(stop)
+    with suppress(SpanjudgeError, OSError):  # what is not written, or not in time, stays safe in the inbox
+        writer.catch_up()
 
 
 def evaluate(news: Connection, data: Path, plan: "Plan") -> None:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
+from spanjudge.storage.inbox import Clock
 from spanjudge.storage.sqlite import StorageUnavailable
 from spanjudge.web.services import Services
 
@@ -14,13 +15,13 @@ STUCK_AFTER_S = 12
 class Health:
     """Answers from memory, since whatever holds up the writer could hold up a look at the inbox too."""
 
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._moved_at = time.monotonic()
+    def __init__(self, services: Services, clock: Clock = time.monotonic) -> None:
+        self._services, self._clock = services, clock
+        self._written_seq, self._moved_at = -1, clock()
 
     def problem(self) -> str | None:
         """Why the server is not healthy, if it is not."""
-        now = time.monotonic()
+        now = self._clock()
         for child in filter(None, (self._services.writer, self._services.monitoring.process)):
             if not child.ready.is_set():
                 return f"the {child.name} process is starting"
@@ -31,10 +32,12 @@ class Health:
         return None
 
     async def watch(self) -> None:
-        inbox, written_seq = self._services.store.folder.inbox, None
         while True:
             with suppress(StorageUnavailable):
-                progress = await asyncio.to_thread(inbox.progress)
-                if progress.written_seq != written_seq or progress.written_seq == progress.last_seq:
-                    written_seq, self._moved_at = progress.written_seq, time.monotonic()
+                await asyncio.to_thread(self.look)
             await asyncio.sleep(LOOK_EVERY_S)
+
+    def look(self) -> None:
+        progress = self._services.store.folder.inbox.progress()
+        if progress.written_seq != self._written_seq or progress.written_seq == progress.last_seq:
+            self._written_seq, self._moved_at = progress.written_seq, self._clock()

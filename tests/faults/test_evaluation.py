@@ -49,6 +49,20 @@ def test_a_worker_that_is_killed_once_costs_no_record(project):
     assert project.sql(RESULTS) == [("only", "ok", None)]
 
 
+def test_a_worker_that_is_killed_while_idle_is_replaced(project):
+    project.write("checks.py", "import os\ndef check(output): return os.getpid()")
+    configure(project, {"python": "checks:check"})
+    server = project.serve()
+    server.export(request(span(output="before")))
+    ((pid,),) = eventually(lambda: project.sql("SELECT score::INT FROM annotations"))
+    (worker,) = [child for child in server.children() if child.pid == pid]
+    worker.kill()
+    eventually(lambda: not worker.is_running())
+    server.export(request(span(output="after")))
+
+    eventually(lambda: sorted(project.sql(RESULTS)) == [("after", "ok", None), ("before", "ok", None)], timeout_s=30)
+
+
 def test_after_a_judge_was_down_for_minutes_every_target_is_scored_once(project, judge):
     configure(project, GROUNDED, judge=judge)
     project.monitor()

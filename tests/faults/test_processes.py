@@ -2,10 +2,14 @@
 
 import itertools
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from http.client import HTTPException
+from types import SimpleNamespace
 
 import pytest
 
+from spanjudge.collector.checking import check
+from spanjudge.web.health import Health
 from tests.otlp import request, span
 from tests.scheduler.configs import answers, configure
 from tests.server import eventually, is_gone
@@ -40,10 +44,12 @@ def test_sigterm_under_load_keeps_what_was_acknowledged_and_leaves_no_process(pr
                 acknowledged.extend(range(first, first + 50))
 
     children = hung.children()
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(4) as pool, closing(hung.connect()) as slow:
+        slow.request("POST", "/v1/traces", b"{", {"Content-Type": "application/json", "Content-Length": "2"})
         senders = [pool.submit(send) for _ in range(4)]
         eventually(lambda: len(acknowledged) >= 2_000)
         assert hung.stop() == 0
+        assert slow.getresponse().status == 503
     eventually(lambda: all(map(is_gone, children)), timeout_s=10)
 
     assert [sender.result() for sender in senders] == [None] * 4
@@ -60,6 +66,22 @@ def test_a_hung_evaluator_does_not_outlive_a_killed_server(hung):
     hung.process.wait()
 
     eventually(lambda: all(map(is_gone, children)), timeout_s=10)
+
+
+def test_a_backlog_is_healthy_for_as_long_as_the_writer_gets_on_with_it(project):
+    inbox, now = project.store.folder.inbox, 0
+    services = SimpleNamespace(store=project.store, writer=None, monitoring=SimpleNamespace(process=None))
+    health = Health(services, lambda: now)
+    *written, _ = [inbox.put([check(request(span()), "spans", "protobuf").entry]) for _ in range(5)]
+    for seq in written:
+        now += 10
+        inbox.discard(through=seq)
+        health.look()
+        assert health.problem() is None
+
+    now += 13
+    health.look()
+    assert "stored none for 13 s" in health.problem()
 
 
 def test_health_fails_while_the_writer_stands_still_and_spans_are_taken_meanwhile(project):

@@ -78,7 +78,7 @@ def log_in(server, right):
     ("method", "path", "allowed"),
     [
         *(("POST", path, "ingest admin") for path in ("/v1/traces", "/v1/logs", "/api/public/otel/v1/traces")),
-        *(("GET", path, "read annotate admin") for path in ("/", "/metrics", "/v1/traces", "/openapi.json", "/new")),
+        *(("GET", path, "read annotate admin") for path in ("/", "/metrics", "/v1/traces", "/v1/openapi.json", "/new")),
         *(("POST", path, "annotate admin") for path in ("/v1/span_annotations", "/v1/annotations", "/review/x")),
         *(("POST", path, "admin") for path in ("/new", "/reviews", "/static/app.css", "/v1/traces/x")),
         *((method, "/v1/annotations", "admin") for method in ("PUT", "PATCH", "DELETE")),
@@ -95,7 +95,7 @@ def test_each_request_needs_its_right(locked, method, path, allowed):
 def test_only_health_styles_and_the_login_page_are_open(locked):
     assert [ask(locked, "GET", path).status_code for path in ("/healthz", "/login")] == [200, 200]
     assert ask(locked, "GET", "/static/none.css").status_code == 404
-    assert locked.request("GET", "/static/../openapi.json")[0] == 404
+    assert locked.request("GET", "/static/../v1/openapi.json")[0] == 404
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_grpc_takes_the_same_tokens(locked):
 
 
 def test_a_browser_is_sent_to_log_in_and_back(locked):
-    wanted = "/openapi.json?where=kind%3D%27LLM%27&a=b"
+    wanted = "/v1/openapi.json?where=kind%3D%27LLM%27&a=b"
     form = ask(locked, "GET", wanted, BROWSER).headers["location"]
     assert f'action="{form}"' in ask(locked, "GET", form).text
 
@@ -154,7 +154,7 @@ def test_a_cookie_holds_only_as_it_was_signed_and_until_it_expires(locked):
     token, now = TOKENS["read"].encode(), time.time()
     good, old = cookie_for(token, now_s=now), cookie_for(token, now_s=now - LOGIN_LASTS_S - 1)
     cookies = [good, old, f"9{old}", cookie_for(b"an earlier token", now_s=now), TOKENS["read"], "é.é"]
-    statuses = [ask(locked, "GET", "/openapi.json", {"Cookie": f"{COOKIE}={each}"}).status_code for each in cookies]
+    statuses = [ask(locked, "GET", "/v1/openapi.json", {"Cookie": f"{COOKIE}={each}"}).status_code for each in cookies]
 
     assert statuses == [200, 401, 401, 401, 401, 401]
 
@@ -193,10 +193,10 @@ def test_pages_run_no_inline_code_and_cannot_be_framed(locked, tokenless, path):
 def test_without_tokens_the_server_answers_only_to_its_own_names(tokenless, locked):
     own = ["localhost", "LOCALHOST:4318", "127.0.0.1:1", "[::1]:4318", "[::1]", "traces.internal:443"]
     others = ["example.com", "localhost.example.com", "127.0.0.1.example.com:4318"]
-    answered = [host for host in own + others if ask(tokenless, "GET", "/openapi.json", {"Host": host}).ok]
+    answered = [host for host in own + others if ask(tokenless, "GET", "/v1/openapi.json", {"Host": host}).ok]
 
     assert answered == own
-    assert ask(locked, "GET", "/openapi.json", {"Host": "example.com"} | bearer("read")).ok
+    assert ask(locked, "GET", "/v1/openapi.json", {"Host": "example.com"} | bearer("read")).ok
 
 
 def test_the_configured_size_limit_holds_on_both_ports_and_for_the_api(tokenless):
