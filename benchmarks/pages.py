@@ -54,6 +54,7 @@ def requests(url: str) -> dict[str, str]:
         "overview: traffic": f"/parts/traffic?{project}",
         "overview: usage": f"/parts/usage?{project}",
         "overview: scores": f"/parts/scores?{project}&monitor={name}",
+        "overview: mean": f"/parts/mean?{project}&monitor={name}&evaluator={evaluator}",
         "traces": f"/traces?{project}",
         "traces, filtered": f"/traces?{project}&q={slow}",
         "traces, by score": f"/traces?{project}&q={low}",

@@ -11,13 +11,14 @@ from typing import Literal
 import pyarrow as pa
 
 from spanjudge.storage.filters import Filter
-from spanjudge.storage.reader import Among, Reader, Row, Within
+from spanjudge.storage.lookup import find
+from spanjudge.storage.reader import Among, Between, Reader, Row, Within
 from spanjudge.storage.views import literal
 
 Sort = Literal["time", "duration", "tokens", "cost"]
 
 PREVIEW_CHARS = 240
-NEWEST_SPANS = 20_000  # are searched first, which spares most lists a pass over the whole store
+NEWEST_SPANS = 10_000  # are searched first, which spares most lists a pass over the whole store
 
 _FILTER_SIGNS = re.compile(r"(?i)[=<>\[]|\w\(|\bi?like\s+'|\bis\s+(not\s+)?null\b|\bin\s*\(|^\w+\s+between\s+\d")
 _TOKENS = "coalesce(prompt_tokens::HUGEINT + completion_tokens, prompt_tokens, completion_tokens)"
@@ -25,9 +26,7 @@ _SPAN_ORDER = {"time": "start_ns", "duration": "duration_ms", "tokens": _TOKENS,
 _OUTLINE = """seq, project, trace_id, span_id, parent_id, name, kind, status, start_time, start_ns, end_ns, duration_ms,
               model, prompt_tokens, completion_tokens, cost_usd, session_id"""
 
-# A span's usage counts unless it repeats that of a span below it, as in the `traces` view.
-COUNTED_SPANS = """(SELECT s.* FROM span_rows s LEFT JOIN usage_repeats r USING (trace_id, span_id)
-                    WHERE r.past_tool IS NULL OR (r.past_tool AND kind = 'LLM'))"""
+HAS_USAGE = "coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL"
 
 
 @dataclass(frozen=True)
@@ -69,10 +68,19 @@ def narrowed(where: Filter, project: str | None, window_sql: str) -> Filter:
     return Filter(f"{in_project} AND {window_sql} AND {where.sql}", where.results)
 
 
+def counted_spans(reader: Reader) -> str:
+    """SQL for the spans whose usage counts, as in the `traces` view. Only a span with children can repeat another's."""
+    with_usage = f"SELECT span_id FROM span_rows WHERE {HAS_USAGE}"
+    if not reader.rows(f"SELECT 1 FROM span_rows WHERE parent_id IN ({with_usage}) LIMIT 1"):
+        return "span_rows"
+    return """(SELECT s.* FROM span_rows s LEFT JOIN usage_repeats r USING (trace_id, span_id)
+               WHERE r.past_tool IS NULL OR (r.past_tool AND kind = 'LLM'))"""
+
+
 def find_spans(reader: Reader, where: Filter, paging: Paging) -> list[int]:
     """The `seq`s of a page of matching spans."""
     sql = f"SELECT seq, {_SPAN_ORDER[paging.sort]} AS rank FROM {where.source} WHERE {where.sql}"
-    return [row["seq"] for row in _newest_first(reader, paging, sql, paging.sql("seq"))]
+    return [row["seq"] for row in _newest_first(reader, where, paging, sql, paging.sql("seq"))]
 
 
 def find_traces(reader: Reader, where: Filter, paging: Paging) -> list[str]:
@@ -80,10 +88,11 @@ def find_traces(reader: Reader, where: Filter, paging: Paging) -> list[str]:
     end = f"GROUP BY trace_id {paging.sql('trace_id')}"
     if paging.sort == "time":
         sql = f"SELECT trace_id, max(start_ns) AS rank FROM {where.source} WHERE {where.sql}"
-        return [row["trace_id"] for row in _newest_first(reader, paging, sql, end)]
-    source, rank = COUNTED_SPANS, f"sum({_SPAN_ORDER[paging.sort]})"
+        return [row["trace_id"] for row in _newest_first(reader, where, paging, sql, end)]
     if paging.sort == "duration":
         source, rank = "(FROM span_rows WHERE duration_ms IS NOT NULL)", "max(end_ns) - min(start_ns)"
+    else:
+        source, rank = counted_spans(reader), f"sum({_SPAN_ORDER[paging.sort]})"
     matching = f"SELECT trace_id FROM {where.source} WHERE {where.sql}"
     sql = f"SELECT trace_id, {rank} AS rank FROM {source} WHERE trace_id IN ({matching}) {end}"
     return [row["trace_id"] for row in reader.rows(sql)]
@@ -93,7 +102,7 @@ def find_sessions(reader: Reader, where: Filter, paging: Paging) -> list[str]:
     """The ids of a page of the sessions that matching spans name, by the time of the newest such span."""
     sql = f"SELECT session_id, max(start_ns) AS rank FROM {where.source} WHERE {where.sql} AND session_id IS NOT NULL"
     end = f"GROUP BY session_id {paging.sql('session_id')}"
-    return [row["session_id"] for row in _newest_first(reader, paging, sql, end)]
+    return [row["session_id"] for row in _newest_first(reader, where, paging, sql, end)]
 
 
 def spans(reader: Reader, seqs: Sequence[int], *, brief: bool = False) -> list[Row]:
@@ -135,16 +144,28 @@ def count_spans(reader: Reader, where: Filter) -> int:
     return int(reader.rows(f"SELECT count(*) AS n FROM {where.source} WHERE {where.sql}")[0]["n"])
 
 
-def _newest_first(reader: Reader, paging: Paging, start: str, end: str) -> list[Row]:
+def _newest_first(reader: Reader, where: Filter, paging: Paging, start: str, end: str) -> list[Row]:
     """Run `start end`, where `start` ends in a condition. A page that the newest spans fill needs no look at others."""
-    files = reader.folder.tables["spans"].files()
-    if paging.sort == "time" and paging.descending and sum(file.rows for file in files) > 2 * NEWEST_SPANS:
-        newest = f"SELECT start_ns FROM span_rows ORDER BY start_ns DESC LIMIT {NEWEST_SPANS}"
-        cut = reader.rows(f"SELECT min(start_ns) AS cut FROM ({newest})")[0]["cut"]
-        found = reader.rows(f"{start} AND start_ns >= {cut:d} {end}")
+    if paging.sort == "time" and paging.descending and (since_ns := _newest_since_ns(reader)) is not None:
+        within: Within = {"spans": Between(since_ns, column="start_ns")}
+        if where.results:  # a session's result reaches a span through the rest of its trace
+            ids = reader.table("SELECT DISTINCT trace_id FROM span_rows", within=within)["trace_id"].to_pylist()
+            within = {"spans": Among(find(reader, "trace_id", ids)["seq"].to_pylist())}
+        found = reader.rows(f"{start} AND start_ns >= {since_ns:d} {end}", within=within)
         if len(found) > paging.limit:
             return found
     return reader.rows(f"{start} {end}")
+
+
+def _newest_since_ns(reader: Reader) -> int | None:
+    """A time after which only a few files have spans, if the store has many more."""
+    files = sorted(reader.folder.tables["spans"].files(), key=lambda file: -file.bounds["start_ns"][1])
+    newer, total = 0, sum(file.rows for file in files)
+    for file in files:
+        if NEWEST_SPANS <= newer <= total / 2:
+            return min(file.bounds["start_ns"][1] + 1, 2**63 - 1)
+        newer += file.rows
+    return None
 
 
 def _cut(chars: int) -> str:

@@ -1,6 +1,6 @@
 """Totals for the list of projects and a project's overview."""
 
-from spanjudge.storage.browse import COUNTED_SPANS
+from spanjudge.storage.browse import HAS_USAGE, counted_spans
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row
 
@@ -61,9 +61,7 @@ def usage(reader: Reader, where: Filter, width_s: int) -> list[Row]:
         f"""SELECT {_period("start_ns", width_s)} AS at_s, model, count(*) AS calls, sum(cost_usd) AS cost_usd,
                    count(*) - count(cost_usd) AS unpriced,
                    coalesce(sum(prompt_tokens), 0) + coalesce(sum(completion_tokens), 0) AS tokens
-            FROM {COUNTED_SPANS}
-            WHERE {where.sql} AND {_SANE} AND coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL
-            GROUP BY ALL"""
+            FROM {counted_spans(reader)} WHERE {where.sql} AND {_SANE} AND {HAS_USAGE} GROUP BY ALL"""
     )
 
 

@@ -1,22 +1,28 @@
 """What every route shares: bounded JSON bodies, turns at the store, and the server's services."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import Depends, HTTPException, Request, Response
 from fastapi.routing import APIRoute
+from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from spanjudge.web.services import Services
 
 MAX_BODY_BYTES = 8 << 20
+MAX_PROBLEMS_SHOWN = 5
 QUERIES_AT_ONCE = 3
 WAIT_FOR_TURN_S = 20
 
 
 class _BoundedRequest(Request):
+    def __init__(self, request: Request, model: Any) -> None:
+        super().__init__(request.scope, request.receive)
+        self._model = model
+
     async def body(self) -> bytes:
         if not hasattr(self, "_body"):
             received = bytearray()
@@ -28,9 +34,15 @@ class _BoundedRequest(Request):
         return self._body
 
     async def json(self) -> Any:
-        """Strict JSON, so that no NaN or half a character gets any further."""
+        """FastAPI would validate on the loop, and checking a filter or a prompt takes too long for that."""
+        return await run_in_threadpool(self._read, await self.body())
+
+    def _read(self, body: bytes) -> Any:
         try:
-            return await run_in_threadpool(msgspec.json.decode, await self.body())
+            plain = msgspec.json.decode(body)  # strict, so that no NaN or half a character gets any further
+            return self._model.model_validate(plain) if hasattr(self._model, "model_validate") else plain
+        except ValidationError as invalid:
+            raise HTTPException(422, worded(invalid.errors())) from None
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise HTTPException(400, f"the body is not valid JSON: {error}") from None
 
@@ -38,9 +50,10 @@ class _BoundedRequest(Request):
 class Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
+        model = self.body_field.field_info.annotation if self.body_field else None
 
         async def bounded(request: Request) -> Response:
-            response = await handle(_BoundedRequest(request.scope, request.receive))
+            response = await handle(_BoundedRequest(request, model))
             if request.method != "GET":
                 request.app.state.services.recent.forget()
             return response
@@ -55,6 +68,16 @@ class Json(Response):
 
     def render(self, content: Any) -> bytes:
         return msgspec.json.encode(content)
+
+
+def worded(errors: Sequence[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as one line."""
+    if isinstance(errors[0].get("input"), bytes):
+        return "send the body as JSON, with Content-Type: application/json"
+    return "; ".join(
+        f"{'.'.join(map(str, error['loc'])) or 'body':.200}: {error['msg'].removeprefix('Value error, ')}"
+        for error in errors[:MAX_PROBLEMS_SHOWN]
+    )
 
 
 async def _services(request: Request) -> Services:

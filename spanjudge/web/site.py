@@ -16,10 +16,8 @@ from spanjudge.web.api import annotations, datasets, evaluators, monitors, trace
 from spanjudge.web.backfills import TooManyBackfills
 from spanjudge.web.pages import add_evaluator, experiments, lists, overview, review, status, trace
 from spanjudge.web.pages.rendering import STATIC, render
-from spanjudge.web.routing import QUERIES_AT_ONCE, Json
+from spanjudge.web.routing import QUERIES_AT_ONCE, Json, worded
 from spanjudge.web.services import Services
-
-MAX_PROBLEMS_SHOWN = 5
 
 # Any other error of ours means that the store is busy or that a query ran too long.
 _STATUSES = ((NotFound, 404), (UsageError, 400), (TooManyBackfills, 429), (SpanjudgeError, 503))
@@ -58,16 +56,9 @@ async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):
-        status, detail = 422, "; ".join(map(_worded, error.errors()[:MAX_PROBLEMS_SHOWN]))
+        status, detail = 422, worded(error.errors())
     else:
         status, detail = next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error)
     if request.url.path.startswith("/v1/") or "text/html" not in request.headers.get("accept", ""):
         return Json({"detail": detail}, status, headers)
     return render("error.html", status_code=status, status=status, detail=detail)
-
-
-def _worded(error: dict[str, Any]) -> str:
-    if isinstance(error.get("input"), bytes):
-        return "send the body as JSON, with Content-Type: application/json"
-    place = ".".join(map(str, error["loc"][1:] or error["loc"]))
-    return f"{place:.200}: {error['msg'].removeprefix('Value error, ')}"

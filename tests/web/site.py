@@ -68,6 +68,7 @@ class Site:
         """Export the spans, and wait until they are stored."""
         self.server.export(otlp.request(*spans, project=project))
         self.project.store.writer.catch_up()
+        self.post("/v1/annotations", {"data": []})  # on a busy machine, totals from before would be kept for a while
 
     def annotations(self, count, **query):
         """Wait until there are that many."""

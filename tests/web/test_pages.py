@@ -6,6 +6,7 @@ import pytest
 
 from spanjudge import create_dataset, run_experiment
 from spanjudge.storage import browse
+from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.browse import Paging, box_filter
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import QueryTimeout
@@ -63,7 +64,7 @@ def test_the_overview_counts_traces_and_repeated_usage_once_and_a_point_opens_it
     assert "Traces 2 With an error 50%" in words(site.page("/parts/traffic", project=project))
     assert "Tokens 140" in words(site.page("/parts/usage", project=project))
     chart = site.page("/parts/scores", project=project, monitor="refunds")
-    assert "refund 0.50" in words(chart)
+    assert "0.50" in words(site.page(html.unescape(re.search(r'data-load="(.*?)"', chart)[1])))
     opened = [words(site.page(link)) for link in links(chart, "/traces?")]
     assert [("earlier" in page, "later" in page) for page in opened] == [(True, False), (False, True)]
 
@@ -119,19 +120,24 @@ def test_two_experiments_stand_side_by_side(site):
 
 
 def test_looking_at_the_newest_spans_first_changes_no_page(project):
-    count = 2 * browse.NEWEST_SPANS + 1
-    project.send(
-        *(span(f"s{n}", kind=None, trace_id=n // 2 + 1, span_id=n + 1, start_ns=10**18 + n) for n in range(count))
-    )
+    """The last old span is the root of the first new one's trace, and alone names its session."""
+    size = browse.NEWEST_SPANS
+    for numbers in (range(1, size + 3), range(size + 3, 2 * size + 3)):
+        ids = [{"trace_id": n // 2 + 1, "span_id": n, "parent_id": n % 2 and n - 1} for n in numbers]
+        for n, own in zip(numbers, ids, strict=True):
+            own["session_id"] = "s" if n in (2, 4, 6, size + 2, 2 * size - 2, 2 * size, 2 * size + 2) else None
+        project.send(*(span(kind=None, start_ns=10**18 + own["span_id"], **own) for own in ids))
+    project.store.annotate([Annotation(name="a", scope="session", session_id="s", score=1, annotator="code")])
 
-    def found(where, offset):
+    def found(where, offset=0):
         ids = browse.find_traces(project.store.reader, parse_filter(where), Paging(limit=2, offset=offset))
         return [int(id, 16) for id in ids]
 
-    last = count // 2 + 1
-    assert found(None, 0) == [last, last - 1, last - 2]
-    assert found(None, last - 2) == [2, 1]
-    assert found(f"name IN ('s0', 's{count - 1}')", 0) == [last, 1]
+    last, straddling = size + 2, size // 2 + 2
+    assert found(None) == [last, last - 1, last - 2]
+    assert found(None, offset=last - 2) == [2, 1]
+    assert found("annotations['a'].score = 1", offset=1) == [last - 1, last - 2, straddling]
+    assert found("annotations['a'].score = 1", offset=3) == [straddling, 4, 3]
 
 
 def test_a_query_that_runs_too_long_is_stopped(project):

@@ -19,9 +19,9 @@ from spanjudge.scheduler.spec import MonitorSpec
 from spanjudge.scheduler.why import NotFound
 from spanjudge.web.api.traces import Rows
 from spanjudge.web.listing import Selection
-from spanjudge.web.routing import Json, Querying, Route, Using
+from spanjudge.web.routing import Json, Querying, Route, Using, worded
 from spanjudge.web.services import Services
-from spanjudge.yaml_files import explain, suggestion
+from spanjudge.yaml_files import suggestion
 
 CALLER = "api"  # stands for the monitor in the record of what was spent
 PREVIEWED = 3
@@ -118,6 +118,5 @@ def _lane(config: Config, name: str, record: dict[str, Any]) -> Lane:
             name=CALLER, evaluator={"use": name} | {key: record[key] for key in options & record.keys()}
         )
     except ValidationError as invalid:
-        error = invalid.errors()[0]
-        raise UsageError(f"{'.'.join(map(str, error['loc'][1:]))}: {explain(error, SavedMonitor)}") from None
+        raise UsageError(worded([error | {"loc": error["loc"][1:]} for error in invalid.errors()])) from None
     return config.saved_lane(saved)

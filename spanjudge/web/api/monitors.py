@@ -187,6 +187,13 @@ def report_of(services: Services, name: str, wanted: Report) -> list[Line]:
     )
 
 
+def current_line(services: Services, monitor: str, evaluator: str, wanted: Report) -> Line:
+    for line in report_of(services, monitor, wanted):
+        if line.current and line.name == evaluator:
+            return line
+    raise NotFound(f"the monitor has no evaluator {evaluator!r:.80}")
+
+
 def find_backfill(services: Services, id: str) -> BackfillRun:
     if run := next((run for run in services.monitoring.backfills.runs() if run.id == id), None):
         return run

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from spanjudge.scheduler.reports import Line, series
 from spanjudge.storage import browse_totals
 from spanjudge.storage.browse import quoted
-from spanjudge.web.api.monitors import Report, report_of
+from spanjudge.web.api.monitors import Report, current_line
 from spanjudge.web.listing import Selection
 from spanjudge.web.pages import formats
 from spanjudge.web.pages.charts import Chart, Periods
@@ -97,7 +97,7 @@ def usage(services: Querying, view: View) -> HTMLResponse:
 @router.get("/parts/scores")
 def scores(services: Querying, view: View, monitor: Annotated[str, Query()]) -> HTMLResponse:
     """A chart for each of the monitor's evaluators that has scored something in the view."""
-    lanes, where = services.lanes(monitor), view.project and f"project = {quoted(view.project)}"
+    lanes, where = services.lanes(monitor), _of_project(view)
     if (periods := _periods(services, view)) is None:
         return HTMLResponse("")
     lines = services.recent.get(
@@ -106,13 +106,19 @@ def scores(services: Querying, view: View, monitor: Annotated[str, Query()]) -> 
             services.reader, services.state, lanes, width_s=periods.width_s, window=view.window, where=where
         ),
     )
-    totals = report_of(services, monitor, Report(where=where, since=view.since, until=view.until))
     charts = [
-        (total, _score_chart(view, periods, own))
-        for total in totals
-        if total.current and (own := [line for line in lines if line.name == total.name and line.mean is not None])
+        (lane, _score_chart(view, periods, own))
+        for lane in lanes
+        if (own := [line for line in lines if line.name == lane.name and line.mean is not None])
     ]
-    return render("parts/scores.html", monitor=monitor, charts=charts)
+    return render("parts/scores.html", charts=charts, view=view)
+
+
+@router.get("/parts/mean")
+def mean(services: Querying, view: View, monitor: Annotated[str, Query()], evaluator: str) -> HTMLResponse:
+    """The figure above a chart. It takes a pass of its own, which the chart does not wait for."""
+    wanted = Report(where=_of_project(view), since=view.since, until=view.until)
+    return render("parts/mean.html", line=current_line(services, monitor, evaluator, wanted))
 
 
 def _score_chart(view: Selection, periods: Periods, lines: list[Line]) -> Chart:
@@ -135,6 +141,10 @@ def _score_chart(view: Selection, periods: Periods, lines: list[Line]) -> Chart:
         address = _traces(view, periods, at_s, q=f"annotations[{quoted(line.name)}].status = 'ok'")
         chart.link(at_s, address, f"mean {mean} ({low} to {high})", f"{line.n:,} scored by version {line.version}")
     return chart
+
+
+def _of_project(view: Selection) -> str | None:
+    return f"project = {quoted(view.project)}" if view.project else None
 
 
 def _periods(services: Services, view: Selection) -> Periods | None:

@@ -11,7 +11,7 @@ from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.standing import IDS
 from spanjudge.scheduler.why import NotFound
 from spanjudge.storage.browse_annotations import labels
-from spanjudge.web.api.monitors import Report, report_of
+from spanjudge.web.api.monitors import Report, current_line
 from spanjudge.web.pages.rendering import render
 from spanjudge.web.pages.trace import load_targets
 from spanjudge.web.routing import Querying, Route, Using
@@ -32,15 +32,13 @@ def review(services: Using) -> HTMLResponse:
 
 @router.get("/review/agreement")
 def agreement(services: Querying, monitor: str, evaluator: str, reviewer: str = "") -> HTMLResponse:
-    lane = _lane(services, monitor, evaluator)
-    line = next(line for line in report_of(services, monitor, Report()) if line.current and line.name == evaluator)
+    lane, line = _lane(services, monitor, evaluator), current_line(services, monitor, evaluator, Report())
     return render("agreement.html", lane=lane, line=line, reviewer=reviewer)
 
 
 @router.get("/parts/agreement")
 def agreement_part(services: Querying, monitor: str, evaluator: str) -> HTMLResponse:
-    lines = (line for line in report_of(services, monitor, Report()) if line.current and line.name == evaluator)
-    return render("parts/agreement.html", line=next(lines, None))
+    return render("parts/agreement.html", line=current_line(services, monitor, evaluator, Report()))
 
 
 @router.get("/review/label")

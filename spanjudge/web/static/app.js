@@ -76,6 +76,7 @@ function loadParts() {
     delete place.dataset.load;
     send("GET", address)
       .then(async (response) => (place.outerHTML = await response.text()))
+      .then(loadParts)
       .catch((error) => place.replaceWith(problem(error)));
   }
 }
