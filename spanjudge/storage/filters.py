@@ -3,6 +3,7 @@
 import difflib
 import functools
 import itertools
+import logging
 from dataclasses import dataclass
 
 import duckdb
@@ -37,6 +38,8 @@ _ALLOWED_BY_NAME |= {"json_valid"}
 
 _UPPER_CASE_COLUMNS = ("kind", "status")
 _TOO_INVOLVED = "the filter is too involved: nest fewer calls, or shorten its lists"
+
+logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # its warnings quote filters, which may quote prompts
 
 
 class FilterError(UsageError):
@@ -75,6 +78,9 @@ def parse_filter(text: str | None) -> Filter:
         return Filter(" AND ".join(map(_guarded, parts)), tuple(results), texts)
     except RecursionError:
         raise FilterError("the filter is nested too deeply") from None
+    except (sqlglot.errors.SqlglotError, AttributeError, LookupError, TypeError) as error:
+        # sqlglot accepts many calls with the wrong arguments, and fails in any of these ways once it uses them.
+        raise FilterError("cannot read the filter: does a call have the wrong arguments?") from error
 
 
 def _parse(text: str) -> exp.Expr:

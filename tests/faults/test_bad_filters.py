@@ -1,4 +1,4 @@
-"""Short filters whose cost would double with each level, and one that a row's data could make fail."""
+"""Filters that would cost without bound, or fail in some other way than with a message."""
 
 import pytest
 
@@ -24,6 +24,12 @@ def test_nesting_that_multiplies_the_work_is_refused(level):
     before, after = level.split("#")
     with pytest.raises(FilterError, match=r"too involved|list within a list|fixed size"):
         parse_filter(f"{before * 17}name{after * 17} IS NULL")
+
+
+@pytest.mark.parametrize("call", ["date()", "time()", "datetime(name)", "parameterized_agg(name, 'a', 1)"])
+def test_a_call_with_the_wrong_arguments_is_refused(call):
+    with pytest.raises(FilterError):
+        parse_filter(f"{call} IS NULL")
 
 
 def test_long_lists_and_a_few_levels_are_taken(project):
