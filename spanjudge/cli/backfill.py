@@ -40,17 +40,17 @@ def backfill(
     from contextlib import nullcontext
     from dataclasses import asdict
 
+    from spanjudge.cli.opening import open_with_policy
     from spanjudge.cli.output import print_json, print_table, warn
-    from spanjudge.config import load_config
     from spanjudge.scheduler.backfill import Backfill
     from spanjudge.scheduler.pools import LocalProcesses
     from spanjudge.scheduler.preview import forecast
     from spanjudge.scheduler.ray_pool import connected
     from spanjudge.scheduler.selection import Window
-    from spanjudge.store import Store
 
-    window, store = Window.parse(since, until), Store(data)
-    lanes = [lane.narrowed(where) for lane in load_config(config).lanes(monitor)]
+    window = Window.parse(since, until)
+    store, loaded = open_with_policy(data, config)
+    lanes = [lane.narrowed(where) for lane in loaded.lanes(monitor)]
     show = print_json if as_json else print_table
     if dry_run:
         show([asdict(each) for each in asyncio.run(forecast(store, lanes, window=window, sample=sample))])
@@ -84,13 +84,13 @@ def preview(
     """Show the bound inputs and the exact prompt for a few stored targets. Stores nothing."""
     import asyncio
 
+    from spanjudge.cli.opening import open_with_policy
     from spanjudge.cli.output import print_json, say
-    from spanjudge.config import load_config
     from spanjudge.scheduler.preview import preview
-    from spanjudge.store import Store
 
-    lanes = [lane.narrowed(where) for lane in load_config(config).lanes(monitor)]
-    previews = asyncio.run(preview(Store(data), lanes, limit=limit, run=run))
+    store, loaded = open_with_policy(data, config)
+    lanes = [lane.narrowed(where) for lane in loaded.lanes(monitor)]
+    previews = asyncio.run(preview(store, lanes, limit=limit, run=run))
     if as_json:
         print_json(previews)
     else:

@@ -43,4 +43,4 @@ class ServerSpec(BaseModel):
     hosts: list[Annotated[str, AfterValidator(_host)]] = []
     cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
     tls: TlsSpec | None = None
-    max_request_mib: int = Field(MAX_REQUEST_BYTES >> 20, ge=1, le=512)  # SQLite's largest value is 1 GB
+    max_request_mib: int = Field(default=MAX_REQUEST_BYTES >> 20, ge=1, le=512)  # SQLite's largest value is 1 GB

@@ -85,7 +85,7 @@ class _LaneRun:
         rate = lane.spec.sample if sample is None else sample
         # Paid work goes in order of draw, so that wherever it stops, what is done is a fair sample.
         # Free work goes in order of arrival, which reads each file once.
-        by_draw = lane.signature.kind == "llm" or lane.judge is not None
+        by_draw = lane.calls_a_model
         plan = await asyncio.to_thread(
             history, engine.store.reader, lane, through=through, window=window, rate=rate, by_draw=by_draw
         )

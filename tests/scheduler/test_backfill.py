@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 from pathlib import Path
@@ -173,3 +174,14 @@ def test_hallucination_needs_no_mapping_for_any_library_that_records_sources(pro
     )
     assert len(judged) > 20
     assert [row for row in judged if row[0] != "ok" or row[1][0] in "[{" or row[2][0] in "[{"] == []
+
+
+def test_redaction_that_was_just_configured_holds_for_the_judge(project, judge):
+    configure(project, GROUNDED, judge=judge)
+    project.send(answer(1, "Write to ada@example.com."))
+    config = json.loads(Path("spanjudge.yaml").read_text())
+    project.configure(json.dumps(config | {"redact": {"rules": ["email"], "before": "judge"}}))
+    backfill(project)
+
+    assert "Write to " in judge.requests[0].prompt
+    assert "ada@" not in judge.requests[0].prompt
