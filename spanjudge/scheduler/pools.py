@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 
 from pebble import ProcessExpired, ProcessPool
 
-from spanjudge.errors import UsageError
+from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.result import Failed
 from spanjudge.evaluators.runner import run_each
@@ -18,6 +18,7 @@ from spanjudge.scheduler.assess import Assessment, Case, Shown, assess, assess_n
 from spanjudge.scheduler.recipes import Recipe, Signature
 
 LOAD_TIMEOUT_S = 300  # for importing a user's module, which may load a model
+MAX_STARTS = 5
 KILL_AFTER_S = 1  # past an evaluator's own timeout
 
 T = TypeVar("T")
@@ -92,16 +93,18 @@ class LocalProcesses:
     async def call(self, function: Callable[..., T], *arguments: object, timeout_s: float) -> T:
         slot = await self._free.get()
         try:
-            if not self._pools[slot].active:
+            for _ in range(MAX_STARTS):
+                with suppress(BrokenProcessPool):  # it died before it took the call, so the call is not to blame
+                    if (pool := self._pools[slot]).active:
+                        called = pool.schedule(function, [self._recipe, *arguments], timeout=timeout_s)
+                        # pebble's own limit counts only from when the worker takes the call.
+                        async with asyncio.timeout(LOAD_TIMEOUT_S + timeout_s):
+                            return await asyncio.wrap_future(called)
                 await self._replace(slot)
-            called = self._pools[slot].schedule(function, [self._recipe, *arguments], timeout=timeout_s)
-            # pebble's own limit counts only from when the worker takes the call.
-            async with asyncio.timeout(LOAD_TIMEOUT_S + timeout_s):
-                return await asyncio.wrap_future(called)
-        except (ProcessExpired, BrokenProcessPool) as error:
+            raise SpanjudgeError(f"the process of {self._recipe.name} ended {MAX_STARTS} times while it was starting")
+        except ProcessExpired as error:
             await self._replace(slot)
-            code = getattr(error, "exitcode", "unknown")
-            cause = memory.explanation() if code == memory.EXIT_CODE else f"code {code}"
+            cause = memory.explanation() if error.exitcode == memory.EXIT_CODE else f"code {error.exitcode}"
             raise WorkerDied(f"the evaluator's process exited ({cause})") from None
         finally:
             self._free.put_nowait(slot)

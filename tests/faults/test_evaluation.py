@@ -32,9 +32,13 @@ def test_an_evaluator_that_eats_memory_is_stopped_at_the_limit(project):
     assert "MemoryError" in results["gulps"][1]
 
 
-def test_a_worker_that_is_killed_once_costs_no_record(project):
+def test_workers_that_are_killed_as_they_start_or_once_at_work_cost_no_record(project):
     code = """
         import os, pathlib
+        with open("starts", "a") as starts:
+            starts.write(".")
+        if pathlib.Path("starts").stat().st_size in (2, 3, 4):  # the first only reads the evaluator's version
+            os.kill(os.getpid(), 9)
         def check(output):
             if not pathlib.Path("killed").exists():
                 pathlib.Path("killed").touch()
