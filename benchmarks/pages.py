@@ -7,15 +7,19 @@ slow totals, so every figure is of work done anew. That write is an empty list o
 """
 
 import json
+import secrets
 import statistics
 import sys
+import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 PAGE_LIMIT_MS = 300
 SEARCH_LIMIT_MS = 1_000
+SEARCHERS = 4
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,42 @@ def time_pages(url: str, repeats: int = 5) -> list[Timing]:
     return timings
 
 
+def time_acks(url: str, seconds: float = 5) -> dict[str, tuple[float, float]]:
+    """The median and the worst time in ms to acknowledge a span, when idle and while searches run without a pause.
+
+    The spans are stored, in the project `benchmark-acks`.
+    """
+
+    def acks() -> tuple[float, float]:
+        times_ms, end = [], time.monotonic() + seconds
+        while time.monotonic() < end:
+            span = {"traceId": secrets.token_hex(16), "spanId": secrets.token_hex(8), "name": "ack"}
+            span |= dict.fromkeys(("startTimeUnixNano", "endTimeUnixNano"), str(time.time_ns()))
+            resource = {"attributes": [{"key": "service.name", "value": {"stringValue": "benchmark-acks"}}]}
+            started = time.perf_counter()
+            fetch(url, "/v1/traces", {"resourceSpans": [{"resource": resource, "scopeSpans": [{"spans": [span]}]}]})
+            times_ms.append((time.perf_counter() - started) * 1_000)
+            time.sleep(0.05)
+        return statistics.median(times_ms), max(times_ms)
+
+    def search() -> None:
+        while not stop.is_set():
+            fetch(url, "/v1/spans?where=" + quote("attributes::TEXT ILIKE '%nothing has these words%'"))
+
+    idle, stop = acks(), threading.Event()
+    with ThreadPoolExecutor() as pool:
+        for _ in range(SEARCHERS):
+            pool.submit(search)
+        try:
+            return {"idle": idle, "under slow queries": acks()}
+        finally:
+            stop.set()
+
+
 if __name__ == "__main__":
     print(f"{'':28}{'first ms':>10}{'median ms':>11}{'KB':>7}")
     for each in time_pages(sys.argv[1].rstrip("/"), *map(int, sys.argv[2:])):
         over = f"  over {each.limit_ms}" if each.median_ms > each.limit_ms else ""
         print(f"{each.name:28}{each.first_ms:10.0f}{each.median_ms:11.0f}{each.bytes / 1_000:7.0f}{over}")
+    for name, (median_ms, worst_ms) in time_acks(sys.argv[1].rstrip("/")).items():
+        print(f"an OTLP acknowledgement, {name}: median {median_ms:.0f} ms, worst {worst_ms:.0f} ms")

@@ -27,7 +27,7 @@ FILE_ONLY_KEYS = frozenset({"python", "metric", "model", "workers", "timeout"})
 class SavedMonitor(BaseModel):
     """One evaluator, and the monitor of the same name that runs it."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
     name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")
     evaluator: dict[str, JsonValue] = Field(

@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.why import NotFound
@@ -19,6 +20,7 @@ from spanjudge.web.pages.rendering import STATIC, render
 from spanjudge.web.routing import QUERIES_AT_ONCE, Json, worded
 from spanjudge.web.services import Services
 
+_METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 # Any other error of ours means that the store is busy or that a query ran too long.
 _STATUSES = ((NotFound, 404), (UsageError, 400), (TooManyBackfills, 429), (SpanjudgeError, 503))
 
@@ -55,6 +57,8 @@ async def _explain(request: Request, error: Exception) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
+        if status == 405:
+            headers = {"Allow": ", ".join(method for method in _METHODS if _is_routed(request, method))}
     elif isinstance(error, RequestValidationError):
         status, detail = 422, worded(error.errors())
     else:
@@ -62,3 +66,9 @@ async def _explain(request: Request, error: Exception) -> Response:
     if request.url.path.startswith("/v1/") or "text/html" not in request.headers.get("accept", ""):
         return Json({"detail": detail}, status, headers)
     return render("error.html", status_code=status, status=status, detail=detail)
+
+
+def _is_routed(request: Request, method: str) -> bool:
+    """Starlette's own `Allow` names only the first route of a path."""
+    scope = {**request.scope, "method": method}
+    return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)

@@ -41,7 +41,7 @@ class Evaluation:
 
 
 class Trial(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", strict=True)
 
     monitor: SavedMonitor
     where: str | None = Field(default=None, description="Narrows it to a selection, all of which is evaluated.")

@@ -60,7 +60,7 @@ class Report(Period):
 
 
 class NewBackfill(Period):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", strict=True)
 
     monitor: str
     sample: Rate | None = Field(default=None, description="In place of the monitor's.")

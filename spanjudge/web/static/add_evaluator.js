@@ -49,6 +49,11 @@ function evaluator() {
       ? { messages: [{ role: "user", content: fields.prompt.value }], choices: choices(), optimization_direction: fields.direction.value }
       : { use: way === "criteria" ? way : builtIn().value };
   for (const input of options().filter((input) => input.value)) spec[input.dataset.option] = optionValue(input);
+  // What the API can set and the form cannot show outlives an edit.
+  if (way === "prompt" && saved?.evaluator.messages && !touched.has("prompt")) spec.messages = saved.evaluator.messages;
+  if (saved && saved.evaluator.use === spec.use) {
+    for (const key of ["direction", ...(spec.use ? [] : ["description", "inputs"])]) spec[key] = saved.evaluator[key];
+  }
   if (usesJudge()) spec.judge = fields.judge.value;
   const mapped = inputs().filter((name) => mapping[name]).map((name) => [name, mapping[name]]);
   if (mapped.length) spec.input_mapping = Object.fromEntries(mapped);
