@@ -28,7 +28,7 @@ from benchmarks.harness import scratch
 from spanjudge.collector.checking import check
 from spanjudge.collector.grpc_receiver import SERVICES
 from spanjudge.collector.quarantine import set_aside
-from spanjudge.scheduler.standing import STAGES
+from spanjudge.scheduler.results.standing import STAGES
 from spanjudge.storage.inbox import Inbox
 from tests.judge_server import JudgeServer
 from tests.otlp import request, span

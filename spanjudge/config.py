@@ -7,20 +7,20 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from spanjudge.collector.policy import RedactSpec, RetentionSpec
+from spanjudge.collector.privacy.policy import RedactSpec, RetentionSpec
 from spanjudge.collector.server_spec import ServerSpec
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
 from spanjudge.experiments.spec import SuiteSpec
 from spanjudge.scheduler.alerts.spec import AlertSpec
-from spanjudge.scheduler.budget import caps_for
-from spanjudge.scheduler.forward import ForwardSpec
+from spanjudge.scheduler.forwarding.spec import ForwardSpec
 from spanjudge.scheduler.lanes import Cap, Lane
-from spanjudge.scheduler.pools import signature
-from spanjudge.scheduler.recipes import Recipe, Signature
+from spanjudge.scheduler.running.pools import signature
+from spanjudge.scheduler.running.recipes import Recipe, Signature
 from spanjudge.scheduler.saved import SavedMonitor, read_saved
 from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec
+from spanjudge.scheduler.spending.budget import caps_for
 from spanjudge.storage.filters import parse_filter
 from spanjudge.yaml_files import located, read_model
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from spanjudge.collector.erasure import failure, open_orders, place_order
+from spanjudge.collector.privacy.erasure import failure, open_orders, place_order
 from spanjudge.collector.writer import POLL_S
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.experiments.traces import erase_traces

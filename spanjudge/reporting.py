@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spanjudge.config import load_config
-from spanjudge.scheduler import reports
+from spanjudge.scheduler.results import reports
 from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.state import State
 from spanjudge.store import Store

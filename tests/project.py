@@ -16,7 +16,7 @@ from spanjudge.collector.checking import check
 from spanjudge.config import load_config
 from spanjudge.scheduler.live import LiveLane
 from spanjudge.scheduler.pipeline import Pipeline, running
-from spanjudge.scheduler.standing import STAGES
+from spanjudge.scheduler.results.standing import STAGES
 from spanjudge.store import Store
 from tests import otlp
 from tests.server import COMMAND, Server

@@ -43,9 +43,9 @@ def backfill(
     from spanjudge.cli.opening import open_with_policy
     from spanjudge.cli.output import print_json, print_table, warn
     from spanjudge.scheduler.backfill import Backfill
-    from spanjudge.scheduler.pools import LocalProcesses
     from spanjudge.scheduler.preview import forecast
-    from spanjudge.scheduler.ray_pool import connected
+    from spanjudge.scheduler.running.pools import LocalProcesses
+    from spanjudge.scheduler.running.ray_pool import connected
     from spanjudge.scheduler.selection import Window
 
     window = Window.parse(since, until)

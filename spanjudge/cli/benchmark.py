@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from spanjudge.config import Config
     from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
     from spanjudge.experiments.benchmark import Benchmark
-    from spanjudge.scheduler.statistics import Confusion
+    from spanjudge.scheduler.results.statistics import Confusion
 
 DEFAULT_MODEL = "gpt-4o-mini"
 SHOWN = 5  # of the misses, and of the reasons for each kind of example without a label
@@ -45,7 +45,7 @@ def benchmark(
     from spanjudge.config import load_config
     from spanjudge.errors import UsageError
     from spanjudge.experiments.benchmark import LabelRule, read_labelled, run_benchmark
-    from spanjudge.scheduler.recipes import Recipe
+    from spanjudge.scheduler.running.recipes import Recipe
 
     if threshold is not None and positive is None:
         raise UsageError("--threshold needs --positive: the file's label for the scores that reach it")

@@ -54,7 +54,7 @@ def backup(
 ) -> None:
     """Copy the data folder, even while a server runs on it. To restore, point --data at the copy."""
     from spanjudge.cli.output import print_json, say
-    from spanjudge.storage.backup import back_up
+    from spanjudge.storage.lifecycle.backup import back_up
 
     back_up(_existing_store(data).folder, target)
     print_json({"folder": str(target)}) if as_json else say(f"copied {data} to {target}")

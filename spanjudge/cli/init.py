@@ -9,7 +9,7 @@ from spanjudge.cli.options import DEFAULT_DATA, AsJson, ConfigFile, Data
 from spanjudge.cli.serve import DEFAULT_HTTP
 
 if TYPE_CHECKING:
-    from spanjudge.scheduler.survey import Findings
+    from spanjudge.scheduler.init.survey import Findings
 
 HOW_TO_CONNECT = f"""No spans are stored yet. To send some, run `spanjudge serve`, and start your application with:
   OTEL_EXPORTER_OTLP_ENDPOINT=http://{DEFAULT_HTTP}
@@ -30,8 +30,8 @@ def init(
     """Say what the stored spans hold, and write a config that fits them."""
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import DEFAULT_PATH
-    from spanjudge.scheduler import first_config
-    from spanjudge.scheduler.survey import MAX_SPANS, survey
+    from spanjudge.scheduler.init import first_config
+    from spanjudge.scheduler.init.survey import MAX_SPANS, survey
     from spanjudge.store import Store
 
     store, path, tell = Store(data), config or DEFAULT_PATH, warn if as_json else say

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from spanjudge.collector.policy import offer_policy
+from spanjudge.collector.privacy.policy import offer_policy
 from spanjudge.config import Config, load_config
 from spanjudge.store import Store
 

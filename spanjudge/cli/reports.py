@@ -7,10 +7,10 @@ import typer
 from spanjudge.cli.options import DEFAULT_DATA, INCONCLUSIVE, AsJson, ConfigFile, Data, Monitor, Since, Until, Where
 
 if TYPE_CHECKING:
-    from spanjudge.scheduler.agreement import Agreement
-    from spanjudge.scheduler.diff import Diff
-    from spanjudge.scheduler.reports import Line
-    from spanjudge.scheduler.statistics import Estimate
+    from spanjudge.scheduler.results.agreement import Agreement
+    from spanjudge.scheduler.results.diff import Diff
+    from spanjudge.scheduler.results.reports import Line
+    from spanjudge.scheduler.results.statistics import Estimate
 
 commands = typer.Typer()
 
@@ -31,7 +31,7 @@ def report(
     """Show a monitor's means and label shares with 95% intervals, weighted by the sample rate in force."""
     from spanjudge.cli.output import print_json, print_table, say
     from spanjudge.config import load_config
-    from spanjudge.scheduler.reports import report
+    from spanjudge.scheduler.results.reports import report
     from spanjudge.scheduler.selection import Window
     from spanjudge.scheduler.state import State
     from spanjudge.store import Store
@@ -76,7 +76,7 @@ def diff(
     from spanjudge.cli.opening import open_with_policy
     from spanjudge.cli.output import print_json, warn
     from spanjudge.errors import UsageError
-    from spanjudge.scheduler.diff import diff, stored_version
+    from spanjudge.scheduler.results.diff import diff, stored_version
 
     store, loaded = open_with_policy(data, config)
     lanes = loaded.lanes(monitor)

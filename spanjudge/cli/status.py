@@ -7,7 +7,7 @@ import typer
 from spanjudge.cli.options import DEFAULT_DATA, AsJson, ConfigFile, Data
 
 if TYPE_CHECKING:
-    from spanjudge.scheduler.ledger import Ledger
+    from spanjudge.scheduler.results.ledger import Ledger
 
 commands = typer.Typer()
 
@@ -19,7 +19,7 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     from spanjudge.collector.quarantine import set_aside
     from spanjudge.config import load_config
     from spanjudge.scheduler.alerts.states import alert_states
-    from spanjudge.scheduler.ledger import ledger
+    from spanjudge.scheduler.results.ledger import ledger
     from spanjudge.scheduler.state import State
     from spanjudge.store import Store
 
@@ -61,8 +61,8 @@ def why(
     """Show what each monitor did with one trace, span or session, and why."""
     from spanjudge.cli.output import print_json, say
     from spanjudge.config import load_config
+    from spanjudge.scheduler.results.why import why
     from spanjudge.scheduler.state import State
-    from spanjudge.scheduler.why import why
     from spanjudge.store import Store
 
     monitors, store = load_config(config, data).all_lanes(), Store(data)
@@ -84,7 +84,7 @@ def _print_ledger(ledger: "Ledger") -> None:
     from dataclasses import fields
 
     from spanjudge.cli.output import print_table, say
-    from spanjudge.scheduler.ledger import Counts
+    from spanjudge.scheduler.results.ledger import Counts
 
     say(f"\n{ledger.monitor} ({ledger.scope} scope{', paused' if ledger.paused else ''})")
     print_table(

@@ -13,7 +13,7 @@ from spanjudge.collector import otlp
 from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
 from spanjudge.collector.limits import MAX_REPEATED_BYTES
 from spanjudge.collector.otlp import Message
-from spanjudge.collector.redaction import MARK, Redact, redacted
+from spanjudge.collector.privacy.redaction import MARK, Redact, redacted
 from spanjudge.storage import schema
 from spanjudge.storage.inbox import Queued
 

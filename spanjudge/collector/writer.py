@@ -12,18 +12,18 @@ from functools import partial
 import pyarrow as pa
 from filelock import Timeout
 
-from spanjudge.collector.erasure import Eraser
+from spanjudge.collector.privacy.erasure import Eraser
+from spanjudge.collector.privacy.redaction import redacted_annotations
+from spanjudge.collector.privacy.screening import Screen
 from spanjudge.collector.quarantine import Decode, Quarantine, expire_set_aside
-from spanjudge.collector.redaction import redacted_annotations
 from spanjudge.collector.rows import Swollen, log_rows, span_rows
-from spanjudge.collector.screening import Screen
 from spanjudge.storage import compaction
 from spanjudge.storage.annotations import annotation_rows
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Queued
-from spanjudge.storage.policy import read_policy
+from spanjudge.storage.lifecycle.policy import read_policy
+from spanjudge.storage.lifecycle.retention import Retention
 from spanjudge.storage.repeats import Repeats
-from spanjudge.storage.retention import Retention
 from spanjudge.storage.schema import TableName
 from spanjudge.storage.sqlite import StorageUnavailable
 

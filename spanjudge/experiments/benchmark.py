@@ -16,10 +16,10 @@ from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Score
 from spanjudge.evaluators.runner import run_sync
 from spanjudge.evaluators.values import as_text
 from spanjudge.experiments.files import column_key, read_rows
-from spanjudge.scheduler.assess import Assessment, Case
-from spanjudge.scheduler.pools import InProcess, Pool, Workers, signature
-from spanjudge.scheduler.recipes import Recipe
-from spanjudge.scheduler.statistics import Confusion, Estimate
+from spanjudge.scheduler.results.statistics import Confusion, Estimate
+from spanjudge.scheduler.running.assess import Assessment, Case
+from spanjudge.scheduler.running.pools import InProcess, Pool, Workers, signature
+from spanjudge.scheduler.running.recipes import Recipe
 
 SHIPPED_SETS = Path(__file__).parent / "benchmark_sets"
 NO_CATEGORY = "(none)"

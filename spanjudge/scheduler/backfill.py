@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spanjudge.evaluators.runner import run_each
-from spanjudge.scheduler.budget import require_price
 from spanjudge.scheduler.lanes import Key, Lane
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
-from spanjudge.scheduler.pools import LocalProcesses, StartProcesses
+from spanjudge.scheduler.running.pools import LocalProcesses, StartProcesses
 from spanjudge.scheduler.selection import Window, history
+from spanjudge.scheduler.spending.budget import require_price
 from spanjudge.scheduler.state import Covered
 from spanjudge.scheduler.targets import Loaded
 from spanjudge.store import Store
@@ -117,7 +117,7 @@ class _LaneRun:
 
         def finish(key: Key) -> None:
             finished[places[key]] = True
-            progress.done += 1
+            progress.done, progress.cost_usd = progress.done + 1, self._pipeline.budget.usd
 
         def count_down(unit: Loaded) -> None:
             left[unit.key] -= 1

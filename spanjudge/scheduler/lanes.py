@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from spanjudge.scheduler.recipes import Recipe, Signature
 from spanjudge.scheduler.records import ALL_FIELDS
+from spanjudge.scheduler.running.recipes import Recipe, Signature
 from spanjudge.scheduler.spec import MonitorSpec
 from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.schema import OWN_PROJECTS

@@ -7,22 +7,22 @@ from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any
 
-from spanjudge.collector.redaction import redacted, redactor
+from spanjudge.collector.privacy.redaction import redacted, redactor
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome, Scored, Skipped
-from spanjudge.scheduler.assess import Assessment, Case
-from spanjudge.scheduler.budget import Budget, Purse
 from spanjudge.scheduler.lanes import Key, Lane
-from spanjudge.scheduler.pools import InProcess, LocalProcesses, Pool, StartProcesses, Workers
-from spanjudge.scheduler.reply_cache import CachedReplies, open_cache
+from spanjudge.scheduler.running.assess import Assessment, Case
+from spanjudge.scheduler.running.pools import InProcess, LocalProcesses, Pool, StartProcesses, Workers
+from spanjudge.scheduler.spending.budget import Budget, Purse
+from spanjudge.scheduler.spending.reply_cache import CachedReplies, open_cache
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.targets import Loaded, Target, load
 from spanjudge.storage.annotations import Annotation, annotation_entry
-from spanjudge.storage.policy import read_policy
+from spanjudge.storage.lifecycle.policy import read_policy
+from spanjudge.storage.lifecycle.tombstones import Tombstones
 from spanjudge.storage.reader import Among, Within
 from spanjudge.storage.sqlite import Database, StorageUnavailable
-from spanjudge.storage.tombstones import Tombstones
 from spanjudge.store import Store
 
 FLUSH_EVERY_S = 0.25

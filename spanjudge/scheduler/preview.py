@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from spanjudge.evaluators.judge.hooks import judge_hooks
-from spanjudge.scheduler.assess import Assessment, Case
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
+from spanjudge.scheduler.running.assess import Assessment, Case
 from spanjudge.scheduler.selection import Window, history
 from spanjudge.store import Store
 

@@ -9,12 +9,12 @@ from spanjudge.errors import SpanjudgeError
 from spanjudge.scheduler.alerts.spec import AlertSpec
 from spanjudge.scheduler.alerts.states import forget_others, watched
 from spanjudge.scheduler.alerts.watch import Watch
-from spanjudge.scheduler.forward import ForwardSpec
-from spanjudge.scheduler.forwarder import FORWARD_EVERY_S, Forwarder
+from spanjudge.scheduler.forwarding.forwarder import FORWARD_EVERY_S, Forwarder
+from spanjudge.scheduler.forwarding.spec import ForwardSpec
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.live import LiveLane
-from spanjudge.scheduler.pacer import PACE_EVERY_S, Pacer
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
+from spanjudge.scheduler.spending.pacer import PACE_EVERY_S, Pacer
 from spanjudge.store import Store
 
 FINISH_WITHIN_S = 2  # calls under way when it stops are paid for, so they get a moment to end

@@ -6,11 +6,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from spanjudge.scheduler.results.why import NotFound
 from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.targets import members
-from spanjudge.scheduler.why import NotFound
-from spanjudge.storage import browse
-from spanjudge.storage.browse import Paging, Sort
+from spanjudge.storage.browse import lists as browse
+from spanjudge.storage.browse.lists import Paging, Sort
 from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.reader import Reader, Row
 

@@ -13,8 +13,8 @@ from prometheus_client.registry import Collector
 from spanjudge.collector.quarantine import set_aside
 from spanjudge.config import Monitors
 from spanjudge.scheduler.alerts.states import alert_states
-from spanjudge.scheduler.ledger import Ledger, lag_s, ledger
-from spanjudge.scheduler.standing import STAGES
+from spanjudge.scheduler.results.ledger import Ledger, lag_s, ledger
+from spanjudge.scheduler.results.standing import STAGES
 from spanjudge.web.services import Services
 
 # Ledgers are worked out from all stored spans, so each is kept for this many times as long as it took.

@@ -5,7 +5,7 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from spanjudge.collector.policy import keep_policy
+from spanjudge.collector.privacy.policy import keep_policy
 from spanjudge.config import DEFAULT_PATH, Config, Monitors, load_config
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
@@ -37,10 +37,12 @@ class Monitoring:
         saved = self.config.saved
         return {name: lanes for name, lanes in self.monitors.items() if name not in saved or saved[name].live}
 
+    def keep_policy(self) -> None:
+        keep_policy(self._state.folder, self.config.retention, self.config.redact)
+
     def start(self) -> None:
         """From here on, no span that arrives is missed by a monitor."""
         lanes = [lane for own in self.live.values() for lane in own]
-        keep_policy(self._state.folder, self.config.retention, self.config.redact)
         self._state.start(lanes)
         if lanes:
             plan = Plan(lanes, self.config.alerts, self.config.forward)
@@ -86,6 +88,7 @@ class Monitoring:
         self.config, self.monitors = config, monitors
         if changed := in_force() != before:
             await self._stop_process()
+            self.keep_policy()
             self.start()
         return changed
 

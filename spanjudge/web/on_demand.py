@@ -7,9 +7,9 @@ from typing import Any
 
 from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome
-from spanjudge.scheduler.assess import Assessment, Case
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.pipeline import Engine, Pipeline
+from spanjudge.scheduler.running.assess import Assessment, Case
 from spanjudge.storage.folder import Folder
 from spanjudge.store import Store
 

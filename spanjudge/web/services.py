@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.results.why import NotFound
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.why import NotFound
 from spanjudge.store import Store
 from spanjudge.web.children import Child
 from spanjudge.web.monitoring import Monitoring

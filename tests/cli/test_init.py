@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from spanjudge.config import load_config
-from spanjudge.scheduler.first_config import MAX_PROJECTS
-from spanjudge.scheduler.survey import survey
+from spanjudge.scheduler.init.first_config import MAX_PROJECTS
+from spanjudge.scheduler.init.survey import survey
 from tests.otlp import span
 
 CAPTURES = Path(__file__).parents[1] / "fixtures/captures"

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from spanjudge.scheduler.pacing import Pace, next_pace
+from spanjudge.scheduler.spending.pacing import Pace, next_pace
 
 CAP = 10_000
 MINUTE = np.arange(1440)

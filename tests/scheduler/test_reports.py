@@ -6,8 +6,8 @@ import pytest
 
 import spanjudge
 from spanjudge.config import load_config
-from spanjudge.scheduler.agreement import next_to_label
-from spanjudge.scheduler.reports import series
+from spanjudge.scheduler.results.agreement import next_to_label
+from spanjudge.scheduler.results.reports import series
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Annotation
 from tests.otlp import span

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from scipy import stats
 
-from spanjudge.scheduler.statistics import (
+from spanjudge.scheduler.results.statistics import (
     CannotCorrect,
     Confusion,
     Estimate,

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from spanjudge import create_dataset, run_experiment
-from spanjudge.storage import browse
 from spanjudge.storage.annotations import Annotation
-from spanjudge.storage.browse import Paging, box_filter
+from spanjudge.storage.browse import lists as browse
+from spanjudge.storage.browse.lists import Paging, box_filter
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import QueryTimeout
 from spanjudge.web.pages import formats

@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from spanjudge.scheduler.alerts.messages import MAX_VALUE_CHARS, Example, Mover
-from spanjudge.scheduler.grouping import Grouping, by_name
 from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.results.grouping import Grouping, by_name
+from spanjudge.scheduler.results.standing import standing
+from spanjudge.scheduler.results.statistics import Sums
+from spanjudge.scheduler.results.tallies import Tally, tallies
 from spanjudge.scheduler.selection import LOOK_BACK_SEQ
-from spanjudge.scheduler.standing import standing
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.statistics import Sums
-from spanjudge.scheduler.tallies import Tally, tallies
 from spanjudge.storage.reader import Between, Reader, Within
 
 BUCKET_S = 300

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
-from spanjudge.scheduler.statistics import Sums, weighted_mean
+from spanjudge.scheduler.results.statistics import Sums, weighted_mean
 
 Direction = Literal["maximize", "minimize"]
 

@@ -12,8 +12,8 @@ from spanjudge.scheduler.alerts.rules import AlertState, Direction, check_baseli
 from spanjudge.scheduler.alerts.spec import AlertSpec
 from spanjudge.scheduler.alerts.states import Memory, recall, remember
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.ledger import lag_s
 from spanjudge.scheduler.posting import Undelivered, pause_s, post
+from spanjudge.scheduler.results.ledger import lag_s
 from spanjudge.scheduler.state import State
 from spanjudge.storage.reader import Reader
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import APIRouter, Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from spanjudge.scheduler.standing import IDS
+from spanjudge.scheduler.results.standing import IDS
 from spanjudge.storage.annotations import Annotation, Annotator, Scope, annotation_entry
-from spanjudge.storage.browse_annotations import annotation_page
+from spanjudge.storage.browse.annotations import annotation_page
 from spanjudge.storage.reader import Row
 from spanjudge.web.listing import MAX_LIMIT
 from spanjudge.web.routing import Json, Querying, Route, Using

@@ -12,7 +12,7 @@ from spanjudge.experiments.comparison import Comparison, compare_experiments
 from spanjudge.experiments.datasets import Addition, list_datasets, list_examples, list_versions
 from spanjudge.experiments.history import Experiment, get_experiment, list_experiments
 from spanjudge.experiments.traces import add_trace_ids
-from spanjudge.scheduler.why import NotFound
+from spanjudge.scheduler.results.why import NotFound
 from spanjudge.storage.reader import Row
 from spanjudge.store import Store
 from spanjudge.web.api.annotations import TraceId

@@ -14,9 +14,9 @@ from spanjudge.evaluators.catalogue import catalogue
 from spanjudge.evaluators.result import Scored, Skipped
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.preview import Forecast, TargetPreview, forecast, preview
+from spanjudge.scheduler.results.why import NotFound
 from spanjudge.scheduler.saved import FILE_ONLY_KEYS, SavedMonitor, as_yaml
 from spanjudge.scheduler.spec import MonitorSpec
-from spanjudge.scheduler.why import NotFound
 from spanjudge.web.api.traces import Rows
 from spanjudge.web.listing import Selection
 from spanjudge.web.routing import Json, Querying, Route, Using, worded

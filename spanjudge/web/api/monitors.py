@@ -8,11 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from spanjudge.errors import UsageError
 from spanjudge.scheduler.alerts.states import AlertStatus, alert_states
-from spanjudge.scheduler.ledger import Ledger, ledger
-from spanjudge.scheduler.reports import Line, report
+from spanjudge.scheduler.results.ledger import Ledger, ledger
+from spanjudge.scheduler.results.reports import Line, report
+from spanjudge.scheduler.results.why import NotFound
 from spanjudge.scheduler.saved import SavedMonitor
 from spanjudge.scheduler.spec import Rate
-from spanjudge.scheduler.why import NotFound
 from spanjudge.storage.annotations import Scope
 from spanjudge.web.api.traces import Rows
 from spanjudge.web.backfills import BackfillRun, Order

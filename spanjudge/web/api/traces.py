@@ -10,8 +10,9 @@ from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
 from spanjudge.errors import UsageError
-from spanjudge.scheduler.why import Explanation, why
-from spanjudge.storage import browse, browse_totals
+from spanjudge.scheduler.results.why import Explanation, why
+from spanjudge.storage.browse import lists as browse
+from spanjudge.storage.browse import totals as browse_totals
 from spanjudge.storage.export import export
 from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.reader import Row

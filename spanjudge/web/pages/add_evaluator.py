@@ -5,10 +5,10 @@ from fastapi.responses import HTMLResponse
 
 from spanjudge.evaluators.catalogue import catalogue
 from spanjudge.scheduler.records import ALL_FIELDS
+from spanjudge.scheduler.results.why import NotFound
 from spanjudge.scheduler.saved import FILE_ONLY_KEYS
-from spanjudge.scheduler.why import NotFound
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.browse import quoted
+from spanjudge.storage.browse.lists import quoted
 from spanjudge.web.api.evaluators import Trial, try_out
 from spanjudge.web.pages.rendering import render
 from spanjudge.web.routing import Querying, Route, Using

@@ -7,8 +7,8 @@ from fastapi.responses import HTMLResponse
 
 from spanjudge.errors import SpanjudgeError
 from spanjudge.experiments.datasets import list_datasets
-from spanjudge.storage.browse import box_filter
-from spanjudge.storage.browse_annotations import concerning, verdicts
+from spanjudge.storage.browse.annotations import concerning, verdicts
+from spanjudge.storage.browse.lists import box_filter
 from spanjudge.storage.reader import Row
 from spanjudge.web.listing import Listing, Page, session_page, span_page, trace_page
 from spanjudge.web.pages.rendering import directions, render

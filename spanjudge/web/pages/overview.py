@@ -6,9 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse
 
-from spanjudge.scheduler.reports import Line, series
-from spanjudge.storage import browse_totals
-from spanjudge.storage.browse import quoted
+from spanjudge.scheduler.results.reports import Line, series
+from spanjudge.storage.browse import totals as browse_totals
+from spanjudge.storage.browse.lists import quoted
 from spanjudge.web.api.monitors import Report, current_line
 from spanjudge.web.listing import Selection
 from spanjudge.web.pages import formats

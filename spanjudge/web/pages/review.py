@@ -6,11 +6,11 @@ from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
 from spanjudge.evaluators.classification import ClassificationEvaluator
-from spanjudge.scheduler.agreement import next_to_label
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.standing import IDS
-from spanjudge.scheduler.why import NotFound
-from spanjudge.storage.browse_annotations import labels
+from spanjudge.scheduler.results.agreement import next_to_label
+from spanjudge.scheduler.results.standing import IDS
+from spanjudge.scheduler.results.why import NotFound
+from spanjudge.storage.browse.annotations import labels
 from spanjudge.web.api.monitors import Report, current_line
 from spanjudge.web.pages.rendering import render
 from spanjudge.web.pages.trace import load_targets

@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
-from spanjudge.scheduler.assess import Case, bind, show
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.standing import IDS
+from spanjudge.scheduler.results.standing import IDS
+from spanjudge.scheduler.results.why import why
+from spanjudge.scheduler.running.assess import Case, bind, show
 from spanjudge.scheduler.targets import Loaded, Target, load
-from spanjudge.scheduler.why import why
-from spanjudge.storage import browse
-from spanjudge.storage.browse_annotations import annotations, concerning, verdicts
+from spanjudge.storage.browse import lists as browse
+from spanjudge.storage.browse.annotations import annotations, concerning, verdicts
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row, Within
 from spanjudge.web.api.traces import Offset

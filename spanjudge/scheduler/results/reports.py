@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from spanjudge.errors import UsageError
-from spanjudge.scheduler.agreement import Agreement, agreement_of
-from spanjudge.scheduler.grouping import NAMES, Grouping, by_name, by_width
 from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.results.agreement import Agreement, agreement_of
+from spanjudge.scheduler.results.grouping import NAMES, Grouping, by_name, by_width
+from spanjudge.scheduler.results.statistics import Estimate, weighted_mean
+from spanjudge.scheduler.results.tallies import Tally, tallies
 from spanjudge.scheduler.selection import LOOK_BACK_SEQ, Window
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.statistics import Estimate, weighted_mean
-from spanjudge.scheduler.tallies import Tally, tallies
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import Between, Reader, Within
 

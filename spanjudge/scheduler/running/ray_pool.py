@@ -21,9 +21,9 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from spanjudge.errors import SpanjudgeError, UsageError
-from spanjudge.scheduler.pools import LocalProcesses, StartProcesses, WorkerDied
-from spanjudge.scheduler.recipes import Recipe
-from spanjudge.scheduler.shipping import copy_code
+from spanjudge.scheduler.running.pools import LocalProcesses, StartProcesses, WorkerDied
+from spanjudge.scheduler.running.recipes import Recipe
+from spanjudge.scheduler.running.shipping import copy_code
 
 LOCAL = "local"
 CONNECT_TIMEOUT_S = 10

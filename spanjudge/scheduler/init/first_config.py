@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from spanjudge.evaluators.judge.settings import PROVIDERS
-from spanjudge.scheduler.survey import Findings, Shares
+from spanjudge.scheduler.init.survey import Findings, Shares
 
 MAX_PROJECTS = 10
 JUDGED_SAMPLE, USD_PER_DAY = 0.05, 1

@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from spanjudge.storage import derived
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.lifecycle import derived
+from spanjudge.storage.lifecycle.policy import Policy
 from spanjudge.storage.parquet import read_file
-from spanjudge.storage.policy import Policy
 from spanjudge.storage.tables import DataFile, Table
 
 # A file that has both old and young rows is rewritten only when its oldest is overdue by this share of the age.

@@ -10,7 +10,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from spanjudge.storage.browse_annotations import concerning
+from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.lookup import find
 from spanjudge.storage.reader import Among, Between, Reader, Row, Within

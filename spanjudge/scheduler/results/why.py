@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from spanjudge.errors import SpanjudgeError
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.standing import standing
+from spanjudge.scheduler.results.standing import standing
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.targets import members
 from spanjudge.storage.reader import Among, Reader, Row
@@ -75,6 +75,8 @@ def _cause(state: State, lane: Lane, n: int, row: Row) -> str:
             origin = (
                 "it was imported" if row["imported"] else "it arrived before this monitor, filter or version was live"
             )
+            if row[f"status{n}"]:
+                return f"it has a result from another run, which the monitor's figures leave out: {origin}"
             return f"{origin}, and no backfill has covered it"
         case "not_sampled" if not row[f"rate{n}"]:
             return f"the monitor was paused, or its sample rate was 0; {backfill}"
@@ -85,11 +87,15 @@ def _cause(state: State, lane: Lane, n: int, row: Row) -> str:
             return _waits_for(state, lane, row) or f"it has no job; {backfill}"
         case "scored":
             result = ", ".join(
-                f"{name} {row[f'{name}{n}']}" for name in ("score", "label") if row[f"{name}{n}"] is not None
+                f"{name} {_rounded(row[f'{name}{n}'])}" for name in ("score", "label") if row[f"{name}{n}"] is not None
             )
             return f"{result}: {row[f'explanation{n}']}" if row[f"explanation{n}"] else result
         case _:
             return str(row[f"explanation{n}"])
+
+
+def _rounded(value: object) -> object:
+    return round(value, 4) if isinstance(value, float) else value
 
 
 def _waits_for(state: State, lane: Lane, row: Row) -> str | None:

@@ -1,6 +1,6 @@
 """Totals for the list of projects and a project's overview."""
 
-from spanjudge.storage.browse import HAS_USAGE, counted_spans
+from spanjudge.storage.browse.lists import HAS_USAGE, counted_spans
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row
 

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spanjudge.storage.damage import DamagedFile
-from spanjudge.storage.derived import forget_traces
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.lifecycle.derived import forget_traces
+from spanjudge.storage.lifecycle.tombstones import ANNOTATION_KEYS, Erased, Session, Tombstones
 from spanjudge.storage.parquet import read_file
 from spanjudge.storage.tables import DataFile, Table
-from spanjudge.storage.tombstones import ANNOTATION_KEYS, Erased, Session, Tombstones
 
 
 def erase_rows(folder: Folder, trace_ids: Collection[str]) -> None:

@@ -13,9 +13,9 @@ from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.result import Failed
 from spanjudge.evaluators.runner import run_each
 from spanjudge.processes import SPAWN
-from spanjudge.scheduler import memory, worker
-from spanjudge.scheduler.assess import Assessment, Case, Shown, assess, assess_now, show
-from spanjudge.scheduler.recipes import Recipe, Signature
+from spanjudge.scheduler.running import memory, worker
+from spanjudge.scheduler.running.assess import Assessment, Case, Shown, assess, assess_now, show
+from spanjudge.scheduler.running.recipes import Recipe, Signature
 
 LOAD_TIMEOUT_S = 300  # for importing a user's module, which may load a model
 MAX_STARTS = 5

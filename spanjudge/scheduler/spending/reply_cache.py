@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.lifecycle.tombstones import Tombstones
 from spanjudge.storage.sqlite import Database
-from spanjudge.storage.tombstones import Tombstones
 
 MAX_REPLIES = 1_000_000
 

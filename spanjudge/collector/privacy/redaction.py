@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from spanjudge.collector.sensitive import FINDERS, matches
-from spanjudge.storage.policy import Redaction
+from spanjudge.collector.privacy.sensitive import FINDERS, matches
+from spanjudge.storage.lifecycle.policy import Redaction
 
 Redact = Callable[[str], str]
 Found = tuple[int, int, str]  # from, to, and the rule's name

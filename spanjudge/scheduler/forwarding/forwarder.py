@@ -9,7 +9,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, LogRecord
 
-from spanjudge.scheduler.forward import ForwardSpec
+from spanjudge.scheduler.forwarding.spec import ForwardSpec
 from spanjudge.scheduler.posting import Undelivered, pause_s, post
 from spanjudge.scheduler.state import State
 from spanjudge.storage.reader import Between, Reader, Row

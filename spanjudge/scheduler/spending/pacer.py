@@ -4,10 +4,10 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from spanjudge.scheduler.budget import spent_today
 from spanjudge.scheduler.lanes import Cap
 from spanjudge.scheduler.live import LiveLane
-from spanjudge.scheduler.pacing import DAY_S, Pace, next_pace
+from spanjudge.scheduler.spending.budget import spent_today
+from spanjudge.scheduler.spending.pacing import DAY_S, Pace, next_pace
 from spanjudge.scheduler.state import State
 
 PACE_EVERY_S = 60

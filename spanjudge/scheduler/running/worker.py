@@ -15,9 +15,9 @@ from spanjudge.evaluators.result import Failed, Outcome
 from spanjudge.evaluators.runner import run_each, run_sync
 from spanjudge.evaluators.spec import DEFAULT_CODE_TIMEOUT_S
 from spanjudge.processes import follow_parent
-from spanjudge.scheduler import memory
-from spanjudge.scheduler.assess import Assessment, Case, Shown, assess, assess_now, show
-from spanjudge.scheduler.recipes import Recipe, Signature
+from spanjudge.scheduler.running import memory
+from spanjudge.scheduler.running.assess import Assessment, Case, Shown, assess, assess_now, show
+from spanjudge.scheduler.running.recipes import Recipe, Signature
 
 SLICE_S = 0.5  # a call returns what it has after this long, so results show early and a kill loses little
 ASYNC_AT_ONCE = 64

@@ -9,11 +9,11 @@ from pathlib import Path
 import msgspec
 from filelock import Timeout
 
-from spanjudge.collector.erased_requests import erase_from_set_aside
-from spanjudge.storage.derived import shrink_databases
+from spanjudge.collector.privacy.erased_requests import erase_from_set_aside
 from spanjudge.storage.durable import write_durably
-from spanjudge.storage.erasure import erase_rows
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.lifecycle.derived import shrink_databases
+from spanjudge.storage.lifecycle.erasure import erase_rows
 
 RETRY_S = 10
 

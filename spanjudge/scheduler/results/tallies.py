@@ -6,11 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from spanjudge.scheduler.grouping import START_NS, START_VALUES, Grouping
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.standing import IDS, standing
+from spanjudge.scheduler.results.grouping import START_NS, START_VALUES, Grouping
+from spanjudge.scheduler.results.standing import IDS, standing
+from spanjudge.scheduler.results.statistics import Sums
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.statistics import Sums
 from spanjudge.storage.reader import Reader, Within
 from spanjudge.storage.views import literal
 

@@ -9,15 +9,15 @@ from statistics import fmean
 import pyarrow as pa
 
 from spanjudge.errors import UsageError
-from spanjudge.scheduler.agreement import label_confusion
-from spanjudge.scheduler.budget import require_price
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.pipeline import Pipeline, running
-from spanjudge.scheduler.reports import stored_versions
-from spanjudge.scheduler.standing import IDS, standing
+from spanjudge.scheduler.results.agreement import label_confusion
+from spanjudge.scheduler.results.reports import stored_versions
+from spanjudge.scheduler.results.standing import IDS, standing
+from spanjudge.scheduler.results.statistics import Estimate, paired_difference
+from spanjudge.scheduler.results.tallies import peoples_labels
+from spanjudge.scheduler.spending.budget import require_price
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.statistics import Estimate, paired_difference
-from spanjudge.scheduler.tallies import peoples_labels
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.store import Store
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from spanjudge.durations import Seconds
 from spanjudge.errors import UsageError
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.policy import Before, Policy, Redaction, RuleName, read_policy, write_policy
+from spanjudge.storage.lifecycle.policy import Before, Policy, Redaction, RuleName, read_policy, write_policy
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.standing import IDS, standing
+from spanjudge.scheduler.results.standing import IDS, standing
+from spanjudge.scheduler.results.statistics import (
+    CannotCorrect,
+    Confusion,
+    Estimate,
+    Sums,
+    corrected_rate,
+    weighted_mean,
+)
+from spanjudge.scheduler.results.tallies import Tally, Verdict
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.statistics import CannotCorrect, Confusion, Estimate, Sums, corrected_rate, weighted_mean
-from spanjudge.scheduler.tallies import Tally, Verdict
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import literal
 

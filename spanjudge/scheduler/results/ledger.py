@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from spanjudge.scheduler.budget import today
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.standing import STAGES, ranges, standing
+from spanjudge.scheduler.results.standing import STAGES, ranges, standing
+from spanjudge.scheduler.spending.budget import today
 from spanjudge.scheduler.state import State
 from spanjudge.storage.reader import Reader, Row
 

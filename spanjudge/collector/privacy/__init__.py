@@ -1,0 +1,1 @@
+"""What the writer keeps out of the tables: redacted text, and erased traces."""

@@ -1,0 +1,1 @@
+"""Sends each result on over OTLP."""

@@ -1,0 +1,1 @@
+"""`spanjudge init`: looks at the stored spans, and writes a config that fits them."""

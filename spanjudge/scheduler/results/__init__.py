@@ -1,0 +1,1 @@
+"""What the stored annotations add up to: the ledger, `why`, reports and comparisons."""

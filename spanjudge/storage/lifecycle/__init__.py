@@ -1,0 +1,1 @@
+"""How stored data is copied, expires and is erased."""
