@@ -30,7 +30,10 @@ def filled(project: Project, spans: int, seed: int) -> tuple[Server, Figures]:
 def pages(spans: int, seed: int) -> Figures:
     with scratch() as project:
         server, _ = filled(project, spans, seed)
-        return {f"{each.name} (ms)": each.median_ms for each in page_timings.time_pages(server.url)}
+        figures = {f"{each.name} (ms)": each.median_ms for each in page_timings.time_pages(server.url)}
+        for name, (median_ms, worst_ms) in page_timings.time_acks(server.url).items():
+            figures |= {f"ack, {name} (ms)": median_ms, f"worst ack, {name} (ms)": worst_ms}
+    return figures
 
 
 def large_store(spans: int, seed: int) -> Figures:

@@ -33,6 +33,8 @@ def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> pq.F
             use_dictionary=[*_REPETITIVE, "resource", "otel"],
             write_statistics=small,
             write_batch_size=128,  # a page ends only between batches, and prompts are large
+            max_rows_per_page=1_024,
+            write_page_index=True,  # so that reading a few rows decodes only their pages
             write_page_checksum=True,
             store_schema=False,
         ) as writer:

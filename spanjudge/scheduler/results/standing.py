@@ -6,7 +6,7 @@ Nothing is counted as it happens, so no crash, resend or backfill can make the f
 from collections.abc import Mapping, Sequence
 
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.selection import per_target
+from spanjudge.scheduler.selection import draw, per_target
 from spanjudge.scheduler.state import Covered, State
 from spanjudge.storage.views import literal
 
@@ -26,14 +26,21 @@ _RESULT = ("status", "score", "label", "explanation")
 def standing(state: State, lanes: Sequence[Lane], values: Mapping[str, str] | None = None) -> str:
     """SQL with a row for every stored target of one monitor's scope.
 
-    It has the target's ids, `draw`, `matches`, the highest of each of `values` among its spans, and for lane number N:
+    It has the target's ids, `matches`, `draw` if it matches, the highest of each of `values` among its spans, and for lane number N:
     `rateN`, the sample rate in force for it, and `stageN`, both null if the lane has not seen it; and `statusN`,
     `scoreN`, `labelN`, `explanationN` and `created_atN` from its current annotation.
     """
     scope, where = lanes[0].spec.scope, lanes[0].filter
     rates = {f"rate{n}": _rate(ranges(state, lane)) for n, lane in enumerate(lanes)}
-    targets = per_target(scope, where.source, {"matches": f"coalesce({where.sql}, false)", **rates, **(values or {})})
-    ids = ", ".join(IDS[scope])
+    targets = per_target(
+        scope,
+        where.source,
+        {"matches": f"coalesce({where.sql}, false)", "target_seq": "seq", **rates, **(values or {})},
+    )
+    unit = "session_id" if scope == "session" else "trace_id"
+    targets = f"SELECT * REPLACE (CASE WHEN matches THEN {draw(unit)} END AS draw) FROM ({targets})"  # it is costly
+    # Within a span, the number joins faster than the ids.
+    ids = {"span": "target_seq", "document": "target_seq, position"}.get(scope, unit)
     stages, joins = [], []
     for n, lane in enumerate(lanes):
         stages.append(f"""
