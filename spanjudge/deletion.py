@@ -44,9 +44,6 @@ def erase(store: Store, trace_ids: Collection[str]) -> None:
         erased |= left
         left = erase_traces(store, erased)  # what was added to a dataset meanwhile
     _wait_for_orders(store)  # of an earlier run, whose traces the filter may no longer find
-    for table in store.folder.tables.values():
-        for path in (file.path for file in table.damaged() if file.path.exists()):
-            raise SpanjudgeError(f"erased everywhere but in {path}, which is damaged: delete that file")
 
 
 def _wait_for_orders(store: Store) -> None:

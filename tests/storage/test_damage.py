@@ -61,8 +61,9 @@ def test_deleting_a_damaged_file_gives_it_up(project, victim):
     assert project.store.folder.tables["spans"].damaged() == []
 
 
-def test_an_erasure_says_that_it_could_not_reach_into_a_damaged_file(project, victim):
+def test_an_erasure_is_not_finished_until_a_damaged_file_is_dealt_with(project, victim):
     cut(victim)
-
     assert victim.name in project.cli("delete", "--where", "name = 'a'", "--yes", code=1).err
-    assert project.sql("SELECT name FROM spans") == [("c",)]
+
+    victim.unlink()
+    assert Store(project.store.folder.path).rows("SELECT name FROM spans") == [{"name": "c"}]

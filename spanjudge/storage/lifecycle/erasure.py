@@ -1,12 +1,11 @@
 """Takes traces out of the tables. Cut short at any line, the same call finishes the work."""
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanjudge.storage.damage import DamagedFile
+from spanjudge.storage.damage import DamagedFile, notice
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.lifecycle.derived import forget_traces
 from spanjudge.storage.lifecycle.tombstones import ANNOTATION_KEYS, Erased, Session, Tombstones
@@ -53,6 +52,8 @@ def _rewrite(table: Table, erased: Erased, keys: list[str]) -> None:
 
 
 def _columns(table: Table, names: list[str]) -> Iterator[tuple[DataFile, pa.Table]]:
+    for file in table.damaged():
+        if file.path.exists():  # it may hold the traces, and would bring them back if it were mended
+            raise DamagedFile(notice(file.path))
     for file in table.files():
-        with suppress(DamagedFile):  # whoever ordered the erasure is told of it
-            yield file, pa.concat_tables(read_file(file.path, names))
+        yield file, pa.concat_tables(read_file(file.path, names))
