@@ -16,7 +16,7 @@ class DamagedFile(StorageUnavailable):
 def mark(path: Path) -> DamagedFile:
     marks = path.parent / "_damaged"
     marks.mkdir(exist_ok=True)
-    (marks / path.name).write_text("unreadable" if path.exists() else "missing")
+    (marks / path.stem).write_text("unreadable" if path.exists() else "missing")
     return DamagedFile(notice(path))
 
 
@@ -24,7 +24,7 @@ def marked(table: Path) -> set[Path]:
     """The table's damaged files. One that was changed after it was marked, as by a restore, gets another chance."""
     found = set()
     for each in (table / "_damaged").glob("*"):
-        path = table / each.name
+        path = table / f"{each.name}.parquet"
         if not path.exists() or path.stat().st_ctime_ns <= each.stat().st_mtime_ns:
             found.add(path)
     return found
@@ -32,7 +32,7 @@ def marked(table: Path) -> set[Path]:
 
 def given_up(path: Path) -> bool:
     """Whether someone deleted the file after it was found unreadable."""
-    return not path.exists() and (path.parent / "_damaged" / path.name).read_text() == "unreadable"
+    return not path.exists() and (path.parent / "_damaged" / path.stem).read_text() == "unreadable"
 
 
 def notice(path: Path) -> str:

@@ -49,6 +49,7 @@ class Table:
         self._lock = threading.RLock()
         self._handle: DeltaTable | None = None
         self._listed: tuple[int, list[DataFile]] = (-1, [])
+        self._by_name: dict[str, DataFile] = {}
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, exist_ok=True)
@@ -103,9 +104,13 @@ class Table:
     def _held(self) -> list[DataFile]:
         with self._delta() as delta:
             if delta.version() != self._listed[0]:
-                actions = pa.table(delta.get_add_actions(flatten=True)).to_pylist()
-                files = sorted(map(self._data_file, actions), key=lambda file: file.bounds["seq"])
-                self._listed = (delta.version(), files)
+                actions, known = pa.table(delta.get_add_actions(flatten=True)), self._by_name
+                names = actions["path"].to_pylist()
+                # A large table gains a file several times a second, so only the new ones are converted.
+                new = actions.filter(pa.array([name not in known for name in names], pa.bool_())).to_pylist()
+                known |= {action["path"]: self._data_file(action) for action in new}
+                self._by_name = {name: known[name] for name in names}
+                self._listed = (delta.version(), sorted(self._by_name.values(), key=lambda file: file.bounds["seq"]))
             return self._listed[1]
 
     @contextmanager
