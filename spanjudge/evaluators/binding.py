@@ -7,7 +7,7 @@ from typing import Any
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.result import NotApplicable
-from spanjudge.evaluators.values import MISSING, descend
+from spanjudge.evaluators.values import MISSING, descend, fields_of, is_gap, items
 
 Source = str | Callable[[Any], Any]
 InputMapping = Mapping[str, Source]
@@ -41,18 +41,22 @@ class Binding:
         self.fields = None if takes_any or None in fields else frozenset(filter(None, fields))
 
     def __call__(self, record: Any) -> dict[str, Any]:
-        inputs = dict(record) if self._takes_any and isinstance(record, Mapping) else {}
+        inputs = fields_of(record) if self._takes_any else {}
         for name, read, need in self._readers:
             value = read(record)
-            if value is MISSING or value is None:
+            if type(value) is str:
+                inputs[name] = value
+            elif value is MISSING or is_gap(value):
                 if need is Need.OPTIONAL:
                     inputs.pop(name, None)
-                    continue
-                if value is MISSING or need is not Need.FIELD:
+                elif value is MISSING or need is not Need.FIELD:
                     raise NotApplicable(f"missing input {name!r}: nothing at {self._place(name)}")
-            elif need is Need.CONTENT and isinstance(value, list | tuple) and not value:
+                else:
+                    inputs[name] = None
+            elif need is Need.CONTENT and not isinstance(value, Mapping) and items(value) in ([], ()):
                 raise NotApplicable(f"missing input {name!r}: an empty list at {self._place(name)}")
-            inputs[name] = value
+            else:
+                inputs[name] = value
         return inputs
 
     def _place(self, name: str) -> str:
@@ -65,7 +69,8 @@ def compile_source(source: Source) -> tuple[Callable[[Any], Any], str | None]:
     if callable(source):
         return source, None
     if not isinstance(source, str) or not source.strip():
-        raise UsageError(f"an input maps to a field, a dotted path, a JSONPath or a function, not {source!r:.80}")
+        hint = "; give the mapping itself, not inside another" if isinstance(source, Mapping) else ""
+        raise UsageError(f"an input maps to a field, a dotted path, a JSONPath or a function, not {source!r:.80}{hint}")
     if source.startswith("$") or "[" in source or "*" in source:
         from spanjudge.evaluators.jsonpath import compile_jsonpath
 

@@ -123,15 +123,20 @@ class ExactMatch(Check):
     """Whether the output equals the expected value."""
 
     NAME = "exact_match"
+    REVISION = 2
 
     def __init__(self, name: str | None = None, *, case_sensitive: bool = True, strip: bool = False) -> None:
         self._case_sensitive, self._strip = case_sensitive, strip
         super().__init__(name, case_sensitive=case_sensitive, strip=strip)
 
     def check(self, output: Any, expected: Any) -> EvaluationResult:
-        if isinstance(output, str) or isinstance(expected, str):
-            return verdict(self._normal(output) == self._normal(expected))
-        return verdict(_same_json(parse_json(output), parse_json(expected)))
+        texts = isinstance(output, str) + isinstance(expected, str)
+        if texts and self._normal(output) == self._normal(expected):
+            return verdict(True)
+        try:  # Beside a value that is not text, text stands for the JSON that it holds.
+            return verdict(texts < 2 and _same_json(parse_json(output), parse_json(expected)))
+        except ValueError:
+            return verdict(False)
 
     def _normal(self, value: Any) -> str:
         text = as_text(value).strip() if self._strip else as_text(value)

@@ -43,6 +43,7 @@ class ClassificationEvaluator(Evaluator):
     ) -> None:
         self.llm = as_judge(llm or model)
         self.prompt_template, self.choices = PromptTemplate(prompt_template), _scores(choices)
+        self.prompt_template.require_placeholder()
         self._format = LabelFormat(list(self.choices))
         self._schema, self._described, self._constants = input_schema, inputs or {}, dict(constants or {})
         needs = input_needs(self.prompt_template, self._described)

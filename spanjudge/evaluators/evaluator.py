@@ -57,7 +57,9 @@ class Evaluator:
         return f"<{type(self).__name__} {self.name!r}>"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Call the function itself, so that decorating it takes nothing away."""
+        """Call the function itself, so that decorating it takes nothing away. A built-in has none, and evaluates."""
+        if isinstance(getattr(self.function, "__self__", None), Evaluator):
+            return self.evaluate(*args, **kwargs)
         return self.function(*args, **kwargs)
 
     @cached_property
@@ -106,7 +108,7 @@ class Evaluator:
         return to_result(await returned if inspect.iscoroutine(returned) else returned)
 
     def evaluate_many(self, records: Iterable[Any], *, concurrency: int | None = None) -> list[Outcome]:
-        """One outcome per record, in order. A record that fails or is skipped does not stop the others."""
+        """One outcome per record or DataFrame row, in order. One that fails or is skipped stops no other."""
         return run_sync(self.async_evaluate_many(records, concurrency=concurrency))
 
     async def async_evaluate_many(self, records: Iterable[Any], *, concurrency: int | None = None) -> list[Outcome]:
@@ -121,12 +123,25 @@ class Evaluator:
 
         if concurrency is None:
             concurrency = DEFAULT_CONCURRENCY["llm" if self.judge else "code"]
-        return await run_each(records, outcome, concurrency=concurrency)
+        return await run_each(_records(records), outcome, concurrency=concurrency)
+
+
+def _is_frame(value: Any) -> bool:
+    return hasattr(type(value), "iterrows")
+
+
+def _records(records: Any) -> Iterable[Any]:
+    if isinstance(records, Mapping | str):
+        raise UsageError("evaluate_many takes a list of records or a DataFrame; for one record, use evaluate")
+    rows: Iterable[Any] = records.to_dict("records") if _is_frame(records) else records
+    return rows
 
 
 def _record(record: Any, fields: dict[str, Any]) -> Any:
     if record is None:
         return fields
+    if type(record) is not dict and _is_frame(record):
+        raise UsageError("evaluate takes one record; for a DataFrame, use evaluate_many")
     if isinstance(record, str) or (fields and not isinstance(record, Mapping)):
         raise UsageError("give the record as one mapping or as keywords, such as evaluate(output=...)")
     return {**record, **fields} if fields else record
@@ -173,6 +188,8 @@ def create_evaluator(
         function, name = None, function
 
     def decorate(function: Callable[..., Any]) -> Evaluator:
+        if isinstance(function, Evaluator):
+            raise UsageError(f"{function!r} is an evaluator already; its replace(name=...) gives it another name")
         if not callable(function):
             raise UsageError(f"an evaluator is made of a function, not of {function!r:.80}")
         return Evaluator(

@@ -15,6 +15,8 @@ def schema_checker(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
+    if not isinstance(schema, Mapping):
+        raise UsageError(f"a JSON Schema is a mapping, such as a pydantic model_json_schema(), not {schema!r:.80}")
     kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     try:
         kind.check_schema(dict(schema))

@@ -1,7 +1,7 @@
 """JSONPath over records. jsonpath-ng parses; the walk is ours, so that it sees what `values.descend` sees.
 
-A path with a wildcard, filter or slice gives a list, however many it matches. An index that follows a filter, or ends
-such a path, picks one of the matches. Paths with rarer syntax (`..`, arithmetic, functions) are left to jsonpath-ng.
+A path with a wildcard, filter or slice gives a list, however many it matches. An index or slice that follows a filter,
+or ends such a path, picks among the matches. Rarer syntax (`..`, arithmetic, functions) is left to jsonpath-ng.
 """
 
 import re
@@ -30,7 +30,8 @@ def compile_jsonpath(path: str) -> tuple[Getter, str | None]:
     try:
         tree = parse(path)
     except (JSONPathError, re.error, RecursionError) as error:
-        raise UsageError(f"{path!r} is not a valid JSONPath: {error}") from None
+        hint = "a key with spaces, accents or signs goes in brackets and quotes, as in $['a key']"
+        raise UsageError(f"{path!r} is not a valid JSONPath ({str(error).strip()}); {hint}") from None
     steps = _steps(tree)
     if isinstance(steps[0], syntax.Root):
         del steps[0]
@@ -65,6 +66,10 @@ def _index(step: Any) -> int | None:
     return step.indices[0] if isinstance(step, syntax.Index) and len(step.indices) == 1 else None
 
 
+def _picks(step: Any) -> bool:
+    return isinstance(step, syntax.Slice) or _index(step) is not None
+
+
 def _key(step: Any) -> str | None:
     """The step as a part of a dotted key, if it can be one."""
     if isinstance(step, syntax.Fields) and len(step.fields) == 1:
@@ -88,20 +93,20 @@ def _walk(steps: Sequence[Any]) -> Getter:
     if (index := _index(step)) is not None:
         return _then(partial(item_at, index=index), rest)
     select = _selection(step)
-    if isinstance(step, Filter) and rest and _index(rest[0]) is not None:
+    if isinstance(step, Filter) and rest and _picks(rest[0]):
         return _then(select, rest)
-    if not rest or (last := _index(rest[-1])) is None:
+    if not rest or not _picks(rest[-1]):
         return _for_each(select, rest)
-    matches, within_each = _for_each(select, rest[:-1]), _for_each(select, rest)
-    if any(isinstance(each, Filter) for each in steps):
+    matches, within_each, last = _for_each(select, rest[:-1]), _for_each(select, rest), _walk(rest[-1:])
+    if _index(rest[-1]) is not None and any(isinstance(each, Filter) for each in steps):
         return _then(matches, rest[-1:])
 
     def pick(value: Any) -> Any:
-        # With no filter, `$.rows[*].cells[0]` keeps its standard meaning wherever it has one.
+        # `$.rows[*].cells[0]` and `$.rows[?(@.ok)].cells[:2]` keep their standard meaning wherever they have one.
         found = matches(value)
         if found is MISSING or all(isinstance(match, list | tuple) for match in found):
             return within_each(value)
-        return item_at(found, last)
+        return last(found)
 
     return pick
 

@@ -58,9 +58,8 @@ class Metric(Section):
 
     @model_validator(mode="after")
     def _inputs_are_placeholders(self) -> Self:
+        self.template.require_placeholder()
         variables = self.template.variables
-        if not variables:
-            raise ValueError("the messages have no placeholder, such as {{output}}, so the judge would see no data")
         for name in self.inputs.keys() - variables.keys():
             raise ValueError(f"inputs describes {name!r}, which is not a placeholder{suggestion(name, variables)}")
         return self

@@ -4,10 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from enum import Enum
 from numbers import Real
 from typing import Any
 
 from spanjudge.errors import SpanjudgeError
+from spanjudge.evaluators.values import fields_of
 
 
 class NotApplicable(SpanjudgeError, ValueError):
@@ -78,8 +80,10 @@ def to_result(returned: Any) -> EvaluationResult:
             result = returned
         case float() | int() | Decimal() | Real():
             return EvaluationResult(_score(returned))
-        case str():
-            return EvaluationResult(label=returned)
+        case str() | Enum():
+            return EvaluationResult(label=_label(returned))
+        case tuple() if {"score", "label"} & set(getattr(returned, "_fields", ())):
+            return to_result(fields_of(returned))
         case tuple() if len(returned) == 3:
             result = EvaluationResult(*returned)
         case tuple() if len(returned) == 2:
@@ -112,9 +116,9 @@ def _score(value: object) -> float:
 
 
 def _label(value: object) -> str:
-    value = _from_numpy(value)
+    value = value.value if isinstance(value, Enum) else _from_numpy(value)
     if isinstance(value, str):
-        return str.__str__(value)  # The text of an enum's member, not its name.
+        return str(value)
     if isinstance(value, int):
         return str(value).lower()
     raise EvaluationError(f"a label must be text, not {value!r:.80}")

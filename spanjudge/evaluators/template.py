@@ -57,6 +57,10 @@ class PromptTemplate:
             required[name] = required.get(name, False) or is_required
         return required
 
+    def require_placeholder(self) -> None:
+        if not self.variables:
+            raise UsageError("the messages have no placeholder, such as {{output}}, so the judge would see no data")
+
     def render(self, variables: Mapping[str, Any]) -> list[dict[str, str]]:
         """Fill the placeholders. A missing one is an error.
 

@@ -11,6 +11,7 @@ from spanjudge.evaluators.json_schemas import schema_checker
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
 from spanjudge.evaluators.values import opened
 
+_ARGUMENT_KEYS = ("arguments", "args", "input")
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _ALLOWS_MORE_KEYS = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"}
 
@@ -19,6 +20,7 @@ class ToolArgumentsValid(Check):
     """Whether each tool call names a tool on offer and fits that tool's JSON Schema."""
 
     NAME = "tool_arguments"
+    REVISION = 2
     CAN_HANG = True
 
     def __init__(self, name: str | None = None) -> None:
@@ -45,7 +47,7 @@ def _functions(value: Any) -> list[dict[str, Any]]:
 def _problem(call: dict[str, Any], tools: dict[str, dict[str, Any]]) -> str | None:
     if (tool := tools.get(call["name"])) is None:
         return "no such tool is on offer"
-    arguments = call.get("arguments", call.get("input"))
+    arguments = next((call[key] for key in _ARGUMENT_KEYS if key in call), None)
     try:
         arguments = parse_json(arguments or {})
     except ValueError as error:

@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from datetime import date, time
 from enum import Enum
+from numbers import Real
 from typing import Any
 
 from pydantic import BaseModel
@@ -41,6 +42,23 @@ def jsonable(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     return str(value)
+
+
+def is_gap(value: Any) -> bool:
+    """Whether a value is None, or what NumPy and pandas hold in its place: NaN, NA or NaT."""
+    if isinstance(value, Real):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """All the fields of a mapping, a row, a named tuple or an object."""
+    if hasattr(record, "keys"):
+        return dict(record)
+    if hasattr(record, "_asdict"):
+        return dict(record._asdict())
+    names = [field.name for field in dataclasses.fields(record)] if dataclasses.is_dataclass(record) else vars(record)
+    return {name: getattr(record, name) for name in names if not name.startswith("_")}
 
 
 def well_formed(text: str) -> str:

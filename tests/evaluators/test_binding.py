@@ -2,12 +2,15 @@ import json
 import random
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import pytest
 from pydantic import BaseModel
 
 from spanjudge import (
+    ContainsKeyword,
     NotApplicable,
+    Skipped,
     UsageError,
     bind_evaluator,
     create_document_relevance_evaluator,
@@ -60,6 +63,10 @@ def read(path, record=RECORD):
         ("$.conversation.messages[?(@.role!='user')].content", ["hi"]),
         ("$.conversation.messages[*].content[-1]", "bye now"),
         ("$.conversation.messages[-2:].role", ["assistant", "user"]),
+        ("$.conversation.messages[?(@.role=='user')][-1:].content", ["bye now"]),
+        ("$.conversation.messages[?(@.role=='user')].content[-2:]", ["hello", "bye now"]),
+        ("$.conversation.messages[*].content[:2]", ["hello", "hi"]),
+        ("$.docs[?(@.id > 0)].tags[:1]", ["x", "z"]),
         ("$.sources.none[*]", []),
         ("$.sources.one[*]", ["a"]),
         ("$.sources.two[*]", ["a", "b"]),
@@ -175,6 +182,8 @@ def test_fields_name_what_binding_may_read():
     [
         ({"value": "$.a[?("}, "not a valid JSONPath"),
         ({"value": "$.a[?(@.b =~ '(')]"}, "regular expression"),
+        ({"value": "$.réponse"}, "in brackets and quotes"),
+        ({"input_mapping": {"value": "a"}}, "mapping itself"),
         ({"value": 3}, "maps to a field"),
         ({"valu": "a"}, "did you mean 'value'"),
     ],
@@ -182,3 +191,50 @@ def test_fields_name_what_binding_may_read():
 def test_a_bad_mapping_is_refused_when_it_is_bound(mapping, message):
     with pytest.raises(UsageError, match=message):
         bind_evaluator(takes, mapping)
+
+
+@pytest.mark.parametrize("gap", [float("nan"), np.float32("nan"), pd.NA, pd.NaT])
+def test_a_gap_in_a_table_is_a_missing_input(gap):
+    optional = create_evaluator(lambda output, expected="absent": expected)
+
+    with pytest.raises(NotApplicable, match="missing input 'output'"):
+        ContainsKeyword("N").evaluate(output=gap)
+    assert optional.evaluate(output="a", expected=gap).label == "absent"
+
+
+def test_an_empty_array_is_an_empty_list_to_a_judge(server):
+    with pytest.raises(NotApplicable, match="an empty list"):
+        create_hallucination_evaluator(server.judge()).evaluate(input="a", reference=np.array([]), output="b")
+
+
+def test_a_frame_is_many_records_and_a_mapping_is_one():
+    check, frame = ContainsKeyword("refund"), pd.DataFrame({"output": ["a refund", "no", None]})
+
+    found, absent, missing = check.evaluate_many(frame)
+
+    assert (found.result.score, absent.result.score, type(missing)) == (1, 0, Skipped)
+    with pytest.raises(UsageError, match="evaluate_many"):
+        check.evaluate(frame)
+    with pytest.raises(UsageError, match="one record"):
+        check.evaluate_many({"output": "a refund"})
+
+
+def test_kwargs_get_the_whole_record_whatever_holds_it():
+    class Model(BaseModel):
+        output: str
+
+    @dataclass
+    class Data:
+        output: str
+
+    frame = pd.DataFrame({"output": ["a"]})
+    everything = create_evaluator(lambda **record: record["output"])
+
+    for record in (Model(output="a"), Data("a"), frame.iloc[0], next(frame.itertuples())):
+        assert everything.evaluate(record).label == "a"
+
+
+def test_calling_a_built_in_evaluates_the_record(server):
+    assert ContainsKeyword("output")({"output": "no"}).score == 0
+    assert bind_evaluator(ContainsKeyword("a"), {"output": "said"})({"said": "no"}).score == 0
+    assert create_hallucination_evaluator(server.judge())(input="a", reference="b", output="c").label == "factual"

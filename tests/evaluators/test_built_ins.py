@@ -194,6 +194,10 @@ def test_keyless_checks_pass_and_fail(evaluator, passes, fails):
         ({}, 42, "42", 1),
         ({}, {"a": 1, "b": [2.0]}, {"b": (2,), "a": 1}, 1),
         ({}, [True], [1], 0),
+        ({}, '{"b":2,"a":1}', {"a": 1, "b": 2}, 1),
+        ({}, "4", 4.0, 1),
+        ({}, "1", True, 0),
+        ({}, '{"a":1}', '{"a": 1}', 0),
     ],
 )
 def test_exact_match_compares_text_or_structure(options, output, expected, score):
@@ -211,6 +215,7 @@ def test_a_schemas_reference_is_never_fetched(server):
     [
         ({"name": "weather", "arguments": {"city": "Oslo"}}, None),
         ({"function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}, None),
+        ({"name": "weather", "args": {"city": "Oslo"}}, None),
         ({"name": "weather", "arguments": None}, "'city' is a required property"),
         ({"name": "weather", "arguments": {"city": 1}}, "$.city: 1 is not of type 'string'"),
         ({"name": "weather", "arguments": {"city": "Oslo", "day": 1}}, "'day' was unexpected"),
@@ -261,3 +266,13 @@ def test_semantic_similarity_is_the_cosine_of_the_endpoints_embeddings(server):
     assert (apart.result.score, apart.result.label) == (pytest.approx(0.5**0.5), "dissimilar")
     assert "all zeros" in blank.error
     assert not spec.isolated
+
+
+def test_a_prompt_that_would_show_the_judge_no_data_is_refused(server):
+    with pytest.raises(sj.UsageError, match="no placeholder"):
+        sj.ClassificationEvaluator("polite", server.judge(), "Is {output} polite?", {"yes": 1, "no": 0})
+
+
+def test_a_schema_that_is_no_mapping_is_refused():
+    with pytest.raises(sj.UsageError, match="model_json_schema"):
+        sj.MatchesJSONSchema(BaseModel)

@@ -3,6 +3,7 @@ import enum
 import functools
 import math
 import pickle
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -30,6 +31,10 @@ def echo(value=None):
         ("warm", EvaluationResult(label="warm")),
         (Tone.WARM, EvaluationResult(label="warm")),
         ((0.5, "fair", "so-so"), EvaluationResult(0.5, "fair", "so-so")),
+        (enum.Enum("Plain", {"WARM": "warm"}).WARM, EvaluationResult(label="warm")),
+        ({"label": enum.Enum("Plain", {"WARM": "warm"}).WARM}, EvaluationResult(label="warm")),
+        (namedtuple("Verdict", "score label")(1, "fair"), EvaluationResult(1.0, "fair")),
+        (namedtuple("Verdict", "value why")(1, "so-so"), EvaluationResult(1.0, explanation="so-so")),
         ((0.5, "so-so"), EvaluationResult(0.5, explanation="so-so")),
         ({"score": 1, "label": "a", "metadata": {"k": 1}, "n": 2}, EvaluationResult(1.0, "a", None, {"k": 1, "n": 2})),
         (EvaluationResult(explanation="a note"), EvaluationResult(explanation="a note")),
@@ -104,5 +109,7 @@ def test_a_coroutine_that_overruns_its_timeout_is_a_retryable_failure():
 def test_misuse_is_explained():
     with pytest.raises(UsageError, match="direction must be one of"):
         create_evaluator(direction="up")(lambda output: 1)
+    with pytest.raises(UsageError, match="an evaluator already"):
+        create_evaluator(echo, name="other")
     with pytest.raises(UsageError, match="one mapping or as keywords"):
         echo.evaluate("text")
