@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
 from uuid import UUID, uuid4
@@ -37,7 +37,7 @@ _RESULT_FIELDS = [
     ("metadata", pa.string()),  # JSON
 ]
 _HEADER = b"arize"
-_HEX_ID = re.compile(r"[0-9a-fA-F]{16}|[0-9a-fA-F]{32}")
+_HEX_ID = re.compile(r"\s*(?:0x)?([0-9a-f]{16}|[0-9a-f]{32})\s*", re.IGNORECASE)  # the SDK prints ids with 0x
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
@@ -119,7 +119,7 @@ class Evaluations:
 
     def _table(self, frame: pd.DataFrame) -> pa.Table:
         """Check every value, and put it in the fixed schema."""
-        if len(frame) and not any(name in frame.columns for name in RESULTS):
+        if len(frame) and not any(find_column(frame, name) is not None for name in RESULTS):
             raise UsageError(f"{self.eval_name}: there is no score, label or explanation among {list(frame.columns)}")
         fields = [*_RESULT_FIELDS, *((key, pa.int64() if key == "position" else pa.string()) for key in self.keys)]
         columns = {}
@@ -178,8 +178,9 @@ _TYPES = {kind.__name__: kind for kind in Evaluations.__subclasses__()}
 
 
 def find_column(frame: pd.DataFrame, name: str) -> "pd.Series[Any] | None":
-    """The column or index level with our name or Phoenix's, numbered from 0."""
-    for spelling in (PHOENIX_NAMES.get(name, name), name):
+    """The column or index level with our name or Phoenix's, or else a header such as `Span ID`, numbered from 0."""
+    headers = (each for each in frame.columns if str(each).strip().lower().replace(" ", "_") == name)
+    for spelling in (PHOENIX_NAMES.get(name, name), name, *headers):
         if list(frame.columns).count(spelling) > 1:
             raise UsageError(f"there is more than one column named {spelling!r}")
         if spelling in frame.columns:
@@ -193,7 +194,7 @@ def normal_id(value: object) -> str:
     """A trace or span id as the store spells it."""
     if not isinstance(value, str):
         raise TypeError("is not text; read ids with dtype=str, since as numbers they lose digits")
-    return value.lower() if _HEX_ID.fullmatch(value) else _text(value)
+    return found[1].lower() if (found := _HEX_ID.fullmatch(value)) else _text(value)
 
 
 def parse_id(id: str | UUID) -> UUID:
@@ -248,7 +249,7 @@ def _text(value: object) -> str:
 
 
 def _label(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool | np.bool_) else _text(value)
+    return str(value).lower() if isinstance(value, Integral | np.bool_) else _text(value)
 
 
 def _metadata(value: object) -> str:

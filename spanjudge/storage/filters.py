@@ -36,7 +36,8 @@ _ALLOWED = (
 _ALLOWED_BY_NAME = {"now", "date_part", "prefix", "suffix", "json_array_length", "json_contains", "json_exists"}
 _ALLOWED_BY_NAME |= {"json_valid"}
 
-_UPPER_CASE_COLUMNS = ("kind", "status")
+_CASES = dict.fromkeys(("kind", "status"), str.upper) | dict.fromkeys(("trace_id", "span_id", "parent_id"), str.lower)
+_LIST_COLUMNS = JSON_COLUMNS - {"attributes", "resource", "otel"}
 _TOO_INVOLVED = "the filter is too involved: nest fewer calls, or shorten its lists"
 
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # its warnings quote filters, which may quote prompts
@@ -72,7 +73,7 @@ def parse_filter(text: str | None) -> Filter:
             raise FilterError(_TOO_INVOLVED)
         texts = frozenset(node.name for node in tree.find_all(exp.Literal) if node.is_string)
         results: list[str] = []
-        tree = tree.transform(_resolve, results).transform(_lenient_cast)
+        tree = tree.transform(_with_lists).transform(_resolve, results).transform(_lenient_cast)
         _rehearse(tree.sql("duckdb", comments=False), len(results))
         parts = tree.flatten() if isinstance(tree, exp.And) else [tree]
         return Filter(" AND ".join(map(_guarded, parts)), tuple(results), texts)
@@ -115,8 +116,7 @@ def _check_nodes(tree: exp.Expr) -> None:
         if isinstance(node, exp.Array) and node.find_ancestor(exp.Array):  # as text, each level doubles the escapes
             raise FilterError("a filter may not use a list within a list")
         if isinstance(node, _ALLOWED) or (isinstance(node, exp.Anonymous) and node.name.lower() in _ALLOWED_BY_NAME):
-            if isinstance(node, exp.Column) and node.name.lower() in _UPPER_CASE_COLUMNS and not node.table:
-                _check_upper_case(node)
+            _check_meaning(node)
             continue
         raise FilterError(f"a filter may not use {node.sql('duckdb')[:60]}")
 
@@ -132,11 +132,32 @@ def _terms(node: exp.Expr) -> int:
     return 1 + sum(sizes) * (2 if isinstance(node, exp.Nullif | exp.SplitPart | exp.Between) else 1)
 
 
-def _check_upper_case(column: exp.Column) -> None:
-    if isinstance(column.parent, exp.EQ | exp.NEQ | exp.In):
-        for value in column.parent.iter_expressions():
-            if value.is_string and value.name != value.name.upper():
-                raise FilterError(f"{column.name} is always in upper case: write '{value.name.upper()}'")
+def _check_meaning(node: exp.Expr) -> None:
+    """Refuse valid SQL that would quietly match other spans than its writer meant."""
+    if isinstance(node, exp.EQ | exp.NEQ) and isinstance(node.right, exp.Null):
+        raise FilterError("nothing equals NULL: write IS NULL or IS NOT NULL")
+    if isinstance(node, exp.GT | exp.GTE | exp.LT | exp.LTE) and _is_json_value(node.left, node.right):
+        raise FilterError("two JSON values would be compared as text: cast both, as in attributes['used']::DOUBLE")
+    case = _CASES.get(node.name.lower()) if isinstance(node, exp.Column) and not node.table else None
+    if case and isinstance(node.parent, exp.EQ | exp.NEQ | exp.In):
+        for value in node.parent.iter_expressions():
+            if value.is_string and value.name != case(value.name):
+                raise FilterError(f"{node.name} is always in {case.__name__} case: write '{case(value.name)}'")
+
+
+def _is_json_value(*nodes: exp.Expr) -> bool:
+    paths = [_path(node.unnest()) or [] for node in nodes]
+    return all(len(path) > 1 and str(path[0]).lower() in JSON_COLUMNS for path in paths)
+
+
+def _with_lists(node: exp.Expr) -> exp.Expr:
+    """Count a JSON list's members and look among them, where DuckDB would take the characters of its text."""
+    if isinstance(node, exp.Length) and isinstance(node.this, exp.Column) and node.this.sql().lower() in _LIST_COLUMNS:
+        return exp.Anonymous(this="json_array_length", expressions=[node.this])
+    if isinstance(node, exp.In) and node.this.is_string and (field := node.args.get("field")) and _is_json_value(field):
+        among = exp.ArrayContains(this=field.copy(), expression=node.this.copy())
+        return exp.Coalesce(this=among, expressions=[node.copy()])  # a value that is no list is searched as text
+    return node
 
 
 def _resolve(node: exp.Expr, results: list[str]) -> exp.Expr:
@@ -212,6 +233,8 @@ def _typed(text_sql: str, place: exp.Expr) -> exp.Expr:
     while isinstance(place.parent, exp.Paren):
         place = place.parent
     parent, kind = place.parent, None
+    if isinstance(parent, exp.ArrayContains) and place is parent.this:
+        return exp.Var(this=f"try_cast(try_cast({text_sql} AS JSON) AS VARCHAR[])")
     if isinstance(parent, exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod | exp.Neg | exp.Abs | exp.Round):
         kind = "DOUBLE"
     elif parent is None or isinstance(parent, exp.Connector | exp.Not):

@@ -96,3 +96,15 @@ def test_a_missing_renamed_or_damaged_file_is_named(tmp_path):
     renamed.write_bytes(b"not Parquet")
     with pytest.raises(SpanjudgeError, match="damaged"):
         Evaluations.load(other, tmp_path)
+
+
+def test_headers_ids_and_labels_are_read_as_people_write_them():
+    ids = [" 00000000000000A1 ", "0x00000000000000a2"]
+    frame = pd.DataFrame({"Span ID": ids, "Score ": [1, 0], "label": [5, 1]})
+
+    rows = SpanEvaluations("tone", frame).annotation_rows()
+
+    assert [(row["span_id"], row["score"], row["label"]) for row in rows] == [
+        ("00000000000000a1", 1, "5"),
+        ("00000000000000a2", 0, "1"),
+    ]

@@ -10,6 +10,7 @@ from tests.otlp import request, span
 def store(tmp_path_factory):
     store = Store(tmp_path_factory.mktemp("data"))
     attributes = {"app.tier": "gold", "retries": 3, "cached": True, "metadata": '{"user": {"plan": "pro"}}', 'q"x': 1}
+    attributes |= {"tags": ["beta", "eu"]}
     spans = [
         span("a", trace_id=1, span_id=1, input="Where is it?", output="It's a\0b", attributes=attributes),
         span("b", trace_id=2, span_id=2, kind="TOOL", attributes={"retries": "many", "big": 9007199254740993}),
@@ -50,6 +51,11 @@ def store(tmp_path_factory):
         ("input_messages[-1].role = 'user' AND json_array_length(input_messages) = 1", "a"),
         ("annotations['it''s'].label = 'bad' AND annotations['it''s'].score < 0.5", "b"),
         ("annotations['it''s'].label IS NULL", "ac"),
+        ("len(input_messages) = 1 AND length(attributes['app.tier']) = 4", "a"),
+        ("'beta' IN attributes['tags'] AND list_contains(attributes.tags, 'eu')", "a"),
+        ("'eta' IN attributes['tags']", ""),
+        ("'ol' IN attributes['app.tier']", "a"),
+        ("attributes['retries']::INT > attributes['q\"x']::INT", "a"),
         ("seq * seq * seq <> 1", ""),
     ],
 )
@@ -63,6 +69,9 @@ def test_a_filter_picks_the_matching_spans(store, where, names):
         ("knid = 'LLM'", "did you mean kind"),
         ('kind = "LLM"', "single quotes"),
         ("kind = 'llm'", "write 'LLM'"),
+        ("trace_id IN ('00AB')", "write '00ab'"),
+        ("parent_id = NULL", "IS NULL"),
+        ("attributes['used'] > (attributes->>'limit')", "cast both"),
         ("kind = ", "cannot read"),
         ("kind = 'LLM", "quote"),
         ("kind = 'LLM' status", "AND"),
