@@ -583,3 +583,19 @@ def test_a_logged_choice_may_have_its_calls_beside_its_message():
 @pytest.mark.parametrize("name", ["", "app.started", "gen_ai.evaluation.result"])
 def test_other_log_records_are_not_content(name):
     assert normalise_log(name, "Hello.", {"gen_ai.evaluation.name": "tone"}) is None
+
+
+def test_a_whole_list_in_one_attribute_may_keep_the_indexed_forms_key_names():
+    messages = [{"message.role": each["role"], "message.content": each["content"]} for each in CHAT]
+    documents = [{"document.content": "A page", "document.id": "kb-1"}]
+
+    read = span(LLM | {"llm.input_messages": json.dumps(messages), "retrieval.documents": json.dumps(documents)})
+
+    assert (read.input, read.input_messages) == (QUESTION, CHAT)
+    assert read.documents == [{"content": "A page", "id": "kb-1"}]
+
+
+def test_an_array_attribute_may_hold_each_message_as_json():
+    read = span(GENAI | {"gen_ai.input.messages": [json.dumps(message) for message in CHAT]})
+
+    assert (read.input, read.input_messages) == (QUESTION, CHAT)

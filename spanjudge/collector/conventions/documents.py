@@ -3,6 +3,7 @@
 from typing import Any
 
 from spanjudge.collector.conventions.fields import Document
+from spanjudge.collector.conventions.layout import with_plain_keys
 from spanjudge.collector.conventions.values import Attributes, as_dict, first, is_repr, label, number, structure, text
 
 _LIST_KEYS = (
@@ -48,6 +49,8 @@ def _document(item: Any) -> Document:
 
 def _unwrapped(item: Attributes) -> tuple[Attributes, Any]:
     """A document's fields and its text. A record with no field known to hold text is its own text."""
+    if "document.content" in item:
+        item = with_plain_keys(item)
     for wrapper in ("node", "kwargs", "document", "payload", "_source", "content"):
         if type(inner := item.get(wrapper)) is dict:
             item = {**item, wrapper: None, **inner}

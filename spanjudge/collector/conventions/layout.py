@@ -101,6 +101,11 @@ class Reader:
         return layout
 
 
+def with_plain_keys(item: Attributes) -> Attributes:
+    """An item of a list that was sent whole, keyed as an indexed one is: `message.role` becomes `role`."""
+    return {_WRAPPERS.sub("", key): value for key, value in item.items()}
+
+
 def _chain(prepare: Parser, parse: Parser, value: Any) -> Any:
     return parse(prepare(value))
 

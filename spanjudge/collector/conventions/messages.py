@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from spanjudge.collector.conventions.fields import Message, ToolCall
+from spanjudge.collector.conventions.layout import with_plain_keys
 from spanjudge.collector.conventions.values import Attributes, as_list, content, first, label, structure, text, word
 
 _ROLES = {
@@ -50,6 +51,13 @@ def read_messages(value: Any, role: str = "user") -> list[Message] | None:
         elif _is_pair(item):
             _read_message({"role": item[0], "content": item[1]}, role, messages)
     return messages or None
+
+
+def read_listed_messages(value: Any, role: str = "user") -> list[Message] | None:
+    """Read an attribute that lists messages. An SDK's arrays cannot hold objects, so each may be a JSON text."""
+    if type(value) is list and value and type(value[0]) is str:
+        value = [message if is_message(message := structure(item)) else item for item in value]
+    return read_messages(value, role)
 
 
 def read_replies(value: Any) -> list[Message] | None:
@@ -185,6 +193,8 @@ def _read_message(item: Attributes, role: str, messages: list[Message]) -> None:
         messages.append({"role": _ROLES[stated], "content": text(said) or ""})  # by far the most common case
         return
     if stated is None:
+        if "message.role" in item:
+            item = with_plain_keys(item)
         if type(inner := first(item, ("message", "delta"))) is dict:  # a choice or a generation
             item = inner
         item = _unserialised(item)

@@ -1,5 +1,6 @@
 """Collect what a span states, in its attributes and its events, before anything is derived from it."""
 
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from spanjudge.collector.conventions.events import CHOICE, CONTENT_EVENTS, TOOL_
 from spanjudge.collector.conventions.fields import Document, Message, Tool, ToolCall
 from spanjudge.collector.conventions.layout import Parser, Reader
 from spanjudge.collector.conventions.libraries import CONVENTIONS, PLAIN_WORD_SCOPES, PLAIN_WORDS
-from spanjudge.collector.conventions.messages import read_calls, read_messages, read_replies
+from spanjudge.collector.conventions.messages import read_calls, read_listed_messages, read_messages
 from spanjudge.collector.conventions.tools import read_tools
 from spanjudge.collector.conventions.usage import Usage, read_usage
 from spanjudge.collector.conventions.values import Attributes, amount, content, count, label, structure
@@ -56,8 +57,8 @@ _PARSERS: dict[str, Parser] = {
     **dict.fromkeys(("request", "response"), content),
     "kind": _kind,
     "system": structure,
-    "input_messages": read_messages,
-    "output_messages": read_replies,
+    "input_messages": read_listed_messages,
+    "output_messages": partial(read_listed_messages, role="assistant"),
     "history": read_messages,
     "listed_events": listed_events,
     "tool_calls": read_calls,
