@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanjudge.cli.options import FAILED, INCONCLUSIVE, AsJson, ConfigFile
+from spanjudge.cli.options import DEFAULT_DATA, FAILED, INCONCLUSIVE, AsJson, ConfigFile, Data
 
 if TYPE_CHECKING:
     from spanjudge.config import Config
@@ -37,6 +37,7 @@ def benchmark(
         str | None, typer.Option(metavar="NAME", help="A judge of the config, or else an OpenAI model.")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only a sample of this many examples.")] = None,
+    data: Data = DEFAULT_DATA,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:

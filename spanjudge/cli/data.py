@@ -1,11 +1,14 @@
 """`import`, `sql` and `export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spanjudge.cli.options import DEFAULT_DATA, FAILED, AsJson, ConfigFile, Data, Where
+
+if TYPE_CHECKING:
+    from spanjudge.store import Store
 
 commands = typer.Typer()
 
@@ -54,9 +57,8 @@ def sql(
 ) -> None:
     """Query the views spans, traces, annotations and retrievals."""
     from spanjudge.cli.output import print_json, print_table
-    from spanjudge.store import Store
 
-    (print_json if as_json else print_table)(Store(data).rows(query))
+    (print_json if as_json else print_table)(_open(data).rows(query))
 
 
 @commands.command()
@@ -75,11 +77,21 @@ def export(
     from spanjudge.storage import export
     from spanjudge.storage.filters import parse_filter
     from spanjudge.storage.joined import joined_spans
-    from spanjudge.store import Store
 
     if (path := file or output) is None:
         raise UsageError("name the file to write, as in `spanjudge export spans.parquet`")
-    store = Store(data)
+    store = _open([data])
     store.writer.catch_up()
     rows = export.export(joined_spans(store.reader, parse_filter(where)), path, file_format)
     print_json({"file": str(path), "spans": rows}) if as_json else say(f"wrote {rows:,} spans to {path}")
+
+
+def _open(folders: list[Path] | None) -> "Store":
+    """A mistyped folder reads as an empty one, so say when one is new."""
+    from spanjudge.cli.output import warn
+    from spanjudge.store import Store
+
+    for folder in folders or ():
+        if not folder.expanduser().exists():
+            warn(f"warning: there was no data folder at {folder}")
+    return Store(folders)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from spanjudge.cli.options import DEFAULT_DATA, ConfigFile, Data
+
 commands = typer.Typer()
 
 
@@ -17,6 +19,8 @@ def compile_metrics(
         "generated"
     ),
     check: Annotated[bool, typer.Option("--check", help="Only check the files.")] = False,
+    data: Data = DEFAULT_DATA,
+    config: ConfigFile = None,
 ) -> None:
     """Check metric files, and write typed Python classes and a typed TypeScript module for them."""
     from spanjudge.cli.output import say

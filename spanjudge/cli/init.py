@@ -64,6 +64,7 @@ def init(
 def _write(path: Path, text: str, *, force: bool) -> None:
     from spanjudge.errors import UsageError
 
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("w" if force else "x", encoding="utf-8") as file:
             file.write(text)

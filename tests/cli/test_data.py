@@ -31,6 +31,36 @@ def test_a_bad_file_is_named_and_the_others_are_imported(project):
     assert project.sql("SELECT count(*) FROM spans") == [(1,)]
 
 
+def test_half_an_emoji_nan_and_huge_integers_reach_the_judge_and_spoil_no_other_span(project, judge):
+    counts = [{"doubleValue": None}, {"doubleValue": "NaN"}, {"intValue": "7"}]
+    outputs = ["half \ud83d", '{"id":18446744073709551617}', "a\0b"]
+    body = json.loads(as_json(request(*(span(input="Hi", trace_id=1, span_id=n) for n in (1, 2, 3)))))
+    for each, count, output in zip(body["resourceSpans"][0]["scopeSpans"][0]["spans"], counts, outputs, strict=True):
+        each["attributes"] += [
+            {"key": "gen_ai.usage.input_tokens", "value": count},
+            {"key": "output.value", "value": {"stringValue": output}},
+        ]
+    project.write("odd.json", json.dumps(body))
+    project.configure(f"""
+        judges: {{default: {{model: m, base_url: "{judge.url}"}}}}
+        evaluators: {{clear: {{use: coherence}}}}
+        monitors: {{all: {{evaluators: [clear]}}}}
+    """)
+
+    project.cli("import", "odd.json")
+    project.cli("backfill", "all")
+
+    assert project.cli("sql", "SELECT prompt_tokens FROM traces", "--json").json == [{"prompt_tokens": 7}]
+    assert project.sql("SELECT status FROM annotations") == [("ok",)] * 3
+    prompts = "".join(sent.prompt for sent in judge.requests)
+    assert all(text in prompts for text in ("half \ufffd", "18446744073709551617", "a\0b"))
+
+
+@pytest.mark.parametrize("command", [("sql", "FROM spans"), ("export", "out.csv")])
+def test_reading_a_data_folder_that_was_not_there_says_so(project, command):
+    assert "no data folder at typo" in project.cli(*command, "--data", "typo").err
+
+
 def test_wrong_sql_is_bad_usage(project):
     assert "nmae" in project.cli("sql", "SELECT nmae FROM spans", code=2).err
 

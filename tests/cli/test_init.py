@@ -130,3 +130,9 @@ def test_only_the_newest_spans_are_surveyed(project):
     project.send(span(), span(), span(), project="new")
 
     assert [(found.project, found.spans) for found in survey(project.store.reader, max_spans=3)] == [("new", 3)]
+
+
+def test_it_makes_the_configs_folder(project):
+    project.cli("init", "--config", "deploy/spanjudge.yaml")
+
+    assert load_config(Path("deploy/spanjudge.yaml")).monitors

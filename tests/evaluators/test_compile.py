@@ -53,3 +53,7 @@ def test_a_users_own_file_is_not_overwritten(tmp_path):
 
     assert compile_in(tmp_path, "--out", ".").returncode == 2
     assert (tmp_path / "metrics.py").read_text() == "mine = 1"
+
+
+def test_it_takes_the_options_that_every_command_takes(tmp_path):
+    assert compile_in(tmp_path, "--check", "--data", "data", "--config", "spanjudge.yaml").returncode == 0
