@@ -1,5 +1,6 @@
 """YAML 1.2 files read into pydantic models, with every mistake reported as `FILE:LINE: key.path: what is wrong`."""
 
+import re
 import typing
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
@@ -20,6 +21,7 @@ MAX_DEPTH = 64
 MAX_ERRORS_SHOWN = 10
 
 _TAG = "tag:yaml.org,2002:"
+_DIGITS_AS_TEXT = re.compile(r"[0+][0-9]+")  # a code or a phone number; a key that wants a number still reads it as one
 
 Model = TypeVar("Model", bound=BaseModel)
 Keys = Sequence[str | int]
@@ -59,6 +61,8 @@ def explain(error: ErrorDetails, model: type[BaseModel]) -> str:
             return "this key is required"
         case "value_error":
             return str(error["ctx"]["error"])
+        case "string_type" if isinstance(error["input"], int | float):
+            return f"should be text, and YAML read it as {error['input']!r}: put it in quotes"
         case "model_type" | "dict_type":
             return f"should be a mapping of keys to values, not {error['input']!r:.60}"
     message = error["msg"].removeprefix("Input ")
@@ -133,6 +137,8 @@ class _Document:
         if isinstance(node, SequenceNode):
             return [self._plain(item, (*keys, index)) for index, item in enumerate(node.value)]
         if node.tag in (f"{_TAG}str", f"{_TAG}timestamp", f"{_TAG}value"):
+            return node.value
+        if node.tag == f"{_TAG}int" and _DIGITS_AS_TEXT.fullmatch(node.value):
             return node.value
         try:
             return self.yaml.constructor.construct_object(node)

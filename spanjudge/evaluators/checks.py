@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
@@ -13,7 +13,8 @@ from spanjudge.evaluators.json_schemas import schema_checker
 from spanjudge.evaluators.result import EvaluationResult
 from spanjudge.evaluators.values import as_text, jsonable
 
-Keyword = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+# Not any number: YAML has already turned 1.10 into 1.1.
+Keyword = Annotated[str, Field(min_length=1), BeforeValidator(lambda word: str(word) if type(word) is int else word)]
 Keywords = Annotated[Sequence[Keyword], Field(min_length=1)]
 
 
@@ -96,6 +97,12 @@ def _compiled(pattern: str | re.Pattern[str]) -> re.Pattern[str]:
         raise UsageError(f"not a valid regular expression: {error}") from None
 
 
+def _valid_pattern(pattern: str) -> str:
+    if "\b" in pattern:
+        raise UsageError(r"in double quotes YAML reads \b as a backspace: put the pattern in single quotes")
+    return _compiled(pattern).pattern
+
+
 class MatchesRegex(Check):
     """Whether a regular expression matches somewhere in the output."""
 
@@ -104,7 +111,7 @@ class MatchesRegex(Check):
 
     def __init__(
         self,
-        pattern: Annotated[str, AfterValidator(lambda pattern: _compiled(pattern).pattern)],
+        pattern: Annotated[str, AfterValidator(_valid_pattern)],
         name: str | None = None,
         *,
         full_match: bool = False,

@@ -273,3 +273,24 @@ def test_a_plain_function_works_undecorated(build):
 def test_users_code_that_cannot_be_loaded_is_explained(build, python, modules, message):
     with pytest.raises(UsageError, match=message):
         build(python, **modules)
+
+
+@pytest.mark.parametrize("keyword", ["404", "007", "+4712345678"])
+def test_a_keyword_of_digits_stays_as_written(tmp_path, keyword):
+    (tmp_path / "entry.yaml").write_text(f"{{use: contains_keyword, keyword: {keyword}}}")
+
+    assert read_model(tmp_path / "entry.yaml", EvaluatorSpec).options()["keyword"] == keyword
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ("{use: contains_keyword, keyword: 1.10}", "keyword: .*put it in quotes"),
+        (r'{use: matches_regex, pattern: "\bword\b"}', "pattern: .*single quotes"),
+    ],
+)
+def test_an_option_that_yaml_has_changed_is_refused(tmp_path, entry, message):
+    (tmp_path / "entry.yaml").write_text(entry)
+
+    with pytest.raises(UsageError, match=message):
+        read_model(tmp_path / "entry.yaml", EvaluatorSpec)
