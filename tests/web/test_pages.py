@@ -1,15 +1,20 @@
 import html
+import json
+import random
 import re
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from spanjudge import create_dataset, run_experiment
+from spanjudge.config import load_config
 from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse.lists import Paging, box_filter
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import QueryTimeout
+from spanjudge.web.api.evaluators import Trial, try_out
 from spanjudge.web.pages import formats
 from spanjudge.web.pages.charts import MAX_PERIODS, Periods
 from spanjudge.web.queries import TimedReader
@@ -159,3 +164,35 @@ def test_numbers_are_short_and_a_small_cost_is_not_shown_as_none():
     assert [formats.usd(cost) for cost in (0, 1e-9, 0.00123, 1234.5)] == ["$0.00", "<$0.00001", "$0.0012", "$1,234.50"]
     assert [formats.compact(number) for number in (12, 999_999, 47_812)] == ["12", "1M", "47.8k"]
     assert [formats.percent(share) for share in (0, 0.0125, 0.5, 0.999, 1)] == ["0%", "1.25%", "50%", "99.9%", "100%"]
+
+
+def test_the_preview_shows_a_target_that_lacks_an_input(site):
+    site.send(span(kind="LLM", output="Hello."), project=(name := unique("bare")))
+    monitor = {"name": "overlap", "evaluator": {"use": "word_overlap"}, "where": f"project = '{name}'"}
+    body, headers = json.dumps({"monitor": monitor}), {"Content-Type": "application/json"}
+    status, page = site.server.request("POST", "/parts/preview", body, headers)
+
+    assert (status, "input 'reference'" in words(page.decode())) == (200, True)
+
+
+def test_the_previews_queries_have_the_time_limit(project):
+    project.send(span(kind="LLM", output="".join(random.Random(0).choices("ab", k=200_000))))
+    reader = TimedReader(project.store.folder, timeout_s=0.02)
+    services = SimpleNamespace(store=project.store, reader=reader, monitoring=SimpleNamespace(config=load_config(None)))
+    slow = "regexp_matches(output, '(a|b)*a(a|b){200}c')"
+    trial = Trial.model_validate({"monitor": {"name": "slow", "evaluator": {"use": "json_parsable"}, "where": slow}})
+
+    with pytest.raises(QueryTimeout):
+        try_out(services, trial)
+
+
+def test_the_sidebar_marks_traces_on_a_trace_and_a_session(site):
+    trace_id, session_id = new_trace_id(), unique("session")
+    site.send(span(trace_id=trace_id, session_id=session_id), project=(name := unique("marked")))
+
+    for page in (
+        site.page(f"/traces/{trace_id}"),
+        site.page(f"/sessions/{session_id}"),
+        site.page("/traces", project=name),
+    ):
+        assert re.findall(r'title="(\w+)" aria-current', page) == ["Traces"]

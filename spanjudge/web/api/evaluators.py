@@ -1,6 +1,7 @@
 """Listing evaluators, trying one out on stored spans, and evaluating a record."""
 
 import asyncio
+import copy
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -98,9 +99,11 @@ def try_out(services: Services, trial: Trial) -> Preview:
     saved, config = trial.monitor, services.monitoring.config
     lanes = [config.saved_lane(saved).narrowed(trial.where)]
     window, sample = Selection(since=trial.since).window, 1 if trial.where else None
+    store = copy.copy(services.store)
+    store.reader = services.reader  # the one with a time limit
     return Preview(
-        asyncio.run(preview(services.store, lanes, limit=PREVIEWED, run=trial.run)),
-        asyncio.run(forecast(services.store, lanes, window=window, sample=sample))[0],
+        asyncio.run(preview(store, lanes, limit=PREVIEWED, run=trial.run)),
+        asyncio.run(forecast(store, lanes, window=window, sample=sample))[0],
         as_yaml(saved.name, saved.monitor_spec, {saved.name: saved.evaluator_spec}),
     )
 
