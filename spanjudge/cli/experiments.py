@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -49,8 +49,8 @@ def run_suites(
     store, results = Store(data), []
     keepers: list[StoreReporter | JUnitReporter] = [StoreReporter(store), *([JUnitReporter(junit)] if junit else [])]
     # What users' code prints is no part of the JSON.
-    with _as_default(store), redirect_stdout(sys.stderr if as_json else sys.stdout):
-        for suite in _find_suites(suites or [], config, store):
+    with _as_default(store), redirect_stdout(sys.stderr if as_json else sys.stdout), ExitStack() as workers:
+        for suite in _find_suites(suites or [], config, store, workers):
             gates = as_gates(suite.gates)
             if baseline:
                 gates = gates.model_copy(update={"baseline": baseline, "max_drop": gates.max_drop or 0.0})
@@ -176,11 +176,12 @@ def compare(
     print_json(list(comparison.differences.values())) if as_json else say(str(comparison))
 
 
-def _find_suites(wanted: list[str], config_path: Path | None, store: "Store") -> "list[Suite]":
+def _find_suites(wanted: list[str], config_path: Path | None, store: "Store", workers: ExitStack) -> "list[Suite]":
     """All are built before any runs, so that a mistake in the last does not show only after the first has been paid."""
     from spanjudge.config import DEFAULT_PATH, load_config
     from spanjudge.evaluators.judge.client import Judge
     from spanjudge.experiments.discovery import build_suite, suites_in
+    from spanjudge.experiments.timeouts import time_limited
     from spanjudge.yaml_files import located, suggestion
 
     config, suites = load_config(config_path), []
@@ -190,7 +191,8 @@ def _find_suites(wanted: list[str], config_path: Path | None, store: "Store") ->
             suites += suites_in(Path(name))
         elif spec := config.suites.get(name):
             try:
-                metrics = [config.recipe(each).build(judges) for each in spec.evaluators]
+                recipes = map(config.recipe, spec.evaluators)
+                metrics = [workers.enter_context(time_limited(each.build(judges), each)) for each in recipes]
                 suites.append(build_suite(name, spec, metrics, config.base_dir, store))
             except UsageError as error:
                 raise located(config_path or DEFAULT_PATH, ("suites", name), str(error)) from None

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from spanjudge.errors import UsageError
 
@@ -14,7 +14,21 @@ class Arguments(dict[str, Any]):
         try:
             return self[name]
         except KeyError:
-            raise AttributeError(f"there is no {name!r} among the arguments: {', '.join(map(str, self))}") from None
+            raise AttributeError(
+                f"there is no {name!r} among the arguments: {', '.join(map(str, self.keys()))}"
+            ) from None
+
+
+class GuardedArguments(Arguments):
+    """For a lone parameter such as `x`, whose author may mean the output: `"sorry" not in x` must not just pass."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise UsageError("the lone parameter holds all the arguments: read its `.output`, or name it `output`")
+
+    __len__ = __iter__ = __eq__ = __ne__ = __str__ = _refuse
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or self._refuse()
 
 
 class ByName:
@@ -25,6 +39,8 @@ class ByName:
         try:
             parameters = list(inspect.signature(function).parameters.values())
         except ValueError:  # Some built-ins, such as str, do not tell.
+            parameters = [inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY)]
+        if [each.kind for each in parameters] == [inspect.Parameter.VAR_POSITIONAL]:
             parameters = [inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY)]
         named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)

@@ -86,7 +86,7 @@ def stored_in(store: "Store", examples: "Dataset | Sequence[Example]") -> Datase
 
 def _save(name: str, examples: Sequence[Example], description: str | None, store: "Store") -> Dataset:
     with closing(open_database(store)) as database, database.transaction() as db:
-        examples = _not_erased(db, examples)
+        examples = _not_erased(db, store, examples)
         rows = [_stored(example) for example in examples]
         version, latest = _latest(db, name)
         if not version or rows != latest:
@@ -104,7 +104,7 @@ def add_examples(
 
 def extend_dataset(name: str, examples: Sequence[Example], store: "Store", *, replace: bool) -> Addition:
     with closing(open_database(store)) as database, database.transaction() as db:
-        rows = [_stored(example) for example in _not_erased(db, examples)]
+        rows = [_stored(example) for example in _not_erased(db, store, examples)]
         version, latest = _latest(db, name)
         known = {row[0]: row for row in latest}
         fresh = [row for row in rows if row[0] not in known or (replace and known[row[0]] != row)]
@@ -159,8 +159,12 @@ def _versions(store: "Store", condition: str, values: Sequence[object]) -> list[
     return [dict(zip(("name", "version", "examples", "description", "created_at"), row, strict=True)) for row in rows]
 
 
-def _not_erased(db: sqlite3.Connection, examples: Sequence[Example]) -> list[Example]:
-    erased = erased_among(db, (example.trace_id for example in examples))
+def _not_erased(db: sqlite3.Connection, store: "Store", examples: Sequence[Example]) -> list[Example]:
+    """Ask within the transaction that writes them: an erasure has its tombstones by then, or has yet to look here."""
+    from spanjudge.storage.lifecycle.tombstones import Tombstones
+
+    trace_ids = [example.trace_id for example in examples if example.trace_id]
+    erased = erased_among(db, trace_ids).union(Tombstones(store.folder).traces_among(trace_ids))
     return [example for example in examples if example.trace_id not in erased]
 
 

@@ -2,17 +2,21 @@
 
 import hashlib
 import json
+import math
 import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from pydantic import BaseModel
+
 from spanjudge.errors import UsageError
-from spanjudge.evaluators.values import well_formed
+from spanjudge.evaluators.values import jsonable, well_formed
 from spanjudge.experiments.database import to_json
 from spanjudge.experiments.files import Row, column_key, read_rows
 
@@ -23,6 +27,10 @@ ExampleSource: TypeAlias = "Iterable[Any] | pd.DataFrame | str | os.PathLike[str
 Keys: TypeAlias = str | Sequence[str] | None
 
 EXPECTED_NAMES = ("expected", "expected_output", "output")  # the first that the rows have is the ground truth
+
+_COLUMN_OPTIONS = (
+    ", or say which is which with --input and --expected (in Python and the config, input_keys and expected_keys)"
+)
 
 FIELDS = ("id", "input", "expected", "metadata", "trace_id")
 
@@ -44,6 +52,13 @@ class Example:
 
     def __getitem__(self, key: str) -> Any:
         return getattr(self, key) if key in FIELDS or key == "output" else self.metadata[key]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in FIELDS or key == "output" else self.metadata.get(key, default)
+
+    def copied(self) -> "Example":
+        """A task that appends to its messages must not change what the next repetition and the evaluators see."""
+        return replace(self, input=_plain_copy(self.input)) if type(self.input) in (dict, list) else self
 
     def record(self) -> dict[str, Any]:
         """All that a task or an evaluator may ask for by name."""
@@ -93,13 +108,19 @@ def read_examples(source: ExampleSource, *, input_keys: Keys = None, expected_ke
 _key = lru_cache(maxsize=1_024)(column_key)
 
 
+def _plain_copy(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _plain_copy(each) for key, each in value.items()}
+    return [_plain_copy(each) for each in value] if type(value) is list else value
+
+
 def _names(keys: Keys) -> Sequence[str]:
     return [keys] if isinstance(keys, str) else keys or []
 
 
 def _rows(source: Any, header_names: set[str]) -> list[Row]:
     if isinstance(source, str | os.PathLike):
-        return read_rows(Path(source), header_names)
+        return read_rows(Path(source), header_names, advice=_COLUMN_OPTIONS)
     if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
         frame = source.reset_index() if any(source.index.names) and source.index.name not in source else source
         if frame.columns.has_duplicates:
@@ -108,7 +129,20 @@ def _rows(source: Any, header_names: set[str]) -> list[Row]:
         return [(f"row {n}", row) for n, row in enumerate(rows) if any(value is not None for value in row.values())]
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
         raise UsageError(f"give examples as a list, a DataFrame or a file's path, not a {type(source).__name__}")
-    return [(f"item {number}", row) for number, row in enumerate(source)]
+    return [(f"item {number}", _members(row)) for number, row in enumerate(source)]
+
+
+def _members(row: Any) -> Any:
+    """The fields of a dataclass, a pydantic model, a named tuple or a namespace. Any other row as it is."""
+    if isinstance(row, dict | Example):
+        return row
+    if is_dataclass(row):
+        return jsonable(row)
+    if isinstance(row, SimpleNamespace):
+        return vars(row)
+    if hasattr(row, "_asdict"):
+        return row._asdict()
+    return dict(row) if isinstance(row, BaseModel) else row
 
 
 def _fields(row: object, input_keys: Keys, expected_keys: Keys) -> dict[str, Any]:
@@ -117,11 +151,12 @@ def _fields(row: object, input_keys: Keys, expected_keys: Keys) -> dict[str, Any
     if isinstance(row, str):
         return {"id": "", "input": row}
     if not isinstance(row, Mapping):
-        raise UsageError(f"an example is an object with an 'input', not {row!r:.60}")
+        raise UsageError(f"an example is a dict, dataclass or pydantic model with an 'input', not {row!r:.60}")
     spelling = {_key(name): name for name in row}
     if len(spelling) < len(row):
         raise UsageError(f"two of these names differ only in their spelling: {list(row)}")
-    rest = dict(row)
+    # NaN is what pandas leaves in an empty cell, also in the rows that it exports.
+    rest = {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in row.items()}
 
     def take(keys: Keys) -> Any:
         if keys is None or isinstance(keys, str):

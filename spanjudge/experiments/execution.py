@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, 
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial, wraps
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, ParamSpec, TypeVar
 
 from spanjudge.errors import UsageError
@@ -117,7 +118,7 @@ class _Steps:
         if task and task.is_async:
             async with self._tasks:
                 with self._around_task(run), _Attempt(run):
-                    run.output = await task.call(run.example)
+                    run.output = _whole(await task.call(run.example))
             task = None
         if task or self._blocking:
             await self._threads.call(partial(self._complete_blocking, run, task))
@@ -129,7 +130,7 @@ class _Steps:
     def _complete_blocking(self, run: Run, task: Task | None) -> None:
         if task:
             with self._around_task(run), _Attempt(run):
-                run.output = self._waited_for(task.call, run.example)
+                run.output = _whole(self._waited_for(task.call, run.example))
         for evaluator in filter(run.lacks, self._blocking):
             with _evaluating(run, evaluator):
                 _note(run, evaluator, attempt_now(evaluator, evaluator.bind(_record(run))))
@@ -180,6 +181,12 @@ def _evaluating(run: Run, evaluator: Evaluator) -> Iterator[None]:
         _note(run, evaluator, failure(error))
     except SystemExit as error:
         _note(run, evaluator, Failed(_described(error)))
+
+
+def _whole(output: Any) -> Any:
+    if isinstance(output, GeneratorType | AsyncGeneratorType):
+        raise UsageError("it returned a generator; join the stream's parts, and return the whole answer")
+    return output
 
 
 def _record(run: Run) -> dict[str, Any]:

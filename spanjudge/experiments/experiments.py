@@ -39,7 +39,7 @@ async def async_run_experiment(
     concurrency: int | None = None,
     repetitions: int = 1,
     dry_run: bool | int = False,
-    resume: str | None = None,
+    resume: Experiment | str | None = None,
     print_summary: bool = True,
     tracer_provider: Any = None,
     store: StoreLike = None,
@@ -117,18 +117,7 @@ def _task(function: Callable[..., Any], first: Example) -> Task:
         raise UsageError(f"the task must be a function, not {function!r:.80}")
     call = ByName(function, otherwise=lambda fields: fields["input"])
     call.arguments(first.record())  # A misspelt parameter is one error now, not one for each run.
-    return Task(lambda example: call(_copied(example).record()), is_async(function))
-
-
-def _copied(example: Example) -> Example:
-    """A task that appends to its messages must not change what the next repetition and the evaluators see."""
-    return replace(example, input=_plain_copy(example.input)) if type(example.input) in (dict, list) else example
-
-
-def _plain_copy(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _plain_copy(each) for key, each in value.items()}
-    return [_plain_copy(each) for each in value] if type(value) is list else value
+    return Task(lambda example: call(example.copied().record()), is_async(function))
 
 
 def _resumed(earlier: Experiment, dataset: Dataset) -> Experiment:

@@ -26,15 +26,18 @@ def column_key(name: object) -> str:
     return re.sub(r"[\s-]+", "_", str(name).strip().lower())
 
 
-def read_rows(path: Path, header_names: Collection[str]) -> list[Row]:
-    """Every row of the file. A CSV file's header is its first line that holds one of `header_names`."""
+def read_rows(path: Path, header_names: Collection[str], *, advice: str = "") -> list[Row]:
+    """Every row of the file. A CSV file's header is its first line that holds one of `header_names`.
+
+    `advice` ends the message that there is no such line.
+    """
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UsageError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB; split it")
     match path.suffix.lower():
         case ".csv" | ".tsv":
-            return list(_csv_rows(path, {column_key(name) for name in header_names}))
+            return list(_csv_rows(path, {column_key(name) for name in header_names}, advice))
         case ".jsonl" | ".ndjson" | ".json":
             return list(_json_rows(path))
         case ".parquet":
@@ -78,10 +81,10 @@ def _parquet_rows(path: Path) -> list[Row]:
     return [(f"{path}, row {number}", row) for number, row in enumerate(table.to_pylist(maps_as_pydicts="lossy"), 1)]
 
 
-def _csv_rows(path: Path, header_names: set[str]) -> Iterator[Row]:
+def _csv_rows(path: Path, header_names: set[str], advice: str) -> Iterator[Row]:
     lines = io.StringIO(unicodedata.normalize("NFC", _text(path))).readlines()
     csv.field_size_limit(MAX_FILE_BYTES)
-    above, separator, names = _find_header(path, lines, header_names)
+    above, separator, names = _find_header(path, lines, header_names, advice)
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise UsageError(f"{path}, line {above + 1}: more than one column is named {repeated[0]!r}")
     reader = csv.reader(lines[above + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
@@ -104,7 +107,7 @@ def _csv_rows(path: Path, header_names: set[str]) -> Iterator[Row]:
         yield place, {name: cell or None for name, cell in zip(names, cells, strict=False) if name}
 
 
-def _find_header(path: Path, lines: list[str], header_names: set[str]) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, lines: list[str], header_names: set[str], advice: str) -> tuple[int, str, list[str]]:
     """How many lines stand above the header, the separator, and the columns' names."""
     for above, line in enumerate(lines[:MAX_LINES_ABOVE_HEADER]):
         splits = {
@@ -120,6 +123,5 @@ def _find_header(path: Path, lines: list[str], header_names: set[str]) -> tuple[
         raise UsageError(f"{path} is empty")
     raise UsageError(
         f"{path}: no header names any of the columns {', '.join(sorted(header_names))}. The first line is "
-        f"{first!r:.120}. Rename a column, or say which is which with --input and --expected "
-        "(in Python and the config, input_keys and expected_keys)"
+        f"{first!r:.120}. Rename a column{advice}"
     )

@@ -101,8 +101,10 @@ class Experiment:
         return [run.results[name] for run in self.runs.values() if name in run.results]
 
 
-def get_experiment(experiment_id: str, *, store: StoreLike = None) -> Experiment:
+def get_experiment(experiment_id: Experiment | str, *, store: StoreLike = None) -> Experiment:
     """A stored experiment with its runs, by its id or else as the newest of that name. Outputs come back as JSON."""
+    if isinstance(experiment_id, Experiment):
+        store, experiment_id = store or experiment_id.store, experiment_id.id
     store = open_store(store)
     if found := _load(store, "?1 IN (id, name) ORDER BY id = ?1 DESC, seq DESC", experiment_id):
         return found

@@ -17,13 +17,14 @@ from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.result import EvaluationResult, NotApplicable
 from spanjudge.evaluators.similarity import LOCAL_MODEL, SemanticSimilarity
 from spanjudge.evaluators.values import as_text
-from spanjudge.experiments.arguments import Arguments
+from spanjudge.experiments.arguments import Arguments, GuardedArguments
 
 Status = Literal["passed", "failed", "invalid"]
 Evaluators: TypeAlias = Iterable[Any] | Mapping[str, Any] | Evaluator | Callable[..., Any] | None
 
 # A lone parameter with such a name takes all the arguments. Any other name is an input that a case may lack.
-_EVERYTHING = re.compile(r"_?(args?|ctx|context|data|params|record|row|sample|\w)")
+_SURELY_EVERYTHING = re.compile(r"_?(args|kwargs|ctx|params|record)")
+_EVERYTHING = re.compile(rf"{_SURELY_EVERYTHING.pattern}|_?(arg|context|data|item|payload|result|row|sample|\w)")
 
 
 class _StatusMember:
@@ -35,9 +36,9 @@ class _StatusMember:
     def __get__(self, outcome: "EvalOutcome | None", owner: type) -> Any:
         if outcome is not None:
             return outcome.status == self._status
-        return self._invalid if self._status == "invalid" else self._judged
+        return self._invalid if self._status == "invalid" else self.judged
 
-    def _judged(self, score: Any = None, comment: str | None = None, metadata: Any = None) -> "EvalOutcome":
+    def judged(self, score: Any = None, comment: str | None = None, metadata: Any = None) -> "EvalOutcome":
         if not isinstance(score, Real | Decimal):
             metadata = metadata if score is None else {"value": score, **(metadata or {})}
             score = self._status == "passed"
@@ -54,6 +55,8 @@ class EvalOutcome(EvaluationResult):
     passed = _StatusMember()
     failed = _StatusMember()
     invalid = _StatusMember()
+    pass_ = staticmethod(passed.judged)
+    fail = staticmethod(failed.judged)
 
     @property
     def status(self) -> Status:
@@ -158,6 +161,8 @@ def semantic_similarity(
 
 def comparing(evaluator: Evaluator, actual: Any, expected: Any) -> Evaluator:
     """Bind an evaluator's `output` and `expected` to values or selectors, where those are given."""
+    if isinstance(expected, Mapping) and callable(expected.get("actual")):
+        raise UsageError(f"give the options as keywords, as in {evaluator.name}(actual=...), not as one dict")
     mapping = {"output": _answer if actual is None else _source(actual)}
     return evaluator.replace(input_mapping=mapping if expected is None else mapping | {"expected": _source(expected)})
 
@@ -233,4 +238,6 @@ def _answer(record: Mapping[str, Any]) -> Any:
 
 
 def _field_or_everything(name: str, record: Mapping[str, Any]) -> Any:
-    return record[name] if name in record else Arguments(record)
+    if name in record:
+        return record[name]
+    return Arguments(record) if _SURELY_EVERYTHING.fullmatch(name) else GuardedArguments(record)

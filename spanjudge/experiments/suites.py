@@ -3,7 +3,7 @@
 import inspect
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -76,6 +76,7 @@ async def async_run_eval_suite(
     names = list(experiment.directions)
     for unknown in {*gates.min_score, *gates.max_score}.difference(names):
         raise UsageError(f"suite {name!r}: a gate names {unknown!r}, which is not a metric{suggestion(unknown, names)}")
+    reporters = [reporters] if isinstance(reporters, Mapping) or not isinstance(reporters, Iterable) else [*reporters]
     baseline = _baseline(name, gates, store, [*reporters, dataset])
     reporting = _Reporting(name, evaluators, reporters, fail_on_reporter_error)
     finished: dict[str, CaseResult] = {}
@@ -119,13 +120,25 @@ def agent_eval_target(agent: Any, *, prompt: Callable[[Any], Any] | None = None,
     if not callable(method):
         raise UsageError(f"an agent is a function, or has one of {', '.join(_AGENT_METHODS)}; not {agent!r:.80}")
 
-    def target(input: Any) -> Any:
+    def ask(input: Any) -> Any:
         return method(prompt(input) if prompt else input, **options)
 
+    async def awaited(response: Any) -> Any:
+        return _response(await response)
+
+    def target(input: Any) -> Any:
+        response = ask(input)
+        return awaited(response) if inspect.iscoroutine(response) else _response(response)
+
     async def async_target(input: Any) -> Any:
-        return await target(input)
+        return await awaited(ask(input))
 
     return async_target if is_async(method) else target
+
+
+def _response(response: Any) -> Any:
+    """A dict's `output` becomes an attribute, so that metrics read that and not the prompt beside it."""
+    return Arguments(response) if type(response) is dict and "output" in response else response
 
 
 def as_gates(given: Gates | Mapping[str, Any] | None) -> Gates:
@@ -142,9 +155,9 @@ def _task(target: Callable[..., Any]) -> Task:
         raise UsageError(f"the target must be a function, not {target!r:.80}; for an agent use agent_eval_target")
 
     def with_case(case: Example) -> Any:
-        return target(case.input, case)
+        return target(case.copied().input, case)
 
-    return Task(with_case if _needs_two(target) else lambda case: target(case.input), is_async(target))
+    return Task(with_case if _needs_two(target) else lambda case: target(case.copied().input), is_async(target))
 
 
 def _needs_two(function: Callable[..., Any]) -> bool:

@@ -1,10 +1,13 @@
 import json
 import sys
+import threading
 from xml.etree import ElementTree
 
 import pytest
 
-from spanjudge import add_traces, evaluate_experiment, exact_match, get_dataset, get_experiment, run_experiment
+from spanjudge import Example, add_traces, evaluate_experiment, exact_match, get_dataset, get_experiment, run_experiment
+from spanjudge.deletion import erase
+from spanjudge.experiments.datasets import extend_dataset
 from spanjudge.experiments.traces import add_trace_ids, erase_traces
 from tests import otlp
 from tests.judge_server import error, verdict
@@ -148,3 +151,47 @@ def test_erasing_a_trace_takes_all_that_was_made_from_it_for_good(project):
     assert list(get_experiment(resumed.id).runs) == [f"{kept}#1"]
     assert not any(b"MARKER" in file.read_bytes() for file in project.store.folder.path.glob("experiments.db*"))
     assert {id for (id,) in project.sql("SELECT trace_id FROM spans WHERE input = 'MARKER?'")} == {secret, *task_traces}
+
+
+def test_a_trace_that_was_erased_after_it_was_loaded_stays_out_of_the_dataset(project):
+    project.send(*conversation(1, "MARKER?", "MARKER."))
+    loaded = [Example(id="one", input="MARKER?", trace_id=f"{1:032x}")]
+    erase(project.store, [f"{1:032x}"])
+
+    assert extend_dataset("faq", loaded, project.store, replace=False).added == 0
+
+
+@pytest.mark.parametrize(
+    "evaluator",
+    [
+        "python: 'bot:sleeps'",
+        "python: 'bot:waits'",
+        "use: matches_regex, pattern: '^(a+)+$'",
+        "use: coherence",
+    ],
+)
+def test_an_evaluators_timeout_holds_in_a_suite(evaluator, project, judge):
+    released = threading.Event()
+    judge.respond = lambda request: ("a!" in request.prompt and released.wait(20), verdict("coherent"))[1]
+    project.write(
+        "bot.py",
+        """
+        import asyncio, time
+
+        def echo(text): return text
+        def sleeps(output): return time.sleep(20 * output.count("!")) or True
+        async def waits(output): return await asyncio.sleep(20 * output.count("!"), True)
+        """,
+    )
+    project.configure(f"""
+        judges: {{default: {{model: test, base_url: "{judge.url}"}}}}
+        evaluators: {{slow: {{{evaluator}, timeout: 1s}}}}
+        suites: {{one: {{cases: [{{input: a}}, {{input: {"a" * 31}!}}], target: "bot:echo", evaluators: [slow]}}}}
+    """)
+    try:
+        (summary,) = project.cli("test", "--json", code=3).json
+    finally:
+        released.set()
+
+    assert (summary["passed"], summary["invalid"]) == (1, 1)
+    assert "timed out" in project.cli("experiment", "show", "one").out

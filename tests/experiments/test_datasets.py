@@ -1,9 +1,14 @@
 import json
+from collections import namedtuple
+from dataclasses import make_dataclass
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from pydantic import BaseModel
 
 from spanjudge import Example, UsageError, add_examples, create_dataset, get_dataset, read_examples
+from spanjudge.experiments.benchmark import read_labelled
 
 ROWS = [
     {"id": "007", "input": "Refunds, please?", "expected": "1,234", "topic": "café"},
@@ -102,3 +107,32 @@ def test_awkward_values_are_stored_exactly(tmp_path):
     inputs = ["a\0b", "half \ud83d", {"z": 2**64 + 1, "a": {}}, 0, False]
     create_dataset("odd", [{"input": each} for each in inputs], store=tmp_path)
     assert repr([example.input for example in get_dataset("odd", store=tmp_path)]) == repr(inputs)
+
+
+class Model(BaseModel):
+    id: str
+    input: str
+    expected: str | None
+    topic: str
+
+
+@pytest.mark.parametrize(
+    "kind", [Model, SimpleNamespace, make_dataclass("Case", list(ROWS[0])), namedtuple("Case", list(ROWS[0]))]
+)
+def test_examples_can_be_objects(kind):
+    assert read_examples([kind(**row) for row in ROWS]) == EXAMPLES
+
+
+def test_the_nan_that_pandas_leaves_for_an_empty_cell_is_missing():
+    rows = [ROWS[0] | {"trace_id": float("nan")}, ROWS[1] | {"expected": float("nan")}]
+    assert read_examples(rows) == EXAMPLES
+
+
+def test_an_example_reads_like_a_dict():
+    assert [EXAMPLES[0].get(key, "none") for key in ("id", "topic", "other")] == ["007", "café", "none"]
+
+
+def test_a_file_read_without_options_for_its_columns_is_not_told_of_any(tmp_path):
+    (path := tmp_path / "labelled.csv").write_text("question,answer\nHi,Hello\n")
+    with pytest.raises(UsageError, match=r"no header names.*Rename a column$"):
+        read_labelled(path)

@@ -238,3 +238,8 @@ def test_a_comparison_pairs_examples_and_lists_the_flips(dataset):
     assert change.high > 0.4
     assert {flip.example_id: flip.improved for flip in change.flipped} == {f"e{n}": n < 3 for n in (0, 1, 2, 4)}
     assert "exact_match worse: e4" in str(comparison)
+
+
+def test_an_experiment_stands_for_its_id(dataset):
+    first = run_experiment(dataset, lambda n: 1 / n)
+    assert run_experiment(dataset, lambda n: n, resume=first).id == get_experiment(first).id == first.id

@@ -10,6 +10,7 @@ from spanjudge import (
     EvalOutcome,
     HallucinationEvaluator,
     NotApplicable,
+    UsageError,
     WordOverlap,
     agent_eval_target,
     contains,
@@ -169,3 +170,50 @@ def test_a_metric_runs_in_a_monitor(project):
     ]
     with pytest.raises(NotApplicable):
         contains().evaluate(output="no expectation")
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda x: "support" not in x,
+        lambda x: len(x) < 50,
+        lambda x: x != "",
+        lambda o: "support" not in str(o),
+        lambda o: "support" not in f"{o}",
+        lambda result: bool(result),
+        lambda context: all(word != "support" for word in context),
+    ],
+)
+def test_all_the_arguments_are_never_judged_in_mistake_for_the_output(check):
+    for metric in (check, exact_match(actual=check, expected=True)):
+        assert "name it `output`" in outcome(metric, "contact support").reason
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda x: x.output == "a",
+        lambda result: result["output"] == "a" and "expected" in result,
+        lambda payload: payload.get("rivals") is None,
+        lambda args: "rivals" not in args,
+    ],
+)
+def test_a_lone_parameter_reads_any_of_the_arguments(check):
+    assert outcome(check, "a").passed
+
+
+def test_outcomes_are_made_by_their_verbs_too():
+    assert EvalOutcome.fail(False, comment="no") == EvalOutcome.failed(False, comment="no")
+    assert EvalOutcome.pass_(True) == EvalOutcome.passed(True)
+
+
+def test_options_given_as_one_dict_are_not_taken_for_the_expected_value():
+    with pytest.raises(UsageError, match="as keywords"):
+        exact_match({"name": "not_blank", "actual": lambda output: bool(output), "expected": True})
+
+
+def test_an_agent_that_answers_with_a_dict_is_judged_on_its_output_alone():
+    target = agent_eval_target(lambda question: {"input": question, "output": "No idea."})
+    metrics = [contains(), contains(actual=lambda output: output.output), contains("No", actual=lambda output: output)]
+    result = run_eval_suite("agent", [{"input": "Is it 30 days?", "expected": "30 days"}], target, metrics)
+    assert [each.outcome.status for each in result.results[0].metrics] == ["failed", "failed", "passed"]

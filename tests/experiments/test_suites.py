@@ -180,3 +180,29 @@ def test_users_text_stays_text_on_the_console_and_in_xml(tmp_path, capsys):
 def test_a_mistake_is_named_before_anything_runs(options, message):
     with pytest.raises(UsageError, match=message):
         run(pytest.fail, **options)
+
+
+def stream(_):
+    yield "a secret"
+
+
+async def async_stream(_):
+    yield "a secret"
+
+
+@pytest.mark.parametrize("target", [stream, async_stream])
+def test_a_stream_that_nobody_read_is_not_an_output(target):
+    result = run_eval_suite("suite", CASES[:1], target, [lambda output: "secret" not in str(output)])
+    assert (result.invalid, "generator" in result.results[0].target_error) == (1, True)
+
+
+def test_a_target_cannot_change_its_case():
+    cases = [{"input": ["hi"], "expected": "hello"}]
+    result = run_eval_suite("suite", cases, lambda messages: messages.append("hello") or "hello", [contains()])
+    assert cases[0]["input"] == result.results[0].case.input == ["hi"]
+
+
+def test_one_reporter_needs_no_list_and_no_named_parameter():
+    seen = []
+    run_eval_suite("suite", CASES[:1], str, [exact_match()], reporters=lambda *args: seen.extend(args))
+    assert [each.outcome.status for each in seen] == ["passed"]

@@ -1,0 +1,45 @@
+"""A config evaluator's `timeout` in a suite, held by the pools that hold it in a monitor."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from typing import Any
+
+from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable, Scored, Skipped
+from spanjudge.scheduler.running.assess import Assessment, Case
+from spanjudge.scheduler.running.pools import InProcess, Pool, Workers
+from spanjudge.scheduler.running.recipes import Recipe
+
+
+@contextmanager
+def time_limited(evaluator: Evaluator, recipe: Recipe) -> Iterator[Evaluator]:
+    """The recipe's evaluator, stopped at its `timeout` if it has one. Only a worker process can stop blocking code."""
+    if recipe.spec.timeout is None:
+        yield evaluator
+        return
+    needs_worker = recipe.spec.isolated and not evaluator.is_async
+    pool: Pool = Workers(recipe, evaluator.version) if needs_worker else InProcess(evaluator, recipe.spec.timeout_s)
+
+    def bind(record: dict[str, Any]) -> dict[str, Any]:
+        """The pool binds. It gets only what that needs, since the rest may not travel to a worker."""
+        fields = evaluator.fields
+        return {"record": {name: value for name, value in record.items() if fields is None or name in fields}}
+
+    async def evaluate(record: dict[str, Any]) -> EvaluationResult:
+        assessments: list[Assessment] = []
+        await pool.assess(
+            [Case(record, partial=False, known=None)], lambda _, each: assessments.append(each), nullcontext
+        )
+        assert assessments[0] is not None
+        match outcome := assessments[0][1]:
+            case Scored(result):
+                return result
+            case Skipped(reason):
+                raise NotApplicable(reason)
+        raise EvaluationError(outcome.error, metadata=outcome.metadata)
+
+    limited = copy.copy(evaluator)
+    vars(limited).update(bind=bind, function=evaluate, is_async=True)
+    with closing(pool):
+        yield limited
