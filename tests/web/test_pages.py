@@ -196,3 +196,10 @@ def test_the_sidebar_marks_traces_on_a_trace_and_a_session(site):
         site.page("/traces", project=name),
     ):
         assert re.findall(r'title="(\w+)" aria-current', page) == ["Traces"]
+
+
+def test_an_evaluator_with_no_pair_of_scores_gets_no_verdict(site):
+    dataset = create_dataset(unique("set"), ["a"], store=site.project.store)
+    before, after = (run_experiment(dataset, task, [lambda output: True]).id for task in (str, lambda: 1 / 0))
+
+    assert "No scores to compare" in words(site.page("/compare", before=before, after=after))
