@@ -2,6 +2,7 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
@@ -34,8 +35,19 @@ for module in (demo, serve, init, data, backfill, status, reports, erasure, expe
     app.add_typer(module.commands)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("spanjudge", version("spanjudge"))
+        raise typer.Exit
+
+
 @app.callback()
-def _prepare(context: typer.Context) -> None:
+def _prepare(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     from spanjudge.processes import run_lean
 
     if isinstance(sys.stdout, io.TextIOWrapper):

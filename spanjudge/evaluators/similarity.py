@@ -103,10 +103,11 @@ class SemanticSimilarity(Check):
         self, model: Judge | str = LOCAL_MODEL, name: str | None = None, *, threshold: Threshold = 0.7
     ) -> None:
         self.model, self.threshold = model, _checked(threshold)
+        if not isinstance(model, Judge | str):
+            raise UsageError(f"model must be a judge, such as LLM(model=...), or a model's name, not {model!r:.60}")
         if isinstance(model, str) and not find_spec("fastembed"):
             raise UsageError(
-                "semantic_similarity needs a judge that serves embeddings, or a local model: "
-                "pip install 'spanjudge[fastembed]'"
+                "semantic_similarity needs a judge that serves embeddings, or a local model: pip install fastembed"
             )
         super().__init__(name, model=model if isinstance(model, str) else None, threshold=self.threshold)
         if isinstance(model, Judge):

@@ -6,11 +6,13 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import Depends, HTTPException, Request, Response
+from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from spanjudge.web.services import Services
+from spanjudge.yaml_files import suggestion
 
 MAX_BODY_BYTES = 8 << 20
 MAX_PROBLEMS_SHOWN = 5
@@ -51,8 +53,12 @@ class Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         model = self.body_field.field_info.annotation if self.body_field else None
+        known = {parameter.alias for parameter in get_flat_params(self.dependant)}
 
         async def bounded(request: Request) -> Response:
+            if request.method == "GET" and request.url.path.startswith("/v1/"):
+                for name in request.query_params.keys() - known:  # a misspelt filter would return everything
+                    raise HTTPException(422, f"there is no parameter {name!r:.80}{suggestion(name, sorted(known))}")
             response = await handle(_BoundedRequest(request, model))
             if request.method != "GET":
                 request.app.state.services.recent.forget()

@@ -21,7 +21,7 @@ from tests.otlp import span
 from tests.scheduler.configs import answers, configure
 
 pytestmark = [
-    pytest.mark.skipif(not find_spec("ray") and not os.environ.get("CI"), reason="pip install 'spanjudge[ray]'"),
+    pytest.mark.skipif(not find_spec("ray") and not os.environ.get("CI"), reason="pip install ray"),
     pytest.mark.xdist_group("ray"),
 ]
 

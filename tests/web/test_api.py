@@ -242,3 +242,7 @@ def test_the_openapi_document_has_the_api_and_no_page(site):
 
     assert {"/v1/span_annotations", "/v1/evaluators/{name}/evaluate", "/v1/alerts"} <= paths.keys()
     assert all(path.startswith("/v1/") for path in paths)
+
+
+def test_a_misspelt_parameter_is_refused_rather_than_ignored(site):
+    assert "did you mean 'project'" in str(site.get("/v1/traces", projct="other", status=422))

@@ -80,7 +80,7 @@ class RayProcesses:
 def connected(address: str, recipes: Sequence[Recipe]) -> Iterator[StartProcesses]:
     """Join the cluster at an address, or start one for `local`, and ship the code of one config's recipes to it."""
     if find_spec("ray") is None:
-        raise UsageError("--ray needs Ray: pip install 'spanjudge[ray]'")
+        raise UsageError("--ray needs Ray: pip install ray")
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _ANY_CLUSTER))
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints news of lost workers, which would spoil --json
