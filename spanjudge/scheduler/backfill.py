@@ -12,7 +12,6 @@ from spanjudge.scheduler.lanes import Key, Lane
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.running.pools import LocalProcesses, StartProcesses
 from spanjudge.scheduler.selection import Window, history
-from spanjudge.scheduler.spending.budget import require_price
 from spanjudge.scheduler.state import Covered
 from spanjudge.scheduler.targets import Loaded
 from spanjudge.store import Store
@@ -58,9 +57,6 @@ class Backfill:
         try:
             async with running(self._store, allowance_usd=self._max_usd) as engine:
                 runs = [_LaneRun(Pipeline(engine, each.lane, self._processes), each) for each in self.progress]
-                if self._max_usd is not None:
-                    for name, judge in engine.judges.items():
-                        require_price(name, priced=judge.priced)
                 await run_each(runs, lambda run: run.run(through, self._window, self._sample), concurrency=len(runs))
         finally:
             writing.cancel()
@@ -111,7 +107,14 @@ class _LaneRun:
             await asyncio.sleep(0.5)
         if progress.stopped:
             return
-        units = await self._pipeline.load(keys)
+        async for some, units in self._pipeline.parts(keys):
+            await self._evaluate(some, units, finished)
+            if progress.stopped:
+                return
+            finished = finished[len(some) :]
+
+    async def _evaluate(self, keys: Sequence[Key], units: Sequence[Loaded], finished: np.ndarray) -> None:
+        progress = self._progress
         places = {key: place for place, key in enumerate(keys)}
         left = dict.fromkeys(keys, 0) | {unit.key: len(unit.targets) for unit in units}
 

@@ -76,8 +76,8 @@ class Lane:
 
     @cached_property
     def queue_id(self) -> str:
-        """Names the cursor and the jobs, which outlive an edit of the filter or the evaluator."""
-        return _short_hash(self.monitor, self.name, self.unit)
+        """Names the cursor and the jobs, which outlive an edit of the monitor or the evaluator."""
+        return _short_hash(self.monitor, self.name)
 
     @cached_property
     def coverage_id(self) -> str:

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.result import Failed
+from spanjudge.scheduler.lanes import Key
 from spanjudge.scheduler.pipeline import Pipeline
 from spanjudge.scheduler.selection import arrivals
 from spanjudge.scheduler.state import Covered, Job
@@ -60,6 +62,8 @@ class LiveLane:
             task = asyncio.create_task(self._work(jobs, progress.reached_s))
             self._in_hand[task], busy = len(jobs), True
             task.add_done_callback(self._in_hand.pop)
+        if self._held and not self._in_hand and self.state.next_due_s(self.lane) == math.inf:
+            self._hold(None)  # no work is left that could end it
         if self.lane.judge and not self._held and sum(self._in_hand.values()) > self.pipeline.batch:
             self.state.set_note("behind", self.lane.judge, self._folder.inbox.clock())  # backfills stand aside
         return busy or bool(self._in_hand)
@@ -85,33 +89,44 @@ class LiveLane:
 
     def _room(self) -> int:
         """How many more units to take now."""
-        if self._held:  # one unit finds out whether the hold is over
-            return 0 if self._in_hand or self._folder.inbox.clock() < self._held[1] else 1
+        if self._held:  # one batch finds out whether the hold is over; a single unit might need no judge
+            return 0 if self._in_hand or self._folder.inbox.clock() < self._held[1] else self.pipeline.batch
         free = self.pipeline.at_once - sum(self._in_hand.values())
         return min(free, self.pipeline.batch) if free >= self.pipeline.batch // 2 else 0
 
     async def _work(self, jobs: Sequence[Job], reached_s: float) -> None:
-        due: dict[object, float] = {}
+        by_key, calls = {job.key: job for job in jobs}, self.pipeline.budget.calls
+        due: dict[Key, float] = {}
+        again: dict[Key, Failed] = {}
         try:
-            by_key = {job.key: job for job in jobs}
-            ready = []
-            for unit in await self.pipeline.load(list(by_key)):
-                job = by_key[unit.key]
-                if (ready_s := self._ready_s(job, unit)) > reached_s:
-                    due[job.key] = ready_s
-                    continue
-                ready.append(unit)
-                if (quiet_s := job.last_s + self.lane.spec.quiet_s) > reached_s:  # cut short by max_wait
-                    unit.partial, due[job.key] = True, quiet_s
-            again = await self.pipeline.evaluate(ready)
+            async for _, units in self.pipeline.parts(list(by_key)):
+                again |= await self.pipeline.evaluate(self._ready(units, by_key, due, reached_s))
             due |= {key: at for key, failed in again.items() if (at := self._retry_s(by_key[key], failed))}
-            self._hold(next((failed.error for failed in again.values() if failed.waiting), None))
+            # A paused judge lets one call through. If that worked, the rest need not sit out another hold.
+            pause_s = 0 if self.pipeline.budget.calls > calls else HOLD_S
+            self._hold(next((failed.error for failed in again.values() if failed.waiting), None), pause_s)
         except Exception as error:
             self._fault(error)
             due = {job.key: self._folder.inbox.clock() + HOLD_S for job in jobs}
         await self._settle(
             [job for job in jobs if job.key not in due], [(job, due[job.key]) for job in jobs if job.key in due]
         )
+
+    def _ready(
+        self, units: Sequence[Loaded], jobs: Mapping[Key, Job], due: dict[Key, float], reached_s: float
+    ) -> list[Loaded]:
+        """The units to evaluate now. Those that need another look get its time in `due`."""
+        ready = []
+        for unit in units:
+            job = jobs[unit.key]
+            if (ready_s := self._ready_s(job, unit)) > reached_s:
+                due[job.key] = ready_s
+                continue
+            ready.append(unit)
+            if (quiet_s := job.last_s + self.lane.spec.quiet_s) > reached_s:  # cut short by max_wait
+                unit.partial, due[job.key] = True, quiet_s
+                job.since_s = reached_s  # or every further span would find max_wait over, and be paid for
+        return ready
 
     async def _settle(self, done: Sequence[Job], postponed: Sequence[tuple[Job, float]]) -> None:
         while True:
@@ -138,9 +153,9 @@ class LiveLane:
         job.attempts += 1
         return now + RETRY_AFTER_S[job.attempts - 1] if job.attempts <= len(RETRY_AFTER_S) else None
 
-    def _hold(self, reason: str | None) -> None:
+    def _hold(self, reason: str | None, pause_s: float = HOLD_S) -> None:
         before = self._held and self._held[0]
-        self._held = (reason, self._folder.inbox.clock() + HOLD_S) if reason else None
+        self._held = (reason, self._folder.inbox.clock() + pause_s) if reason else None
         if reason != before:
             if reason:
                 log.warning("%s/%s waits: %s", self.lane.monitor, self.lane.name, reason)

@@ -1,6 +1,7 @@
 """The one path from units to annotations, for live lanes and backfills: load, bind, evaluate, store."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
@@ -8,16 +9,17 @@ from functools import cached_property
 from typing import Any
 
 from spanjudge.collector.privacy.redaction import redacted, redactor
+from spanjudge.errors import UsageError
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome, Scored, Skipped
 from spanjudge.scheduler.lanes import Key, Lane
 from spanjudge.scheduler.running.assess import Assessment, Case
 from spanjudge.scheduler.running.pools import InProcess, LocalProcesses, Pool, StartProcesses, Workers
-from spanjudge.scheduler.spending.budget import Budget, Purse
+from spanjudge.scheduler.spending.budget import Budget, Purse, require_price
 from spanjudge.scheduler.spending.reply_cache import CachedReplies, open_cache
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.targets import Loaded, Target, load
+from spanjudge.scheduler.targets import Loaded, Target, TooManySpans, load
 from spanjudge.storage.annotations import Annotation, annotation_entry
 from spanjudge.storage.lifecycle.policy import read_policy
 from spanjudge.storage.lifecycle.tombstones import Tombstones
@@ -26,6 +28,7 @@ from spanjudge.storage.sqlite import Database, StorageUnavailable
 from spanjudge.store import Store
 
 FLUSH_EVERY_S = 0.25
+SPANS_AT_ONCE = 20_000  # in one load, unless a single unit has more
 JUDGED_AT_ONCE = 1_000  # units; enough to keep a provider busy
 
 
@@ -103,6 +106,10 @@ class Pipeline:
         else:
             self.pool = InProcess(lane.recipe.build(engine.judges), lane.recipe.spec.timeout_s)
         engine.pools.append(self.pool)
+        if engine.allowance and lane.judge:
+            require_price(lane.judge, priced=engine.judges[lane.judge].priced)
+        elif engine.allowance and lane.calls_a_model:
+            raise UsageError(f"{lane.name} calls a judge of its own, which no allowance can stop; run fewer targets")
         self._loading = asyncio.Lock()
 
     @property
@@ -117,11 +124,23 @@ class Pipeline:
         """How many units to have in hand, so that the next batch is loaded before the last one ends."""
         return self.batch * (4 if self.lane.judge else 2)
 
-    async def load(self, keys: Sequence[Key]) -> list[Loaded]:
-        async with self._loading:  # batches start in the order in which they were asked for
-            return await asyncio.to_thread(self._load, keys)
+    async def parts(self, keys: Sequence[Key]) -> AsyncIterator[tuple[Sequence[Key], list[Loaded]]]:
+        """The keys with their units: all together, unless they hold too many spans for that."""
+        left = [keys]
+        while left:
+            some = left.pop()
+            try:
+                units = await self.load(some, SPANS_AT_ONCE if len(some) > 1 else math.inf)
+            except TooManySpans:
+                left += [some[len(some) // 2 :], some[: len(some) // 2]]
+            else:
+                yield some, units
 
-    def _load(self, keys: Sequence[Key]) -> list[Loaded]:
+    async def load(self, keys: Sequence[Key], most_spans: float = math.inf) -> list[Loaded]:
+        async with self._loading:  # batches start in the order in which they were asked for
+            return await asyncio.to_thread(self._load, keys, most_spans)
+
+    def _load(self, keys: Sequence[Key], most_spans: float) -> list[Loaded]:
         """A judge gets redacted records even where the rules apply before storage: older spans may predate them."""
         lane, store = self.lane, self.engine.store
         units = load(
@@ -132,6 +151,7 @@ class Pipeline:
             where=lane.filter,
             fields=lane.fields,
             for_judge=lane.calls_a_model,
+            most_spans=most_spans,
         )
         if lane.calls_a_model and (redaction := read_policy(store.folder).redaction):
             redact = redactor(redaction)

@@ -43,7 +43,7 @@ class Forecast:
     to_evaluate: int  # the others have a result already, or lack an input
     prompt_tokens: int
     completion_tokens: int
-    cost_usd: float | None  # None for a judge with no known price
+    cost_usd: float | None  # None for a judge with no known price, or one that the user's code builds
 
 
 async def preview(store: Store, lanes: Sequence[Lane], *, limit: int, run: bool) -> list[TargetPreview]:
@@ -94,19 +94,23 @@ async def _forecast(engine: Engine, lane: Lane, *, window: Window, sample: float
     pipeline = Pipeline(engine, lane)
     keys = await _history(engine, lane, window, rate=lane.spec.sample if sample is None else sample, by_draw=True)
     some = keys[:FORECAST_FROM_UNITS].to_pylist()
-    cases = await pipeline.cases(await pipeline.load(some))
-    todo = [each for each in await pipeline.pool.show(cases) if each is not None and each.outcome is None]
     judge = engine.judges.get(lane.judge or "")
-    calls = [judge.estimate(each.prompt) for each in todo if judge and each.prompt]
+    targets, to_evaluate, calls = 0, 0, []
+    async for _, units in pipeline.parts(some):
+        shown = await pipeline.pool.show(await pipeline.cases(units))
+        todo = [each for each in shown if each is not None and each.outcome is None]
+        targets, to_evaluate = targets + len(shown), to_evaluate + len(todo)
+        calls += [judge.estimate(each.prompt) for each in todo if judge and each.prompt]
+    priced = judge.priced if judge else not lane.calls_a_model
     scale = len(keys) / len(some) if some else 0
     return Forecast(
         name=lane.name,
         version=lane.version,
-        targets=round(len(cases) * scale),
-        to_evaluate=round(len(todo) * scale),
+        targets=round(targets * scale),
+        to_evaluate=round(to_evaluate * scale),
         prompt_tokens=round(sum(call[0] for call in calls) * scale),
         completion_tokens=round(sum(call[1] for call in calls) * scale),
-        cost_usd=None if judge and not judge.priced else sum(call[2] or 0 for call in calls) * scale,
+        cost_usd=sum(call[2] or 0 for call in calls) * scale if priced else None,
     )
 
 

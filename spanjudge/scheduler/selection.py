@@ -9,10 +9,11 @@ from spanjudge.durations import moment
 from spanjudge.errors import UsageError
 from spanjudge.scheduler.lanes import Key, Lane
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.reader import Between, Reader
+from spanjudge.storage.lookup import find
+from spanjudge.storage.reader import Among, Between, Reader
 
-# How far back a late row looks for the span or session that it belongs to: an hour, as `seq` follows the clock in
-# microseconds. A backfill has no such limit.
+# How far before a window's spans a report or an alert looks for their log records: an hour, as `seq` follows the clock
+# in microseconds.
 LOOK_BACK_SEQ = 3_600 * 10**6
 
 
@@ -76,16 +77,17 @@ def arrivals(reader: Reader, lane: Lane, rows: Between, rate: float) -> list[tup
     """The sampled units that these rows touch, each with the `seq` and the arrival time of its newest row."""
     newest = "max(seq) AS last_seq, max(epoch(received_at)) AS last_s"
     sampled = f"NOT imported AND {draw('trace_id')} < $rate"
-    recent = Between(rows.low - LOOK_BACK_SEQ, rows.high)
     with_logs = any(map(rows.touches, reader.folder.tables["logs"].files()))
     if lane.unit == "span":
         sql = f"SELECT seq, seq, epoch(received_at) FROM {lane.filter.source} WHERE {sampled} AND {_has_targets(lane)}"
         found = _tuples(reader.table(sql, {"rate": rate}, within={"spans": rows}))
         if with_logs:
+            sql = f"SELECT DISTINCT trace_id FROM log_rows WHERE {sampled}"
+            theirs = _spans_of(reader, reader.table(sql, {"rate": rate}, within={"logs": rows}), rows.high)
             sql = f"""SELECT s.span_seq, {newest} FROM log_rows
                       JOIN (SELECT trace_id, span_id, seq AS span_seq FROM span_rows WHERE NOT imported) s
                       USING (trace_id, span_id) WHERE {sampled} GROUP BY s.span_seq"""
-            found += _tuples(reader.table(sql, {"rate": rate}, within={"spans": recent, "logs": rows}))
+            found += _tuples(reader.table(sql, {"rate": rate}, within={"spans": theirs, "logs": rows}))
         return found
     tables = ("span_rows", "log_rows") if with_logs else ("span_rows",)
     both = " UNION ALL ".join(f"SELECT trace_id, seq, received_at, imported FROM {table}" for table in tables)
@@ -95,7 +97,14 @@ def arrivals(reader: Reader, lane: Lane, rows: Between, rate: float) -> list[tup
         return _tuples(traces)
     sql = f"""SELECT session_id, max(last_seq), max(last_s) FROM touched JOIN span_rows USING (trace_id)
               WHERE {draw("session_id")} < $rate GROUP BY session_id"""
-    return _tuples(reader.table(sql, {"rate": rate}, within={"spans": recent}, given={"touched": traces}))
+    theirs = _spans_of(reader, traces, rows.high)
+    return _tuples(reader.table(sql, {"rate": rate}, within={"spans": theirs}, given={"touched": traces}))
+
+
+def _spans_of(reader: Reader, traces: pa.Table, through: int) -> Among:
+    """However long ago they came: a late row may belong to a span or a session of any age."""
+    seqs = find(reader, "trace_id", traces["trace_id"].to_pylist())["seq"].to_numpy()
+    return Among(seqs[seqs <= through].tolist())
 
 
 def _has_targets(lane: Lane) -> str:

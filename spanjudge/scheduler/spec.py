@@ -10,7 +10,7 @@ from spanjudge.storage.filters import parse_filter
 
 Rate = Annotated[float, Field(ge=0, le=1)]
 
-_DEFAULT_WAITS_S = {"trace": (10, 900), "session": (1_800, 86_400)}
+_DEFAULT_WAITS_S = {"span": (0, 900), "document": (0, 900), "trace": (10, 900), "session": (1_800, 86_400)}
 
 
 class BudgetSpec(BaseModel):
@@ -47,13 +47,11 @@ class MonitorSpec(BaseModel):
 
     @property
     def quiet_s(self) -> float:
-        """How long a trace or session must go without a new span. Spans and documents wait for nothing."""
-        if self.scope not in _DEFAULT_WAITS_S:
-            return 0
+        """How long a unit must go without a new span."""
         return _DEFAULT_WAITS_S[self.scope][0] if self.quiet is None else self.quiet
 
     @property
     def max_wait_s(self) -> float:
         """How long to wait in all, for a root that never comes or a target that is never quiet."""
-        default = _DEFAULT_WAITS_S.get(self.scope, _DEFAULT_WAITS_S["trace"])[1]
+        default = _DEFAULT_WAITS_S[self.scope][1]
         return max(default, self.quiet_s) if self.max_wait is None else self.max_wait

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from spanjudge.scheduler.lanes import Key, Lane
+from spanjudge.scheduler.lanes import Key, Lane, Unit
 from spanjudge.scheduler.selection import Window
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.sqlite import Database
@@ -55,13 +55,39 @@ class State:
         self.database = Database(folder.path / "scheduler.db", _SCHEMA)
 
     def start(self, lanes: Sequence[Lane]) -> None:
-        """Make these the live lanes. A new one starts with the spans that arrive next; one gone is forgotten."""
+        """Make these the live lanes. A new one starts with the spans that arrive next; one gone loses its cursor."""
         queues = {lane.queue_id for lane in lanes}
         newest = self.folder.inbox.progress().last_seq
         with self.database.transaction() as db:
             gone = {queue for (queue,) in db.execute("SELECT queue FROM cursors")} - queues
             db.executemany("DELETE FROM cursors WHERE queue = ?", [(queue,) for queue in gone])
+            for lane in lanes:
+                if (before := self.note("queued_for", lane.queue_id)) and before[0] != lane.coverage_id:
+                    self._hand_over(lane, *before)
+                now = (lane.coverage_id, lane.unit, lane.spec.quiet_s, lane.spec.max_wait_s)
+                self.set_note("queued_for", lane.queue_id, now)
             db.executemany("INSERT OR IGNORE INTO cursors VALUES (?, ?)", [(queue, newest) for queue in queues])
+
+    def _hand_over(self, lane: Lane, old_coverage_id: str, unit: Unit, quiet_s: float, max_wait_s: float) -> None:
+        """After an edit, go back to where the queue begins, so that the new filter and version cover that work.
+
+        Jobs that are put off, for a root or a retry, do not count: all since them would be paid for again.
+        The other arguments describe the lane that queued the jobs.
+        """
+        run, queue, cursor = self.database.rows, lane.queue_id, self.cursor(lane)
+        ((start,),) = run(
+            """SELECT min(last_seq) - 1 FROM jobs
+               WHERE queue = ? AND NOT attempts AND (due_s <= last_s + ? OR due_s <> since_s + ?)""",
+            (queue, quiet_s, max_wait_s),
+        )
+        if start is not None:
+            both = (start, old_coverage_id, lane.coverage_id)
+            run("DELETE FROM coverage WHERE live AND low >= ?1 AND lane IN (?2, ?3)", both)
+            run("UPDATE coverage SET high = ?1 WHERE live AND high > ?1 AND lane IN (?2, ?3)", both)
+            run("UPDATE cursors SET seq = ? WHERE queue = ?", (start, queue))
+            run("DELETE FROM jobs WHERE queue = ? AND last_seq > ?", (queue, start))
+        if cursor is None or unit != lane.unit:
+            run("DELETE FROM jobs WHERE queue = ?", (queue,))
 
     def cursor(self, lane: Lane) -> int | None:
         rows = self.database.rows("SELECT seq FROM cursors WHERE queue = ?", (lane.queue_id,))
@@ -112,8 +138,8 @@ class State:
         with self.database.transaction() as db:
             db.executemany(f"DELETE FROM jobs WHERE {same_job}", ((job.key, job.last_seq) for job in done))
             db.executemany(
-                f"UPDATE jobs SET due_s = ?, attempts = ? WHERE {same_job}",
-                ((due_s, job.attempts, job.key, job.last_seq) for job, due_s in postponed),
+                f"UPDATE jobs SET due_s = ?, since_s = ?, attempts = ? WHERE {same_job}",
+                ((due_s, job.since_s, job.attempts, job.key, job.last_seq) for job, due_s in postponed),
             )
 
     def next_due_s(self, lane: Lane) -> float:

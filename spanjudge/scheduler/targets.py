@@ -1,5 +1,6 @@
 """Loads units from the store and makes their targets' records, the same for previews, monitors and backfills."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
@@ -52,6 +53,10 @@ class Loaded(msgspec.Struct, gc=False):
     partial: bool = False  # a trace with no root; the live lane also sets it for what never went quiet
 
 
+class TooManySpans(Exception):
+    """These units are better loaded in parts."""
+
+
 def load(
     reader: Reader,
     keys: Sequence[Key],
@@ -61,10 +66,14 @@ def load(
     where: Filter,
     fields: Collection[str],
     for_judge: bool = False,
+    most_spans: float = math.inf,
 ) -> list[Loaded]:
     """The units that are stored and match, in the order of `keys`. Only the columns behind `fields` are read."""
     as_of = reader.folder.inbox.progress().written_seq
-    within: Within = {"spans": Among([int(key) for key in keys] if unit == "span" else members(reader, unit, keys))}
+    seqs = [int(key) for key in keys] if unit == "span" else members(reader, unit, keys)
+    if len(seqs) > most_spans:
+        raise TooManySpans
+    within: Within = {"spans": Among(seqs)}
     columns = _ALWAYS | records.columns_for(fields, scope) | (set() if unit == "span" else _FOR_TRACES)
     columns |= {"by_judge"} if for_judge else set()
     sql = f"SELECT {_select(columns)}, {where.sql} AS matches FROM {where.source}"

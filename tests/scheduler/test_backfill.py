@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import signal
@@ -5,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from spanjudge.config import load_config
+from spanjudge.scheduler.pipeline import SPANS_AT_ONCE, Pipeline, running
 from tests.judge_server import error
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure, stall_after
@@ -185,3 +188,34 @@ def test_redaction_that_was_just_configured_holds_for_the_judge(project, judge):
 
     assert "Write to " in judge.requests[0].prompt
     assert "ada@" not in judge.requests[0].prompt
+
+
+def test_a_judge_that_no_budget_can_reach_is_not_passed_off_as_free_or_capped(project, judge):
+    project.write(
+        "checks.py",
+        f"""
+        from spanjudge import LLM, HallucinationEvaluator
+
+        grounded = HallucinationEvaluator(LLM(model="gpt-4o-mini", base_url="{judge.url}", api_key="none"))
+        """,
+    )
+    configure(project, {"python": "checks:grounded"})
+    project.send(*answers(3))
+
+    assert backfill(project, "--dry-run")["cost_usd"] is None
+    assert "judge of its own" in project.cli("backfill", "m", "--max-usd", 0, code=2).err
+    assert judge.calls == 0
+
+
+def test_huge_traces_are_loaded_a_few_at_a_time_and_all_are_judged(project):
+    async def sizes():
+        async with running(project.store) as engine:
+            parts = Pipeline(engine, *load_config(None).lanes("m")).parts([f"{n:032x}" for n in (1, 2, 3)])
+            return [len(units) async for _, units in parts]
+
+    configure(project, scope="trace")
+    children = (span(trace_id=n, parent_id=1) for n in (1, 2, 3) for _ in range(SPANS_AT_ONCE // 3))
+    project.send(*answers(3), *children)
+
+    assert asyncio.run(sizes()) == [1, 2]
+    assert (backfill(project)["scored"], project.ledger()["scored"]) == (3, 3)

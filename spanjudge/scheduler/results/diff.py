@@ -16,7 +16,6 @@ from spanjudge.scheduler.results.reports import stored_versions
 from spanjudge.scheduler.results.standing import IDS, standing
 from spanjudge.scheduler.results.statistics import Estimate, paired_difference
 from spanjudge.scheduler.results.tallies import peoples_labels
-from spanjudge.scheduler.spending.budget import require_price
 from spanjudge.scheduler.state import State
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.store import Store
@@ -93,8 +92,6 @@ async def diff(store: Store, before: Lane, after: Lane, *, limit: int, max_usd: 
     keys, stopped = list(dict.fromkeys(chosen)), None
     async with running(store, allowance_usd=max_usd) as engine:
         pipeline = Pipeline(engine, after)
-        for name, judge in engine.judges.items() if max_usd is not None else ():
-            require_price(name, priced=judge.priced)
         for start in range(0, len(keys), pipeline.batch):
             again = await pipeline.evaluate(await pipeline.load(keys[start : start + pipeline.batch]))
             if stopped := next((failed.error for failed in again.values() if failed.waiting), None):

@@ -1,0 +1,76 @@
+"""What becomes of queued work when the config changes."""
+
+import pytest
+
+from tests.judge_server import error
+from tests.otlp import span
+from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure
+
+EDITED = KEYWORD | {"keyword": "days"}
+
+
+def counts(project):
+    ledger = project.ledger()
+    return ledger["scored"], ledger["waiting"], ledger["not_seen"]
+
+
+def test_work_that_waited_for_a_misspelt_model_counts_once_the_model_is_put_right(project, judge):
+    configure(project, GROUNDED, judge=judge, judge_options={"model": "misspelt"})
+    judge.respond = lambda request: error(404, "No such model") if request.body["model"] == "misspelt" else None
+    project.monitor()
+    project.send(*answers(5))
+    project.monitor()
+    assert counts(project) == (0, 5, 0)
+
+    configure(project, GROUNDED, judge=judge)
+    project.monitor()
+    assert counts(project) == (5, 0, 0)
+    assert [line["n"] for line in project.cli("report", "m", "--json").json] == [5]
+
+
+@pytest.mark.parametrize(
+    "edit", [{"evaluator": EDITED}, {"where": "kind = 'AGENT'"}, {"scope": "span"}], ids=["version", "filter", "scope"]
+)
+def test_an_edit_takes_over_what_was_queued_and_nothing_older(project, edit):
+    configure(project, scope="trace")
+    project.monitor()
+    project.send(*answers(3))
+    project.monitor(after_s=11)
+    project.send(*answers(2, first=10))
+    project.monitor()
+
+    configure(project, **{"scope": "trace"} | edit)
+    project.monitor(after_s=11)
+    assert counts(project) == (2, 0, 3)
+    assert project.sql("SELECT count(*) FROM annotation_rows") == [(5,)]
+
+    configure(project, scope="trace")
+    project.monitor()
+    assert counts(project) == (3, 0, 2)
+
+
+def test_a_trace_that_waits_for_its_root_does_not_make_an_edit_judge_all_since_again(project):
+    configure(project, scope="trace")
+    project.monitor()
+    project.send(span(trace_id=99, parent_id=1, output="x"), *answers(3))
+    project.monitor(after_s=11)
+
+    configure(project, EDITED, scope="trace")
+    project.monitor(after_s=900)
+    assert project.sql("SELECT count(*), count(DISTINCT trace_id) FROM annotations") == [(4, 4)]
+
+
+@pytest.mark.parametrize(("evaluator", "expected"), [(KEYWORD, (1, 0, 1)), (EDITED, (0, 0, 2))], ids=["same", "edited"])
+def test_a_monitor_that_comes_back_goes_on_with_its_queue_only_if_it_is_the_same(project, evaluator, expected):
+    configure(project, scope="trace")
+    project.monitor()
+    project.send(answer(1))
+    project.monitor()
+    project.configure("monitors: {}")
+    project.monitor()
+    project.send(answer(2))
+
+    configure(project, evaluator, scope="trace")
+    project.monitor(after_s=11)
+    assert counts(project) == expected
+    assert project.sql("SELECT count(*) FROM annotations") == [expected[:1]]
