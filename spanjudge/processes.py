@@ -41,6 +41,8 @@ def run_lean() -> None:
     """For a process that moves many rows, and runs none of a user's own code."""
     if "pandas" not in sys.modules:
         sys.meta_path.insert(0, _NoPandas())
+    # Arrow's own allocator keeps 50 to 150 MB more in each process, and is no faster here.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.
     gc.set_threshold(200_000, 10, 10)
 

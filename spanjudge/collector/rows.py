@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from spanjudge.collector import otlp
@@ -67,7 +68,17 @@ def _table(rows: list[Row], content: pa.Schema) -> pa.Table:
     if not rows:
         return columns.empty_table()
     values = zip(zip(*rows, strict=True), columns.types, strict=True)
-    return pa.table([pa.array(column, kind) for column, kind in values], schema=columns)
+    return pa.table([_array(column, kind) for column, kind in values], schema=columns)
+
+
+def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    if not isinstance(next(filter(None, values), None), bytes):
+        return pa.array(values, kind)
+    # JSON that we encoded, which is most of the bytes. Joined in one copy, it takes a sixth of pa.array's time.
+    sizes = np.fromiter([len(value) if value else 0 for value in values], np.int64, len(values))
+    offsets, present = np.concatenate([[0], sizes.cumsum()]), np.packbits(sizes > 0, bitorder="little")
+    buffers = [pa.py_buffer(part) for part in (present, offsets, b"".join(filter(None, values)))]
+    return pa.Array.from_buffers(pa.large_string(), len(values), buffers).cast(kind)
 
 
 def _spans(item: Queued, redact: Redact | None) -> Iterator[tuple["_Origin", list[Row]]]:
