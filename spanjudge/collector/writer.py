@@ -29,6 +29,7 @@ from spanjudge.storage.sqlite import StorageUnavailable
 
 FLUSH_BYTES = 24 << 20
 POLL_S = 0.05
+IDLE_POLL_S = 0.2
 FLUSH_EVERY_S = 0.2  # under a trickle; each flush is a file and a commit
 UPKEEP_EVERY_S = 5
 RETRY_S = 1
@@ -96,7 +97,7 @@ class Writer:
     def run(self, stop: threading.Event) -> None:
         """Be the writer until told to stop. A failure, such as a full disk, loses nothing and is tried again."""
         with self._lock, ThreadPoolExecutor(1, "compaction") as compactor:
-            compacting, upkept = compactor.submit(bool), 0.0
+            compacting, upkept, active = compactor.submit(bool), 0.0, 0.0
             while not stop.is_set():
                 began = time.monotonic()
                 try:
@@ -110,7 +111,9 @@ class Writer:
                         finished.result()
                         self._tidy(grace_s=compaction.GRACE_S)
                         compacting = compactor.submit(self._upkeep)
-                    stop.wait(FLUSH_EVERY_S - (time.monotonic() - began) if wrote else POLL_S)
+                    active = began if wrote else active
+                    poll_s = POLL_S if began - active < UPKEEP_EVERY_S else IDLE_POLL_S
+                    stop.wait(FLUSH_EVERY_S - (time.monotonic() - began) if wrote else poll_s)
                 except Exception as error:
                     log.error(
                         "the writer will try again: %s",

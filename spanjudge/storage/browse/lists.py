@@ -4,7 +4,7 @@ Each read first finds the wanted `seq`s from narrow columns, and only then reads
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,7 +19,7 @@ from spanjudge.storage.views import literal
 Sort = Literal["time", "duration", "tokens", "cost"]
 
 PREVIEW_CHARS = 240
-NEWEST_SPANS = 10_000  # are searched first, which spares most lists a pass over the whole store
+NEWEST_SPANS = 10_000  # are searched first, then ten times as many, which spares most lists a full pass
 
 _FILTER_SIGNS = re.compile(r"(?i)[=<>\[]|\w\(|\bi?like\s+'|\bis\s+(not\s+)?null\b|\bin\s*\(|^\w+\s+between\s+\d")
 _TOKENS = "coalesce(prompt_tokens::HUGEINT + completion_tokens, prompt_tokens, completion_tokens)"
@@ -91,12 +91,18 @@ def find_traces(reader: Reader, where: Filter, paging: Paging) -> list[str]:
         sql = f"SELECT trace_id, max(start_ns) AS rank FROM {where.source} WHERE {where.sql}"
         return [row["trace_id"] for row in _newest_first(reader, where, paging, sql, end)]
     if paging.sort == "duration":
-        source, rank = "(FROM span_rows WHERE duration_ms IS NOT NULL)", "max(end_ns) - min(start_ns)"
+        source, rank = (
+            "span_rows",
+            "max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns) FILTER (duration_ms IS NOT NULL)",
+        )
     else:
         source, rank = counted_spans(reader), f"sum({_SPAN_ORDER[paging.sort]})"
-    matching = f"SELECT trace_id FROM {where.source} WHERE {where.sql}"
-    sql = f"SELECT trace_id, {rank} AS rank FROM {source} WHERE trace_id IN ({matching}) {end}"
-    return [row["trace_id"] for row in reader.rows(sql)]
+    if source == "span_rows":  # one pass serves the filter and the rank
+        sql = f"SELECT trace_id, {rank} AS rank FROM {where.source} GROUP BY trace_id HAVING bool_or({where.sql})"
+    else:
+        matching = f"SELECT trace_id FROM {where.source} WHERE {where.sql}"
+        sql = f"SELECT trace_id, {rank} AS rank FROM {source} WHERE trace_id IN ({matching}) GROUP BY trace_id"
+    return [row["trace_id"] for row in reader.rows(f"{sql} {paging.sql('trace_id')}")]
 
 
 def find_sessions(reader: Reader, where: Filter, paging: Paging) -> list[str]:
@@ -147,7 +153,7 @@ def count_spans(reader: Reader, where: Filter) -> int:
 
 def _newest_first(reader: Reader, where: Filter, paging: Paging, start: str, end: str) -> list[Row]:
     """Run `start end`, where `start` ends in a condition. A page that the newest spans fill needs no look at others."""
-    if paging.sort == "time" and paging.descending and (since_ns := _newest_since_ns(reader)) is not None:
+    for since_ns in _ever_earlier_ns(reader) if paging.sort == "time" and paging.descending else ():
         within: Within = {"spans": Between(since_ns, column="start_ns")}
         if where.results:  # a session's result reaches a span through the rest of its trace
             ids = reader.table("SELECT DISTINCT trace_id FROM span_rows", within=within)["trace_id"].to_pylist()
@@ -158,15 +164,15 @@ def _newest_first(reader: Reader, where: Filter, paging: Paging, start: str, end
     return reader.rows(f"{start} {end}")
 
 
-def _newest_since_ns(reader: Reader) -> int | None:
-    """A time after which only a few files have spans, if the store has many more."""
+def _ever_earlier_ns(reader: Reader) -> Iterator[int]:
+    """Times after which only some files have spans, for as long as the store has many more."""
     files = sorted(reader.folder.tables["spans"].files(), key=lambda file: -file.bounds["start_ns"][1])
-    newer, total = 0, sum(file.rows for file in files)
+    newer, wanted, total = 0, NEWEST_SPANS, sum(file.rows for file in files)
     for file in files:
-        if NEWEST_SPANS <= newer <= total / 2:
-            return min(file.bounds["start_ns"][1] + 1, 2**63 - 1)
+        if wanted <= newer <= total / 2:
+            yield min(file.bounds["start_ns"][1] + 1, 2**63 - 1)
+            wanted *= 10
         newer += file.rows
-    return None
 
 
 def _cut(chars: int) -> str:
