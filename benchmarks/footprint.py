@@ -1,5 +1,6 @@
 """What it costs to have around: start times, an idle server, and a long trickle."""
 
+import statistics
 import subprocess
 import sys
 import time
@@ -30,7 +31,7 @@ def start_and_idle() -> Figures:
 
 
 def soak(minutes: int, seed: int) -> Figures:
-    """100 spans a second in 10 requests, a monitor, and a reader each second. The highest values of each quarter."""
+    """100 spans a second in 10 requests, a monitor, and a reader each second. The medians of each quarter."""
     with scratch(KEYWORD) as project:
         server, data = project.serve(), project.store.folder.path
 
@@ -54,7 +55,7 @@ def soak(minutes: int, seed: int) -> Figures:
                 server.export(body)
     quarters = [samples[n * len(samples) // 4 : (n + 1) * len(samples) // 4] for n in range(4)]
     return {
-        f"{name}_quarter_{number}": max(sample[name] for sample in quarter)
+        f"{name}_quarter_{number}": statistics.median(sample[name] for sample in quarter)
         for name in samples[0]
         for number, quarter in enumerate(quarters, 1)
     }

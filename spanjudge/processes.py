@@ -43,6 +43,8 @@ def run_lean() -> None:
         sys.meta_path.insert(0, _NoPandas())
     # Arrow's own allocator keeps 50 to 150 MB more in each process, and is no faster here.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # A thread that calls Arrow or DuckDB waits this long for its turn after every call, while another decodes.
+    sys.setswitchinterval(0.001)
     # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.
     gc.set_threshold(200_000, 10, 10)
 

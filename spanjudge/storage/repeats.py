@@ -1,5 +1,7 @@
 """Drops rows that are stored already. Exporters resend whatever was not acknowledged in time."""
 
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,10 +27,10 @@ class Repeats:
         self._remember_newest(files)
         times = np.sort(rows[self._time].to_numpy())
         stored = [self._sharing_ids(pa.concat_tables(self._recent.values()), rows)] if self._recent else []
-        for file in files:
-            low, high = file.bounds[self._time]
-            if file.path.name not in self._recent and times.searchsorted(low) < times.searchsorted(high, "right"):
-                stored.append(self._sharing_ids(self._keys(file), rows))
+        lows, highs = np.array([file.bounds[self._time] for file in files], np.int64).reshape(-1, 2).T
+        for file in itertools.compress(files, times.searchsorted(lows) < times.searchsorted(highs, "right")):
+            if file.path.name not in self._recent and self._shares_a_time(file, times):
+                stored.append(self._sharing_ids(self._read(file, self._key), rows))
         if not any(stored) and pc.count_distinct(rows[self._key[0]]).as_py() == rows.num_rows:
             return rows
         firsts = rows.group_by(self._key, use_threads=False).aggregate([("seq", "min")])
@@ -41,15 +43,20 @@ class Repeats:
         for file in reversed(files):
             if count >= RECENT_ROWS:
                 break
-            recent[file.path.name] = self._recent.get(file.path.name) or self._keys(file)
+            recent[file.path.name] = self._recent.get(file.path.name) or self._read(file, self._key)
             count += file.rows
         self._recent = recent
 
-    def _keys(self, file: DataFile) -> pa.Table:
+    def _read(self, file: DataFile, columns: list[str]) -> pa.Table:
         try:
-            return pa.concat_tables(read_file(file.path, self._key))
+            return pa.concat_tables(read_file(file.path, columns))
         except DamagedFile:  # its rows are lost, so they are welcome again
-            return self._table.schema.empty_table().select(self._key)
+            return self._table.schema.empty_table().select(columns)
+
+    def _shares_a_time(self, file: DataFile, times: np.ndarray) -> bool:
+        """Senders that run side by side overlap in time, but seldom to the nanosecond, and times are quick to read."""
+        own = self._read(file, [self._time])[0].to_numpy()
+        return bool((times.take(times.searchsorted(own), mode="clip") == own).any())
 
     def _sharing_ids(self, keys: pa.Table, rows: pa.Table) -> pa.Table:
         """Nearly always nothing, and much quicker to find than a join."""

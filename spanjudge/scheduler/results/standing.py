@@ -26,9 +26,9 @@ _RESULT = ("status", "score", "label", "explanation")
 def standing(state: State, lanes: Sequence[Lane], values: Mapping[str, str] | None = None) -> str:
     """SQL with a row for every stored target of one monitor's scope.
 
-    It has the target's ids, `matches`, `draw` if it matches, the highest of each of `values` among its spans, and for lane number N:
-    `rateN`, the sample rate in force for it, and `stageN`, both null if the lane has not seen it; and `statusN`,
-    `scoreN`, `labelN`, `explanationN` and `created_atN` from its current annotation.
+    It has the target's ids, `matches`, `draw` if it matches, and the highest of each of `values` among its spans. For
+    lane number N it has `rateN`, the sample rate in force for it, and `stageN`, both null if the lane has not seen it;
+    and `statusN`, `scoreN`, `labelN`, `explanationN` and `created_atN` from its current annotation.
     """
     scope, where = lanes[0].spec.scope, lanes[0].filter
     rates = {f"rate{n}": _rate(ranges(state, lane)) for n, lane in enumerate(lanes)}
