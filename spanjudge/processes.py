@@ -1,12 +1,14 @@
 """How our processes set themselves up."""
 
 import gc
+import itertools
 import logging
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from importlib.abc import MetaPathFinder
 
@@ -39,14 +41,21 @@ class _NoPandas(MetaPathFinder):
 
 def run_lean() -> None:
     """For a process that moves many rows, and runs none of a user's own code."""
-    if "pandas" not in sys.modules:
-        sys.meta_path.insert(0, _NoPandas())
+    sys.meta_path.insert(0, _NoPandas())
     # Arrow's own allocator keeps 50 to 150 MB more in each process, and is no faster here.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # A thread that calls Arrow or DuckDB waits this long for its turn after every call, while another decodes.
     sys.setswitchinterval(0.001)
     # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.
     gc.set_threshold(200_000, 10, 10)
+    threading.Thread(target=_collect_by_the_clock, name="collect", daemon=True).start()
+
+
+def _collect_by_the_clock() -> None:
+    """A few small cycles can hold much of Arrow's memory, and under a trickle the threshold is hours away."""
+    for turn in itertools.count(1):
+        time.sleep(5)
+        gc.collect(1 if turn % 60 else 2)
 
 
 def log_to_stderr() -> None:

@@ -1,6 +1,5 @@
 import os
 
-import pandas  # noqa: F401  (commands that tests run in this process keep it out, unless it is in already)
 import pytest
 from hypothesis import settings
 

@@ -22,6 +22,7 @@ from spanjudge.cli import (
 from spanjudge.cli.options import BAD_USAGE, FAILED
 from spanjudge.errors import SpanjudgeError, UsageError
 
+_OWN_PROCESS = "own process"  # and not a call from other Python, whose settings are not ours to change
 _RUN_USERS_CODE = ("test", "benchmark", "dataset", "experiment")  # or read their files with pandas
 
 app = typer.Typer(
@@ -52,13 +53,13 @@ def _prepare(
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    if context.invoked_subcommand not in _RUN_USERS_CODE:
+    if context.obj == _OWN_PROCESS and context.invoked_subcommand not in _RUN_USERS_CODE:
         run_lean()
 
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="spanjudge")
+        app(arguments, prog_name="spanjudge", obj=_OWN_PROCESS if arguments is None else None)
     except (SpanjudgeError, OSError) as error:
         from spanjudge.cli.output import warn
 
