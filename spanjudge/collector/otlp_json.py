@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import json
 import math
-import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -18,12 +17,12 @@ import msgspec
 from msgspec import field, inspect
 
 from spanjudge.collector.limits import FREE_PARTS, MAX_NESTING, TOO_DEEP, TOO_MANY_PARTS, BadRequest, TooLarge
+from spanjudge.storage.text import SURROGATE
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
 BYTES_PER_PART = 16  # the densest real data, an embedding, takes about 30
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _SIGNAL_KEYS = [key for name in ("Spans", "Logs", "Metrics") for key in (f"resource{name}", f"resource_{name.lower()}")]
 _OLD_KEYS = {  # from before OTLP 0.15, and still in Tempo's exports
     "batches": "resource_spans",
@@ -211,7 +210,7 @@ def repair(body: bytes, message: type[Message], reasons: Counter[str]) -> bytes:
 def _regular(value: Any, layout: inspect.Type, reasons: Counter[str]) -> Any:
     """Mend what has one meaning. What has none is left as it is, for `decode` to name."""
     if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        return value if value.isascii() else SURROGATE.sub("\ufffd", value)
     if isinstance(value, float):
         if not math.isfinite(value):
             return json.dumps(value)

@@ -1,6 +1,5 @@
 """Annotations on their way to the table: as rows, as an inbox entry, and back."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -9,12 +8,11 @@ import pyarrow as pa
 
 from spanjudge.storage.inbox import Entry, Queued
 from spanjudge.storage.schema import ANNOTATIONS, ARRIVAL
+from spanjudge.storage.text import SURROGATE
 
 Scope = Literal["span", "document", "trace", "session"]
 Status = Literal["ok", "skipped", "error"]
 Annotator = Literal["code", "llm", "human"]
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Annotation(msgspec.Struct, kw_only=True, gc=False):
@@ -70,7 +68,7 @@ def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     try:
         return pa.array(values, kind)
     except UnicodeEncodeError:  # half an emoji, from a judge or a user's slicing
-        return pa.array([value and _SURROGATE.sub("\ufffd", value) for value in values], kind)
+        return pa.array([value and SURROGATE.sub("\ufffd", value) for value in values], kind)
 
 
 def _json(metadata: Mapping[str, Any]) -> str:

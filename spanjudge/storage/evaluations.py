@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.storage.text import SURROGATE
 
 __all__ = ["DocumentEvaluations", "Evaluations", "SessionEvaluations", "SpanEvaluations", "TraceEvaluations"]
 
@@ -38,7 +39,6 @@ _RESULT_FIELDS = [
 ]
 _HEADER = b"arize"
 _HEX_ID = re.compile(r"\s*(?:0x)?([0-9a-f]{16}|[0-9a-f]{32})\s*", re.IGNORECASE)  # the SDK prints ids with 0x
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 class Evaluations:
@@ -245,7 +245,7 @@ def _position(value: object) -> int:
 def _text(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError("is not text")
-    return _HALF_A_CHARACTER.sub("\ufffd", value)
+    return SURROGATE.sub("\ufffd", value)
 
 
 def _label(value: object) -> str:

@@ -59,11 +59,14 @@ _REPEATS = """
     SELECT trace_id, span_id, bool_and(past_tool) AS past_tool FROM above GROUP BY ALL
 """
 
+# Whether a span's usage counts, once `usage_repeats r` is joined onto it.
+USAGE_COUNTS = "r.past_tool IS NULL OR (r.past_tool AND kind = 'LLM')"
+
 _SESSION_OF_TRACE = f"SELECT trace_id, arg_min(session_id, {_TOP}) AS session_id FROM span_rows GROUP BY trace_id"
 
 _TRACES = f"""
     WITH s AS NOT MATERIALIZED (
-        SELECT spans.*, {_TOP} AS top, r.past_tool IS NULL OR (r.past_tool AND kind = 'LLM') AS counts,
+        SELECT spans.*, {_TOP} AS top, {USAGE_COUNTS} AS counts,
                parent_id IS NULL AS is_root,
                kind <> 'LLM' OR dropped_attributes = 0 AS whole  -- else its last user message may be among the lost
         FROM spans LEFT JOIN usage_repeats r USING (trace_id, span_id))

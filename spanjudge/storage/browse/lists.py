@@ -14,7 +14,7 @@ from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.lookup import find
 from spanjudge.storage.reader import Among, Between, Reader, Row, Within
-from spanjudge.storage.views import literal
+from spanjudge.storage.views import USAGE_COUNTS, literal
 
 Sort = Literal["time", "duration", "tokens", "cost"]
 
@@ -74,8 +74,7 @@ def counted_spans(reader: Reader) -> str:
     with_usage = f"SELECT span_id FROM span_rows WHERE {HAS_USAGE}"
     if not reader.rows(f"SELECT 1 FROM span_rows WHERE parent_id IN ({with_usage}) LIMIT 1"):
         return "span_rows"
-    return """(SELECT s.* FROM span_rows s LEFT JOIN usage_repeats r USING (trace_id, span_id)
-               WHERE r.past_tool IS NULL OR (r.past_tool AND kind = 'LLM'))"""
+    return f"(SELECT s.* FROM span_rows s LEFT JOIN usage_repeats r USING (trace_id, span_id) WHERE {USAGE_COUNTS})"
 
 
 def find_spans(reader: Reader, where: Filter, paging: Paging) -> list[int]:
