@@ -45,6 +45,14 @@ ALL_FIELDS = frozenset({*SPAN_FIELDS, *TRACE_FIELDS, *_MADE_FROM})
 _UNSAFE_WHEN_CUT = ("input", "query", "input_messages", "conversation")
 
 
+def in_order(fields: Collection[str]) -> Collection[str]:
+    """A set's order differs between processes. A record's must not, or its digest would, and it would be redone."""
+    return dict.fromkeys(sorted(fields))
+
+
+_TURN_FIELDS = in_order(ALL_FIELDS - {"traces"})
+
+
 def columns_for(fields: Collection[str], scope: Scope) -> set[str]:
     """The span columns that these fields are made from. `tool_result` is the output of a TOOL span."""
     columns = {column for field in fields for column in _MADE_FROM.get(field, (field,))}
@@ -104,7 +112,7 @@ def session_record(traces: Sequence[tuple[Record, Spans]], fields: Collection[st
     if "conversation" in fields:
         record["conversation"] = [turn for trace in rows for turn in _turns(trace)] or None
     if "traces" in fields:
-        record["traces"] = [trace_record(trace, own, ALL_FIELDS - {"traces"}) for trace, own in traces]
+        record["traces"] = [trace_record(trace, own, _TURN_FIELDS) for trace, own in traces]
     return record
 
 

@@ -74,6 +74,7 @@ def load(
     if len(seqs) > most_spans:
         raise TooManySpans
     within: Within = {"spans": Among(seqs)}
+    fields = records.in_order(fields)
     columns = _ALWAYS | records.columns_for(fields, scope) | (set() if unit == "span" else _FOR_TRACES)
     columns |= {"by_judge"} if for_judge else set()
     sql = f"SELECT {_select(columns)}, {where.sql} AS matches FROM {where.source}"

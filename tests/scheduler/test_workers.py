@@ -1,5 +1,7 @@
 """Users' own Python, which runs in processes that can be killed."""
 
+import json
+
 import pytest
 
 from tests.otlp import span
@@ -82,3 +84,17 @@ def test_a_module_that_cannot_be_imported_is_a_config_error(project, code, messa
     said = project.cli("backfill", "m", code=2).err
     assert "spanjudge.yaml:3" in said
     assert message in said
+
+
+@pytest.mark.parametrize("scope", ["span", "session"])
+def test_an_evaluator_of_the_whole_record_is_resumed_by_another_process(project, monkeypatch, scope):
+    project.write("checks.py", "def check(**record): return 1")
+    configure(project, {"python": "checks:check"}, scope=scope)
+    project.send(span(output="a", session_id="s"))
+
+    def already_done(hash_seed):
+        monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
+        out, _ = project.spawn("backfill", "m", "--json").communicate()
+        return json.loads(out)[0]["already_done"]
+
+    assert [already_done("1"), already_done("2")] == [0, 1]
