@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Protocol, TypeVar
 
-from pebble import ProcessExpired, ProcessPool
+from pebble import CONSTS, ProcessExpired, ProcessPool
 
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.evaluators.evaluator import Evaluator
@@ -20,6 +21,9 @@ from spanjudge.scheduler.running.recipes import Recipe, Signature
 LOAD_TIMEOUT_S = 300  # for importing a user's module, which may load a model
 MAX_STARTS = 5
 KILL_AFTER_S = 1  # past an evaluator's own timeout
+
+# Between SIGTERM and SIGKILL. A worker holds nothing to save, and one that hangs in C code never hears the first.
+CONSTS.term_timeout = 0.5
 
 T = TypeVar("T")
 Deliver = Callable[[int, Assessment], None]  # takes a case's index
@@ -123,8 +127,8 @@ class LocalProcesses:
 def _stop(*pools: ProcessPool) -> None:
     for pool in pools:
         pool.stop()  # type: ignore[no-untyped-call]
-    for pool in pools:
-        pool.join()
+    with ThreadPoolExecutor(len(pools)) as threads:  # or the waits for hung workers would add up
+        list(threads.map(ProcessPool.join, pools))
 
 
 class Workers:
