@@ -44,29 +44,35 @@ def draw(column: str) -> str:
     return f"(((md5_number({column}) & {2**64 - 1}::UHUGEINT)::UBIGINT >> 11)::DOUBLE / {2**53})"
 
 
-def per_target(scope: Scope, source: str, values: Mapping[str, str]) -> str:
-    """SQL with a row for each target: its ids, its `draw`, and the highest of each value among its spans."""
-    if scope in ("span", "document"):
-        position = "unnest(range(json_array_length(documents)::BIGINT))" if scope == "document" else "NULL::BIGINT"
-        own = "".join(f", {sql} AS {name}" for name, sql in values.items())
-        return f"""SELECT trace_id, span_id, {position} AS position, NULL::TEXT AS session_id,
-                          {draw("trace_id")} AS draw {own} FROM {source}"""
-    highest = "".join(f", max({sql}) AS {name}" for name, sql in values.items())
+def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching: str) -> str:
+    """SQL with a row for each target: its ids, and the highest of each value among its spans.
+
+    It `matches` if `matching` holds for one of its spans. Only then has it a `draw`, which is costly.
+    """
+    values, drawn = {"matches": f"coalesce({matching}, false)", **values}, "trace_id"
+    highest = ", ".join(f"max({sql}) AS {name}" for name, sql in values.items())
     none = "NULL::TEXT AS span_id, NULL::BIGINT AS position"
     if scope == "trace":
-        return f"""SELECT trace_id, {none}, NULL::TEXT AS session_id, {draw("trace_id")} AS draw {highest}
-                   FROM {source} GROUP BY trace_id"""
-    return f"""SELECT NULL::TEXT AS trace_id, {none}, its_session AS session_id, {draw("its_session")} AS draw {highest}
-               FROM {source} JOIN (SELECT trace_id, session_id AS its_session FROM session_of_trace) USING (trace_id)
-               WHERE its_session IS NOT NULL GROUP BY its_session"""
+        rows = f"SELECT trace_id, {none}, NULL::TEXT AS session_id, {highest} FROM {source} GROUP BY trace_id"
+    elif scope == "session":
+        drawn = "session_id"
+        rows = f"""SELECT NULL::TEXT AS trace_id, {none}, its_session AS session_id, {highest} FROM {source}
+                   JOIN (SELECT trace_id, session_id AS its_session FROM session_of_trace) USING (trace_id)
+                   WHERE its_session IS NOT NULL GROUP BY its_session"""
+    else:
+        position = "unnest(range(json_array_length(documents)::BIGINT))" if scope == "document" else "NULL::BIGINT"
+        own = ", ".join(f"{sql} AS {name}" for name, sql in values.items())
+        rows = f"SELECT trace_id, span_id, {position} AS position, NULL::TEXT AS session_id, {own} FROM {source}"
+    return f"SELECT *, CASE WHEN matches THEN {draw(drawn)} END AS draw FROM ({rows})"
 
 
 def history(reader: Reader, lane: Lane, *, through: int, window: Window, rate: float, by_draw: bool) -> pa.Table:
     """The `key` and `draw` of every stored unit that matches and is sampled, in order of draw or of arrival."""
-    values = {"matches": _has_targets(lane), "in_window": window.sql, "last_seq": "seq"}
+    values = {"in_window": window.sql, "last_seq": "seq"}
+    units = per_target(lane.unit, lane.filter.source, values, matching=_has_targets(lane))
     key = {"span": "last_seq", "trace": "trace_id", "session": "session_id"}[lane.unit]
     return reader.table(
-        f"""SELECT {key} AS key, draw FROM ({per_target(lane.unit, lane.filter.source, values)})
+        f"""SELECT {key} AS key, draw FROM ({units})
             WHERE matches AND in_window AND draw < $rate ORDER BY {"draw," if by_draw else ""} last_seq""",
         {"rate": rate},
         within={"spans": Between(0, through)},

@@ -6,7 +6,7 @@ Nothing is counted as it happens, so no crash, resend or backfill can make the f
 from collections.abc import Mapping, Sequence
 
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.selection import draw, per_target
+from spanjudge.scheduler.selection import per_target
 from spanjudge.scheduler.state import Covered, State
 from spanjudge.storage.views import literal
 
@@ -31,29 +31,11 @@ def standing(state: State, lanes: Sequence[Lane], values: Mapping[str, str] | No
     and `statusN`, `scoreN`, `labelN`, `explanationN` and `created_atN` from its current annotation.
     """
     scope, where = lanes[0].spec.scope, lanes[0].filter
-    rates = {f"rate{n}": _rate(ranges(state, lane)) for n, lane in enumerate(lanes)}
-    targets = per_target(
-        scope,
-        where.source,
-        {"matches": f"coalesce({where.sql}, false)", "target_seq": "seq", **rates, **(values or {})},
-    )
-    unit = "session_id" if scope == "session" else "trace_id"
-    targets = f"SELECT * REPLACE (CASE WHEN matches THEN {draw(unit)} END AS draw) FROM ({targets})"  # it is costly
-    # Within a span, the number joins faster than the ids.
-    ids = {"span": "target_seq", "document": "target_seq, position"}.get(scope, unit)
-    stages, joins = [], []
-    for n, lane in enumerate(lanes):
-        stages.append(f"""
-            CASE WHEN rate{n} IS NULL THEN NULL WHEN NOT matches THEN 'filtered_out'
-                 WHEN draw >= rate{n} THEN 'not_sampled' WHEN status{n} IS NULL THEN 'waiting'
-                 WHEN status{n} = 'ok' THEN 'scored' WHEN status{n} = 'error' THEN 'failed' ELSE 'skipped'
-            END AS stage{n}""")
-        result = ", ".join(f"{name} AS {name}{n}" for name in _RESULT)
-        joins.append(f"""
-            LEFT JOIN (SELECT {ids}, {result}, received_at AS created_at{n}
-                       FROM current_annotations WHERE scope = '{scope}' AND name = {literal(lane.name)}
-                       AND version = {literal(lane.version)} AND annotator = '{lane.signature.kind}') USING ({ids})""")
-    return f"SELECT *, {', '.join(stages)} FROM ({targets}) {''.join(joins)}"
+    covered = [ranges(state, lane) for lane in lanes]
+    rates = {f"rate{n}": _rate(own) for n, own in enumerate(covered)}
+    targets = per_target(scope, where.source, {"target_seq": "seq", **rates, **(values or {})}, matching=where.sql)
+    stages = ", ".join(_stage(n, own) for n, own in enumerate(covered))
+    return f"SELECT *, {stages} FROM ({targets}) {' '.join(_joined_result(n, lane) for n, lane in enumerate(lanes))}"
 
 
 def ranges(state: State, lane: Lane) -> list[Covered]:
@@ -65,6 +47,29 @@ def ranges(state: State, lane: Lane) -> list[Covered]:
     start = max([cursor, *(part.high for part in covered if part.live)])
     rate = 0 if state.note("paused", lane.monitor) else lane.spec.sample
     return [*covered, Covered(start, 2**63 - 1, rate, live=True)]
+
+
+def _stage(n: int, covered: Sequence[Covered]) -> str:
+    # Where all or none are sampled, no id has to be read and hashed.
+    left_out = f"rate{n} = 0" if all(part.rate in (0, 1) for part in covered) else f"draw >= rate{n}"
+    return f"""CASE WHEN rate{n} IS NULL THEN NULL WHEN NOT matches THEN 'filtered_out'
+                    WHEN {left_out} THEN 'not_sampled' WHEN status{n} IS NULL THEN 'waiting'
+                    WHEN status{n} = 'ok' THEN 'scored' WHEN status{n} = 'error' THEN 'failed' ELSE 'skipped'
+               END AS stage{n}"""
+
+
+def _joined_result(n: int, lane: Lane) -> str:
+    """The lane's part of `current_annotations`. That view sorts by nine columns, at four times the cost."""
+    scope = lane.spec.scope
+    # Within a span, the number joins faster than the ids.
+    ids = {"span": "target_seq", "document": "target_seq, position"}.get(scope, f"{scope}_id")
+    result = ", ".join(f"{name} AS {name}{n}" for name in _RESULT)
+    return f"""LEFT JOIN (
+        SELECT {ids}, {result}, received_at AS created_at{n} FROM annotation_rows
+        WHERE scope = '{scope}' AND name = {literal(lane.name)} AND version = {literal(lane.version)}
+        AND annotator = '{lane.signature.kind}'
+        QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY status = 'error', as_of DESC, seq DESC) = 1
+    ) USING ({ids})"""
 
 
 def _rate(covered: Sequence[Covered]) -> str:
