@@ -152,6 +152,21 @@ def test_two_nodes_give_the_rows_of_a_local_run_from_shipped_code(cluster, run, 
     assert_all_end(processes)
 
 
+def test_a_node_sees_the_very_record_that_a_local_worker_sees(cluster, project):
+    project.write("checks.py", "def check(**record): return {'score': 1, 'explanation': repr(record)}")
+    configure(project, {"python": "checks:check"}, scope="session")
+    values = [2**63 - 1, 1, 1.0, True, "1", [1, "a"], {"inner": None}, {}]
+    huge = {"llm.input_messages.0.message.tool_calls.0.tool_call.function.arguments": json.dumps({"id": 10**30})}
+    project.send(*(span(session_id=f"s{n}", attributes={"v": value} | huge) for n, value in enumerate(values)))
+    shutil.copytree(project.path / ".spanjudge", project.path / "copy")
+
+    (summary,) = finished(project.spawn("backfill", "m", "--ray", cluster.address, "--json"))
+    project.cli("backfill", "m", "--data", "copy")
+
+    assert summary["scored"] == len(values)
+    assert project.store.reader.rows(ROWS) == Store("copy").reader.rows(ROWS)
+
+
 def test_a_local_run_of_a_judge_and_a_built_in_is_resumed(cluster, project, judge):
     evaluators = {"judged": {"use": "hallucination"}, "matched": {"use": "matches_regex", "pattern": "30"}}
     judges = {"default": {"model": "test-judge", "base_url": judge.url}}
@@ -199,6 +214,24 @@ def test_an_address_where_nothing_listens_is_named(project):
     assert process.returncode == 1
     assert f"cannot use the Ray cluster at '{address}'" in err
     assert "refused" in err
+
+
+def test_a_ray_whose_cloud_detection_cannot_be_turned_off_is_not_started(project, monkeypatch, tmp_path_factory):
+    (private := tmp_path_factory.mktemp("libraries") / "ray" / "_private").mkdir(parents=True)
+    (private.parent / "__init__.py").write_text("def init(*_, **__): open('started', 'w')\ndef shutdown(): pass")
+    (private / "ray_constants.py").write_text("ENABLE_RAY_CLUSTER = True")
+    (private / "node.py").write_text("class Node: pass")
+    monkeypatch.setenv("PYTHONPATH", str(private.parents[1]))
+    configure(project)
+
+    process = project.spawn("backfill", "m", "--ray", "local")
+    _, err = process.communicate()
+
+    assert process.returncode == 1
+    assert "cloud metadata" in err
+    assert "start_api_server" in err
+    assert "Traceback" not in err
+    assert not (project.path / "started").exists()
 
 
 def test_killed_workers_and_a_lost_node_cost_no_record(cluster, run):

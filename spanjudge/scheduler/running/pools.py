@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Protocol, TypeVar
 
 from pebble import CONSTS, ProcessExpired, ProcessPool
@@ -26,6 +27,7 @@ KILL_AFTER_S = 1  # past an evaluator's own timeout
 CONSTS.term_timeout = 0.5
 
 T = TypeVar("T")
+Work = Callable[[Recipe, Sequence[Case]], T]  # runs in a worker
 Deliver = Callable[[int, Assessment], None]  # takes a case's index
 Surround = Callable[[int], AbstractContextManager[object]]  # wraps the judge calls of the case with that index
 
@@ -71,8 +73,8 @@ class Processes(Protocol):
     @property
     def count(self) -> int: ...
 
-    async def call(self, function: Callable[..., T], *arguments: object, timeout_s: float) -> T:
-        """Run `function(recipe, *arguments)` in one of them. Raises WorkerDied, or TimeoutError after killing it."""
+    async def call(self, function: Work[T], cases: Sequence[Case], *, timeout_s: float) -> T:
+        """Run `function(recipe, cases)` in one of them. Raises WorkerDied, or TimeoutError after killing it."""
 
     def close(self) -> None: ...
 
@@ -94,13 +96,13 @@ class LocalProcesses:
         for slot in range(self.count):
             self._free.put_nowait(slot)
 
-    async def call(self, function: Callable[..., T], *arguments: object, timeout_s: float) -> T:
+    async def call(self, function: Work[T], cases: Sequence[Case], *, timeout_s: float) -> T:
         slot = await self._free.get()
         try:
             for _ in range(MAX_STARTS):
                 with suppress(BrokenProcessPool):  # it died before it took the call, so the call is not to blame
                     if (pool := self._pools[slot]).active:
-                        called = pool.schedule(function, [self._recipe, *arguments], timeout=timeout_s)
+                        called = pool.schedule(function, [self._recipe, cases], timeout=timeout_s)
                         # pebble's own limit counts only from when the worker takes the call.
                         async with asyncio.timeout(LOAD_TIMEOUT_S + timeout_s):
                             return await asyncio.wrap_future(called)
@@ -182,7 +184,7 @@ class Workers:
 
     async def _work(self, cases: Sequence[Case]) -> list[Assessment]:
         timeout_s = worker.SLICE_S + worker.time_limit_s(self._recipe) + KILL_AFTER_S
-        return await self._processes.call(worker.work, self._version, cases, timeout_s=timeout_s)
+        return await self._processes.call(partial(worker.work, version=self._version), cases, timeout_s=timeout_s)
 
 
 def signature(recipe: Recipe) -> Signature:

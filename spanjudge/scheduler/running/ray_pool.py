@@ -1,4 +1,4 @@
-"""Workers on a Ray cluster.
+"""Workers on a Ray cluster: cases go out as Arrow batches, and assessments come back.
 
 A Ray task runs no evaluator itself: it hands the call to an ordinary worker process on its node. So time limits, memory
 limits and their error rows are those of a local run, and a lost task or node is never a record's fault: Ray repeats it.
@@ -9,10 +9,11 @@ import os
 import secrets
 import socket
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,12 +21,17 @@ from typing import Any, TypeVar
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+import pyarrow as pa
+
 from spanjudge.errors import SpanjudgeError, UsageError
-from spanjudge.scheduler.running.pools import LocalProcesses, StartProcesses, WorkerDied
+from spanjudge.scheduler.running.assess import Case
+from spanjudge.scheduler.running.batches import pack, unpack
+from spanjudge.scheduler.running.pools import LocalProcesses, StartProcesses, Work, WorkerDied
 from spanjudge.scheduler.running.recipes import Recipe
 from spanjudge.scheduler.running.shipping import copy_code
 
 LOCAL = "local"
+TESTED_RAY = "2.61.*"
 CONNECT_TIMEOUT_S = 10
 LOSSES_PER_CALL = 10
 OBJECT_STORE_BYTES = 256 << 20  # of a local cluster; it holds only the batches under way
@@ -57,11 +63,11 @@ class RayProcesses:
             raise SpanjudgeError("the Ray cluster has no CPUs: add a node that has some")
         return cpus
 
-    async def call(self, function: Callable[..., T], *arguments: object, timeout_s: float) -> T:
+    async def call(self, function: Work[T], cases: Sequence[Case], *, timeout_s: float) -> T:
         from ray.exceptions import RayError
 
         try:
-            returned: T = await self._task.remote(self._recipe, function, arguments, timeout_s)
+            returned: T = await self._task.remote(self._recipe, function, pack(cases), timeout_s)
         except RayError as error:
             cause = getattr(error, "cause", None) or error
             if isinstance(cause, WorkerDied | TimeoutError):
@@ -113,10 +119,7 @@ def private_cluster() -> Iterator[dict[str, Any]]:
     }
     with (
         patch.dict(os.environ, _ANY_CLUSTER | settings),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", new=False),  # Ray may have been imported already
-        # Even with the dashboard and usage statistics off, this process asks cloud metadata services where it runs,
-        # and no setting stops it. Should Ray rename it, the patch fails and nothing starts.
-        patch("ray._private.node.Node.start_api_server"),
+        _ray_kept_to_this_machine(),
         TemporaryDirectory(prefix="ray-", dir="/tmp") as folder,  # the paths of its sockets must be short
         patch.dict(os.environ, RAY_TMPDIR=folder),
     ):
@@ -126,6 +129,23 @@ def private_cluster() -> Iterator[dict[str, Any]]:
             "num_gpus": 0,
             "resources": {"TPU": 0},  # finding a TPU would lead to a metadata request too
         }
+
+
+@contextmanager
+def _ray_kept_to_this_machine() -> Iterator[None]:
+    """Ray has no setting for these, so they change its private names. If one is gone, nothing starts."""
+    with ExitStack() as stack:
+        try:
+            # Ray may have been imported, and have read its variable, already.
+            stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", new=False))
+            # Even with the dashboard and usage statistics off, that process asks cloud metadata services where it runs.
+            stack.enter_context(patch("ray._private.node.Node.start_api_server"))
+        except (AttributeError, ImportError) as error:
+            raise SpanjudgeError(
+                f"--ray local cannot keep Ray {version('ray')} on loopback and away from cloud metadata services, so "
+                f"it was not started ({error}). Install 'ray=={TESTED_RAY}', or start a cluster and give its address."
+            ) from None
+        yield
 
 
 def _knock(address: str) -> None:
@@ -145,10 +165,10 @@ def _last_line(error: BaseException) -> str:
 _on_node: dict[str, LocalProcesses] = {}
 
 
-def _call_on_node(recipe: Recipe, function: Callable[..., T], arguments: Sequence[object], timeout_s: float) -> T:
+def _call_on_node(recipe: Recipe, function: Work[T], batch: pa.RecordBatch, timeout_s: float) -> T:
     if recipe.name not in _on_node:
         _on_node[recipe.name] = LocalProcesses(replace(recipe, base_dir=_enter_shipped_folder()), count=1)
-    return asyncio.run(_on_node[recipe.name].call(function, *arguments, timeout_s=timeout_s))
+    return asyncio.run(_on_node[recipe.name].call(function, unpack(batch), timeout_s=timeout_s))
 
 
 @cache

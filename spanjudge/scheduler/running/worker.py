@@ -53,7 +53,7 @@ def show_all(recipe: Recipe, cases: Sequence[Case]) -> list[Shown | None]:
     return [show(_evaluator(recipe), case) for case in cases]
 
 
-def work(recipe: Recipe, version: str, cases: Sequence[Case]) -> list[Assessment]:
+def work(recipe: Recipe, cases: Sequence[Case], *, version: str) -> list[Assessment]:
     """Assess the first of the cases, and as many more as fit in a slice of time."""
     evaluator, timeout_s = _evaluator(recipe), time_limit_s(recipe)
     if evaluator.version != version:
