@@ -12,6 +12,7 @@ import sys
 import atheris
 
 with atheris.instrument_imports(include=["spanjudge.storage.filters", "sqlglot.parser"]):
+    import spanjudge.storage.filters.compiler  # noqa: F401 (else it loads later, and is not instrumented)
     from spanjudge.storage.filters import FilterError, parse_filter
 
 from benchmarks.harness import scratch

@@ -1,21 +1,18 @@
-"""The filter language: one SQL expression over `spans`. It is parsed, checked, and only then turned back into SQL."""
+"""Parses a filter, checks it against an allow-list, and only then turns it back into SQL."""
 
 import difflib
-import functools
 import itertools
 import logging
-from dataclasses import dataclass
 
 import duckdb
 import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from spanjudge.errors import UsageError
+from spanjudge.storage.filters.filter import Filter, FilterError, json_text
 from spanjudge.storage.schema import ARRIVAL, SPANS
-from spanjudge.storage.views import JSON_COLUMNS, RESULT_FIELDS, SPAN_COLUMNS, joined_results, literal
+from spanjudge.storage.views import JSON_COLUMNS, RESULT_FIELDS, SPAN_COLUMNS
 
-MAX_CHARS = 100_000
 MAX_DEPTH = 200
 MAX_RESULTS = 16
 MAX_TERMS = 50_000
@@ -43,29 +40,7 @@ _TOO_INVOLVED = "the filter is too involved: nest fewer calls, or shorten its li
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # its warnings quote filters, which may quote prompts
 
 
-class FilterError(UsageError):
-    """A filter that cannot be used, with what to change."""
-
-
-@dataclass(frozen=True)
-class Filter:
-    """`SELECT ... FROM {source} WHERE {sql}` gives the matching spans. A row's data can never make it fail."""
-
-    sql: str = "true"
-    results: tuple[str, ...] = ()  # the annotations that it reads
-    texts: frozenset[str] = frozenset()  # the strings written in it
-
-    @property
-    def source(self) -> str:
-        return "spans" + joined_results(self.results, "filtered")
-
-
-@functools.lru_cache(maxsize=256)
-def parse_filter(text: str | None) -> Filter:
-    if text is None or not text.strip():
-        return Filter()
-    if len(text) > MAX_CHARS:
-        raise FilterError(f"a filter may have at most {MAX_CHARS:,} characters")
+def compile_filter(text: str) -> Filter:
     try:
         tree = _parse(text)
         _check_nodes(tree)
@@ -208,24 +183,6 @@ def _result_column(keys: list[str | int], results: list[str]) -> exp.Expr:
     if len(results) > MAX_RESULTS:
         raise FilterError(f"a filter may read at most {MAX_RESULTS} annotations")
     return exp.column(f"filtered{results.index(str(keys[0]))}_{keys[1]}")
-
-
-def json_text(column: str, keys: list[str | int]) -> str:
-    """The text at a path. In attributes, any start of the path may be one dotted key, whose value may be JSON text."""
-
-    def extract(source: str, steps: list[str | int]) -> str:
-        quoted = (
-            f"[{s}]" if isinstance(s, int) else '."' + s.replace("\\", "\\\\").replace('"', '\\"') + '"' for s in steps
-        )
-        return f"json_extract_string({source}, {literal('$' + ''.join(quoted))})" if steps else source
-
-    if column not in ("attributes", "resource") or len(keys) == 1:
-        return extract(column, keys)
-    if len(keys) > 16:
-        raise FilterError("a path into attributes may have at most 16 steps")
-    flat_keys = itertools.accumulate(map(str, keys), lambda start, key: f"{start}.{key}")
-    options = [f"try({extract(extract(column, [flat]), keys[used:])})" for used, flat in enumerate(flat_keys, 1)]
-    return f"coalesce({', '.join(reversed(options))})"
 
 
 def _typed(text_sql: str, place: exp.Expr) -> exp.Expr:

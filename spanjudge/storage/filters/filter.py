@@ -1,0 +1,42 @@
+"""A filter that is ready to run, and the SQL for a path into JSON."""
+
+import itertools
+from dataclasses import dataclass
+
+from spanjudge.errors import UsageError
+from spanjudge.storage.views import joined_results, literal
+
+
+class FilterError(UsageError):
+    """A filter that cannot be used, with what to change."""
+
+
+@dataclass(frozen=True)
+class Filter:
+    """`SELECT ... FROM {source} WHERE {sql}` gives the matching spans. A row's data can never make it fail."""
+
+    sql: str = "true"
+    results: tuple[str, ...] = ()  # the annotations that it reads
+    texts: frozenset[str] = frozenset()  # the strings written in it
+
+    @property
+    def source(self) -> str:
+        return "spans" + joined_results(self.results, "filtered")
+
+
+def json_text(column: str, keys: list[str | int]) -> str:
+    """The text at a path. In attributes, any start of the path may be one dotted key, whose value may be JSON text."""
+
+    def extract(source: str, steps: list[str | int]) -> str:
+        quoted = (
+            f"[{s}]" if isinstance(s, int) else '."' + s.replace("\\", "\\\\").replace('"', '\\"') + '"' for s in steps
+        )
+        return f"json_extract_string({source}, {literal('$' + ''.join(quoted))})" if steps else source
+
+    if column not in ("attributes", "resource") or len(keys) == 1:
+        return extract(column, keys)
+    if len(keys) > 16:
+        raise FilterError("a path into attributes may have at most 16 steps")
+    flat_keys = itertools.accumulate(map(str, keys), lambda start, key: f"{start}.{key}")
+    options = [f"try({extract(extract(column, [flat]), keys[used:])})" for used, flat in enumerate(flat_keys, 1)]
+    return f"coalesce({', '.join(reversed(options))})"
