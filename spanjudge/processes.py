@@ -1,10 +1,12 @@
 """How our processes set themselves up."""
 
+import ctypes
 import gc
 import itertools
 import logging
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import threading
@@ -13,6 +15,9 @@ from collections.abc import Callable
 from importlib.abc import MetaPathFinder
 
 SPAWN = multiprocessing.get_context("spawn")  # a fork would copy the locks of gRPC's and DuckDB's threads
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def follow_parent(check: Callable[[], None] | None = None) -> None:
@@ -31,31 +36,38 @@ def follow_parent(check: Callable[[], None] | None = None) -> None:
     threading.Thread(target=watch, name="follow-parent", daemon=True).start()
 
 
-class _NoPandas(MetaPathFinder):
-    """pyarrow imports pandas on first use if it can, which costs half a second and 60 MB."""
+class _Unwanted(MetaPathFinder):
+    """pyarrow imports these if it can. pandas costs half a second and 60 MB, and the cloud file systems 6 MB."""
+
+    NAMES = ("pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._s3fs")
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("this process runs without pandas", name=name)
+        if name in self.NAMES:
+            raise ModuleNotFoundError(f"this process runs without {name}", name=name)
 
 
 def run_lean() -> None:
     """For a process that moves many rows, and runs none of a user's own code."""
-    sys.meta_path.insert(0, _NoPandas())
+    sys.meta_path.insert(0, _Unwanted())
     # Arrow's own allocator keeps 50 to 150 MB more in each process, and is no faster here.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # A thread that calls Arrow or DuckDB waits this long for its turn after every call, while another decodes.
     sys.setswitchinterval(0.001)
     # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.
     gc.set_threshold(200_000, 10, 10)
-    threading.Thread(target=_collect_by_the_clock, name="collect", daemon=True).start()
+    if _GLIBC:  # else it hands back each batch's buffers, and the kernel zeroes them again for the next
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+    threading.Thread(target=_free_by_the_clock, name="free", daemon=True).start()
 
 
-def _collect_by_the_clock() -> None:
+def _free_by_the_clock() -> None:
     """A few small cycles can hold much of Arrow's memory, and under a trickle the threshold is hours away."""
     for turn in itertools.count(1):
         time.sleep(5)
         gc.collect(1 if turn % 60 else 2)
+        if _GLIBC:
+            _GLIBC.malloc_trim(0)
 
 
 def log_to_stderr() -> None:

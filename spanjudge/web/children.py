@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import pickle
 import signal
 import threading
 import time
@@ -10,13 +11,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from spanjudge.errors import SpanjudgeError
 from spanjudge.processes import SPAWN, follow_parent, log_to_stderr, run_lean
-
-if TYPE_CHECKING:
-    from spanjudge.scheduler.service import Plan
 
 RESTART_AFTER_S = 0.5
 STOP_WITHIN_S = 4
@@ -112,7 +109,8 @@ def write(news: Connection, data: Path) -> None:
         writer.catch_up()
 
 
-def evaluate(news: Connection, data: Path, plan: "Plan") -> None:
+def evaluate(news: Connection, data: Path, plan: bytes) -> None:
+    """`plan` comes pickled, so that nothing is imported for it before `run_lean`."""
     follow_parent()
     log_to_stderr()
     run_lean()
@@ -125,6 +123,6 @@ def evaluate(news: Connection, data: Path, plan: "Plan") -> None:
         store, stop = Store(data), asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
         _beat(news)
-        await run_plan(store, plan, stop)
+        await run_plan(store, pickle.loads(plan), stop)
 
     uvloop.run(main())

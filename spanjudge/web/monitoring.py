@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import pickle
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,7 +46,7 @@ class Monitoring:
         lanes = [lane for own in self.live.values() for lane in own]
         self._state.start(lanes)
         if lanes:
-            plan = Plan(lanes, self.config.alerts, self.config.forward)
+            plan = pickle.dumps(Plan(lanes, self.config.alerts, self.config.forward))
             self.process = children.Child("evaluation", children.evaluate, self._state.folder.path, plan)
         for name, own in self.live.items():
             log.info("monitor %s: %s", name, ", ".join(f"{lane.name} (version {lane.version})" for lane in own))
