@@ -6,12 +6,13 @@ from contextlib import suppress
 
 from spanjudge.storage import damage
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.parquet import read_file
-from spanjudge.storage.tables import Table
+from spanjudge.storage.parquet import QUICK, TIGHT, read_file
+from spanjudge.storage.tables import DataFile, Table
 
 # Files under the first size are merged, then those under the next. So a row is rewritten about once for each tier.
 TIERS_BYTES = (256 << 10, 4 << 20)
 MERGE_FILES = 24
+LEISURELY_ROWS_PER_S = 2_000  # at this rate, tight compression takes under a tenth of a core
 
 GRACE_S = 30  # how long a replaced file stays for other engines, which do not announce their reads
 LONGEST_READ_S = 3_600
@@ -28,10 +29,16 @@ def compact(table: Table) -> bool:
             sizes = itertools.accumulate(file.size for file in small)
             files = [file for file, size in zip(small, sizes, strict=True) if size <= limit * MERGE_FILES]
             rows = itertools.chain.from_iterable(read_file(file.path) for file in files)
+            tight = limit == TIERS_BYTES[-1] and _came_at_leisure(files)
             with suppress(damage.DamagedFile):  # the next merge leaves it out
-                table.replace(files, rows, data_change=False)
+                table.replace(files, rows, data_change=False, level=TIGHT if tight else QUICK)
             merged = True
     return merged
+
+
+def _came_at_leisure(files: list[DataFile]) -> bool:
+    seconds = (files[-1].bounds["seq"][1] - files[0].bounds["seq"][0]) / 1e6  # `seq` follows the clock
+    return sum(file.rows for file in files) <= LEISURELY_ROWS_PER_S * seconds
 
 
 def sweep(folder: Folder, *, grace_s: float = GRACE_S) -> None:

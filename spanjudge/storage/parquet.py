@@ -13,15 +13,21 @@ from spanjudge.storage.durable import sync
 # A row group is what a reader skips or decodes, and what a rewrite holds in memory.
 ROW_GROUP_ROWS = 100_000
 ROW_GROUP_BYTES = 48 << 20
+# Prompts and documents recur, which zstd sees only within a page. Pages of 1 MiB take a third more disk.
+PAGE_BYTES = 8 << 20
+
+QUICK, TIGHT = 3, 9  # zstd levels: the second takes three times as long, and saves a sixth
 
 # Text with few distinct values: a dictionary pays, and a row group's bounds can rule it out.
 _REPETITIVE = {
     *("project", "name", "kind", "status", "model", "provider", "tool_name", "convention", "event_name"),
     *("version", "scope", "label", "annotator", "monitor"),
 }
+# Text that several rows share. A search for an id then looks at each once.
+_SHARED = ("trace_id", "session_id", "resource", "otel")
 
 
-def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> pq.FileMetaData:
+def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table], level: int = QUICK) -> pq.FileMetaData:
     """Write the rows and make them safe from a power cut, or leave no file."""
     small = [field.name for field in schema if field.type != pa.string() or field.name in _REPETITIVE]
     try:
@@ -29,11 +35,11 @@ def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> pq.F
             path,
             schema,
             compression="zstd",
-            compression_level=1,
-            use_dictionary=[*_REPETITIVE, "resource", "otel"],
+            compression_level=level,
+            use_dictionary=[*_REPETITIVE, *_SHARED],
             write_statistics=small,
             write_batch_size=128,  # a page ends only between batches, and prompts are large
-            max_rows_per_page=1_024,
+            data_page_size=PAGE_BYTES,
             write_page_index=True,  # so that reading a few rows decodes only their pages
             write_page_checksum=True,
             store_schema=False,

@@ -18,7 +18,7 @@ from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
 from spanjudge.storage import damage
-from spanjudge.storage.parquet import column_bounds, write_file
+from spanjudge.storage.parquet import QUICK, column_bounds, write_file
 from spanjudge.storage.schema import ARRIVAL, CONTENT, TableName
 from spanjudge.storage.sqlite import StorageUnavailable
 
@@ -76,9 +76,11 @@ class Table:
         """Commit the rows and the inbox position together."""
         self._commit(self._write([rows], data_change=True), [Transaction(_APP_ID, position)])
 
-    def replace(self, files: Sequence[DataFile], rows: Iterable[pa.Table], *, data_change: bool) -> None:
+    def replace(
+        self, files: Sequence[DataFile], rows: Iterable[pa.Table], *, data_change: bool, level: int = QUICK
+    ) -> None:
         """Swap files for one that holds `rows`. The old ones stay on disk for readers."""
-        added = self._write(rows, data_change=data_change)
+        added = self._write(rows, data_change=data_change, level=level)
         now_ms = int(time.time() * 1_000)
         for file in files:
             if file.path.exists():
@@ -142,9 +144,9 @@ class Table:
         }
         return DataFile(self.path / action["path"], action["num_records"], action["size_bytes"], bounds)
 
-    def _write(self, parts: Iterable[pa.Table], *, data_change: bool) -> list[AddAction]:
+    def _write(self, parts: Iterable[pa.Table], *, data_change: bool, level: int = QUICK) -> list[AddAction]:
         path = self.path / f"part-{uuid.uuid4().hex}.parquet"
-        written = write_file(path, self.schema, parts)
+        written = write_file(path, self.schema, parts, level)
         if not written.num_rows:
             path.unlink()
             return []
