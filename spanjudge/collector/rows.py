@@ -24,6 +24,7 @@ INT64_MAX = 2**63 - 1
 EARLIEST_NS = 10**17  # March 1973. A present-day time in seconds, milliseconds or microseconds is below it.
 DAY_NS = 86_400 * 10**9
 PROJECT_KEY = "openinference.project.name"
+ROWS_AT_ONCE = 500  # held as Python objects: few enough to stay in the CPU's cache
 
 log = logging.getLogger(__name__)
 _json = msgspec.json.Encoder().encode
@@ -47,6 +48,7 @@ class Swollen(Exception):
 
 def span_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.Table:
     """A row for each span with valid ids, repeats included. `redact` rewrites every string value first."""
+    parts: list[pa.Table] = []
     rows: list[Row] = []
     repeated_bytes = 0
     for index, item in enumerate(queued):
@@ -55,7 +57,10 @@ def span_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.T
             repeated_bytes += origin.size * len(own)
         if index and repeated_bytes > MAX_REPEATED_BYTES:  # so far, the rows only point to what they share
             raise Swollen(queued[index - 1].last_seq)
-    return _table(rows, schema.SPANS)
+        if len(rows) >= ROWS_AT_ONCE:
+            parts.append(_table(rows, schema.SPANS))
+            rows = []
+    return pa.concat_tables([*parts, _table(rows, schema.SPANS)] if rows or not parts else parts)
 
 
 def log_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.Table:
