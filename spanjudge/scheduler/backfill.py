@@ -11,8 +11,7 @@ from spanjudge.evaluators.runner import run_each
 from spanjudge.scheduler.lanes import Key, Lane
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.running.pools import LocalProcesses, StartProcesses
-from spanjudge.scheduler.selection import Window, history
-from spanjudge.scheduler.state import Covered
+from spanjudge.scheduler.selection import Covered, Window, history
 from spanjudge.scheduler.targets import Loaded
 from spanjudge.store import Store
 

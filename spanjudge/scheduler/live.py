@@ -11,8 +11,8 @@ from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.result import Failed
 from spanjudge.scheduler.lanes import Key
 from spanjudge.scheduler.pipeline import Pipeline
-from spanjudge.scheduler.selection import arrivals
-from spanjudge.scheduler.state import Covered, Job
+from spanjudge.scheduler.selection import Arrival, Covered, arrivals, continued
+from spanjudge.scheduler.state import Job
 from spanjudge.scheduler.targets import Loaded
 from spanjudge.storage.reader import Between
 from spanjudge.storage.sqlite import StorageUnavailable
@@ -32,6 +32,7 @@ class LiveLane:
         self.state, self._folder = pipeline.engine.state, pipeline.engine.store.folder
         self.share = 1.0  # of the configured sample rate; pacing lowers it
         self.settled = 0  # units
+        self.reopened = 0  # units queued again only because a higher rate had sampled them
         self._in_hand: dict[asyncio.Task[None], int] = {}
         self._held: tuple[str, float] | None = None  # why nothing can be evaluated, and until when not to try
         self.state.release(self.lane)
@@ -82,10 +83,19 @@ class LiveLane:
                 high = min(file.bounds["seq"][1], written)
                 break
         scanned = Between(cursor + 1, high)
-        touched = rate and (new or any(map(scanned.touches, self._folder.tables["logs"].files())))
-        found = arrivals(self.pipeline.engine.store.reader, self.lane, scanned, rate) if touched else []
+        touched = new or any(map(scanned.touches, self._folder.tables["logs"].files()))
+        found = self._sampled(scanned, rate) if touched else []
         self.state.advance(self.lane, Covered(cursor, high, rate, live=True), found)
         return high
+
+    def _sampled(self, rows: Between, rate: float) -> list[Arrival]:
+        reader, lane = self.pipeline.engine.store.reader, self.lane
+        found = arrivals(reader, lane, rows, rate) if rate else []
+        if rate < 1 and lane.spec.scope in ("trace", "session"):
+            earlier = continued(reader, lane, rows, rate, self.state.coverage(lane))
+            self.reopened += sum(self.state.job(lane, key) is None for key, _, _ in earlier)
+            found += earlier
+        return found
 
     def _room(self) -> int:
         """How many more units to take now."""

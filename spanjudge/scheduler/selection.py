@@ -1,6 +1,7 @@
-"""Which units a lane should look at: those that new rows touch, or those in the stored history."""
+"""Sampling, and which units a lane should look at: those that new rows touch, or those in the stored history."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -8,13 +9,17 @@ import pyarrow as pa
 from spanjudge.durations import moment
 from spanjudge.errors import UsageError
 from spanjudge.scheduler.lanes import Key, Lane
+from spanjudge.scheduler.targets import members
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.lookup import find
 from spanjudge.storage.reader import Among, Between, Reader
 
 # How far before a window's spans a report or an alert looks for their log records: an hour, as `seq` follows the clock
 # in microseconds.
 LOOK_BACK_SEQ = 3_600 * 10**6
+
+Arrival = tuple[Key, int, float]  # a unit, and the `seq` and the arrival time of its newest row
+
+_NEWEST = "max(seq) AS last_seq, max(epoch(received_at)) AS last_s"
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,37 @@ class Window:
         bounds = ((">=", self.since_us), ("<", self.until_us))
         tests = [f"start_ns {test} {min(at_us * 1_000, 2**63 - 1):d}" for test, at_us in bounds if at_us is not None]
         return " AND ".join(tests) or "true"
+
+
+@dataclass(frozen=True)
+class Covered:
+    """Every matching target with a span in `low < seq <= high` and a draw under `rate` has been, or will be, judged."""
+
+    low: int
+    high: int
+    rate: float
+    live: bool  # live lanes pass over imported spans
+    window: Window = Window()
+
+
+def rate_in_force(covered: Sequence[Covered]) -> str:
+    """SQL for a span's rate. Samples nest, so where ranges overlap the highest rate is the one in force."""
+    live = _search([part for part in covered if part.live])
+    backfills = (
+        f"CASE WHEN seq <= {part.high} AND {part.window.sql} THEN {part.rate:.17e} END"
+        for part in covered
+        if not part.live
+    )
+    return f"greatest({', '.join([f'CASE WHEN NOT imported THEN {live} END', *backfills])})"
+
+
+def _search(ordered: Sequence[Covered]) -> str:
+    """A binary search, as a year of pacing leaves thousands of ranges."""
+    if not ordered:
+        return "NULL::DOUBLE"
+    middle = len(ordered) // 2
+    part, before, after = ordered[middle], _search(ordered[:middle]), _search(ordered[middle + 1 :])
+    return f"CASE WHEN seq <= {part.low} THEN {before} WHEN seq <= {part.high} THEN {part.rate:.17e} ELSE {after} END"
 
 
 def draw(column: str) -> str:
@@ -79,43 +115,66 @@ def history(reader: Reader, lane: Lane, *, through: int, window: Window, rate: f
     )
 
 
-def arrivals(reader: Reader, lane: Lane, rows: Between, rate: float) -> list[tuple[Key, int, float]]:
-    """The sampled units that these rows touch, each with the `seq` and the arrival time of its newest row."""
-    newest = "max(seq) AS last_seq, max(epoch(received_at)) AS last_s"
+def arrivals(reader: Reader, lane: Lane, rows: Between, rate: float) -> list[Arrival]:
+    """The sampled units that these rows touch."""
+    if lane.unit != "span":
+        return _touched(reader, lane, rows, 0, rate)
     sampled = f"NOT imported AND {draw('trace_id')} < $rate"
-    with_logs = any(map(rows.touches, reader.folder.tables["logs"].files()))
-    if lane.unit == "span":
-        sql = f"SELECT seq, seq, epoch(received_at) FROM {lane.filter.source} WHERE {sampled} AND {_has_targets(lane)}"
-        found = _tuples(reader.table(sql, {"rate": rate}, within={"spans": rows}))
-        if with_logs:
-            sql = f"SELECT DISTINCT trace_id FROM log_rows WHERE {sampled}"
-            theirs = _spans_of(reader, reader.table(sql, {"rate": rate}, within={"logs": rows}), rows.high)
-            sql = f"""SELECT s.span_seq, {newest} FROM log_rows
-                      JOIN (SELECT trace_id, span_id, seq AS span_seq FROM span_rows WHERE NOT imported) s
-                      USING (trace_id, span_id) WHERE {sampled} GROUP BY s.span_seq"""
-            found += _tuples(reader.table(sql, {"rate": rate}, within={"spans": theirs, "logs": rows}))
-        return found
-    tables = ("span_rows", "log_rows") if with_logs else ("span_rows",)
-    both = " UNION ALL ".join(f"SELECT trace_id, seq, received_at, imported FROM {table}" for table in tables)
-    sql = f"SELECT trace_id, {newest} FROM ({both}) WHERE {sampled} GROUP BY trace_id"
-    traces = reader.table(sql, {"rate": rate if lane.unit == "trace" else 1}, within={"spans": rows, "logs": rows})
+    sql = f"SELECT seq, seq, epoch(received_at) FROM {lane.filter.source} WHERE {sampled} AND {_has_targets(lane)}"
+    found = _tuples(reader.table(sql, {"rate": rate}, within={"spans": rows}))
+    if _has_logs(reader, rows):
+        sql = f"SELECT DISTINCT trace_id FROM log_rows WHERE {sampled}"
+        theirs = _spans_of(reader, reader.table(sql, {"rate": rate}, within={"logs": rows}), rows.high)
+        sql = f"""SELECT s.span_seq, {_NEWEST} FROM log_rows
+                  JOIN (SELECT trace_id, span_id, seq AS span_seq FROM span_rows WHERE NOT imported) s
+                  USING (trace_id, span_id) WHERE {sampled} GROUP BY s.span_seq"""
+        found += _tuples(reader.table(sql, {"rate": rate}, within={"spans": theirs, "logs": rows}))
+    return found
+
+
+def continued(reader: Reader, lane: Lane, rows: Between, rate: float, covered: Sequence[Covered]) -> list[Arrival]:
+    """The traces or sessions that these rows touch, which `rate` leaves out and a higher one took in before.
+
+    They count at that higher rate, so they are followed to their end.
+    """
+    higher = [part for part in covered if part.rate > rate]
+    touched = _touched(reader, lane, rows, rate, max(part.rate for part in higher)) if higher else []
+    seqs = members(reader, lane.unit, [key for key, _, _ in touched]) if touched else []
+    oldest = min(seqs, default=math.inf)
+    if not (higher := [part for part in higher if part.high >= oldest]):
+        return []
+    units = per_target(lane.unit, "span_rows", {"rate": rate_in_force(higher)}, matching="true")
+    found = reader.table(f"SELECT {lane.unit}_id FROM ({units}) WHERE draw < rate", within={"spans": Among(seqs)})
+    sampled = set(found[0].to_pylist())
+    return [arrival for arrival in touched if arrival[0] in sampled]
+
+
+def _touched(reader: Reader, lane: Lane, rows: Between, low: float, high: float) -> list[Arrival]:
+    """The traces or sessions that these rows touch, and whose draws are in `[low, high)`."""
+    drawn = f"{draw(f'{lane.unit}_id')} >= {low:.17e} AND {draw(f'{lane.unit}_id')} < {high:.17e}"
+    tables = ("span_rows", "log_rows") if _has_logs(reader, rows) else ("span_rows",)
+    both = " UNION ALL ".join(f"SELECT trace_id, seq, received_at FROM {table} WHERE NOT imported" for table in tables)
+    sql = f"SELECT trace_id, {_NEWEST} FROM ({both}) GROUP BY 1 HAVING {drawn if lane.unit == 'trace' else 'true'}"
+    traces = reader.table(sql, within={"spans": rows, "logs": rows})
     if lane.unit == "trace" or not traces.num_rows:
         return _tuples(traces)
     sql = f"""SELECT session_id, max(last_seq), max(last_s) FROM touched JOIN span_rows USING (trace_id)
-              WHERE {draw("session_id")} < $rate GROUP BY session_id"""
-    theirs = _spans_of(reader, traces, rows.high)
-    return _tuples(reader.table(sql, {"rate": rate}, within={"spans": theirs}, given={"touched": traces}))
+              GROUP BY 1 HAVING {drawn}"""
+    return _tuples(reader.table(sql, within={"spans": _spans_of(reader, traces, rows.high)}, given={"touched": traces}))
+
+
+def _has_logs(reader: Reader, rows: Between) -> bool:
+    return any(map(rows.touches, reader.folder.tables["logs"].files()))
 
 
 def _spans_of(reader: Reader, traces: pa.Table, through: int) -> Among:
     """However long ago they came: a late row may belong to a span or a session of any age."""
-    seqs = find(reader, "trace_id", traces["trace_id"].to_pylist())["seq"].to_numpy()
-    return Among(seqs[seqs <= through].tolist())
+    return Among([seq for seq in members(reader, "trace", traces["trace_id"].to_pylist()) if seq <= through])
 
 
 def _has_targets(lane: Lane) -> str:
     return lane.filter.sql + (" AND documents IS NOT NULL" if lane.spec.scope == "document" else "")
 
 
-def _tuples(table: pa.Table) -> list[tuple[Key, int, float]]:
+def _tuples(table: pa.Table) -> list[Arrival]:
     return list(zip(*(column.to_pylist() for column in table.columns), strict=True))

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from spanjudge.scheduler.lanes import Key, Lane, Unit
-from spanjudge.scheduler.selection import Window
+from spanjudge.scheduler.selection import Arrival, Covered, Window
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.sqlite import Database
 
@@ -27,6 +26,8 @@ _SCHEMA = """
     CREATE TABLE IF NOT EXISTS notes (topic TEXT, subject TEXT, value TEXT, PRIMARY KEY (topic, subject));
 """
 
+MAX_CARRIED = 200  # put-off jobs that an edit takes over one by one; each is a term in every ledger's query
+
 _TAKEN = math.inf  # the due time of a job that is being worked on
 
 
@@ -36,17 +37,6 @@ class Job(msgspec.Struct, gc=False):
     last_s: float  # when that row arrived
     since_s: float  # when the oldest row that is not yet judged arrived
     attempts: int
-
-
-@dataclass(frozen=True)
-class Covered:
-    """Every matching target with a span in `low < seq <= high` and a draw under `rate` has been, or will be, judged."""
-
-    low: int
-    high: int
-    rate: float
-    live: bool  # live lanes pass over imported spans
-    window: Window = Window()  # noqa: RUF009
 
 
 class State:
@@ -71,14 +61,15 @@ class State:
     def _hand_over(self, lane: Lane, old_coverage_id: str, unit: Unit, quiet_s: float, max_wait_s: float) -> None:
         """After an edit, go back to where the queue begins, so that the new filter and version cover that work.
 
-        Jobs that are put off, for a root or a retry, do not count: all since them would be paid for again.
-        The other arguments describe the lane that queued the jobs.
+        Jobs that are put off, for a root or a retry, do not count: all since them would be paid for again. Each gets a
+        range of its own, unless there are too many. The other arguments describe the lane that queued the jobs.
         """
         run, queue, cursor = self.database.rows, lane.queue_id, self.cursor(lane)
         ((start,),) = run(
             """SELECT min(last_seq) - 1 FROM jobs
-               WHERE queue = ? AND NOT attempts AND (due_s <= last_s + ? OR due_s <> since_s + ?)""",
-            (queue, quiet_s, max_wait_s),
+               WHERE queue = ?1 AND (NOT attempts AND (due_s <= last_s + ?2 OR due_s <> since_s + ?3)
+                   OR last_seq = (SELECT last_seq FROM jobs WHERE queue = ?1 ORDER BY last_seq LIMIT 1 OFFSET ?4))""",
+            (queue, quiet_s, max_wait_s, MAX_CARRIED),
         )
         if start is not None:
             both = (start, old_coverage_id, lane.coverage_id)
@@ -88,12 +79,19 @@ class State:
             run("DELETE FROM jobs WHERE queue = ? AND last_seq > ?", (queue, start))
         if cursor is None or unit != lane.unit:
             run("DELETE FROM jobs WHERE queue = ?", (queue,))
+        run(
+            """INSERT INTO coverage SELECT ?3, seq - 1, seq, rate, live, NULL, NULL
+               FROM (SELECT iif(?4 = 'span', key, last_seq) AS seq FROM jobs WHERE queue = ?1)
+               JOIN coverage ON lane = ?2 AND live AND low < seq AND seq <= high
+               WHERE NOT EXISTS (SELECT 1 FROM coverage WHERE lane = ?3 AND live AND low < seq AND seq <= high)""",
+            (queue, old_coverage_id, lane.coverage_id, unit),
+        )
 
     def cursor(self, lane: Lane) -> int | None:
         rows = self.database.rows("SELECT seq FROM cursors WHERE queue = ?", (lane.queue_id,))
         return int(rows[0][0]) if rows else None
 
-    def advance(self, lane: Lane, covered: Covered, arrivals: Iterable[tuple[Key, int, float]]) -> None:
+    def advance(self, lane: Lane, covered: Covered, arrivals: Iterable[Arrival]) -> None:
         """Queue the arrivals, record the range's rate and move the cursor, all or nothing."""
         quiet_s, max_wait_s = lane.spec.quiet_s, lane.spec.max_wait_s
         since_s = "iif(due_s = 9e999, excluded.since_s, since_s)"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from spanjudge.scheduler.state import MAX_CARRIED
 from tests.judge_server import error
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure
@@ -56,8 +57,59 @@ def test_a_trace_that_waits_for_its_root_does_not_make_an_edit_judge_all_since_a
     project.monitor(after_s=11)
 
     configure(project, EDITED, scope="trace")
+    project.monitor()
+    assert counts(project) == (0, 1, 3)
     project.monitor(after_s=900)
+    assert counts(project) == (1, 0, 3)
     assert project.sql("SELECT count(*), count(DISTINCT trace_id) FROM annotations") == [(4, 4)]
+
+
+def test_a_span_that_waits_for_a_retry_counts_under_the_version_that_judges_it(project, judge):
+    configure(project, GROUNDED, judge=judge, judge_options={"model": "broken"})
+    judge.respond = lambda request: error(500) if "Question 2?" in request.prompt else None
+    project.monitor()
+    project.send(*answers(3))
+    project.monitor()
+
+    judge.respond = None
+    configure(project, GROUNDED, judge=judge)
+    project.monitor(after_s=6)
+    assert counts(project) == (1, 0, 2)
+
+
+def test_an_edit_counts_any_number_of_traces_that_wait_for_their_roots(project):
+    configure(project, scope="trace")
+    project.monitor()
+    project.send(*(span(trace_id=n + 1, parent_id=1, output="refund") for n in range(MAX_CARRIED + 50)))
+    project.monitor(after_s=11)
+
+    for keyword in ("days", "weeks", "days"):
+        configure(project, KEYWORD | {"keyword": keyword}, scope="trace")
+        project.monitor()
+        assert counts(project)[:2] == (0, MAX_CARRIED + 50)
+    project.monitor(after_s=900)
+    assert project.ledger()["seen"] == project.sql("SELECT count(*) FROM annotations")[0][0] == MAX_CARRIED + 50
+
+
+@pytest.mark.parametrize("scope", ["trace", "session"])
+@pytest.mark.parametrize("lowered", [0.1, 0])
+def test_a_target_that_was_sampled_is_followed_to_its_end_after_the_rate_falls(project, scope, lowered):
+    def turns(numbers, span_id, **options):
+        return [span(trace_id=n, span_id=span_id, session_id=f"chat {n}", **options) for n in numbers]
+
+    monitor = {"scope": scope, "where": "kind = 'AGENT'", "quiet": 10}
+    configure(project, **monitor)
+    project.monitor()
+    project.send(*turns(range(1, 21), 2, kind="TOOL", parent_id=1))
+    project.monitor(after_s=11)
+
+    configure(project, **monitor, sample=lowered)
+    project.send(*turns(range(1, 41), 1, kind="AGENT", output="refund"))
+    project.monitor(after_s=11)
+    ledger = project.ledger()
+    assert (ledger["waiting"], ledger["seen"]) == (0, 40)
+    assert 20 <= ledger["scored"] <= 20 + 60 * lowered
+    assert project.sql("SELECT count(*) FROM annotations") == [(ledger["scored"],)]
 
 
 @pytest.mark.parametrize(("evaluator", "expected"), [(KEYWORD, (1, 0, 1)), (EDITED, (0, 0, 2))], ids=["same", "edited"])

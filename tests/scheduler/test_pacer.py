@@ -49,3 +49,16 @@ def test_a_lowered_rate_survives_a_restart_and_a_raised_budget_lifts_it(project,
     project.send(*answers(5, first=200))
     run_once(project)
     assert sample_rate(project) == 1
+
+
+def test_a_session_that_began_before_pacing_is_judged_on_its_later_turns_too(project, judge):
+    configure(project, GROUNDED, judge=judge, budget={"calls_per_day": 200}, scope="session", quiet=0)
+    set_clock(project, hour=1)
+    run_once(project)
+    project.send(*(answer(n, session_id=f"chat {n}") for n in range(1, 91)))
+    run_once(project)
+    project.send(*(answer(100 + n, "WRONG", session_id=f"chat {n}") for n in range(1, 11)))
+    run_once(project)
+
+    assert sample_rate(project) < 0.2
+    assert project.sql("SELECT count(*) FROM annotations GROUP BY label ORDER BY 1") == [(10,), (80,)]

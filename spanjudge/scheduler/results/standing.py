@@ -6,8 +6,8 @@ Nothing is counted as it happens, so no crash, resend or backfill can make the f
 from collections.abc import Mapping, Sequence
 
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.selection import per_target
-from spanjudge.scheduler.state import Covered, State
+from spanjudge.scheduler.selection import Covered, per_target, rate_in_force
+from spanjudge.scheduler.state import State
 from spanjudge.storage.views import literal
 
 # In the order in which they decide a target's stage for the monitor as a whole, if its evaluators differ.
@@ -32,7 +32,7 @@ def standing(state: State, lanes: Sequence[Lane], values: Mapping[str, str] | No
     """
     scope, where = lanes[0].spec.scope, lanes[0].filter
     covered = [ranges(state, lane) for lane in lanes]
-    rates = {f"rate{n}": _rate(own) for n, own in enumerate(covered)}
+    rates = {f"rate{n}": rate_in_force(own) for n, own in enumerate(covered)}
     targets = per_target(scope, where.source, {"target_seq": "seq", **rates, **(values or {})}, matching=where.sql)
     stages = ", ".join(_stage(n, own) for n, own in enumerate(covered))
     return f"SELECT *, {stages} FROM ({targets}) {' '.join(_joined_result(n, lane) for n, lane in enumerate(lanes))}"
@@ -70,23 +70,3 @@ def _joined_result(n: int, lane: Lane) -> str:
         AND annotator = '{lane.signature.kind}'
         QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY status = 'error', as_of DESC, seq DESC) = 1
     ) USING ({ids})"""
-
-
-def _rate(covered: Sequence[Covered]) -> str:
-    """SQL for a span's rate. Samples nest, so where ranges overlap the highest rate is the one in force."""
-    live = _search([part for part in covered if part.live])
-    backfills = (
-        f"CASE WHEN seq <= {part.high} AND {part.window.sql} THEN {part.rate:.17e} END"
-        for part in covered
-        if not part.live
-    )
-    return f"greatest({', '.join([f'CASE WHEN NOT imported THEN {live} END', *backfills])})"
-
-
-def _search(ordered: Sequence[Covered]) -> str:
-    """A binary search, as a year of pacing leaves thousands of ranges."""
-    if not ordered:
-        return "NULL::DOUBLE"
-    middle = len(ordered) // 2
-    part, before, after = ordered[middle], _search(ordered[:middle]), _search(ordered[middle + 1 :])
-    return f"CASE WHEN seq <= {part.low} THEN {before} WHEN seq <= {part.high} THEN {part.rate:.17e} ELSE {after} END"

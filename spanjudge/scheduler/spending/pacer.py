@@ -40,16 +40,18 @@ class _Meter:
     def read(self) -> None:
         live, before, costs = self.live, self._totals, self.costs
         self._totals, queued = self._read_totals(), live.state.queued(live.lane)[0]
-        settled, usd, calls = (now - then for now, then in zip(self._totals, before, strict=True))
+        settled, reopened, usd, calls = (now - then for now, then in zip(self._totals, before, strict=True))
         unpriced = 0 if costs.units else self.arrived  # these have yet to count as demand
-        self.arrived, self.queued = unpriced + max(int(settled) + queued - self.queued, 0), queued
+        # Reopened units would come at any rate, so they say nothing of what a higher one would cost.
+        self.arrived, self.queued = unpriced + max(int(settled - reopened) + queued - self.queued, 0), queued
         if settled or calls:
             kept = COST_MEMORY_UNITS / max(costs.units, COST_MEMORY_UNITS)
             self.costs = _Costs(costs.units * kept + settled, costs.usd * kept + usd, costs.calls * kept + calls)
             live.state.set_note("costs", live.lane.queue_id, self.costs)
 
-    def _read_totals(self) -> tuple[float, float, float]:
-        return self.live.settled, self.live.pipeline.budget.usd, self.live.pipeline.budget.calls
+    def _read_totals(self) -> tuple[float, float, float, float]:
+        budget = self.live.pipeline.budget
+        return self.live.settled, self.live.reopened, budget.usd, budget.calls
 
 
 class Pacer:
