@@ -11,7 +11,7 @@ from ruamel.yaml.scalarstring import walk_tree
 
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.spec import EvaluatorSpec
-from spanjudge.scheduler.spec import MonitorSpec, Rate
+from spanjudge.scheduler.spec import MonitorSpec, Rate, Where
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.filters import parse_filter
@@ -35,7 +35,7 @@ class SavedMonitor(BaseModel):
         examples=[{"use": "contains_keyword", "keyword": "refund"}],
     )
     scope: Scope = "span"
-    where: str | None = None
+    where: Where = None
     sample: Rate = 1
     live: bool = Field(default=False, description="Whether it runs on new spans. If not, only backfills run it.")
 

@@ -2,15 +2,30 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+import sqlglot
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from spanjudge.durations import Seconds
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import parse_filter
 
-Rate = Annotated[float, Field(ge=0, le=1)]
-
 _DEFAULT_WAITS_S = {"span": (0, 900), "document": (0, 900), "trace": (10, 900), "session": (1_800, 86_400)}
+_CLOCKS = frozenset({"now", "current_timestamp", "current_date"})  # as the filter's own SQL spells them
+
+
+def _steady(where: str | None) -> str | None:
+    """Ledgers and reports apply the filter anew, so it must give tomorrow the answer that it gave today."""
+    tokens = sqlglot.tokenize(parse_filter(where).sql, "duckdb")
+    if any(token.text.lower() in _CLOCKS for token in tokens if token.token_type != sqlglot.TokenType.STRING):
+        raise ValueError(
+            "a monitor's filter cannot read the clock, or its results would drop out of reports as they age. "
+            "Give --since to `spanjudge backfill` or `report`, or compare with received_at"
+        )
+    return where
+
+
+Where = Annotated[str | None, AfterValidator(_steady)]
+Rate = Annotated[float, Field(ge=0, le=1)]
 
 
 class BudgetSpec(BaseModel):
@@ -26,18 +41,12 @@ class MonitorSpec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     scope: Scope = "span"
-    where: str | None = None
+    where: Where = None
     sample: Rate = 1
     quiet: Seconds | None = None
     max_wait: Seconds | None = None
     evaluators: list[str] = Field(min_length=1)
     budget: BudgetSpec = BudgetSpec()
-
-    @field_validator("where")
-    @classmethod
-    def _readable(cls, where: str | None) -> str | None:
-        parse_filter(where)
-        return where
 
     @model_validator(mode="after")
     def _each_evaluator_once(self) -> Self:

@@ -2,8 +2,11 @@
 
 import asyncio
 
+import pytest
+
+from spanjudge.scheduler.saved import SavedMonitor
 from tests.otlp import span
-from tests.scheduler.configs import GROUNDED, answers, configure
+from tests.scheduler.configs import GROUNDED, KEYWORD, answers, configure
 from tests.scheduler.process import started
 
 
@@ -46,3 +49,16 @@ def test_a_filter_that_matches_nothing_is_named_as_the_cause(project):
     project.monitor()
 
     assert "the filter has matched nothing" in project.cli("status").out
+
+
+@pytest.mark.parametrize(
+    "where", ["start_time > NOW() - INTERVAL 1 HOUR", "date(start_time) = today()", "end_time < current_timestamp"]
+)
+def test_a_filter_that_reads_the_clock_is_for_a_backfill_and_not_for_a_monitor(project, where):
+    configure(project, where=where)
+    assert "--since" in project.cli("status", code=2).err
+    with pytest.raises(ValueError, match="--since"):
+        SavedMonitor(name="m", evaluator=KEYWORD, where=where)
+
+    configure(project, where="output <> 'now()' AND start_time < received_at + INTERVAL 1 HOUR")
+    project.cli("backfill", "m", "--where", where)
