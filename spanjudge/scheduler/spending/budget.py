@@ -5,8 +5,10 @@ A reservation is written as spend at once. So it holds between processes, and a 
 
 import asyncio
 import sqlite3
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from weakref import WeakKeyDictionary
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.judge.hooks import OverBudget
@@ -16,6 +18,8 @@ from spanjudge.scheduler.state import State
 
 DEFAULT_USD_PER_DAY = 10
 DEFAULT_CALLS_PER_DAY = 10_000
+# Without `max_tokens` a reservation is a guess, so each call in flight keeps room for this many of the dearest so far.
+HEADROOM = 16
 
 
 def caps_for(monitor: str, own: BudgetSpec, overall: BudgetSpec, *, judge: str, priced: bool) -> tuple[Cap, ...]:
@@ -54,13 +58,30 @@ def spent_today(state: State, cap: Cap) -> float:
 
 @dataclass
 class Purse:
-    """What lanes that draw on the same money share: their calls under way and, for `--max-usd`, the allowance."""
+    """The line in which calls wait for money and, for `--max-usd`, the allowance that their lanes share."""
 
     allowance_usd: float | None = None
     spent_usd: float = 0
-    under_way: int = 0
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+@dataclass(frozen=True)
+class Ticket:
+    day: str
+    usd: float
+    margin_usd: float  # kept free beyond `usd`, in case the reply is long
+
+
+@dataclass
+class _InFlight:
+    """The calls of all lanes of one engine that count against one cap."""
+
+    calls: int = 0
+    margin_usd: float = 0
     settled: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+_in_flight: WeakKeyDictionary[State, defaultdict[Cap, _InFlight]] = WeakKeyDictionary()
 
 
 class Budget:
@@ -68,40 +89,58 @@ class Budget:
 
     def __init__(self, state: State, lane: Lane, purse: Purse) -> None:
         self._state, self._lane, self._purse = state, lane, purse
+        caps = lane.caps if purse.allowance_usd is None else [Cap("usd", purse.allowance_usd)]
+        self._caps = {cap: _in_flight.setdefault(state, defaultdict(_InFlight))[cap] for cap in caps}
+        settings = lane.recipe.judge.model_settings if lane.recipe.judge else {}
+        self._is_bounded = bool(settings.get("max_tokens") or settings.get("max_completion_tokens"))
+        self._dearest_usd = 0.0
         self.usd, self.calls = 0.0, 0  # settled through this object
 
-    async def reserve(self, max_cost_usd: float | None) -> tuple[str, float]:
-        usd, purse = max_cost_usd or 0, self._purse
-        async with purse.turn:  # first come, first served, which keeps a backfill in its order
+    async def reserve(self, max_cost_usd: float | None) -> Ticket:
+        async with self._purse.turn:  # first come, first served, which keeps a backfill in its order
             while True:
-                day = today(self._state)
+                ticket = self._ticket(max_cost_usd or 0)
                 with self._state.database.transaction() as db:
-                    if (refusal := self._refusal(usd)) is None:
-                        self._add(db, day, usd, 1)
-                        purse.under_way += 1
-                        return day, usd
-                if not purse.under_way:
-                    raise OverBudget(refusal)
-                # Calls cost less than was reserved for them, so there may be room once one settles.
-                purse.settled.clear()
-                await purse.settled.wait()
+                    full = next((cap for cap in self._caps if not self._has_room(cap, ticket)), None)
+                    if full is None:
+                        self._add(db, ticket.day, ticket.usd, 1)
+                        break
+                if not (others := self._caps[full]).calls:
+                    raise OverBudget(self._refusal(full))
+                # Most calls cost less than was kept for them, so there may be room once one settles.
+                others.settled.clear()
+                await others.settled.wait()
+        for in_flight in self._caps.values():
+            in_flight.calls += 1
+            in_flight.margin_usd += ticket.margin_usd
+        return ticket
 
-    def settle(self, ticket: tuple[str, float], cost_usd: float | None, *, billed: bool) -> None:
-        day, reserved = ticket
-        usd = 0 if not billed else reserved if cost_usd is None else cost_usd
-        self.usd, self.calls = self.usd + usd, self.calls + billed
-        self._purse.under_way -= 1
-        self._purse.settled.set()
+    def settle(self, ticket: Ticket, cost_usd: float | None, *, billed: bool) -> None:
+        usd = 0 if not billed else ticket.usd if cost_usd is None else cost_usd
+        self.usd, self.calls, self._dearest_usd = self.usd + usd, self.calls + billed, max(self._dearest_usd, usd)
+        for in_flight in self._caps.values():
+            in_flight.calls -= 1
+            in_flight.margin_usd -= ticket.margin_usd
+            in_flight.settled.set()
         with self._state.database.transaction() as db:
-            self._add(db, day, usd - reserved, billed - 1)
+            self._add(db, ticket.day, usd - ticket.usd, billed - 1)
 
-    def _refusal(self, usd: float) -> str | None:
-        if (allowance := self._purse.allowance_usd) is not None:
-            return f"the allowance of {allowance:g} USD is spent" if self._purse.spent_usd + usd > allowance else None
-        for cap in self._lane.caps:
-            if spent_today(self._state, cap) + (usd if cap.unit == "usd" else 1) > cap.limit:
-                return f"the budget of {cap} is spent until midnight UTC"
-        return None
+    def _ticket(self, usd: float) -> Ticket:
+        worst_usd = usd if self._is_bounded else max(usd, HEADROOM * (self._dearest_usd or usd))
+        return Ticket(today(self._state), usd, worst_usd - usd)
+
+    def _has_room(self, cap: Cap, ticket: Ticket) -> bool:
+        """A call that goes alone needs no margin. So the cap can be used up, and only that call can pass it."""
+        spent = spent_today(self._state, cap) if self._purse.allowance_usd is None else self._purse.spent_usd
+        if cap.unit == "calls":
+            return spent + 1 <= cap.limit
+        others = self._caps[cap]
+        return spent + ticket.usd + (others.margin_usd + ticket.margin_usd if others.calls else 0) <= cap.limit
+
+    def _refusal(self, cap: Cap) -> str:
+        if self._purse.allowance_usd is None:
+            return f"the budget of {cap} is spent until midnight UTC"
+        return f"the allowance of {cap.limit:g} USD is spent"
 
     def _add(self, db: sqlite3.Connection, day: str, usd: float, calls: int) -> None:
         db.execute(
