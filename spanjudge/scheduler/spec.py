@@ -1,8 +1,8 @@
 """The `monitors` and `budget` sections of the config."""
 
+import re
 from typing import Annotated, Self
 
-import sqlglot
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from spanjudge.durations import Seconds
@@ -10,13 +10,13 @@ from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import parse_filter
 
 _DEFAULT_WAITS_S = {"span": (0, 900), "document": (0, 900), "trace": (10, 900), "session": (1_800, 86_400)}
-_CLOCKS = frozenset({"now", "current_timestamp", "current_date"})  # as the filter's own SQL spells them
+_CLOCK = re.compile(r"\b(now|current_timestamp|current_date)\b", re.IGNORECASE)  # as the filter's own SQL spells them
 
 
 def _steady(where: str | None) -> str | None:
     """Ledgers and reports apply the filter anew, so it must give tomorrow the answer that it gave today."""
-    tokens = sqlglot.tokenize(parse_filter(where).sql, "duckdb")
-    if any(token.text.lower() in _CLOCKS for token in tokens if token.token_type != sqlglot.TokenType.STRING):
+    outside_quotes = parse_filter(where).sql.split("'")[::2]
+    if any(map(_CLOCK.search, outside_quotes)):
         raise ValueError(
             "a monitor's filter cannot read the clock, or its results would drop out of reports as they age. "
             "Give --since to `spanjudge backfill` or `report`, or compare with received_at"
