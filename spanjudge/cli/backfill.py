@@ -56,7 +56,8 @@ def backfill(
         show([asdict(each) for each in asyncio.run(forecast(store, lanes, window=window, sample=sample))])
         return
     try:
-        with connected(ray, [lane.recipe for lane in lanes]) if ray else nullcontext(LocalProcesses) as processes:
+        recipes = [lane.recipe for lane in lanes]
+        with nullcontext(LocalProcesses) if ray is None else connected(ray, recipes) as processes:
             run = Backfill(store, lanes, window=window, sample=sample, max_usd=max_usd, processes=processes)
             asyncio.run(_with_progress_bar(run))
     except KeyboardInterrupt:

@@ -216,6 +216,13 @@ def test_an_address_where_nothing_listens_is_named(project):
     assert "refused" in err
 
 
+@pytest.mark.parametrize("address", ["", "Local", "local://", "127.0.0.1"])
+def test_what_is_no_address_is_refused(project, address):
+    configure(project)
+
+    assert "HOST:PORT" in project.cli("backfill", "m", "--ray", address, code=2).err
+
+
 def test_a_ray_whose_cloud_detection_cannot_be_turned_off_is_not_started(project, monkeypatch, tmp_path_factory):
     (private := tmp_path_factory.mktemp("libraries") / "ray" / "_private").mkdir(parents=True)
     (private.parent / "__init__.py").write_text("def init(*_, **__): open('started', 'w')\ndef shutdown(): pass")

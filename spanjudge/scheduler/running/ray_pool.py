@@ -6,6 +6,7 @@ limits and their error rows are those of a local run, and a lost task or node is
 
 import asyncio
 import os
+import re
 import secrets
 import socket
 import sys
@@ -85,6 +86,9 @@ class RayProcesses:
 @contextmanager
 def connected(address: str, recipes: Sequence[Recipe]) -> Iterator[StartProcesses]:
     """Join the cluster at an address, or start one for `local`, and ship the code of one config's recipes to it."""
+    # Given nothing, Ray would start a cluster with its own defaults.
+    if not re.fullmatch(r"local|auto|(ray://)?[^/]+:\d+", address):
+        raise UsageError(f"--ray takes local, auto or HOST:PORT, such as 10.0.0.5:6379, not {address!r}")
     if find_spec("ray") is None:
         raise UsageError("--ray needs Ray: pip install ray")
     with ExitStack() as stack:
