@@ -6,19 +6,21 @@ Ids are random, so no file's bounds rule one out. This keeps four bytes in memor
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
 from spanjudge.storage.reader import InFiles, Reader
+from spanjudge.storage.repeats import overlap
 from spanjudge.storage.tables import DataFile
 
 Column = Literal["trace_id", "session_id"]
 Hashes = dict[Path, np.ndarray]  # sorted, for each file
 
 FILES_AT_ONCE = 100
+SLOW_ROWS = 500_000  # learning so many would be felt in a search
 
 _HASH = "(hash({}) >> 32)::UINTEGER"  # never stored, so DuckDB is free to change it
 
@@ -31,17 +33,26 @@ def find(reader: Reader, column: Column, ids: Sequence[str]) -> pa.Table:
     """The `seq` and `trace_id` of the spans that have one of these ids."""
     wanted = {"wanted": pa.table({"id": pa.array(ids, pa.string())})}
     hashes = reader.table(f"SELECT {_HASH.format('id')} FROM wanted ORDER BY 1", given=wanted)[0].to_numpy()
-    learned = learn(reader, column)
+    learned = _learn(reader, column)
 
     def may_hold(file: DataFile) -> bool:
         own = learned.get(file.path)  # None for a file written just now
-        return own is None or bool((own.take(own.searchsorted(hashes), mode="clip") == hashes).any())
+        return own is None or overlap(own, hashes)
 
     sql = f"SELECT seq, trace_id FROM span_rows WHERE {column} IN (FROM wanted)"
     return reader.table(sql, within={"spans": InFiles(may_hold)}, given=wanted)
 
 
-def learn(reader: Reader, column: Column) -> Hashes:
+def prepare(reader: Reader) -> None:
+    """Learn now whatever would hold up the next search."""
+    files = reader.folder.tables["spans"].files()
+    for column in get_args(Column):
+        known = _learned.get(reader, {}).get(column, {})
+        if sum(file.rows for file in files if file.path not in known) >= SLOW_ROWS:
+            _learn(reader, column)
+
+
+def _learn(reader: Reader, column: Column) -> Hashes:
     """Read the files that are new since the last search, and forget those that are gone."""
     with _learning:
         known = _learned.setdefault(reader, {}).get(column, {})

@@ -15,6 +15,11 @@ from spanjudge.storage.tables import DataFile, Table
 RECENT_ROWS = 50_000
 
 
+def overlap(ordered: np.ndarray, others: np.ndarray) -> bool:
+    """Whether a sorted array, which is not empty, has any of the other values."""
+    return bool((ordered.take(ordered.searchsorted(others), mode="clip") == others).any())
+
+
 class Repeats:
     """Finds repeats in one table by the `key` columns, given that a repeat has the same value in `time`."""
 
@@ -55,8 +60,7 @@ class Repeats:
 
     def _shares_a_time(self, file: DataFile, times: np.ndarray) -> bool:
         """Senders that run side by side overlap in time, but seldom to the nanosecond, and times are quick to read."""
-        own = self._read(file, [self._time])[0].to_numpy()
-        return bool((times.take(times.searchsorted(own), mode="clip") == own).any())
+        return overlap(times, self._read(file, [self._time])[0].to_numpy())
 
     def _sharing_ids(self, keys: pa.Table, rows: pa.Table) -> pa.Table:
         """Nearly always nothing, and much quicker to find than a join."""

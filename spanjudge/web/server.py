@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from spanjudge.collector.grpc_receiver import start_grpc
 from spanjudge.collector.intake import Intake
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.state import State
+from spanjudge.storage import lookup
 from spanjudge.store import Store
 from spanjudge.web import children
 from spanjudge.web.access.guard import guarded, is_loopback
@@ -24,6 +25,8 @@ from spanjudge.web.health import Health
 from spanjudge.web.http_server import FINISH_REQUESTS_S, serving_http
 from spanjudge.web.monitoring import WATCH_EVERY_S, Monitoring
 from spanjudge.web.services import Services
+
+LEARN_EVERY_S = 5
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +81,7 @@ async def serving(data: Path, config_path: Path | None, *, http: Address, grpc: 
         stack.push_async_callback(monitoring.stop)
         services = Services(store, state, monitoring, writer)
         health = Health(services)
-        for watch in (monitoring.watch(), health.watch(), _watch_server_section(monitoring)):
+        for watch in (monitoring.watch(), health.watch(), _watch_server_section(monitoring), _learn_ids(services)):
             stack.callback(asyncio.create_task(watch).cancel)
 
         intake = Intake(store.folder.inbox, max_request_bytes=spec.max_request_mib << 20)
@@ -111,6 +114,14 @@ async def _watch_server_section(monitoring: Monitoring) -> None:
         if monitoring.config.server not in (started, seen):
             log.warning("the config's `server:` section has changed, which takes effect only after a restart")
         seen = monitoring.config.server
+
+
+async def _learn_ids(services: Services) -> None:
+    """So that the first trace opened in a large store comes as quickly as the next."""
+    while True:
+        with suppress(SpanjudgeError):  # a search will meet the same fault, and show it
+            await asyncio.to_thread(lookup.prepare, services.reader)
+        await asyncio.sleep(LEARN_EVERY_S)
 
 
 def _listen(address: Address) -> socket.socket:
