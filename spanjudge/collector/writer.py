@@ -12,7 +12,7 @@ from functools import partial
 import pyarrow as pa
 from filelock import Timeout
 
-from spanjudge.collector.privacy.erasure import Eraser
+from spanjudge.collector.privacy.erasure import Eraser, is_erasing
 from spanjudge.collector.privacy.redaction import redacted_annotations
 from spanjudge.collector.privacy.screening import Screen
 from spanjudge.collector.quarantine import Decode, Quarantine, expire_set_aside
@@ -62,7 +62,7 @@ class Writer:
         while written < wanted:
             if not self.write_if_free(through=wanted):
                 time.sleep(POLL_S / 2)
-            if (now_written := self.folder.inbox.progress().written_seq) > written:
+            if (now_written := self.folder.inbox.progress().written_seq) > written or is_erasing(self.folder):
                 written, moved = now_written, time.monotonic()
             elif time.monotonic() - moved > STUCK_AFTER_S:
                 raise StorageUnavailable(

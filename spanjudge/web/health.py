@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
+from spanjudge.collector.privacy.erasure import is_erasing
 from spanjudge.storage.inbox import Clock
 from spanjudge.storage.sqlite import StorageUnavailable
 from spanjudge.web.services import Services
@@ -38,6 +39,7 @@ class Health:
             await asyncio.sleep(LOOK_EVERY_S)
 
     def look(self) -> None:
-        progress = self._services.store.folder.inbox.progress()
-        if progress.written_seq != self._written_seq or progress.written_seq == progress.last_seq:
+        folder = self._services.store.folder
+        progress = folder.inbox.progress()
+        if progress.written_seq != self._written_seq or progress.written_seq == progress.last_seq or is_erasing(folder):
             self._written_seq, self._moved_at = progress.written_seq, self._clock()

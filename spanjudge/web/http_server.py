@@ -5,6 +5,8 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any, cast
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -12,6 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 FINISH_REQUESTS_S = 2
 MAX_HEADER_BYTES = 1 << 20
+HEADER_TIMEOUT_S = 30
 
 
 class _Uvicorn(uvicorn.Server):
@@ -22,9 +25,31 @@ class _Uvicorn(uvicorn.Server):
 
 
 class _Protocol(HttpToolsProtocol):
-    """httptools keeps headers of any size in memory, and that is before anyone has shown a token."""
+    """uvicorn takes headers of any size and waits for them for ever, and that is before anyone has shown a token."""
 
     _header_bytes = 0
+    _deadline: asyncio.TimerHandle
+
+    def __init__(self, *, header_timeout_s: float, **options: Any) -> None:
+        super().__init__(**options)
+        self._header_timeout_s = header_timeout_s
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._deadline = self.loop.call_later(self._header_timeout_s, transport.close)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
+
+    def on_message_begin(self) -> None:
+        self._deadline.cancel()
+        self._deadline = self.loop.call_later(self._header_timeout_s, self.transport.close)
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._deadline.cancel()
+        super().on_headers_complete()
 
     def data_received(self, data: bytes) -> None:
         self._header_bytes += len(data)
@@ -42,11 +67,13 @@ class _Protocol(HttpToolsProtocol):
 
 
 @asynccontextmanager
-async def serving_http(app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
+async def serving_http(
+    app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None, header_timeout_s: float = HEADER_TIMEOUT_S
+) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         interface="asgi3",
-        http=_Protocol,
+        http=cast(type[asyncio.Protocol], partial(_Protocol, header_timeout_s=header_timeout_s)),
         lifespan="off",
         ws="none",
         log_level="error",

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from spanjudge.collector.checking import check
+from spanjudge.collector.privacy.erasure import place_order
 from spanjudge.web.health import Health
 from tests.otlp import request, span
 from tests.scheduler.configs import answers, configure
@@ -68,7 +69,7 @@ def test_a_hung_evaluator_does_not_outlive_a_killed_server(hung):
     eventually(lambda: all(map(is_gone, children)), timeout_s=10)
 
 
-def test_a_backlog_is_healthy_for_as_long_as_the_writer_gets_on_with_it(project):
+def test_a_backlog_is_healthy_for_as_long_as_the_writer_gets_on_with_it_or_erases(project):
     inbox, now = project.store.folder.inbox, 0
     services = SimpleNamespace(store=project.store, writer=None, monitoring=SimpleNamespace(process=None))
     health = Health(services, lambda: now)
@@ -82,6 +83,11 @@ def test_a_backlog_is_healthy_for_as_long_as_the_writer_gets_on_with_it(project)
     now += 13
     health.look()
     assert "stored none for 13 s" in health.problem()
+
+    place_order(project.store.folder, ["ab" * 16])
+    now += 600
+    health.look()
+    assert health.problem() is None
 
 
 def test_health_fails_while_the_writer_stands_still_and_spans_are_taken_meanwhile(project):

@@ -1,5 +1,6 @@
 """Who gets in, on both ports of a real server."""
 
+import asyncio
 import base64
 import json
 import socket
@@ -12,10 +13,12 @@ import grpc
 import pytest
 import requests
 from google.rpc import code_pb2, status_pb2
+from starlette.responses import PlainTextResponse
 
 from spanjudge.collector.grpc_receiver import SERVICES
 from spanjudge.web.access.login import COOKIE
 from spanjudge.web.access.tokens import LOGIN_LASTS_S, cookie_for
+from spanjudge.web.http_server import serving_http
 from tests.judge_server import error
 from tests.otlp import request, span
 from tests.project import Project
@@ -217,6 +220,29 @@ def test_headers_without_end_are_cut_off(tokenless):
             sent_mib += 1
 
     assert sent_mib < 64
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET / HTTP/1.1\r\nHost: ", b"GET / HTTP/1.1\r\nHost: a\r\n\r\nGET / HT"])
+def test_headers_that_stall_are_cut_off_and_a_slow_answer_is_not(sent):
+    async def slow(scope, receive, send):
+        await asyncio.sleep(0.4)
+        await PlainTextResponse("late")(scope, receive, send)
+
+    async def answer(address, sent):
+        reader, writer = await asyncio.open_connection(*address)
+        with closing(writer):
+            writer.write(sent)
+            return await asyncio.wait_for(reader.read(), 10)
+
+    async def main():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            async with serving_http(slow, listener, None, header_timeout_s=0.2):
+                whole = b"GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"
+                return await asyncio.gather(*(answer(listener.getsockname(), each) for each in (sent, whole)))
+
+    stalled, waited = asyncio.run(main())
+    assert stalled == b""
+    assert waited.endswith(b"late")
 
 
 @pytest.mark.parametrize("option", ["--http", "--grpc"])

@@ -37,6 +37,11 @@ def failure(order: Path) -> str | None:
         return None
 
 
+def is_erasing(folder: Folder) -> bool:
+    """Whether the writer has good cause to store nothing. On a large store that can last minutes."""
+    return any(failure(order) is None for order in open_orders(folder))
+
+
 class Eraser:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
