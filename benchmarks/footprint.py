@@ -1,19 +1,25 @@
 """What it costs to have around: start times, an idle server, and a long trickle."""
 
+import json
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 
 from benchmarks import harness
 from benchmarks.harness import KEYWORD, Figures, scratch, timed_command
 from benchmarks.ingest import split
+from benchmarks.pages import fetch
+from spanjudge.storage.compaction import TIERS_BYTES
+from spanjudge.storage.reader import Between
+from spanjudge.storage.schema import CONTENT
 
 IDLE_S = 20
 
 
 def start_and_idle() -> Figures:
-    with scratch(KEYWORD) as project:
+    with scratch(KEYWORD, where="kind = 'LLM'") as project:
         figures = {"help_s": min(timed_command(project, "--help") for _ in range(5))}
         timed_import = "import time; began = time.perf_counter(); import spanjudge; print(time.perf_counter() - began)"
         figures["import_s"] = float(subprocess.check_output([sys.executable, "-c", timed_import]))
@@ -31,19 +37,20 @@ def start_and_idle() -> Figures:
 
 
 def soak(minutes: int, seed: int) -> Figures:
-    """100 spans a second in 10 requests, a monitor, and a reader each second. The medians of each quarter."""
+    """100 spans a second in 10 requests, a monitor, and readers each second. The medians of each quarter."""
     with scratch(KEYWORD) as project:
-        server, data = project.serve(), project.store.folder.path
+        server, reader, data = project.serve(), project.store.reader, project.store.folder.path
+        joined = "SELECT kind, avg(score) FROM spans JOIN annotations USING (trace_id, span_id) GROUP BY 1"
 
         def measure() -> Figures:
-            began = time.perf_counter()
-            project.store.reader.rows(
-                "SELECT kind, avg(score) FROM spans JOIN annotations USING (trace_id, span_id) GROUP BY 1"
-            )
-            query_ms = (time.perf_counter() - began) * 1_000
+            (newest,) = json.loads(fetch(server.url, "/v1/traces?limit=1"))["data"] or [None]
+            last_minute = Between(time.time_ns() // 1_000 - 60_000_000)
             tables = project.store.folder.tables.values()
             return {
-                "query_ms": query_ms,
+                "newest_50_ms": _ms(lambda: fetch(server.url, "/v1/traces")),
+                "open_trace_ms": _ms(lambda: newest and fetch(server.url, f"/traces/{newest['trace_id']}")),
+                "last_minute_ms": _ms(lambda: reader.rows(joined, within=dict.fromkeys(CONTENT, last_minute))),
+                "whole_store_ms": _ms(lambda: reader.rows(joined)),
                 "files": sum(len(table.files()) for table in tables),
                 "files_on_disk": len(list(data.glob("*/*.parquet"))),
                 "log_files": len(list(data.glob("*/_delta_log/*"))),
@@ -53,9 +60,16 @@ def soak(minutes: int, seed: int) -> Figures:
         with harness.sampled(measure) as samples:
             for body in harness.paced(split(harness.bodies(6_000 * minutes, seed), 10), 10):
                 server.export(body)
+        merged = [file for file in project.store.folder.tables["spans"].files() if file.size >= TIERS_BYTES[-1]]
     quarters = [samples[n * len(samples) // 4 : (n + 1) * len(samples) // 4] for n in range(4)]
     return {
         f"{name}_quarter_{number}": statistics.median(sample[name] for sample in quarter)
         for name in samples[0]
         for number, quarter in enumerate(quarters, 1)
-    }
+    } | ({"compacted_bytes_per_span": sum(f.size for f in merged) / sum(f.rows for f in merged)} if merged else {})
+
+
+def _ms(query: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    query()
+    return (time.perf_counter() - began) * 1_000
