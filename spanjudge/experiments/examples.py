@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -157,13 +157,7 @@ def _fields(row: object, input_keys: Keys, expected_keys: Keys) -> dict[str, Any
         raise UsageError(f"two of these names differ only in their spelling: {list(row)}")
     # NaN is what pandas leaves in an empty cell, also in the rows that it exports.
     rest = {name: None if isinstance(value, float) and math.isnan(value) else value for name, value in row.items()}
-
-    def take(keys: Keys) -> Any:
-        if keys is None or isinstance(keys, str):
-            return keys and rest.pop(spelling.get(_key(keys)), None)
-        values = {name: take(name) for name in keys}
-        return values if any(value is not None for value in values.values()) else None
-
+    take = partial(_take, rest, spelling)
     given, expected = take(input_keys), take(expected_keys)
     id, trace_id, metadata = take("id"), take("trace_id"), _metadata(take("metadata"))
     if input_keys is None:
@@ -178,6 +172,14 @@ def _fields(row: object, input_keys: Keys, expected_keys: Keys) -> dict[str, Any
         "metadata": rest | metadata,
         "trace_id": None if trace_id is None else str(trace_id).lower(),
     }
+
+
+def _take(rest: dict[Any, Any], spelling: dict[str, Any], keys: Keys) -> Any:
+    """Remove one column and give its value, or several and give a dict."""
+    if keys is None or isinstance(keys, str):
+        return keys and rest.pop(spelling.get(_key(keys)), None)
+    values = {name: _take(rest, spelling, name) for name in keys}
+    return values if any(value is not None for value in values.values()) else None
 
 
 def _metadata(value: object) -> dict[str, Any]:
