@@ -1,5 +1,6 @@
 """`rate_limit_errors`: users' own functions, slowed down and retried by the limiter that judges use."""
 
+import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -40,9 +41,10 @@ def paced(
                 except errors as error:
                     # A limit that waiting has not lifted is a spent quota: calls then get one try, until one works.
                     is_hopeless = limiter.refusals + 1 >= MAX_ATTEMPTS
-                    limiter.refused(sent_at, 0 if is_hopeless else _asked_wait_s(error))
+                    rest_s = limiter.refused(sent_at, 0 if is_hopeless else _asked_wait_s(error))
                     if is_hopeless or attempts == MAX_ATTEMPTS:
                         raise
+                    await asyncio.sleep(rest_s)
                 else:
                     limiter.succeeded(time.monotonic() - sent_at, unforeseen_tokens=0)
                     return value

@@ -1,8 +1,10 @@
 import asyncio
 import itertools
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -75,6 +77,24 @@ def test_a_provider_that_refuses_excess_calls_loses_none_and_sees_few_refused(se
 
     assert all(isinstance(each, Scored) for each in CoherenceEvaluator(server.judge()).evaluate_many(records(150)))
     assert server.calls < 200
+
+
+def test_a_provider_that_refuses_calls_at_random_still_gets_many_at_once(server):
+    chance, crowd = random.Random(1), threading.Barrier(40)
+
+    def provider(request):
+        if chance.random() < 0.1:
+            return error(429, retry_after=0.1)
+        if server.calls > 300 and not crowd.broken:
+            with suppress(threading.BrokenBarrierError):
+                crowd.wait(5)
+                crowd.abort()
+        return time.sleep(0.02)
+
+    server.respond = provider
+
+    assert all(isinstance(each, Scored) for each in CoherenceEvaluator(server.judge()).evaluate_many(records(500)))
+    assert server.peak_concurrency >= 40
 
 
 def test_retry_after_holds_back_that_judge_and_no_other(server):

@@ -29,6 +29,7 @@ class Call:
     expected_tokens: int
     max_cost_usd: float | None
     left_s: float
+    rest_s: float = 0  # after a 429 that holds back no other call
     usage: dict[str, Any] = field(default_factory=dict)
 
     def add(self, **amounts: float | None) -> None:
@@ -101,6 +102,7 @@ class Endpoint:
                     refusals += 1
                     if self._limiter.refusals >= MAX_REFUSALS or refusals >= 4 * MAX_REFUSALS:
                         raise
+                    await asyncio.sleep(call.rest_s)
                     continue
                 tries += 1
                 backoff_s = fault.retry_after_s or 0.25 * 2**tries * random.uniform(0.5, 1)
@@ -130,7 +132,7 @@ class Endpoint:
             # Providers charge for no error status. They may for a request whose reply we did not get or cannot read.
             billed = fault.status in (None, 200) and fault.cause in (Cause.SERVER, Cause.TIMEOUT)
             if fault.cause is Cause.RATE_LIMIT:
-                self._limiter.refused(sent_at, fault.retry_after_s)
+                call.rest_s = self._limiter.refused(sent_at, fault.retry_after_s)
             elif fault.cause is Cause.TIMEOUT or fault.status in (503, 529):
                 self._limiter.overloaded(sent_at)
             raise

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from contextlib import suppress
 
+from spanjudge.evaluators.judge.chance import Chance
 from spanjudge.evaluators.judge.settings import Limits
 
 FIRST_WINDOW = 16
@@ -18,7 +19,8 @@ class Limiter:
 
     The window doubles with each round trip, and shrinks when the server is slow or overloaded. A 429 sets a pace. What
     was accepted between two 429s is the provider's rate, since its allowance was used up at both ends. The pace starts
-    there and quickens, slowly at first, so that a limit that has been raised is soon forgotten.
+    there and quickens, slowly at first, so that a limit that has been raised is soon forgotten. A 429 that seems
+    to have come by chance sets no pace, and holds back only its own request.
     """
 
     def __init__(self, limits: Limits, *, slow_s: float) -> None:
@@ -32,6 +34,7 @@ class Limiter:
         self._pace = math.inf
         self._refused_at = self._overloaded_at = -math.inf
         self._accepted = 0
+        self._chance = Chance()
         self.refusals = 0
         """Rounds of 429s since the last success."""
 
@@ -68,6 +71,7 @@ class Limiter:
     def succeeded(self, latency_s: float, *, unforeseen_tokens: int) -> None:
         with self._lock:
             self.refusals, now = 0, time.monotonic()
+            self._chance.succeeded()
             self._latency_s += (latency_s - self._latency_s) * (0.1 if self._latency_s else 1)
             if self._limits.tokens_per_minute:
                 self._next_start += max(0, unforeseen_tokens) * 60 / self._limits.tokens_per_minute
@@ -78,24 +82,34 @@ class Limiter:
                 is_wary = now - self._overloaded_at < MAX_BACKOFF_S
                 self._window = min(self._window + (1 / self._window if is_wary else 1), self._useful_window(now))
 
-    def refused(self, sent_at: float, retry_after_s: float | None) -> None:
-        """Hold every request back after a 429. One burst of them is one signal."""
+    def refused(self, sent_at: float, retry_after_s: float | None) -> float:
+        """Hold every request back after a 429, or else return the seconds that this one must wait alone.
+
+        One burst of 429s is one signal.
+        """
         with self._lock:
             now = time.monotonic()
             if sent_at < self._refused_at:
                 self._next_start = max(self._next_start, now + (retry_after_s or 0))
-                return
+                return 0
+            wait_s = min(MAX_BACKOFF_S, 0.5 * 2 ** min(self.refusals, 10)) if retry_after_s is None else retry_after_s
+            if self._chance.begins_trial(now, self._pace):
+                self._pace = math.inf
+            if self._chance.excuse():
+                return wait_s
             self.refusals += 1
-            wait_s = min(MAX_BACKOFF_S, 0.25 * 2 ** min(self.refusals, 10)) if retry_after_s is None else retry_after_s
             sending = min(self._pace_at(now), self._window / (self._latency_s or wait_s or 1))
             since_s = max(now - self._refused_at, 1e-3)
             # A long stretch may hold idle time, which makes the measure too low, so it can only halve the pace.
             floor = sending / 2 if since_s > 3 * wait_s else 0
-            # Some 429s have nothing to do with our rate. To keep them from ending all work, a few requests always
-            # fit in the time of one wait.
-            self._pace = max((self._accepted - 1) / since_s, floor, 4 / max(wait_s, 1e-3))
+            rate = (self._accepted - 1) / since_s
+            self._chance.held_back(now + wait_s, rate)
+            # A few requests always fit in the time of one wait, and more while it may be chance, to find that out.
+            fewest = 2 if self._chance.is_ruled_out(now) else 4
+            self._pace = max(rate, floor, fewest / max(wait_s, 1e-3))
             self._refused_at, self._accepted, self._next_start = now, 0, now + wait_s
             self._window = min(self._window, self._useful_window(now))
+            return 0
 
     def overloaded(self, sent_at: float) -> None:
         """Halve the window after a timeout or a 503, once for all the requests that were in flight together."""
