@@ -27,6 +27,7 @@ def build_suite(name: str, spec: SuiteSpec, metrics: Sequence[Evaluator], base_d
         target=import_beside(spec.target, base_dir),
         metrics=metrics,
         concurrency=spec.concurrency,
+        timeout=spec.timeout,
         gates=spec.gates,
     )
 

@@ -20,6 +20,7 @@ from spanjudge.experiments.history import Experiment, get_experiment, save_exper
 from spanjudge.experiments.metrics import Evaluators, named_evaluators
 from spanjudge.experiments.rate_limits import ErrorTypes, error_types
 from spanjudge.experiments.runs import Run
+from spanjudge.experiments.task_timeout import with_timeout
 
 SAVE_EVERY_S = 0.2
 MAX_WAITING_BYTES = 128 << 20  # of traces in the inbox, well below what it holds
@@ -37,6 +38,7 @@ async def async_run_experiment(
     experiment_metadata: Mapping[str, Any] | None = None,
     rate_limit_errors: ErrorTypes = None,
     concurrency: int | None = None,
+    timeout: float | str | None = None,
     repetitions: int = 1,
     dry_run: bool | int = False,
     resume: Experiment | str | None = None,
@@ -49,6 +51,7 @@ async def async_run_experiment(
     The task's parameters are filled by name: `input`, `expected`, `metadata`, `example`, or a key of the input or the
     metadata. `dry_run` runs the first example, or that many, and stores nothing. `resume` takes the id of an
     experiment, and does only what it lacks or failed at. `tracer_provider` is the task's, if not the global one.
+    A call of the task that outlasts `timeout`, in seconds or as in "2m", is an error.
     """
     named, errors = named_evaluators(evaluators), error_types(rate_limit_errors)
     for option, count in (("concurrency", concurrency), ("repetitions", repetitions), ("dry_run", dry_run or None)):
@@ -56,7 +59,7 @@ async def async_run_experiment(
     examples: Dataset | Sequence[Example] = dataset if isinstance(dataset, Dataset) else read_examples(dataset)
     if not len(examples):
         raise UsageError("the dataset has no examples")
-    callable_task = _task(task, examples[0])
+    callable_task = with_timeout(_task(task, examples[0]), timeout)
     experiment = Experiment(
         name=experiment_name or getattr(task, "__name__", "task"),
         repetitions=repetitions,

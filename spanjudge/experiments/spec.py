@@ -5,6 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from spanjudge.durations import Seconds
+
 Share = Annotated[float, Field(ge=0, le=1)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 
@@ -33,6 +35,7 @@ class SuiteSpec(BaseModel):
     input_keys: str | list[str] | None = None
     expected_keys: str | list[str] | None = None
     concurrency: Annotated[int, Field(ge=1)] | None = None
+    timeout: Annotated[Seconds, Field(gt=0)] | None = None  # for each call of the target
     gates: Gates = Gates()
 
     @model_validator(mode="after")

@@ -25,6 +25,7 @@ from spanjudge.experiments.reporters import StoreReporter
 from spanjudge.experiments.runs import Run
 from spanjudge.experiments.spec import Gates
 from spanjudge.experiments.suite_results import CaseResult, SuiteResult
+from spanjudge.experiments.task_timeout import with_timeout
 from spanjudge.yaml_files import explain, suggestion
 
 _AGENT_METHODS = ("run", "ainvoke", "invoke", "prompt")
@@ -39,6 +40,7 @@ class Suite:
     target: Callable[..., Any]
     metrics: Evaluators
     concurrency: int | None = None
+    timeout: float | str | None = None
     reporters: Sequence[Any] = ()
     fail_on_reporter_error: bool = False
     gates: Gates | Mapping[str, Any] | None = None
@@ -55,6 +57,7 @@ async def async_run_eval_suite(
     metrics: Evaluators,
     *,
     concurrency: int | None = None,
+    timeout: float | str | None = None,
     reporters: Sequence[Any] = (),
     fail_on_reporter_error: bool = False,
     gates: Gates | Mapping[str, Any] | None = None,
@@ -65,10 +68,11 @@ async def async_run_eval_suite(
     A case whose target fails, or that lacks what a metric needs, is invalid: neither a pass nor a fail. A reporter is
     a function, or an object with `report`, called for each outcome; its `finish`, if any, is given the result.
     A baseline is looked for in `store`: by default that of a `StoreReporter`, or else of the dataset.
+    A call of the target fails if it outlasts `timeout`, in seconds or as in "2m".
     """
     began = time.perf_counter()
     check_count("concurrency", concurrency)
-    evaluators, task, gates = named_evaluators(metrics), _task(target), as_gates(gates)
+    evaluators, task, gates = named_evaluators(metrics), with_timeout(_task(target), timeout), as_gates(gates)
     dataset = cases if isinstance(cases, Dataset) else None
     runs = [Run(case) for case in (read_examples(cases) if dataset is None else dataset)]
     experiment = Experiment(name=name, runs={run.id: run for run in runs})
