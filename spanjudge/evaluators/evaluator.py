@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Kind = Literal["code", "llm"]
 Direction = Literal["maximize", "minimize", "neutral"]
 Messages = list[dict[str, str]]
+OnOutcome = Callable[[int, Outcome], object]
 
 # A judge's limiter decides how many of these are really sent at once.
 DEFAULT_CONCURRENCY = {"code": 16, "llm": 512}
@@ -107,23 +108,38 @@ class Evaluator:
         returned = self.function(**inputs)
         return to_result(await returned if inspect.iscoroutine(returned) else returned)
 
-    def evaluate_many(self, records: Iterable[Any], *, concurrency: int | None = None) -> list[Outcome]:
-        """One outcome per record or DataFrame row, in order. One that fails or is skipped stops no other."""
-        return run_sync(self.async_evaluate_many(records, concurrency=concurrency))
+    def evaluate_many(
+        self, records: Iterable[Any], *, concurrency: int | None = None, on_outcome: OnOutcome | None = None
+    ) -> list[Outcome]:
+        """One outcome per record or DataFrame row, in order. One that fails or is skipped stops no other.
 
-    async def async_evaluate_many(self, records: Iterable[Any], *, concurrency: int | None = None) -> list[Outcome]:
+        `on_outcome` gets each record's position and outcome as soon as it is there, so that Ctrl-C loses none.
+        """
+        return run_sync(self.async_evaluate_many(records, concurrency=concurrency, on_outcome=on_outcome))
+
+    async def async_evaluate_many(
+        self, records: Iterable[Any], *, concurrency: int | None = None, on_outcome: OnOutcome | None = None
+    ) -> list[Outcome]:
         """`evaluate_many`, in the running loop."""
 
-        async def outcome(record: Any) -> Outcome:
+        async def finish(numbered: tuple[int, Any]) -> Outcome:
+            position, record = numbered
+            outcome: Outcome
             try:
                 inputs = self._binding(record)
             except Exception as error:
-                return failure(error)
-            return await attempt(self, inputs)
+                outcome = failure(error)
+            else:
+                outcome = await attempt(self, inputs)
+            if on_outcome and inspect.isawaitable(returned := on_outcome(position, outcome)):
+                await returned
+            return outcome
 
+        if on_outcome is not None and not callable(on_outcome):
+            raise UsageError(f"on_outcome must be a function of a position and an outcome, not {on_outcome!r:.60}")
         if concurrency is None:
             concurrency = DEFAULT_CONCURRENCY["llm" if self.judge else "code"]
-        return await run_each(_records(records), outcome, concurrency=concurrency)
+        return await run_each(enumerate(_records(records)), finish, concurrency=concurrency)
 
 
 def _is_frame(value: Any) -> bool:

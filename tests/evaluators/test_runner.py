@@ -122,6 +122,43 @@ def test_ctrl_c_cancels_the_work_and_leaves_no_connection_open(server, where):
         assert process.communicate() == ("cleaned up\ninterrupted\n", "")
 
 
+KEPT = """
+import asyncio, signal
+from spanjudge import create_evaluator
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+async def score(n):
+    if n == 4:
+        signal.raise_signal(signal.SIGINT)
+    await asyncio.sleep(100 if n in (1, 4) else 0)
+    return n
+
+finished = {}
+try:
+    create_evaluator(score).evaluate_many([{"n": n} for n in range(9)], concurrency=2, on_outcome=finished.setdefault)
+except KeyboardInterrupt:
+    print({position: outcome.result.score for position, outcome in finished.items()})
+"""
+
+
+def test_outcomes_that_were_finished_outlive_ctrl_c():
+    assert (
+        subprocess.check_output([sys.executable, "-W", "error", "-c", KEPT], text=True) == "{0: 0.0, 2: 2.0, 3: 3.0}\n"
+    )
+
+
+def test_an_async_listener_hears_of_skipped_and_failed_records_too():
+    heard = {}
+
+    async def listen(position, outcome):
+        heard[position] = outcome
+
+    outcomes = create_evaluator(lambda n: 1 / n).evaluate_many([{"n": 1}, {"n": 0}, {}], on_outcome=listen)
+
+    assert heard == dict(enumerate(outcomes))
+
+
 def test_importing_the_package_loads_no_heavy_library():
     heavy = {"openai", "pyarrow", "pandas", "numpy", "jsonschema", "jsonpath_ng", "genai_prices"}
     code = f"import sys, spanjudge.evaluators.spec; print(sorted(sys.modules.keys() & {heavy}))"
