@@ -1,0 +1,42 @@
+"""A real model, downloaded from Hugging Face on the first run (90 MB)."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+
+from spanjudge import SemanticSimilarity
+from spanjudge.evaluators.similarity import LOCAL_MODEL
+
+pytestmark = pytest.mark.skipif(
+    not find_spec("fastembed") and not os.environ.get("CI"), reason="the extra is not installed: pip install fastembed"
+)
+
+# The export of the default model that docs/accuracy.md measures.
+MODEL = "Xenova/all-MiniLM-L6-v2"
+
+
+def test_a_local_model_tells_a_paraphrase_from_another_subject():
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    TextEmbedding.add_custom_model(MODEL, PoolingType.MEAN, normalization=True, sources=ModelSource(hf=MODEL), dim=384)
+    outputs = [
+        "You will get your refund within five days.",
+        "Penguins live in Antarctica.",
+        "",
+        "Half an emoji: \ud83d",
+    ]
+
+    outcomes = SemanticSimilarity(MODEL).evaluate_many(
+        {"output": output, "expected": "Refunds take five days."} for output in outputs
+    )
+
+    assert [each.result.label for each in outcomes] == ["similar", "dissimilar", "dissimilar", "dissimilar"]
+    assert outcomes[0].result.metadata == {"model": MODEL}
+
+
+def test_fastembed_knows_the_default_model():
+    from fastembed import TextEmbedding
+
+    assert LOCAL_MODEL in [each["model"] for each in TextEmbedding.list_supported_models()]
