@@ -32,17 +32,15 @@ class Day:
         return self.calls.reshape(24, 60).sum(axis=1)
 
 
-def live(caps_per_day, *, configured=1.0, pace=None, seed=0):
+def live(caps_per_day, *, pace=None, seed=0):
     """Run a day minute by minute, with no hard stop."""
     rng, pace = np.random.default_rng(seed), pace or Pace()
     demand, calls, rates, spent = rng.poisson(caps_per_day * CAP / 1440), [], [], 0
     for minute, wanted in enumerate(demand.tolist(), start=1):
-        rates.append(pace.rate(configured))
+        rates.append(pace.limit)
         calls.append(rng.binomial(wanted, rates[-1]))
         spent += calls[-1]
-        pace = next_pace(
-            pace, configured=configured, day_s=minute * 60, cap=CAP, spent=spent, demand=wanted, interval_s=60
-        )
+        pace = next_pace(pace, day_s=minute * 60, cap=CAP, spent=spent, demand=wanted, interval_s=60)
     return Day(demand, np.array(calls), np.array(rates), pace)
 
 
@@ -56,9 +54,8 @@ def test_the_cap_lasts_the_day_and_is_mostly_used(shape, base):
         assert day.changes <= 30
 
 
-@pytest.mark.parametrize(("base", "configured"), [(0.9, 1), (7, 0.123)])
-def test_a_budget_that_suffices_leaves_the_rate_alone(base, configured):
-    assert set(live(base * STEADY, configured=configured).rates) == {configured}
+def test_a_budget_that_suffices_leaves_the_rate_alone():
+    assert set(live(0.9 * STEADY).rates) == {1}
 
 
 @pytest.mark.parametrize("base", [0, 0.5])
@@ -68,8 +65,8 @@ def test_a_burst_costing_a_fifth_of_the_cap_leaves_the_rate_alone(base, minute):
 
 
 def test_the_configured_rate_returns_after_a_spike():
-    day = live(4 * SHAPES["tenfold for an hour"] * (MINUTE < 780), configured=0.25)
-    assert day.rates.min() < day.rates[-1] == day.rates.max() == 0.25
+    day = live(SHAPES["tenfold for an hour"] * (MINUTE < 780))
+    assert day.rates.min() < day.rates[-1] == day.rates.max() == 1
 
 
 def test_hourly_batches_far_above_the_cap_are_spread_over_the_day():
@@ -81,5 +78,5 @@ def test_hourly_batches_far_above_the_cap_are_spread_over_the_day():
 @pytest.mark.parametrize("spent", [CAP - 1e-9, CAP, 2 * CAP])
 @pytest.mark.parametrize("interval_s", [0, 60])
 def test_the_rate_is_never_zero(spent, interval_s):
-    pace = next_pace(Pace(), configured=1, day_s=0, cap=CAP, spent=spent, demand=1e12, interval_s=interval_s)
-    assert pace.rate(1) > 0
+    pace = next_pace(Pace(), day_s=0, cap=CAP, spent=spent, demand=1e12, interval_s=interval_s)
+    assert pace.limit > 0

@@ -35,13 +35,9 @@ class Estimate:
 class Sums:
     """All that a weighted, clustered mean needs. `Sums()` is no scores, and `+` joins sets that share no cluster.
 
-    A cluster is the sampled unit (trace or session) and a weight is 1 / sample rate. The fields, in order::
-
-        SELECT sum(n), count(*), sum(w), sum(y), sum(w * w), sum(w * y), sum(y * y), sum(row_ww),
-               min(lowest), max(highest), bool_and(zero_one)
-        FROM (SELECT count(*) AS n, sum(weight) AS w, sum(weight * score) AS y, sum(weight * weight) AS row_ww,
-                     min(score) AS lowest, max(score) AS highest, bool_and(score IN (0, 1)) AS zero_one
-              FROM scores GROUP BY cluster)
+    A cluster is the sampled unit (trace or session) and a weight is 1 / sample rate. Within a cluster, `w` sums the
+    weights and `y` the weighted scores. `ww`, `wy` and `yy` sum their products over the clusters, and
+    `row_ww` sums the squares of the rows' own weights.
 
     For a label's share, the score is 1 where the row has that label and 0 elsewhere.
     """
@@ -59,29 +55,13 @@ class Sums:
     zero_one: bool = True
 
     @classmethod
-    def of(cls, scores: ArrayLike, *, weights: ArrayLike = 1.0, clusters: ArrayLike | None = None) -> "Sums":
-        """Sum arrays of equal length. Without `clusters`, each score is its own."""
+    def of(cls, scores: ArrayLike) -> "Sums":
+        """Sum independent, unweighted scores."""
         score = np.asarray(scores, dtype=float)
-        if not score.size:
+        if not (n := score.size):
             return cls()
-        weight = np.broadcast_to(np.asarray(weights, dtype=float), score.shape)
-        w, y = weight, weight * score
-        if clusters is not None:
-            index = np.unique(np.asarray(clusters), return_inverse=True)[1]
-            w, y = np.bincount(index, w), np.bincount(index, y)
-        return cls(
-            n=score.size,
-            clusters=w.size,
-            w=float(w.sum()),
-            y=float(y.sum()),
-            ww=float((w * w).sum()),
-            wy=float((w * y).sum()),
-            yy=float((y * y).sum()),
-            row_ww=float((weight * weight).sum()),
-            lowest=float(score.min()),
-            highest=float(score.max()),
-            zero_one=bool(((score == 0) | (score == 1)).all()),
-        )
+        y, yy, zero_one = float(score.sum()), float((score * score).sum()), bool(np.isin(score, (0, 1)).all())
+        return cls(n, n, n, y, n, y, yy, n, float(score.min()), float(score.max()), zero_one)
 
     @classmethod
     def of_counts(cls, ones: int, n: int) -> "Sums":

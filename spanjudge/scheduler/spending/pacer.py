@@ -77,7 +77,6 @@ class Pacer:
             meters = [meter for meter in self._meters if cap in meter.live.lane.caps]
             self._paces[cap] = next_pace(
                 pace,
-                configured=1,
                 day_s=now % DAY_S,
                 cap=cap.limit,
                 spent=spent_today(self._state, cap) + sum(meter.costs.of(meter.queued, cap) for meter in meters),

@@ -18,37 +18,30 @@ LADDER = (1.0, *(step / 10**digits for digits in range(2, 8) for step in (70, 50
 class Pace:
     """What pacing remembers, also across midnight. Start with `Pace()`; `Pace(**asdict(pace))` restores it."""
 
-    limit: float = 1.0
+    limit: float = 1.0  # the share of the configured sample rate to use
     demand_per_s: float = 0.0
 
-    def rate(self, configured: float) -> float:
-        """The sample rate to use now."""
-        return min(configured, self.limit)
 
-
-def next_pace(
-    pace: Pace, *, configured: float, day_s: float, cap: float, spent: float, demand: float, interval_s: float
-) -> Pace:
+def next_pace(pace: Pace, *, day_s: float, cap: float, spent: float, demand: float, interval_s: float) -> Pace:
     """Take in the last `interval_s` seconds and set the limit for the next. Call it about once a minute.
 
-    `day_s` is seconds since midnight. `cap`, `spent` (today's, with queued work) and `demand` (what sampling
-    everything would have cost in the interval) share one unit, dollars or calls.
+    `day_s` is seconds since midnight. `cap`, `spent` (today's, with queued work) and `demand` (what the configured
+    rate would have cost in the interval) share one unit, dollars or calls.
     """
     horizon_s = DAY_S - day_s + MARGIN_S
     # Late in the day there is less time to make up for a slow reaction.
     demand_per_s = _smooth(pace.demand_per_s, demand, interval_s, memory_s=min(MEMORY_S, horizon_s / 4))
-    left, rate = cap - spent, pace.rate(configured)
+    left = cap - spent
     if left <= 0:
         # No rate helps now, and a tiny one would give tomorrow's first scores enormous weights.
         return Pace(pace.limit, demand_per_s)
     ahead = 1 - (left / cap) / (horizon_s / (DAY_S + MARGIN_S))
     affordable = left / horizon_s / demand_per_s if demand_per_s else math.inf
     # Demand a little over budget may be just the day's peak, so a lane that is on pace gets its head start back.
-    may_resume = ahead <= HEAD_START / 10 and affordable >= configured / 2
-    if may_resume or (rate == configured and ahead <= HEAD_START):
+    may_resume = ahead <= HEAD_START / 10 and affordable >= 1 / 2
+    if may_resume or (pace.limit == 1 and ahead <= HEAD_START):
         return Pace(1.0, demand_per_s)
-    limit = _step(rate, affordable=affordable)
-    return Pace(limit if limit < configured else 1.0, demand_per_s)
+    return Pace(_step(pace.limit, affordable=affordable), demand_per_s)
 
 
 def _smooth(demand_per_s: float, demand: float, interval_s: float, *, memory_s: float) -> float:
