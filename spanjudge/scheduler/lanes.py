@@ -74,6 +74,11 @@ class Lane:
             return "trace" if "reference" in self.fields else "span"
         return "span" if self.spec.scope == "document" else self.spec.scope
 
+    @property
+    def key_column(self) -> str:
+        """Where a row of `per_target` has the key of its unit."""
+        return "target_seq" if self.unit == "span" else f"{self.unit}_id"
+
     @cached_property
     def queue_id(self) -> str:
         """Names the cursor and the jobs, which outlive an edit of the monitor or the evaluator."""

@@ -81,11 +81,11 @@ def draw(column: str) -> str:
 
 
 def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching: str) -> str:
-    """SQL with a row for each target: its ids, and the highest of each value among its spans.
+    """SQL with a row for each target: its ids, and the highest of each value and of `seq` (`target_seq`) in its spans.
 
     It `matches` if `matching` holds for one of its spans. Only then has it a `draw`, which is costly.
     """
-    values, drawn = {"matches": f"coalesce({matching}, false)", **values}, "trace_id"
+    values, drawn = {"matches": f"coalesce({matching}, false)", "target_seq": "seq", **values}, "trace_id"
     highest = ", ".join(f"max({sql}) AS {name}" for name, sql in values.items())
     none = "NULL::TEXT AS span_id, NULL::BIGINT AS position"
     if scope == "trace":
@@ -104,12 +104,10 @@ def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching
 
 def history(reader: Reader, lane: Lane, *, through: int, window: Window, rate: float, by_draw: bool) -> pa.Table:
     """The `key` and `draw` of every stored unit that matches and is sampled, in order of draw or of arrival."""
-    values = {"in_window": window.sql, "last_seq": "seq"}
-    units = per_target(lane.unit, lane.filter.source, values, matching=_has_targets(lane))
-    key = {"span": "last_seq", "trace": "trace_id", "session": "session_id"}[lane.unit]
+    units = per_target(lane.unit, lane.filter.source, {"in_window": window.sql}, matching=_has_targets(lane))
     return reader.table(
-        f"""SELECT {key} AS key, draw FROM ({units})
-            WHERE matches AND in_window AND draw < $rate ORDER BY {"draw," if by_draw else ""} last_seq""",
+        f"""SELECT {lane.key_column} AS key, draw FROM ({units})
+            WHERE matches AND in_window AND draw < $rate ORDER BY {"draw," if by_draw else ""} target_seq""",
         {"rate": rate},
         within={"spans": Between(0, through)},
     )
@@ -144,14 +142,14 @@ def continued(reader: Reader, lane: Lane, rows: Between, rate: float, covered: S
     if not (higher := [part for part in higher if part.high >= oldest]):
         return []
     units = per_target(lane.unit, "span_rows", {"rate": rate_in_force(higher)}, matching="true")
-    found = reader.table(f"SELECT {lane.unit}_id FROM ({units}) WHERE draw < rate", within={"spans": Among(seqs)})
+    found = reader.table(f"SELECT {lane.key_column} FROM ({units}) WHERE draw < rate", within={"spans": Among(seqs)})
     sampled = set(found[0].to_pylist())
     return [arrival for arrival in touched if arrival[0] in sampled]
 
 
 def _touched(reader: Reader, lane: Lane, rows: Between, low: float, high: float) -> list[Arrival]:
     """The traces or sessions that these rows touch, and whose draws are in `[low, high)`."""
-    drawn = f"{draw(f'{lane.unit}_id')} >= {low:.17e} AND {draw(f'{lane.unit}_id')} < {high:.17e}"
+    drawn = f"{draw(lane.key_column)} >= {low:.17e} AND {draw(lane.key_column)} < {high:.17e}"
     tables = ("span_rows", "log_rows") if _has_logs(reader, rows) else ("span_rows",)
     both = " UNION ALL ".join(f"SELECT trace_id, seq, received_at FROM {table} WHERE NOT imported" for table in tables)
     sql = f"SELECT trace_id, {_NEWEST} FROM ({both}) GROUP BY 1 HAVING {drawn if lane.unit == 'trace' else 'true'}"

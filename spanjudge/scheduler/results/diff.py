@@ -82,8 +82,9 @@ async def diff(store: Store, before: Lane, after: Lane, *, limit: int, max_usd: 
         raise UsageError(f"both sides are {after.name} at version {after.version}, so there is nothing to compare")
     await asyncio.to_thread(store.writer.catch_up)
     state = State(store.folder)
-    key = {"span": "own_seq", "trace": "trace_id", "session": "session_id"}[after.unit]
-    chosen = [row[key] for row in await asyncio.to_thread(_pairs, store.reader, state, before, after, limit)]
+    chosen = [
+        row[after.key_column] for row in await asyncio.to_thread(_pairs, store.reader, state, before, after, limit)
+    ]
     if not chosen:
         raise UsageError(
             f"{before.name} at version {before.version} has scored no target of this monitor; "
@@ -119,9 +120,9 @@ def _pairs(reader: Reader, state: State, before: Lane, after: Lane, limit: int) 
     """In order of draw, so that wherever a run stops, what is done is a fair sample."""
     ids = ", ".join(IDS[before.spec.scope])
     return reader.rows(
-        f"""SELECT trace_id, span_id, position, session_id, draw, own_seq, COLUMNS('^(status|score|label)[01]$'),
+        f"""SELECT trace_id, span_id, position, session_id, draw, target_seq, COLUMNS('^(status|score|label)[01]$'),
                    human_label, human_score
-            FROM ({standing(state, [before, after], {"own_seq": "seq"})})
+            FROM ({standing(state, [before, after])})
             LEFT JOIN ({peoples_labels(before, "human")}) USING ({ids})
             WHERE matches AND status0 = 'ok' ORDER BY draw, {ids} LIMIT {limit:d}"""
     )

@@ -21,6 +21,7 @@ START_VALUES = {
 }
 START_NS = "-coalesce(sane_start, any_start)"
 
+_INSTANT = "%Y-%m-%dT%H:%M:%S.%fZ"
 _OF_LAST_CALL = ("model", "provider", "input_messages", "output_messages")
 _TOP = {"trace": "parent_id IS NULL, -start_ns, end_ns", "session": "parent_id IS NULL, start_ns, end_ns"}
 
@@ -49,7 +50,7 @@ def by_name(name: str | None, scope: Scope) -> Grouping:
     if scope not in _TOP:
         return Grouping("grouped", {"grouped": _of_span(name)})
     if column == "start_time":
-        return Grouping(f"strftime({start}, '%Y-%m-%dT%H:%M:%S.%fZ')")
+        return Grouping(f"strftime({start}, '{_INSTANT}')")
     if column in TOTALS:
         key = f"{scope}_id"
         return Grouping(
@@ -67,7 +68,7 @@ def by_name(name: str | None, scope: Scope) -> Grouping:
 def _of_span(name: str) -> str:
     column = name.lower()
     if column in ("start_time", "end_time", "received_at"):
-        return f"strftime({column} AT TIME ZONE 'UTC', '%Y-%m-%dT%H:%M:%S.%fZ')"
+        return f"strftime({column} AT TIME ZONE 'UTC', '{_INSTANT}')"
     if column in SPAN_COLUMNS:
         return f"{column}::TEXT" if column in JSON_COLUMNS else column
     if column == "release":

@@ -26,14 +26,14 @@ _RESULT = ("status", "score", "label", "explanation")
 def standing(state: State, lanes: Sequence[Lane], values: Mapping[str, str] | None = None) -> str:
     """SQL with a row for every stored target of one monitor's scope.
 
-    It has the target's ids, `matches`, `draw` if it matches, and the highest of each of `values` among its spans. For
-    lane number N it has `rateN`, the sample rate in force for it, and `stageN`, both null if the lane has not seen it;
-    and `statusN`, `scoreN`, `labelN`, `explanationN` and `created_atN` from its current annotation.
+    It has the columns of `per_target`. For lane number N it has `rateN`, the sample rate in force for the target, and
+    `stageN`, both null if the lane has not seen it; and `statusN`, `scoreN`, `labelN`, `explanationN` and
+    `created_atN` from its current annotation.
     """
     scope, where = lanes[0].spec.scope, lanes[0].filter
     covered = [ranges(state, lane) for lane in lanes]
     rates = {f"rate{n}": rate_in_force(own) for n, own in enumerate(covered)}
-    targets = per_target(scope, where.source, {"target_seq": "seq", **rates, **(values or {})}, matching=where.sql)
+    targets = per_target(scope, where.source, {**rates, **(values or {})}, matching=where.sql)
     stages = ", ".join(_stage(n, own) for n, own in enumerate(covered))
     return f"SELECT *, {stages} FROM ({targets}) {' '.join(_joined_result(n, lane) for n, lane in enumerate(lanes))}"
 
