@@ -65,6 +65,7 @@ def test_threads_that_share_a_judge_share_its_ceiling(server):
 
 
 def test_a_provider_that_refuses_excess_calls_loses_none_and_sees_few_refused(server):
+    CoherenceEvaluator(server.judge()).evaluate(RECORD)  # The first call's imports would pass for latency.
     room = threading.Semaphore(4)
 
     def provider(request):
