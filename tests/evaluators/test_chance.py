@@ -27,7 +27,7 @@ def test_excuses_run_out_and_a_quiet_spell_ends_them():
 
     trials(calm, every_s=10, successes=500, rounds=1, start=10)
 
-    assert [sum(each.excuse() for _ in range(100)) for each in (flooded, calm)] == [10, 0]
+    assert [sum(each.excuse() for _ in range(100)) for each in (flooded, calm)] == [8, 0]
 
 
 def test_a_trial_that_gains_no_speed_is_not_repeated_for_a_while():

@@ -4,14 +4,14 @@ import math
 
 ROUNDS_UNTIL_TRIAL = 4
 QUIET_S, QUIET_SUCCESSES = 4, 40
-MAX_EXCUSES, EXCUSES_PER_SUCCESS = 10, 0.35
+MAX_EXCUSES, EXCUSES_PER_REQUEST = 8, 0.25
 VERDICT_LASTS_S = 120
 
 
 class Chance:
     """Slowing down to a real limit brings a quiet spell. After some rounds without one, 429s are excused on trial.
 
-    Successes earn the excuses, so they run out when about a quarter of the requests are refused. If that happens
+    Requests earn the excuses, which run out when more than a quarter of them are refused. If that happens
     before the rate has doubled, the limit was real after all. A quiet spell also ends the trial.
     """
 
@@ -21,9 +21,12 @@ class Chance:
         self._excuses = 0.0
         self._pace_before: float | None = None  # None unless on trial
 
+    def sent(self) -> None:
+        # Not on success: a 429 comes back sooner, so while the rate climbs the successes lag far behind.
+        self._excuses = min(MAX_EXCUSES, self._excuses + EXCUSES_PER_REQUEST)
+
     def succeeded(self) -> None:
         self._successes += 1
-        self._excuses = min(MAX_EXCUSES, self._excuses + EXCUSES_PER_SUCCESS)
 
     def begins_trial(self, now: float, pace: float) -> bool:
         """Note a 429, and say whether the pace that earlier ones set is to be dropped."""
@@ -45,7 +48,7 @@ class Chance:
 
     def held_back(self, until: float, rate: float) -> None:
         """Note the wait after a 429 that was not excused, and the rate that led to it."""
-        self._quiet_from = until
+        self._quiet_from, self._excuses = until, MAX_EXCUSES
         if self._pace_before is not None and rate < 2 * self._pace_before:
             self._pace_before, self._real_until = None, until + VERDICT_LASTS_S
 

@@ -66,6 +66,7 @@ class Limiter:
             with self._lock:
                 if refused_at == self._refused_at:  # Otherwise a 429 came meanwhile, and the turn is void.
                     self._accepted += 1
+                    self._chance.sent()
                     return
 
     def succeeded(self, latency_s: float, *, unforeseen_tokens: int) -> None:
