@@ -14,6 +14,7 @@ from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Entry
 from spanjudge.storage.joined import joined_spans
+from spanjudge.storage.layout import is_data_folder
 from spanjudge.storage.reader import Reader, Row, Values, is_json, plain_rows, plain_values
 
 if TYPE_CHECKING:
@@ -34,11 +35,14 @@ class Store:
     """
 
     def __init__(self, path: FolderPath | Sequence[FolderPath] | None = None) -> None:
-        """With a list of folders, such as one for each server, reads see them as one and writes go to the first."""
+        """With a list of folders, such as one for each server, reads see them as one and writes go to the first.
+
+        A single folder is made if need be. Of several, each must be there, or totals would be partial.
+        """
         paths = [path] if isinstance(path, str | os.PathLike) else path
-        unique = dict.fromkeys(
-            Path(each).expanduser().resolve() for each in paths or [os.environ.get("SPANJUDGE_DATA") or ".spanjudge"]
-        )
+        unique = dict.fromkeys(Path(each).expanduser().resolve() for each in paths or [default_folder()])
+        if len(unique) > 1 and (missing := [str(each) for each in unique if not is_data_folder(each)]):
+            raise UsageError(f"there is no data folder at {' or '.join(missing)}")
         self._writers = [Writer(Folder(each)) for each in unique]
         self.writer = self._writers[0]
         self.folder = self.writer.folder
@@ -103,13 +107,19 @@ class Store:
             writer.catch_up()
 
 
+def default_folder() -> Path:
+    return Path(os.environ.get("SPANJUDGE_DATA") or ".spanjudge")
+
+
 def _frame(table: pa.Table) -> "pd.DataFrame":
     import pandas as pd
 
     def series(field: pa.Field, column: pa.ChunkedArray) -> Any:
         if is_json(field) or pa.types.is_nested(field.type):
             return pd.Series(plain_values(field, column), dtype=object)
-        return pd.Series(plain_values(field, column)) if pa.types.is_decimal(field.type) else column.to_pandas()
+        if pa.types.is_decimal(field.type) or pa.types.is_interval(field.type):
+            return pd.Series(plain_values(field, column))
+        return column.to_pandas()
 
     return pd.DataFrame(
         {field.name: series(field, column) for field, column in zip(table.schema, table.columns, strict=True)}

@@ -6,11 +6,12 @@ import random
 import subprocess
 import sys
 import threading
+import uuid
 from pathlib import Path
 
 import pytest
 
-from spanjudge import Store, add_traces, get_dataset, get_experiment, run_experiment
+from spanjudge import Example, Store, add_traces, create_dataset, get_dataset, get_experiment, run_experiment
 from spanjudge.collector.checking import check
 from spanjudge.collector.privacy.erasure import place_order
 from spanjudge.collector.quarantine import MAX_DEATHS, set_aside
@@ -303,3 +304,25 @@ def test_a_terminal_is_asked(project, monkeypatch, typed, code, left):
         assert "Erase 1 traces" in project.cli("delete", "--where", MATCHING, code=code).err
 
     assert project.sql("SELECT count(*) FROM spans") == [(left,)]
+
+
+def test_an_example_goes_with_its_trace_however_the_id_was_spelt(project):
+    project.send(span(trace_id=ERASED_ID))
+    spellings = [f"0x{ERASED_ID}", f" {ERASED_ID.upper()} ", str(uuid.UUID(ERASED_ID))]
+    rows = [{"input": id, "trace_id": id} for id in spellings]
+    create_dataset("d", [*rows, Example(input="made", trace_id=spellings[0]), {"input": "kept"}])
+    project.cli("delete", "--where", "true", "--yes")
+
+    assert [example.input for example in get_dataset("d")] == ["kept"]
+
+
+def test_erasure_and_backup_leave_a_users_own_files_alone(project):
+    project.send(span())
+    theirs = [project.store.folder.path / name for name in ("analysis.db", "keys.json", "notes.yaml")]
+    for path in theirs:
+        path.write_text("not SQLite " * 100)
+    project.cli("delete", "--where", "true", "--yes")
+    project.cli("backup", "copy")
+
+    assert {path.read_text() for path in theirs} == {"not SQLite " * 100}
+    assert not any(Path("copy", path.name).exists() for path in theirs)

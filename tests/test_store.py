@@ -27,3 +27,7 @@ def test_stored_spans_and_results_survive_save_and_load(project, tmp_path):
 
     loaded = TraceDataset.load(dataset.save(tmp_path / "saved"), tmp_path / "saved")
     pd.testing.assert_frame_equal(loaded.get_spans_dataframe(), dataset.get_spans_dataframe())
+
+
+def test_columns_of_one_name_are_all_kept(project):
+    assert project.store.rows("SELECT 1 AS a, ? AS a", [2]) == [{"a": 1, "a_1": 2}]

@@ -49,7 +49,7 @@ def backfill(
     from spanjudge.scheduler.selection import Window
 
     window = Window.parse(since, until)
-    store, loaded = open_with_policy(data, config)
+    store, loaded = open_with_policy(data, config, only_reads=dry_run)
     lanes = [lane.narrowed(where) for lane in loaded.lanes(monitor)]
     show = print_json if as_json else print_table
     if dry_run:
@@ -89,7 +89,7 @@ def preview(
     from spanjudge.cli.output import print_json, say
     from spanjudge.scheduler.preview import preview
 
-    store, loaded = open_with_policy(data, config)
+    store, loaded = open_with_policy(data, config, only_reads=True)
     lanes = [lane.narrowed(where) for lane in loaded.lanes(monitor)]
     previews = asyncio.run(preview(store, lanes, limit=limit, run=run))
     if as_json:

@@ -1,14 +1,11 @@
 """`import`, `sql` and `export`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from spanjudge.cli.options import DEFAULT_DATA, FAILED, AsJson, ConfigFile, Data, Where
-
-if TYPE_CHECKING:
-    from spanjudge.store import Store
 
 commands = typer.Typer()
 
@@ -23,13 +20,12 @@ def import_files(
     as_json: AsJson = False,
 ) -> None:
     """Store spans from files. Live monitors leave them alone; a backfill evaluates them."""
+    from spanjudge.cli.opening import open_with_policy
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.collector.importing import import_files
     from spanjudge.store import Store
 
     if configured := config is not None or Path("spanjudge.yaml").exists():
-        from spanjudge.cli.opening import open_with_policy  # reading a config takes a while to import
-
         store, _ = open_with_policy(data, config)
     else:
         store = Store(data)
@@ -56,9 +52,13 @@ def sql(
     as_json: AsJson = False,
 ) -> None:
     """Query the views spans, traces, annotations and retrievals."""
+    from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, print_table
+    from spanjudge.store import Store, default_folder
 
-    (print_json if as_json else print_table)(_open(data).rows(query))
+    folders = data or [default_folder()]
+    store = open_to_read(folders[0]) if len(set(folders)) == 1 else Store(folders)
+    (print_json if as_json else print_table)(store.rows(query))
 
 
 @commands.command()
@@ -72,6 +72,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write spans to a file, one row each, with their results as eval.NAME.score, .label and .explanation."""
+    from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, say
     from spanjudge.errors import UsageError
     from spanjudge.storage import export
@@ -80,18 +81,7 @@ def export(
 
     if (path := file or output) is None:
         raise UsageError("name the file to write, as in `spanjudge export spans.parquet`")
-    store = _open([data])
+    store = open_to_read(data)
     store.writer.catch_up()
     rows = export.export(joined_spans(store.reader, parse_filter(where)), path, file_format)
     print_json({"file": str(path), "spans": rows}) if as_json else say(f"wrote {rows:,} spans to {path}")
-
-
-def _open(folders: list[Path] | None) -> "Store":
-    """A mistyped folder reads as an empty one, so say when one is new."""
-    from spanjudge.cli.output import warn
-    from spanjudge.store import Store
-
-    for folder in folders or ():
-        if not folder.expanduser().exists():
-            warn(f"warning: there was no data folder at {folder}")
-    return Store(folders)

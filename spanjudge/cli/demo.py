@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from spanjudge.web.server import Running
 
 ANY_PORT = "127.0.0.1:0"
-CONFIG_NAME = "demo.yaml"
 SCORED_WITHIN_S = 120
 TRICKLE_EVERY_S = 8
 
@@ -65,9 +64,10 @@ def _config_in(folder: Path) -> Path:
     from importlib.resources import files
 
     from spanjudge.errors import UsageError
+    from spanjudge.storage.layout import DEMO_CONFIG
     from spanjudge.store import Store
 
-    store, config = Store(folder), folder / CONFIG_NAME
+    store, config = Store(folder), folder / DEMO_CONFIG
     if not config.exists():
         # Serving another config there would also drop the cursors of the folder's own monitors.
         if store.folder.inbox.progress().last_seq or store.folder.has_server():
@@ -75,7 +75,7 @@ def _config_in(folder: Path) -> Path:
                 f"{folder} is in use for your own traces, and the demo would mix its own in: "
                 "give --data another folder, or leave out --data and SPANJUDGE_DATA"
             )
-        config.write_bytes(files("spanjudge.demo").joinpath(CONFIG_NAME).read_bytes())
+        config.write_bytes(files("spanjudge.demo").joinpath(DEMO_CONFIG).read_bytes())
     return config
 
 

@@ -2,14 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from spanjudge.cli.options import DEFAULT_DATA, FAILED, AsJson, ConfigFile, Data
-
-if TYPE_CHECKING:
-    from spanjudge.store import Store
 
 commands = typer.Typer()
 
@@ -24,11 +21,12 @@ def delete(
     as_json: AsJson = False,
 ) -> None:
     """Erase traces for good, with their results, cached replies, dataset examples and runs."""
+    from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.deletion import erase, matching_traces
     from spanjudge.errors import UsageError
 
-    store = _existing_store(data)
+    store = open_existing(data)
     matching = matching_traces(store, where)
     counted = f"{len(matching.trace_ids):,} traces ({matching.spans:,} spans)"
     if not dry_run and not yes:
@@ -53,18 +51,9 @@ def backup(
     as_json: AsJson = False,
 ) -> None:
     """Copy the data folder, even while a server runs on it. To restore, point --data at the copy."""
+    from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say
     from spanjudge.storage.lifecycle.backup import back_up
 
-    back_up(_existing_store(data).folder, target)
+    back_up(open_existing(data).folder, target)
     print_json({"folder": str(target)}) if as_json else say(f"copied {data} to {target}")
-
-
-def _existing_store(data: Path) -> "Store":
-    """Success on a mistyped folder would say that traces are gone, or safe, when they are not."""
-    from spanjudge.errors import UsageError
-    from spanjudge.store import Store
-
-    if not (data.expanduser() / "format").exists():
-        raise UsageError(f"there is no data folder at {data}; name yours with --data")
-    return Store(data)

@@ -111,11 +111,12 @@ def list_datasets(
     as_json: AsJson = False,
 ) -> None:
     """List the datasets."""
+    from spanjudge.cli.opening import open_existing, open_to_read
     from spanjudge.cli.output import print_json, print_table
     from spanjudge.experiments.datasets import list_datasets, list_versions
-    from spanjudge.store import Store
 
-    (print_json if as_json else print_table)(list_versions(Store(data), name) if name else list_datasets(Store(data)))
+    rows = list_versions(open_existing(data), name) if name else list_datasets(open_to_read(data))
+    (print_json if as_json else print_table)(rows)
 
 
 @datasets.command("show")
@@ -127,10 +128,11 @@ def show_dataset(
     as_json: AsJson = False,
 ) -> None:
     """Print a dataset's examples. What --json prints can be edited and added again."""
+    from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, print_table
     from spanjudge.experiments import get_dataset
 
-    (print_json if as_json else print_table)(get_dataset(name, version, store=data).rows())
+    (print_json if as_json else print_table)(get_dataset(name, version, store=open_existing(data)).rows())
 
 
 @experiments.command("list")
@@ -141,11 +143,11 @@ def list_experiments(
     as_json: AsJson = False,
 ) -> None:
     """List experiments, the newest first."""
+    from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, print_table
     from spanjudge.experiments.history import list_experiments
-    from spanjudge.store import Store
 
-    (print_json if as_json else print_table)(list_experiments(Store(data), dataset))
+    (print_json if as_json else print_table)(list_experiments(open_to_read(data), dataset))
 
 
 @experiments.command("show")
@@ -153,10 +155,11 @@ def show_experiment(
     experiment: ExperimentId, data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson = False
 ) -> None:
     """Print an experiment's summary, or with --json each of its runs."""
+    from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say
     from spanjudge.experiments import get_experiment
 
-    found = get_experiment(experiment, store=data)
+    found = get_experiment(experiment, store=open_existing(data))
     print_json(found.rows()) if as_json else say(str(found))
 
 
@@ -169,10 +172,11 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Print each evaluator's paired difference with its 95% interval, and the examples that flipped."""
+    from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say
     from spanjudge.experiments import compare_experiments
 
-    comparison = compare_experiments(before, after, store=data)
+    comparison = compare_experiments(before, after, store=open_existing(data))
     print_json(list(comparison.differences.values())) if as_json else say(str(comparison))
 
 

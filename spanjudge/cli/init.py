@@ -28,13 +28,13 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Say what the stored spans hold, and write a config that fits them."""
+    from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import DEFAULT_PATH
     from spanjudge.scheduler.init import first_config
     from spanjudge.scheduler.init.survey import MAX_SPANS, survey
-    from spanjudge.store import Store
 
-    store, path, tell = Store(data), config or DEFAULT_PATH, warn if as_json else say
+    store, path, tell = open_to_read(data), config or DEFAULT_PATH, warn if as_json else say
     store.writer.catch_up()
     findings = survey(store.reader)
     if sum(found.spans for found in findings) >= MAX_SPANS:

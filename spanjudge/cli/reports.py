@@ -29,14 +29,14 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show a monitor's means and label shares with 95% intervals, weighted by the sample rate in force."""
+    from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, print_table, say
     from spanjudge.config import load_config
     from spanjudge.scheduler.results.reports import report
     from spanjudge.scheduler.selection import Window
     from spanjudge.scheduler.state import State
-    from spanjudge.store import Store
 
-    window, lanes, store = Window.parse(since, until), load_config(config, data).lanes(monitor), Store(data)
+    window, lanes, store = Window.parse(since, until), load_config(config, data).lanes(monitor), open_to_read(data)
     store.writer.catch_up()
     lines = report(store.reader, State(store.folder), lanes, by=by, window=window, where=where)
     if as_json:
@@ -78,7 +78,7 @@ def diff(
     from spanjudge.errors import UsageError
     from spanjudge.scheduler.results.diff import diff, stored_version
 
-    store, loaded = open_with_policy(data, config)
+    store, loaded = open_with_policy(data, config, only_reads=True)  # with no stored results, it stores none
     lanes = loaded.lanes(monitor)
     named = [lane for lane in lanes if evaluator in (None, lane.name)]
     if len(named) != 1:

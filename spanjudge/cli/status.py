@@ -15,15 +15,15 @@ commands = typer.Typer()
 @commands.command()
 def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show each monitor's ledger: seen = filtered out + not sampled + waiting + scored + skipped + failed."""
+    from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.collector.quarantine import set_aside
     from spanjudge.config import load_config
     from spanjudge.scheduler.alerts.states import alert_states
     from spanjudge.scheduler.results.ledger import ledger
     from spanjudge.scheduler.state import State
-    from spanjudge.store import Store
 
-    loaded, store = load_config(config, data), Store(data)
+    loaded, store = load_config(config, data), open_to_read(data)
     monitors, state, folder = loaded.all_lanes(), State(store.folder), store.folder
     store.writer.catch_up()
     ledgers = [ledger(store.reader, state, lanes) for lanes in monitors.values()]
@@ -59,13 +59,13 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Show what each monitor did with one trace, span or session, and why."""
+    from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, say
     from spanjudge.config import load_config
     from spanjudge.scheduler.results.why import why
     from spanjudge.scheduler.state import State
-    from spanjudge.store import Store
 
-    monitors, store = load_config(config, data).all_lanes(), Store(data)
+    monitors, store = load_config(config, data).all_lanes(), open_to_read(data)
     store.writer.catch_up()
     explanations = why(store.reader, State(store.folder), monitors, id)
     if as_json:

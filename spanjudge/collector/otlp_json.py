@@ -17,7 +17,7 @@ import msgspec
 from msgspec import field, inspect
 
 from spanjudge.collector.limits import FREE_PARTS, MAX_NESTING, TOO_DEEP, TOO_MANY_PARTS, BadRequest, TooLarge
-from spanjudge.storage.text import SURROGATE
+from spanjudge.text import well_formed
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
 
@@ -210,7 +210,7 @@ def repair(body: bytes, message: type[Message], reasons: Counter[str]) -> bytes:
 def _regular(value: Any, layout: inspect.Type, reasons: Counter[str]) -> Any:
     """Mend what has one meaning. What has none is left as it is, for `decode` to name."""
     if isinstance(value, str):
-        return value if value.isascii() else SURROGATE.sub("\ufffd", value)
+        return value if value.isascii() else well_formed(value)  # most text is spared the call
     if isinstance(value, float):
         if not math.isfinite(value):
             return json.dumps(value)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from spanjudge.collector.rows import Swollen
+from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Queued
@@ -21,7 +22,7 @@ Decode = Callable[[Sequence[Queued]], pa.Table]
 
 def set_aside(folder: Folder) -> list[Path]:
     """The requests that were set aside, as sent. `spanjudge import` reads them."""
-    return sorted(folder.path.glob("set-aside/[!.]*"))
+    return layout.set_aside(folder.path)
 
 
 def expire_set_aside(folder: Folder, age_s: float) -> None:
@@ -58,7 +59,7 @@ class Quarantine:
             return None
 
     def _keep(self, queued: Queued, reason: str) -> None:
-        path = self._folder.path / "set-aside" / f"{queued.entry.table}-{queued.last_seq}.{queued.entry.encoding}"
+        path = self._folder.path / layout.SET_ASIDE / f"{queued.entry.table}-{queued.last_seq}.{queued.entry.encoding}"
         write_durably(path, queued.entry.body)
         log.error("a request was set aside as %s: %s", path, reason)
 

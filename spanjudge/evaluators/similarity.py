@@ -16,7 +16,8 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.checks import Check
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
-from spanjudge.evaluators.values import as_text, well_formed
+from spanjudge.evaluators.values import as_text
+from spanjudge.text import well_formed
 
 Threshold = Annotated[float, Field(ge=0, le=1)]
 

@@ -61,11 +61,6 @@ def fields_of(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in names if not name.startswith("_")}
 
 
-def well_formed(text: str) -> str:
-    """Replace lone surrogates, which cannot be sent or stored."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
 def opened(value: Any) -> Any:
     """The object or array that a string holds as JSON. Any other value as it is."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):

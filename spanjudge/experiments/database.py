@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import msgspec
 
 from spanjudge.evaluators.values import jsonable
+from spanjudge.storage import layout
 from spanjudge.storage.sqlite import Database
+from spanjudge.text import well_formed
 
 if TYPE_CHECKING:
     from spanjudge.store import Store
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
 # A data folder: open, by its path, or the default one.
 StoreLike: TypeAlias = "Store | str | os.PathLike[str] | None"
 
-FILE_NAME = "experiments.db"
 
 # A version's examples are the rows with `added <= version < removed`, so that adding to a dataset copies nothing.
 # `task_traces` has the trace of every attempt on an example that came from a trace, its `source`, for erasure.
@@ -52,7 +53,7 @@ def open_store(store: StoreLike) -> "Store":
 
 
 def open_database(store: "Store") -> Database:
-    return Database(store.folder.path / FILE_NAME, _SCHEMA)
+    return Database(store.folder.path / layout.EXPERIMENTS, _SCHEMA)
 
 
 def erased_among(db: sqlite3.Connection, trace_ids: Iterable[str | None]) -> set[str]:
@@ -73,7 +74,7 @@ def to_json(value: object, *, sort_keys: bool = False) -> str:
         return (_SORTING if sort_keys else _ENCODER).encode(value).decode()
     except (TypeError, ValueError, RecursionError):
         pass
-    try:  # slower, but it can escape half an emoji and takes keys of mixed types
-        return json.dumps(value, default=jsonable)
+    try:  # slower, but it can mend half an emoji and takes keys of mixed types
+        return well_formed(json.dumps(value, default=jsonable, ensure_ascii=False))
     except (TypeError, ValueError, RecursionError):
         return json.dumps(repr(value))

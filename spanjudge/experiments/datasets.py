@@ -1,4 +1,4 @@
-"""Named lists of examples. A version never changes, except that erasing a trace takes its examples with it."""
+"""Named lists of examples. A version's examples never change, except that erasing a trace takes its own with it."""
 
 import hashlib
 import json
@@ -91,6 +91,11 @@ def _save(name: str, examples: Sequence[Example], description: str | None, store
         version, latest = _latest(db, name)
         if not version or rows != latest:
             version = _next_version(db, name, description, remove=latest, add=rows)
+        ((description,),) = db.execute(
+            """UPDATE versions SET description = coalesce(?, description) WHERE dataset = ? AND version = ?
+               RETURNING description""",
+            (description, name, version),
+        )
     return Dataset(name, version, description, tuple(examples), store)
 
 

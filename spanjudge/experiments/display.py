@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from spanjudge.evaluators.values import well_formed
+from spanjudge.text import well_formed
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from pydantic import BaseModel
 
 from spanjudge.errors import UsageError
-from spanjudge.evaluators.values import jsonable, well_formed
+from spanjudge.evaluators.values import jsonable
 from spanjudge.experiments.database import to_json
 from spanjudge.experiments.files import Row, column_key, read_rows
+from spanjudge.text import normal_id, well_formed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,7 +148,7 @@ def _members(row: Any) -> Any:
 
 def _fields(row: object, input_keys: Keys, expected_keys: Keys) -> dict[str, Any]:
     if isinstance(row, Example):
-        return {name: getattr(row, name) for name in FIELDS}
+        return {name: getattr(row, name) for name in FIELDS} | {"trace_id": _trace_id(row.trace_id)}
     if isinstance(row, str):
         return {"id": "", "input": row}
     if not isinstance(row, Mapping):
@@ -170,8 +171,13 @@ def _fields(row: object, input_keys: Keys, expected_keys: Keys) -> dict[str, Any
         "input": given,
         "expected": expected,
         "metadata": rest | metadata,
-        "trace_id": None if trace_id is None else str(trace_id).lower(),
+        "trace_id": _trace_id(trace_id),
     }
+
+
+def _trace_id(value: object) -> str | None:
+    """As the store spells it, or the example would outlive the erasure of its trace."""
+    return None if value is None else normal_id(str(value))
 
 
 def _take(rest: dict[Any, Any], spelling: dict[str, Any], keys: Keys) -> Any:

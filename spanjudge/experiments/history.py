@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Direction, Evaluator
-from spanjudge.evaluators.values import well_formed
 from spanjudge.experiments.database import StoreLike, erased_among, now, open_database, open_store, to_json
 from spanjudge.experiments.datasets import list_examples
 from spanjudge.experiments.display import frame, table
 from spanjudge.experiments.runs import Run, RunResult
+from spanjudge.text import well_formed
 
 if TYPE_CHECKING:
     import pandas as pd

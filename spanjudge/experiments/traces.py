@@ -3,14 +3,16 @@
 from collections.abc import Collection, Iterable
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from spanjudge.experiments.database import FILE_NAME, StoreLike, open_database, open_store, to_json
+from spanjudge.experiments.database import StoreLike, open_database, open_store, to_json
 from spanjudge.experiments.datasets import Addition, extend_dataset
 from spanjudge.experiments.examples import Example
+from spanjudge.storage import layout
+from spanjudge.text import normal_id
 
 if TYPE_CHECKING:
+    from spanjudge.storage.filters import Filter
     from spanjudge.store import Store
 
 # What a judge may need to assess a new answer to the same question.
@@ -38,25 +40,26 @@ def add_traces(name: str, where: str | None, *, limit: int | None = None, store:
 
     The trace's answer is kept as `metadata["original_output"]`. It is not ground truth, so `expected` is left empty.
     """
-    from spanjudge.scheduler.targets import trace_records
-    from spanjudge.storage.schema import OWN_PROJECTS
+    from spanjudge.storage.filters import parse_filter
 
-    store = open_store(store)
-    records = trace_records(store, where)
-    if OWN_PROJECTS not in (where or ""):  # As in a monitor, experiments' own traces count only when they are named.
-        records = (record for record in records if not record["project"].startswith(OWN_PROJECTS))
-    examples = [_example(record) for record in islice(records, limit)]
-    usable = [example for example in examples if example.input]
-    return replace(extend_dataset(name, usable, store, replace=False), without_input=len(examples) - len(usable))
+    return _add(open_store(store), name, parse_filter(where).without_own_projects(), limit)
 
 
 def add_trace_ids(store: "Store", name: str, trace_ids: Iterable[str]) -> Addition:
-    """`add_traces` for traces that someone picked."""
+    """`add_traces` for traces that someone picked, whatever their project."""
+    from spanjudge.storage.filters import Filter
     from spanjudge.storage.views import literal
 
-    return add_traces(
-        name, f"trace_id IN ({', '.join(literal(id.lower()) for id in trace_ids) or 'NULL'})", store=store
-    )
+    listed = ", ".join(literal(normal_id(id)) for id in trace_ids)
+    return _add(store, name, Filter(f"trace_id IN ({listed or 'NULL'})"), None)
+
+
+def _add(store: "Store", name: str, where: "Filter", limit: int | None) -> Addition:
+    from spanjudge.scheduler.targets import trace_records
+
+    examples = [_example(record) for record in trace_records(store, where, limit)]
+    usable = [example for example in examples if example.input]
+    return replace(extend_dataset(name, usable, store, replace=False), without_input=len(examples) - len(usable))
 
 
 def erase_traces(store: "Store", trace_ids: Collection[str]) -> set[str]:
@@ -65,7 +68,7 @@ def erase_traces(store: "Store", trace_ids: Collection[str]) -> set[str]:
     Returns the ids of the task traces of the removed runs, for the caller to erase as well. Those are remembered, so
     after a crash the same call returns them again.
     """
-    if not (store.folder.path / FILE_NAME).exists():
+    if not (store.folder.path / layout.EXPERIMENTS).exists():
         return set()
     with closing(open_database(store)) as database:
         with database.transaction() as db:

@@ -22,10 +22,10 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from spanjudge.collector.rows import PROJECT_KEY
-from spanjudge.evaluators.values import well_formed
 from spanjudge.experiments.database import to_json
 from spanjudge.experiments.runs import Run
 from spanjudge.storage.inbox import Entry
+from spanjudge.text import well_formed
 
 PROJECT = "spanjudge-experiments"
 

@@ -9,7 +9,6 @@ from spanjudge.scheduler.records import ALL_FIELDS
 from spanjudge.scheduler.running.recipes import Recipe, Signature
 from spanjudge.scheduler.spec import MonitorSpec
 from spanjudge.storage.filters import Filter, parse_filter
-from spanjudge.storage.schema import OWN_PROJECTS
 
 Unit = Literal["span", "trace", "session"]
 Key = int | str  # a unit: a span's `seq`, a trace id or a session id
@@ -91,11 +90,7 @@ class Lane:
 
     @cached_property
     def filter(self) -> Filter:
-        """The monitor's filter. It passes over the traces of our own experiments, unless it names their project."""
-        given = parse_filter(self.spec.where)
-        if any(text.startswith(OWN_PROJECTS) for text in given.texts):
-            return given
-        return Filter(f"{given.sql} AND NOT starts_with(project, '{OWN_PROJECTS}')", given.results)
+        return parse_filter(self.spec.where).without_own_projects()
 
 
 def _short_hash(*parts: str | None) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -21,6 +21,7 @@ from spanjudge.scheduler.spending.reply_cache import CachedReplies, open_cache
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.targets import Loaded, Target, TooManySpans, load
 from spanjudge.storage.annotations import Annotation, annotation_entry
+from spanjudge.storage.folder import Folder
 from spanjudge.storage.lifecycle.policy import read_policy
 from spanjudge.storage.lifecycle.tombstones import Tombstones
 from spanjudge.storage.reader import Among, Within
@@ -37,7 +38,7 @@ class Engine:
 
     def __init__(self, store: Store, allowance_usd: float | None) -> None:
         self.store = store
-        self.allowance = None if allowance_usd is None else Purse(allowance_usd)
+        self.purse = Purse(allowance_usd)
         self.state = State(store.folder)
         self.tombstones = Tombstones(store.folder)
         self.judges: dict[str, Judge] = {}
@@ -97,7 +98,7 @@ class Pipeline:
 
     def __init__(self, engine: Engine, lane: Lane, processes: StartProcesses = LocalProcesses) -> None:
         self.engine, self.lane = engine, lane
-        self.budget = Budget(engine.state, lane, engine.allowance or Purse())
+        self.budget = Budget(engine.state, lane, engine.purse)
         self.counts: Counter[str] = Counter()  # of targets: ok, skipped, error, unchanged, waiting
         self.last_error: str | None = None
         self.pool: Pool
@@ -106,9 +107,10 @@ class Pipeline:
         else:
             self.pool = InProcess(lane.recipe.build(engine.judges), lane.recipe.spec.timeout_s)
         engine.pools.append(self.pool)
-        if engine.allowance and lane.judge:
+        has_allowance = engine.purse.allowance_usd is not None
+        if has_allowance and lane.judge:
             require_price(lane.judge, priced=engine.judges[lane.judge].priced)
-        elif engine.allowance and lane.calls_a_model:
+        elif has_allowance and lane.calls_a_model:
             raise UsageError(f"{lane.name} calls a judge of its own, which no allowance can stop; run fewer targets")
         self._loading = asyncio.Lock()
 
@@ -141,7 +143,6 @@ class Pipeline:
             return await asyncio.to_thread(self._load, keys, most_spans)
 
     def _load(self, keys: Sequence[Key], most_spans: float) -> list[Loaded]:
-        """A judge gets redacted records even where the rules apply before storage: older spans may predate them."""
         lane, store = self.lane, self.engine.store
         units = load(
             store.reader,
@@ -153,10 +154,7 @@ class Pipeline:
             for_judge=lane.calls_a_model,
             most_spans=most_spans,
         )
-        if lane.calls_a_model and (redaction := read_policy(store.folder).redaction):
-            redact = redactor(redaction)
-            for target in (target for unit in units for target in unit.targets):
-                target.record = {name: redacted(value, redact) for name, value in target.record.items()}
+        redact_for_judge(store.folder, lane, (target for unit in units for target in unit.targets))
         return units
 
     async def cases(self, units: Sequence[Loaded]) -> list[Case]:
@@ -243,3 +241,11 @@ class Pipeline:
             marks: dict[str, Any] = {"partial": unit.partial, "incomplete": target.gap}
             row.metadata = {**(row.metadata or {}), **{key: value for key, value in marks.items() if value}}
         return row
+
+
+def redact_for_judge(folder: Folder, lane: Lane, targets: Iterable[Target]) -> None:
+    """A judge gets redacted records even where the rules apply before storage: older spans may predate them."""
+    if lane.calls_a_model and (redaction := read_policy(folder).redaction):
+        redact = redactor(redaction)
+        for target in targets:
+            target.record = {name: redacted(value, redact) for name, value in target.record.items()}

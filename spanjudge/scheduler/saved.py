@@ -12,11 +12,11 @@ from ruamel.yaml.scalarstring import walk_tree
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.spec import EvaluatorSpec
 from spanjudge.scheduler.spec import MonitorSpec, Rate, Where
+from spanjudge.storage import layout
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.filters import parse_filter
 
-FILE_NAME = "monitors.json"
 MAX_SAVED = 200
 MAX_EVALUATOR_CHARS = 100_000
 
@@ -69,7 +69,7 @@ _ALL = TypeAdapter(list[SavedMonitor])
 
 
 def read_saved(data: Path) -> list[SavedMonitor]:
-    path = data.expanduser() / FILE_NAME
+    path = data.expanduser() / layout.SAVED_MONITORS
     try:
         return _ALL.validate_json(path.read_bytes()) if path.is_file() else []
     except ValidationError as invalid:
@@ -78,7 +78,7 @@ def read_saved(data: Path) -> list[SavedMonitor]:
 
 def write_saved(data: Path, monitors: Iterable[SavedMonitor]) -> None:
     """Replace them all at once. Only the folder's server does."""
-    write_durably(data / FILE_NAME, _ALL.dump_json(list(monitors), indent=2))
+    write_durably(data / layout.SAVED_MONITORS, _ALL.dump_json(list(monitors), indent=2))
 
 
 def as_yaml(name: str, monitor: MonitorSpec, evaluators: dict[str, EvaluatorSpec]) -> str:

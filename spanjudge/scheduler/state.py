@@ -8,6 +8,7 @@ import msgspec
 
 from spanjudge.scheduler.lanes import Key, Lane, Unit
 from spanjudge.scheduler.selection import Arrival, Covered, Window
+from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.sqlite import Database
 
@@ -42,7 +43,7 @@ class Job(msgspec.Struct, gc=False):
 class State:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.database = Database(folder.path / "scheduler.db", _SCHEMA)
+        self.database = Database(folder.path / layout.SCHEDULER, _SCHEMA)
 
     def start(self, lanes: Sequence[Lane]) -> None:
         """Make these the live lanes. A new one starts with the spans that arrive next; one gone loses its cursor."""

@@ -12,7 +12,7 @@ from spanjudge.scheduler import records
 from spanjudge.scheduler.lanes import Key, Unit
 from spanjudge.scheduler.records import Record
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.filters import Filter, parse_filter
+from spanjudge.storage.filters import Filter
 from spanjudge.storage.lookup import find
 from spanjudge.storage.reader import Among, Reader, Within
 from spanjudge.store import Store
@@ -99,9 +99,8 @@ def load(
     return [units[key] for key in keys if key in units]
 
 
-def trace_records(store: Store, where: str | None, limit: int | None = None) -> Iterator[Record]:
+def trace_records(store: Store, spans: Filter, limit: int | None) -> Iterator[Record]:
     """The records of the traces that have a matching span, oldest first, as a trace-scope monitor sees them."""
-    spans = parse_filter(where)
     store.writer.catch_up()
     sql = f"SELECT trace_id FROM {spans.source} WHERE {spans.sql} GROUP BY trace_id ORDER BY min(seq) LIMIT $limit"
     keys = store.reader.table(sql, {"limit": limit})["trace_id"].to_pylist()

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spanjudge.storage.inbox import Entry, Queued
 from spanjudge.storage.schema import ANNOTATIONS, ARRIVAL
-from spanjudge.storage.text import SURROGATE
+from spanjudge.text import well_formed
 
 Scope = Literal["span", "document", "trace", "session"]
 Status = Literal["ok", "skipped", "error"]
@@ -68,7 +68,7 @@ def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     try:
         return pa.array(values, kind)
     except UnicodeEncodeError:  # half an emoji, from a judge or a user's slicing
-        return pa.array([value and SURROGATE.sub("\ufffd", value) for value in values], kind)
+        return pa.array([value and well_formed(value) for value in values], kind)
 
 
 def _json(metadata: Mapping[str, Any]) -> str:

@@ -5,7 +5,6 @@ The files are laid out as Phoenix lays out its own, so either program reads the 
 
 import json
 import math
-import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from numbers import Integral, Real
@@ -19,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spanjudge.errors import SpanjudgeError, UsageError
-from spanjudge.storage.text import SURROGATE
+from spanjudge.text import normal_id, well_formed
 
 __all__ = ["DocumentEvaluations", "Evaluations", "SessionEvaluations", "SpanEvaluations", "TraceEvaluations"]
 
@@ -38,7 +37,6 @@ _RESULT_FIELDS = [
     ("metadata", pa.string()),  # JSON
 ]
 _HEADER = b"arize"
-_HEX_ID = re.compile(r"\s*(?:0x)?([0-9a-f]{16}|[0-9a-f]{32})\s*", re.IGNORECASE)  # the SDK prints ids with 0x
 
 
 class Evaluations:
@@ -190,11 +188,10 @@ def find_column(frame: pd.DataFrame, name: str) -> "pd.Series[Any] | None":
     return None
 
 
-def normal_id(value: object) -> str:
-    """A trace or span id as the store spells it."""
+def id_in_cell(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError("is not text; read ids with dtype=str, since as numbers they lose digits")
-    return found[1].lower() if (found := _HEX_ID.fullmatch(value)) else _text(value)
+    return normal_id(value)
 
 
 def parse_id(id: str | UUID) -> UUID:
@@ -245,7 +242,7 @@ def _position(value: object) -> int:
 def _text(value: object) -> str:
     if not isinstance(value, str):
         raise TypeError("is not text")
-    return SURROGATE.sub("\ufffd", value)
+    return well_formed(value)
 
 
 def _label(value: object) -> str:
@@ -264,8 +261,8 @@ _CLEANERS: dict[str, Callable[[object], object]] = {
     "label": _label,
     "explanation": _text,
     "metadata": _metadata,
-    "trace_id": normal_id,
-    "span_id": normal_id,
+    "trace_id": id_in_cell,
+    "span_id": id_in_cell,
     "position": _position,
     "session_id": _text,
 }

@@ -9,12 +9,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from spanjudge.errors import SpanjudgeError
+from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.inbox import Inbox
 from spanjudge.storage.schema import CONTENT, TableName
 from spanjudge.storage.tables import Table
 
 FORMAT = 1
+UNFINISHED = "unfinished backup"  # the marker of a copy that is still being made
 
 
 class Folder:
@@ -24,16 +26,18 @@ class Folder:
         self.path = path.expanduser().resolve()
         if self.path.is_file():
             raise SpanjudgeError(f"the data folder {path} is a file")
-        marker = self.path / "format"
+        marker = self.path / layout.MARKER
         if not marker.exists():
             self._create(marker)
         found = marker.read_text().strip()
+        if found == UNFINISHED:
+            raise SpanjudgeError(f"{path} is a backup that was cut short; remove it, and make it again")
         if found != str(FORMAT):
             raise SpanjudgeError(
                 f"{path} is in data format {found[:20]!r}, and this spanjudge reads format {FORMAT}. "
                 "A newer release wrote it: upgrade spanjudge."
             )
-        self.inbox = Inbox(self.path / "inbox.db")
+        self.inbox = Inbox(self.path / layout.INBOX)
         self.tables: dict[TableName, Table] = {name: Table(self.path / name, name) for name in CONTENT}
 
     def lock(self, role: str) -> FileLock:

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -123,8 +124,10 @@ class Reader:
         def query(cursor: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
             if [statement.type for statement in cursor.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
                 raise QueryError("give one SELECT statement: the views cannot be changed through SQL")
+            if values:
+                return cursor.sql(sql, params=values).select("*")  # which tells apart columns of one name
             # query() also refuses a write that hides in a WITH clause, but it cannot pass values on.
-            return cursor.sql(sql, params=values) if values else cursor.sql(f"FROM query({literal(sql)})")
+            return cursor.sql(f"FROM query({literal(sql)})")
 
         listing = re.search(r"(?i)\bshow\b|information_schema|duckdb_", sql)
         return self._run(query, " ".join(views.PUBLIC) if listing else sql, {}, {}, None)
@@ -222,6 +225,15 @@ def plain_rows(table: pa.Table) -> list[Row]:
 
 
 def plain_values(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
+    try:
+        return _plain_values(field, column)
+    except (OverflowError, ValueError, msgspec.DecodeError) as error:  # infinity, the year 12000, NaN within JSON
+        raise QueryError(f"cannot read a value of the column {field.name!r} ({error}); cast it to TEXT") from None
+
+
+def _plain_values(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
+    if pa.types.is_timestamp(field.type) and field.type.unit == "ns":  # finer than a datetime
+        column = column.cast(pa.timestamp("us", field.type.tz), safe=False)
     values: list[Any] = column.to_pylist()
     if is_json(field):
         decode = msgspec.json.Decoder().decode
@@ -229,7 +241,15 @@ def plain_values(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
     if pa.types.is_decimal(field.type):  # a sum of integers, or a number with a point
         number = float if field.type.scale else int
         return [None if value is None else number(value) for value in values]
-    return values
+    return list(map(_with_timedeltas, values)) if "month_day_nano_interval" in str(field.type) else values
+
+
+def _with_timedeltas(value: Any) -> Any:
+    if isinstance(value, pa.MonthDayNano):  # DuckDB too takes a month for 30 days
+        return timedelta(days=30 * value.months + value.days, microseconds=value.nanoseconds // 1_000)
+    if isinstance(value, dict):
+        return {key: _with_timedeltas(each) for key, each in value.items()}
+    return list(map(_with_timedeltas, value)) if isinstance(value, list | tuple) else value
 
 
 def is_json(field: pa.Field) -> bool:

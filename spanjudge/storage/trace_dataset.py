@@ -16,7 +16,7 @@ from spanjudge.storage.evaluations import (
     RESULTS,
     Evaluations,
     find_column,
-    normal_id,
+    id_in_cell,
     parse_id,
     read_saved,
     to_json,
@@ -104,7 +104,7 @@ def _ids(frame: pd.DataFrame, key: str) -> list[str | None]:
     column = find_column(frame, key)
     if column is None:
         return [None] * len(frame)
-    spell = str if key == "session_id" else normal_id
+    spell = str if key == "session_id" else id_in_cell
     try:
         return [None if absent else spell(id) for id, absent in zip(column.tolist(), column.isna(), strict=True)]
     except TypeError as error:

@@ -13,6 +13,7 @@ from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse.lists import Paging, Sort
 from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.reader import Reader, Row
+from spanjudge.text import normal_id
 
 MAX_LIMIT = 1_000
 MAX_OFFSET = 1_000_000
@@ -80,13 +81,13 @@ def session_page(reader: Reader, listing: Listing) -> Page:
 
 
 def seqs_of(reader: Reader, unit: Literal["trace", "session"], id: str) -> list[int]:
-    if seqs := members(reader, unit, [id.lower() if unit == "trace" else id]):
+    if seqs := members(reader, unit, [normal_id(id) if unit == "trace" else id]):
         return seqs
     raise NotFound(f"no stored {unit} has the id {id!r:.80}; it may not have arrived yet, or it was deleted")
 
 
 def seq_of_span(reader: Reader, trace_seqs: Sequence[int], span_id: str) -> int:
-    if seqs := browse.seqs_of_spans(reader, [span_id.lower()], trace_seqs):
+    if seqs := browse.seqs_of_spans(reader, [normal_id(span_id)], trace_seqs):
         return seqs[0]
     raise NotFound(f"the trace has no span {span_id!r:.80}")
 

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import json
+import shlex
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 
 from spanjudge import SpanEvaluations
 from tests.otlp import as_json, request, span
+from tests.scheduler.configs import configure
 
 
 def test_import_reads_each_form_and_sql_prints_nested_values_as_json(project):
@@ -56,9 +58,44 @@ def test_half_an_emoji_nan_and_huge_integers_reach_the_judge_and_spoil_no_other_
     assert all(text in prompts for text in ("half \ufffd", "18446744073709551617", "a\0b"))
 
 
-@pytest.mark.parametrize("command", [("sql", "FROM spans"), ("export", "out.csv")])
-def test_reading_a_data_folder_that_was_not_there_says_so(project, command):
-    assert "no data folder at typo" in project.cli(*command, "--data", "typo").err
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        *((command, 0) for command in ("sql 'FROM spans'", "export out.csv", "status", "report m", "preview m")),
+        *((command, 0) for command in ("backfill m --dry-run", "dataset list", "experiment list", "init --force")),
+        ("why abc", 1),
+        *((command, 2) for command in ("dataset show d", "experiment show e", "experiment compare a b", "diff m")),
+    ],
+)
+def test_a_command_that_only_reads_makes_no_folder_and_names_a_mistyped_one(project, command, code):
+    configure(project)
+    project.cli(*shlex.split(command), code=code)
+
+    assert "no data folder at typo" in project.cli(*shlex.split(command), "--data", "typo", code=code).err
+    assert not any(path.is_dir() for path in project.path.iterdir())
+
+
+def test_one_missing_folder_among_several_is_an_error(project):
+    project.send(span())
+
+    for first, second in ((".spanjudge", "typo"), ("typo", ".spanjudge")):
+        assert "typo" in project.cli("sql", "FROM spans", "--data", first, "--data", second, code=2).err
+    assert not Path("typo").exists()
+
+
+def test_sql_prints_intervals_and_nanosecond_times(project):
+    query = "SELECT INTERVAL 1500 MILLISECONDS AS took, [{a: took}] AS within, make_timestamp_ns(1001) AS began"
+    out, err = project.spawn("sql", query, "--json").communicate()  # a process of its own runs without pandas
+
+    assert json.loads(out) == [
+        {"took": "PT1.5S", "within": [{"a": "PT1.5S"}], "began": "1970-01-01T00:00:00.000001"}
+    ], err
+    assert project.store.sql(query)["took"][0] == pd.Timedelta(seconds=1.5)
+
+
+@pytest.mark.parametrize("value", ["'infinity'::TIMESTAMP", "DATE '12000-01-01'", "to_json('nan'::DOUBLE)"])
+def test_a_value_that_python_cannot_hold_is_an_error_that_names_its_column(project, value):
+    assert "'odd'" in project.cli("sql", f"SELECT {value} AS odd", code=2).err
 
 
 def test_wrong_sql_is_bad_usage(project):

@@ -136,3 +136,11 @@ def test_it_makes_the_configs_folder(project):
     project.cli("init", "--config", "deploy/spanjudge.yaml")
 
     assert load_config(Path("deploy/spanjudge.yaml")).monitors
+
+
+def test_the_traces_of_experiments_get_no_monitor(project):
+    project.send(span(output="Hello"), project="app")
+    project.send(span(), project="spanjudge-experiments")
+
+    assert [found["project"] for found in project.cli("init", "--json").json["projects"]] == ["app"]
+    assert "spanjudge-experiments" not in Path("spanjudge.yaml").read_text()

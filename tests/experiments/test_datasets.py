@@ -7,8 +7,18 @@ import pandas as pd
 import pytest
 from pydantic import BaseModel
 
-from spanjudge import Example, UsageError, add_examples, create_dataset, get_dataset, read_examples
+from spanjudge import (
+    Example,
+    UsageError,
+    add_examples,
+    add_traces,
+    create_dataset,
+    get_dataset,
+    read_examples,
+    run_experiment,
+)
 from spanjudge.experiments.benchmark import read_labelled
+from spanjudge.experiments.traces import add_trace_ids
 
 ROWS = [
     {"id": "007", "input": "Refunds, please?", "expected": "1,234", "topic": "café"},
@@ -136,3 +146,28 @@ def test_a_file_read_without_options_for_its_columns_is_not_told_of_any(tmp_path
     (path := tmp_path / "labelled.csv").write_text("question,answer\nHi,Hello\n")
     with pytest.raises(UsageError, match=r"no header names.*Rename a column$"):
         read_labelled(path)
+
+
+def test_half_an_emoji_is_mended_when_it_is_stored(project):
+    project.write("a.jsonl", '{"input": "hi \\ud83d"}')
+    project.cli("dataset", "add", "d", "a.jsonl")
+    experiment = run_experiment(get_dataset("d"), lambda: {"said": "b\ud83d"}, print_summary=False)
+
+    assert project.cli("dataset", "show", "d", "--json").json[0]["input"] == "hi \ufffd"
+    assert project.cli("experiment", "show", experiment.id, "--json").json[0]["output"] == {"said": "b\ufffd"}
+
+
+def test_a_new_description_is_kept_without_a_new_version(project):
+    create_dataset("d", ["a"], description="old")
+    create_dataset("d", ["a"], description="new")
+
+    for dataset in (create_dataset("d", ["a"]), get_dataset("d")):
+        assert (dataset.version, dataset.description) == (1, "new")
+
+
+def test_an_experiments_trace_is_added_only_when_it_is_picked_or_its_project_named(project):
+    (run,) = run_experiment(["a"], lambda input: "b", print_summary=False).runs.values()
+
+    assert add_traces("all", "true").added == 0
+    assert add_traces("named", "project = 'spanjudge-experiments'").added == 1
+    assert add_trace_ids(project.store, "picked", [run.trace_id]).added == 1

@@ -219,3 +219,13 @@ def test_huge_traces_are_loaded_a_few_at_a_time_and_all_are_judged(project):
 
     assert asyncio.run(sizes()) == [1, 2]
     assert (backfill(project)["scored"], project.ledger()["scored"]) == (3, 3)
+
+
+def test_a_backfill_whose_targets_all_fail_is_done_and_says_how_many_failed(project, judge):
+    configure(project, GROUNDED, judge=judge)
+    judge.respond = lambda _: "not JSON"
+    project.send(*answers(2))
+
+    ran = project.cli("backfill", "m", "--json")
+    assert (ran.json[0]["scored"], ran.json[0]["failed"]) == (0, 2)
+    assert "last failed with" in ran.err

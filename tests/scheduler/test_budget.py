@@ -45,3 +45,15 @@ def test_calls_go_together_while_the_cap_has_room_for_them(project, judge, optio
 
     project.cli("backfill", "m")
     assert (judge.peak_concurrency, project.ledger()["scored"]) == (16, 16)
+
+
+def test_a_lane_waits_for_the_reservations_of_another_rather_than_calling_the_budget_spent(project, judge):
+    configure(
+        project, GROUNDED, judge=judge, judge_options=PRICE | {"max_tokens": 1_000}, budget={"usd_per_day": 0.0019}
+    )
+    named = {f"e{n}": {"use": "criteria", "criteria": f"Has {n} parts."} for n in range(4)}
+    extend_config(project, evaluators=named, monitors={"m": {"evaluators": list(named)}})
+    judge.respond = lambda _: (judge.closing.wait(0.05), verdict("true", completion_tokens=10))[1]
+    project.send(*(answer(n, f"Reply {n}.") for n in range(1, 6)))
+
+    assert [lane["scored"] for lane in project.cli("backfill", "m", "--json").json] == [5] * 4

@@ -1,6 +1,8 @@
+import pandas as pd
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
+from spanjudge import SpanEvaluations
 from spanjudge.scheduler.state import State
 from tests.judge_server import verdict
 from tests.otlp import span
@@ -63,3 +65,14 @@ def test_each_new_result_is_sent_once_across_outages_and_restarts(project, colle
 
     assert sorted(int.from_bytes(event.trace_id) for event in events(collector)) == list(range(1, 701))
     assert State(project.store.folder).note("forward_error") is None
+
+
+def test_a_result_with_an_id_that_otlp_cannot_carry_holds_nothing_up(project, collector):
+    configure(project)
+    extend_config(project, forward={"endpoint": collector.url})
+    run_once(project)
+    ids = ["span-1", "ab" * 16, "cd" * 8]
+    project.store.log_evaluations(SpanEvaluations("x", pd.DataFrame({"span_id": ids, "score": 1})))
+    run_once(project)
+
+    assert [event.span_id.hex() for event in events(collector)] == ["", "", "cd" * 8]

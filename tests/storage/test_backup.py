@@ -63,3 +63,11 @@ def test_a_backup_overwrites_nothing(project):
     for target in (".", "file", ".spanjudge/copy"):
         assert "choose" in project.cli("backup", target, code=2).err
     assert "no data folder" in project.cli("backup", "copy", "--data", "mistyped", code=2).err
+
+
+def test_a_backup_that_was_cut_short_says_so(project):
+    project.send(span())
+    (project.store.folder.path / "scheduler.db").write_text("damaged " * 100)
+    project.cli("backup", "copy", code=1)
+
+    assert "a backup that was cut short" in project.cli("status", "--data", "copy", code=1).err

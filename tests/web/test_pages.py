@@ -2,6 +2,7 @@ import html
 import json
 import random
 import re
+import secrets
 import time
 from types import SimpleNamespace
 
@@ -19,7 +20,9 @@ from spanjudge.web.pages import formats
 from spanjudge.web.pages.charts import MAX_PERIODS, Periods
 from spanjudge.web.queries import TimedReader
 from tests.otlp import new_span_id, new_trace_id, span
-from tests.web.site import unique
+from tests.scheduler.configs import configure
+from tests.scheduler.process import extend_config
+from tests.web.site import Site, unique
 
 
 def words(page):
@@ -203,3 +206,23 @@ def test_an_evaluator_with_no_pair_of_scores_gets_no_verdict(site):
     before, after = (run_experiment(dataset, task, [lambda output: True]).id for task in (str, lambda: 1 / 0))
 
     assert "No scores to compare" in words(site.page("/compare", before=before, after=after))
+
+
+def test_the_prompt_shown_is_the_redacted_one_that_the_judge_got(project, judge):
+    configure(project, {"use": "coherence"}, judge=judge)
+    extend_config(project, redact={"rules": ["email"], "before": "judge"})
+    project.send(span(output="Write to ann@example.org"))
+    project.cli("backfill", "m")
+    (row,) = project.store.reader.rows("SELECT name, version, scope, digest, trace_id, span_id FROM annotation_rows")
+
+    page = Site(project, project.serve(), judge).page("/parts/prompt", **row)
+    assert "Write to [REDACTED:email]" in page
+    assert "has changed" not in page
+
+
+def test_an_id_as_the_sdk_prints_it_finds_its_trace_and_span(site):
+    trace_id, span_id = secrets.token_hex(16), secrets.token_hex(8)
+    site.send(span("wanted", trace_id=trace_id, span_id=span_id), project=unique("ids"))
+
+    assert site.get(f"/v1/traces/0x{trace_id}/spans/0x{span_id}")["name"] == "wanted"
+    assert [row["name"] for row in site.get("/v1/spans", search=f"0x{trace_id}")["data"]] == ["wanted"]

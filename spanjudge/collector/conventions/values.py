@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from spanjudge.text import well_formed
+
 Attributes = dict[str, Any]
 
 _INT64_MAX = 2**63 - 1
@@ -30,8 +32,7 @@ def decoded(value: Any) -> Any:
     # Python writes NaN and JavaScript writes half an emoji, neither of which the strict decoder takes.
     try:
         lenient = json.loads(value, parse_constant=_finite, parse_float=_finite)
-        mended = json.dumps(lenient, ensure_ascii=False).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return _decode(mended)
+        return _decode(well_formed(json.dumps(lenient, ensure_ascii=False)))
     except (ValueError, RecursionError):
         return value
 

@@ -10,6 +10,7 @@ import msgspec
 from filelock import Timeout
 
 from spanjudge.collector.privacy.erased_requests import erase_from_set_aside
+from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.lifecycle.derived import shrink_databases
@@ -21,12 +22,12 @@ log = logging.getLogger(__name__)
 
 
 def place_order(folder: Folder, trace_ids: Collection[str]) -> None:
-    write_durably(folder.path / "erasures" / f"{uuid.uuid4().hex}.json", msgspec.json.encode(list(trace_ids)))
+    write_durably(folder.path / layout.ERASURES / f"{uuid.uuid4().hex}.json", msgspec.json.encode(list(trace_ids)))
 
 
 def open_orders(folder: Folder) -> list[Path]:
     """An order's file goes when its traces are gone."""
-    return sorted(folder.path.glob("erasures/*.json"))
+    return layout.erasure_orders(folder.path)
 
 
 def failure(order: Path) -> str | None:

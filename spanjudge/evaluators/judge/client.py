@@ -17,7 +17,7 @@ from spanjudge.evaluators.judge.hooks import current_hooks
 from spanjudge.evaluators.judge.replies import ReplyFormat, is_strict
 from spanjudge.evaluators.judge.settings import JudgeSpec
 from spanjudge.evaluators.result import EvaluationError
-from spanjudge.evaluators.values import well_formed
+from spanjudge.text import well_formed
 from spanjudge.yaml_files import explain
 
 TYPICAL_COMPLETION_TOKENS = 100

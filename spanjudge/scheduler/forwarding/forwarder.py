@@ -13,6 +13,7 @@ from spanjudge.scheduler.forwarding.spec import ForwardSpec
 from spanjudge.scheduler.posting import Undelivered, pause_s, post
 from spanjudge.scheduler.state import State
 from spanjudge.storage.reader import Between, Reader, Row
+from spanjudge.text import as_hex_id
 
 FORWARD_EVERY_S = 1
 BATCH_ROWS = 500
@@ -107,10 +108,16 @@ def _event(row: Row, trace_id: str | None, span_id: str | None) -> LogRecord:
         time_unix_nano=row["time_ns"],
         observed_time_unix_nano=row["time_ns"],
         severity_number=SEVERITY_NUMBER_INFO,
-        trace_id=bytes.fromhex(trace_id or ""),
-        span_id=bytes.fromhex(span_id or ""),
+        trace_id=_id_bytes(trace_id, 16),
+        span_id=_id_bytes(span_id, 8),
         attributes=_pairs(attributes),
     )
+
+
+def _id_bytes(id: str | None, size: int) -> bytes:
+    """A result from outside may give any text as an id. OTLP cannot carry that, so its event goes without."""
+    digits = as_hex_id(id or "") or ""
+    return bytes.fromhex(digits) if len(digits) == 2 * size else b""
 
 
 def _pairs(attributes: Mapping[str, str | float | None]) -> list[KeyValue]:

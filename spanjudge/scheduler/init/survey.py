@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Between, Reader, Within
 
 MAX_SPANS = 20_000
@@ -27,7 +28,9 @@ _CONTENT_SWITCHES = {
 }
 _ANY_SWITCH = "see its documentation on recording prompts and replies"
 
-_PROJECTS = """
+_NOT_OURS = Filter().without_own_projects().sql
+
+_PROJECTS = f"""
     WITH held AS (
         SELECT trace_id, list(DISTINCT convention) AS conventions,
                bool_or(kind = 'LLM') AS model_calls, bool_or(documents IS NOT NULL) AS documents,
@@ -41,15 +44,15 @@ _PROJECTS = """
            avg((input IS NOT NULL)::INT) AS input, avg((output IS NOT NULL)::INT) AS output,
            avg(documents::INT) AS documents, avg((session_id IS NOT NULL)::INT) AS session,
            avg(coalesce(tool_results, false)::INT) AS tool_results, avg(tool_calls::INT) AS tool_calls
-    FROM traces JOIN held USING (trace_id) GROUP BY project ORDER BY traces DESC, project
+    FROM traces JOIN held USING (trace_id) WHERE {_NOT_OURS} GROUP BY project ORDER BY traces DESC, project
 """
 
 # A bare span beside one with content is a second library's view of the same call, and nothing is missing there.
-_WITHOUT_CONTENT = """
+_WITHOUT_CONTENT = f"""
     SELECT project, library, convention, count(*) FILTER (is_bare AND status <> 'ERROR') AS calls
     FROM (SELECT project, otel ->> '$.scope.name' AS library, convention, status,
                  bool_and(input IS NULL AND output IS NULL) OVER (PARTITION BY trace_id) AS is_bare
-          FROM spans WHERE kind = 'LLM')
+          FROM spans WHERE kind = 'LLM' AND {_NOT_OURS})
     GROUP BY ALL HAVING calls > 0 ORDER BY calls DESC, library
 """
 
@@ -86,7 +89,7 @@ class Findings:
 
 def survey(reader: Reader, *, max_spans: int = MAX_SPANS) -> list[Findings]:
     """What the spans that arrived last hold. The project with the most traces comes first."""
-    newest = "SELECT min(seq) AS seq FROM (SELECT seq FROM span_rows ORDER BY seq DESC LIMIT ?)"
+    newest = f"SELECT min(seq) AS seq FROM (SELECT seq FROM span_rows WHERE {_NOT_OURS} ORDER BY seq DESC LIMIT ?)"
     within: Within = {"spans": Between(reader.rows(newest, [max_spans])[0]["seq"] or 0)}
     content_off: dict[str, list[ContentOff]] = {}
     for row in reader.rows(_WITHOUT_CONTENT, within=within):

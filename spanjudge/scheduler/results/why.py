@@ -11,6 +11,7 @@ from spanjudge.scheduler.results.standing import standing
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.targets import members
 from spanjudge.storage.reader import Among, Reader, Row
+from spanjudge.text import normal_id
 
 
 class NotFound(SpanjudgeError):
@@ -35,7 +36,7 @@ def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[Lane]], id
     """One explanation for each evaluator and each target that is, holds or lies within the thing with this id."""
     named = reader.rows(
         "SELECT trace_id, span_id FROM span_rows WHERE trace_id = $hex OR span_id = $hex OR session_id = $id",
-        {"id": id, "hex": (hex_id := id.strip().lower().removeprefix("0x").replace("-", ""))},
+        {"id": id, "hex": (hex_id := normal_id(id))},
     )
     if not named:
         raise NotFound(f"no stored trace, span or session has the id {id!r}; `spanjudge status` shows what was refused")

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spanjudge.errors import UsageError
+from spanjudge.storage import layout
 
 MAX_BYTES = 100 << 20
 
-_NOT_CODE = ("pyvenv.cfg", "conda-meta", "inbox.db")  # what marks a virtual environment or a data folder
+_NOT_CODE = ("pyvenv.cfg", "conda-meta", layout.INBOX)  # what marks a virtual environment or a data folder
 _GENERATED = ("__pycache__", "node_modules")
 
 

@@ -8,7 +8,6 @@ import sqlite3
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from weakref import WeakKeyDictionary
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.judge.hooks import OverBudget
@@ -56,15 +55,6 @@ def spent_today(state: State, cap: Cap) -> float:
     return float(state.database.rows(sql, (today(state), cap.monitor, cap.judge))[0][0])
 
 
-@dataclass
-class Purse:
-    """The line in which calls wait for money and, for `--max-usd`, the allowance that their lanes share."""
-
-    allowance_usd: float | None = None
-    spent_usd: float = 0
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
 @dataclass(frozen=True)
 class Ticket:
     day: str
@@ -81,7 +71,14 @@ class _InFlight:
     settled: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-_in_flight: WeakKeyDictionary[State, defaultdict[Cap, _InFlight]] = WeakKeyDictionary()
+@dataclass
+class Purse:
+    """What the lanes of one engine share: their calls in flight and, for `--max-usd`, the allowance."""
+
+    allowance_usd: float | None
+    spent_usd: float = 0
+    in_flight: defaultdict[Cap, _InFlight] = field(default_factory=lambda: defaultdict(_InFlight))
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # the line for the allowance
 
 
 class Budget:
@@ -90,14 +87,16 @@ class Budget:
     def __init__(self, state: State, lane: Lane, purse: Purse) -> None:
         self._state, self._lane, self._purse = state, lane, purse
         caps = lane.caps if purse.allowance_usd is None else [Cap("usd", purse.allowance_usd)]
-        self._caps = {cap: _in_flight.setdefault(state, defaultdict(_InFlight))[cap] for cap in caps}
+        self._caps = {cap: purse.in_flight[cap] for cap in caps}
+        # Daily caps differ between lanes, so a lane that waits for its own must not hold up the others.
+        self._turn = asyncio.Lock() if purse.allowance_usd is None else purse.turn
         settings = lane.recipe.judge.model_settings if lane.recipe.judge else {}
         self._is_bounded = bool(settings.get("max_tokens") or settings.get("max_completion_tokens"))
         self._dearest_usd = 0.0
         self.usd, self.calls = 0.0, 0  # settled through this object
 
     async def reserve(self, max_cost_usd: float | None) -> Ticket:
-        async with self._purse.turn:  # first come, first served, which keeps a backfill in its order
+        async with self._turn:  # first come, first served, which keeps a backfill in its order
             while True:
                 ticket = self._ticket(max_cost_usd or 0)
                 with self._state.database.transaction() as db:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.lifecycle.tombstones import Tombstones
 from spanjudge.storage.sqlite import Database
@@ -19,7 +20,7 @@ _SCHEMA = """
 
 
 def open_cache(folder: Folder) -> Database:
-    return Database(folder.path / "replies.db", _SCHEMA)
+    return Database(folder.path / layout.REPLIES, _SCHEMA)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from spanjudge.storage.filters import Filter
 from spanjudge.storage.lookup import find
 from spanjudge.storage.reader import Among, Between, Reader, Row, Within
 from spanjudge.storage.views import USAGE_COUNTS, literal
+from spanjudge.text import as_hex_id
 
 Sort = Literal["time", "duration", "tokens", "cost"]
 
@@ -45,8 +46,8 @@ class Paging:
 
 def search_filter(words: str) -> str:
     """The filter for spans that have this id, or these words in their name, input or output in any letter case."""
-    if re.fullmatch(r"(?i)[0-9a-f]{32}|[0-9a-f]{16}", words):
-        return f"{'trace_id' if len(words) == 32 else 'span_id'} = '{words.lower()}'"
+    if "-" not in words and (id := as_hex_id(words)):  # a UUID is more likely an order's number, in the text
+        return f"{'trace_id' if len(id) == 32 else 'span_id'} = '{id}'"
     pattern = "(?i)" + re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", words).replace("\0", r"\x00")
     return " OR ".join(f"regexp_matches({column}, {quoted(pattern)})" for column in ("name", "input", "output"))
 

@@ -1,9 +1,10 @@
 """A filter that is ready to run, and the SQL for a path into JSON."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from spanjudge.errors import UsageError
+from spanjudge.storage.schema import OWN_PROJECTS
 from spanjudge.storage.views import joined_results, literal
 
 
@@ -22,6 +23,12 @@ class Filter:
     @property
     def source(self) -> str:
         return "spans" + joined_results(self.results, "filtered")
+
+    def without_own_projects(self) -> "Filter":
+        """Also passes over our own traces, such as those of experiments, unless it names their project."""
+        if any(text.startswith(OWN_PROJECTS) for text in self.texts):
+            return self
+        return replace(self, sql=f"{self.sql} AND NOT starts_with(project, '{OWN_PROJECTS}')")
 
 
 def json_text(column: str, keys: list[str | int]) -> str:

@@ -5,8 +5,9 @@ from contextlib import closing
 from pathlib import Path
 
 from spanjudge.errors import UsageError
+from spanjudge.storage import layout
 from spanjudge.storage.durable import sync, write_durably
-from spanjudge.storage.folder import FORMAT, Folder
+from spanjudge.storage.folder import FORMAT, UNFINISHED, Folder
 from spanjudge.storage.inbox import Inbox
 from spanjudge.storage.schema import TableName
 from spanjudge.storage.sqlite import Database
@@ -26,28 +27,22 @@ def back_up(folder: Folder, target: Path) -> None:
         raise UsageError(f"{target} is not an empty folder; choose a new one")
     target.mkdir(parents=True, exist_ok=True)
     target.chmod(0o700)
-    write_durably(target / "format", b"unfinished backup\n")
+    write_durably(target / layout.MARKER, f"{UNFINISHED}\n".encode())
     with folder.lock("erasure"), folder.reading():
-        inbox_path = folder.inbox.database.path
-        for path in sorted(folder.path.glob("*.db"), key=lambda path: path == inbox_path):
+        for path in layout.databases(folder.path):
             with closing(Database(path, "")) as database:
                 database.rows("VACUUM INTO ?", (str(target / path.name),))
         positions = [folder.tables[name].copy_to(Table(target / name, name)) for name in _TABLES]
         _copy_small_files(folder.path, target)
-    with closing((inbox := Inbox(target / inbox_path.name)).database):
+    with closing((inbox := Inbox(target / layout.INBOX)).database):
         inbox.mark(after=max(positions))  # so that monitors go on to the rows that came during the copy
     for path in target.rglob("*"):
         sync(path)
-    write_durably(target / "format", b"%d\n" % FORMAT)
+    write_durably(target / layout.MARKER, b"%d\n" % FORMAT)
 
 
 def _copy_small_files(source: Path, target: Path) -> None:
-    for path in (
-        *source.glob("*.json"),
-        *source.glob("*.yaml"),
-        *source.glob("set-aside/[!.]*"),
-        *source.glob("erasures/*.json"),
-    ):
+    for path in layout.small_files(source):
         copy = target / path.relative_to(source)
         copy.parent.mkdir(mode=0o700, exist_ok=True)
         shutil.copy(path, copy)

@@ -9,6 +9,7 @@ from contextlib import closing
 
 import msgspec
 
+from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.sqlite import Database, StorageUnavailable
 
@@ -28,31 +29,31 @@ def forget_traces(folder: Folder, trace_ids: Collection[str], job_keys: Collecti
     traces = _json(trace_ids)
     _run(
         folder,
-        "replies.db",
+        layout.REPLIES,
         f"DELETE FROM replies WHERE key IN (SELECT key FROM concerns WHERE trace_id IN {_IDS})",
         traces,
     )
-    _run(folder, "scheduler.db", f"DELETE FROM jobs WHERE key IN {_IDS}", _json([*trace_ids, *job_keys]))
+    _run(folder, layout.SCHEDULER, f"DELETE FROM jobs WHERE key IN {_IDS}", _json([*trace_ids, *job_keys]))
     # These notes are errors' messages, which may quote anything.
     sql = "UPDATE notes SET value = ? WHERE topic IN ('held', 'forward_error') AND value <> 'null'"
-    _run(folder, "scheduler.db", sql, '"the reason is in the log of the server"')
-    _run(folder, "scheduler.db", _ALERTS_WITHOUT_EXAMPLES)
+    _run(folder, layout.SCHEDULER, sql, '"the reason is in the log of the server"')
+    _run(folder, layout.SCHEDULER, _ALERTS_WITHOUT_EXAMPLES)
 
 
 def forget_spans_before(folder: Folder, seq: int) -> None:
-    _run(folder, "replies.db", "DELETE FROM replies WHERE first_seq < ?", seq)
-    _run(folder, "scheduler.db", "DELETE FROM jobs WHERE last_seq < ?", seq)
+    _run(folder, layout.REPLIES, "DELETE FROM replies WHERE first_seq < ?", seq)
+    _run(folder, layout.SCHEDULER, "DELETE FROM jobs WHERE last_seq < ?", seq)
 
 
 def uncover_spans_before(folder: Folder, seq: int) -> None:
     """For when their results have expired: the ledger counts them as not seen, rather than waiting."""
-    _run(folder, "scheduler.db", "DELETE FROM coverage WHERE high < ?", seq)
-    _run(folder, "scheduler.db", "UPDATE coverage SET low = ?1 WHERE live AND low < ?1", seq)
+    _run(folder, layout.SCHEDULER, "DELETE FROM coverage WHERE high < ?", seq)
+    _run(folder, layout.SCHEDULER, "UPDATE coverage SET low = ?1 WHERE live AND low < ?1", seq)
 
 
 def shrink_databases(folder: Folder) -> None:
-    """Leave no trace of deleted rows in any SQLite file's free pages or log."""
-    for path in folder.path.glob("*.db"):
+    """Leave no trace of deleted rows in the free pages or the log of any of our SQLite files."""
+    for path in layout.databases(folder.path):
         with closing(Database(path, "", durable=True)) as database:
             shrink(database)
 

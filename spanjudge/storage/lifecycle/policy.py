@@ -4,11 +4,10 @@ from typing import Literal
 
 import msgspec
 
+from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.sqlite import StorageUnavailable
-
-FILE_NAME = "policy.json"
 
 RuleName = Literal["email", "card", "api_key"]
 Before = Literal["storage", "judge"]
@@ -27,7 +26,7 @@ class Policy(msgspec.Struct, frozen=True):
 
 
 def read_policy(folder: Folder) -> Policy:
-    path = folder.path / FILE_NAME
+    path = folder.path / layout.POLICY
     try:
         return msgspec.json.decode(path.read_bytes(), type=Policy)
     except FileNotFoundError:
@@ -37,4 +36,4 @@ def read_policy(folder: Folder) -> Policy:
 
 
 def write_policy(folder: Folder, policy: Policy) -> None:
-    write_durably(folder.path / FILE_NAME, msgspec.json.encode(policy))
+    write_durably(folder.path / layout.POLICY, msgspec.json.encode(policy))

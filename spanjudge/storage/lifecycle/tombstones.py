@@ -10,6 +10,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.sqlite import Database
 
@@ -67,7 +68,7 @@ class Tombstones:
     """Until something is erased there is no file, and asking costs one `stat`."""
 
     def __init__(self, folder: Folder) -> None:
-        self._path = folder.path / "tombstones.db"
+        self._path = folder.path / layout.TOMBSTONES
 
     def exist(self) -> bool:
         return self._path.exists()

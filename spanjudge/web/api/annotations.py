@@ -12,6 +12,7 @@ from spanjudge.scheduler.results.standing import IDS
 from spanjudge.storage.annotations import Annotation, Annotator, Scope, annotation_entry
 from spanjudge.storage.browse.annotations import annotation_page
 from spanjudge.storage.reader import Row
+from spanjudge.text import normal_id
 from spanjudge.web.listing import MAX_LIMIT
 from spanjudge.web.routing import Json, Querying, Route, Using
 from spanjudge.web.services import Services
@@ -21,9 +22,8 @@ WAIT_FOR_WRITER_S = 5
 
 router = APIRouter(route_class=Route, tags=["Annotations"])
 
-_bare_hex = AfterValidator(lambda id: id.lower().removeprefix("0x"))
-SpanId = Annotated[str, Field(pattern=r"^(0x)?[0-9a-fA-F]{16}$"), _bare_hex]
-TraceId = Annotated[str, Field(pattern=r"^(0x)?[0-9a-fA-F]{32}$"), _bare_hex]
+SpanId = Annotated[str, Field(pattern=r"^(0x)?[0-9a-fA-F]{16}$"), AfterValidator(normal_id)]
+TraceId = Annotated[str, Field(pattern=r"^(0x)?[0-9a-fA-F]{32}$"), AfterValidator(normal_id)]
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 Identifier = Annotated[str, Field(max_length=256, description="Keeps several people's labels apart.")]
 

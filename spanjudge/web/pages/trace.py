@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
 from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.pipeline import redact_for_judge
 from spanjudge.scheduler.results.standing import IDS
 from spanjudge.scheduler.results.why import why
 from spanjudge.scheduler.running.assess import Case, bind, show
@@ -14,6 +15,7 @@ from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse.annotations import annotations, concerning, verdicts
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row, Within
+from spanjudge.text import normal_id
 from spanjudge.web.api.traces import Offset
 from spanjudge.web.listing import seq_of_span, seqs_of
 from spanjudge.web.pages.rendering import directions, render
@@ -36,6 +38,7 @@ def trace(
     reader = services.reader
     seqs = seqs_of(reader, "trace", trace_id)
     steps, within = waterfall(browse.outline(reader, seqs)), concerning(reader, seqs)
+    span = span and normal_id(span)
     chosen = next((index for index, step in enumerate(steps) if step.span["span_id"] == span), offset or 0)
     chosen = min(chosen, len(steps) - 1)
     first = chosen - chosen % STEPS_SHOWN
@@ -84,6 +87,7 @@ def prompt_part(
     if lane is None or not (found := load_targets(services.reader, lane, [ids])):
         return render("parts/prompt.html", prompt=None)
     ((unit, target),), evaluator = found, lane.recipe.build()
+    redact_for_judge(services.store.folder, lane, [target])
     shown = show(evaluator, Case(target.record, unit.partial, known=None))
     same = bind(evaluator, Case(target.record, unit.partial, known=digest)) is None
     return render("parts/prompt.html", prompt=shown and shown.prompt, same=same)
