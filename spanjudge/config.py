@@ -1,6 +1,5 @@
 """Reads the config file. Each package owns the model of its own section; this checks that they fit together."""
 
-import difflib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from spanjudge.collector.privacy.policy import RedactSpec, RetentionSpec
 from spanjudge.collector.server_spec import ServerSpec
-from spanjudge.errors import UsageError
+from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
 from spanjudge.experiments.spec import SuiteSpec
@@ -88,7 +87,7 @@ class Config(BaseModel):
         """The lane of a monitor from the UI, whether or not it has been saved."""
         spec, monitor = saved.evaluator_spec, saved.monitor_spec
         if spec.judge_name:
-            _require("judge", spec.judge_name, self.judges, "judges: {default: {model: gpt-4o-mini}}")
+            _require("judge", spec.judge_name, self.judges)
         recipe = Recipe(saved.name, spec, self.judges.get(spec.judge_name or ""), self.base_dir)
         return Lane(saved.name, monitor, recipe, signature(recipe), self._caps(saved.name, monitor, recipe))
 
@@ -126,7 +125,7 @@ class Config(BaseModel):
         for name, evaluator in self.evaluators.items():
             if evaluator.judge_name:
                 with self._at("evaluators", name, "judge"):
-                    _require("judge", evaluator.judge_name, self.judges, "judges: {default: {model: gpt-4o-mini}}")
+                    _require("judge", evaluator.judge_name, self.judges)
         for name, monitor in self.monitors.items():
             for index, used in enumerate(monitor.evaluators):
                 with self._at("monitors", name, "evaluators", index):
@@ -163,10 +162,8 @@ def load_config(path: Path | None, data: Path | None = None) -> Config:
     return config if data is None else config.with_saved(read_saved(data))
 
 
-def _require(kind: str, name: str, known: Collection[str], example: str = "") -> None:
-    if name in known:
-        return
-    if nearest := difflib.get_close_matches(name, list(known), 1):
-        raise UsageError(f"there is no {kind} {name!r}; did you mean {nearest[0]!r}?")
-    others = f"the config has {', '.join(known)}" if known else f"the config has no {kind}s"
-    raise UsageError(f"there is no {kind} {name!r}: {others}" + (f". Add one like {example}" if example else ""))
+def _require(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        example = ". Add one like judges: {default: {model: gpt-4o-mini}}" if kind == "judge" else ""
+        hint = suggestion(name, known) or f": the config has no {kind}s{example}"
+        raise UsageError(f"there is no {kind} {name!r}{hint}")

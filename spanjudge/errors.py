@@ -1,5 +1,8 @@
 """The errors that are a user's to fix. The command line prints them without a traceback."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 __all__ = ["SpanjudgeError", "UsageError"]
 
 
@@ -9,3 +12,24 @@ class SpanjudgeError(Exception):
 
 class UsageError(SpanjudgeError, ValueError):
     """A bad argument, config, filter or query. Exit code 2."""
+
+
+class NotFound(SpanjudgeError):
+    """Nothing stored has that id."""
+
+
+class StorageUnavailable(SpanjudgeError):
+    """Nothing can be stored just now, and trying again later may work."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known name that was most likely meant, if any is close."""
+    return next(iter(get_close_matches(word.lower(), list(known), n=1)), None)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+    known = sorted(known)
+    if meant := nearest(word, known):
+        return f"; did you mean {meant!r}?"
+    return f"; choose from {', '.join(known)}" if known else ""

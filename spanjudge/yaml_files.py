@@ -3,17 +3,16 @@
 import re
 import typing
 from collections.abc import Iterable, Iterator, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from spanjudge.errors import UsageError
+from spanjudge.errors import UsageError, suggestion
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
@@ -25,6 +24,12 @@ _DIGITS_AS_TEXT = re.compile(r"[0+][0-9]+")  # a code or a phone number; a key t
 
 Model = TypeVar("Model", bound=BaseModel)
 Keys = Sequence[str | int]
+
+
+class Section(BaseModel):
+    """A part of a config file: it does not change, and an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 def read_model(path: Path | str, model: type[Model], *, context: Any = None) -> Model:
@@ -39,17 +44,18 @@ def read_model(path: Path | str, model: type[Model], *, context: Any = None) -> 
         raise UsageError("\n".join(lines)) from None
 
 
+def validated(model: type[Model], values: object, *, prefix: str = "") -> Model:
+    """The model from a caller's own values, with mistakes worded as those in a file are."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as invalid:
+        problems = [": ".join([*map(str, error["loc"]), explain(error, model)]) for error in invalid.errors()]
+        raise UsageError(prefix + "; ".join(problems)) from None
+
+
 def located(path: Path | str, keys: Keys, message: str) -> UsageError:
     """The error for a mistake at `keys` that was found after the file was read."""
     return UsageError(_Document(Path(path)).at(keys, message))
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else all of them."""
-    known = sorted(known)
-    if nearest := get_close_matches(word.lower(), known, n=1):
-        return f"; did you mean {nearest[0]!r}?"
-    return f"; choose from {', '.join(known)}" if known else ""
 
 
 def explain(error: ErrorDetails, model: type[BaseModel]) -> str:

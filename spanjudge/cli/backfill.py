@@ -4,10 +4,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, INCONCLUSIVE, AsJson, ConfigFile, Data, Monitor, Since, Until, Where
+from spanjudge.cli.options import (
+    DEFAULT_DATA,
+    INCONCLUSIVE,
+    AsJson,
+    ConfigFile,
+    Data,
+    MaxUsd,
+    Monitor,
+    Since,
+    Until,
+    Where,
+)
 
 if TYPE_CHECKING:
-    from spanjudge.scheduler.backfill import Backfill, LaneProgress
+    from spanjudge.scheduler.backfill import Backfill
     from spanjudge.scheduler.preview import TargetPreview
 
 INTERRUPTED = 130
@@ -24,9 +35,7 @@ def backfill(
     sample: Annotated[
         float | None, typer.Option(min=0, max=1, metavar="RATE", help="In place of the monitor's.")
     ] = None,
-    max_usd: Annotated[
-        float | None, typer.Option(min=0, help="Its own allowance, in place of the daily budget.")
-    ] = None,
+    max_usd: MaxUsd = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run workers on this Ray cluster; 'local' starts one here.")
     ] = None,
@@ -63,7 +72,7 @@ def backfill(
     except KeyboardInterrupt:
         warn("interrupted; what was done is stored, and the same command resumes")
         raise typer.Exit(INTERRUPTED) from None
-    show([_summary(progress) for progress in run.progress])
+    show([{"name": each.lane.name, "version": each.lane.version} | each.summary() for each in run.progress])
     for progress in run.progress:
         if progress.last_error:
             warn(f"{progress.lane.name} last failed with: {progress.last_error}")
@@ -101,11 +110,9 @@ def preview(
 async def _with_progress_bar(run: "Backfill") -> None:
     import asyncio
 
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+    from spanjudge.experiments.display import progress_bars
 
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True)) as bars:
+    with progress_bars() as bars:
         shown = {bars.add_task(progress.lane.name, total=None): progress for progress in run.progress}
 
         def refresh() -> None:
@@ -123,19 +130,6 @@ async def _with_progress_bar(run: "Backfill") -> None:
         finally:
             refreshing.cancel()
             refresh()
-
-
-def _summary(progress: "LaneProgress") -> dict[str, object]:
-    counts = progress.counts
-    return {
-        "name": progress.lane.name,
-        "version": progress.lane.version,
-        "scored": counts["ok"],
-        "skipped": counts["skipped"],
-        "failed": counts["error"],
-        "already_done": counts["unchanged"],
-        "cost_usd": progress.cost_usd,
-    }
 
 
 def _described(shown: "TargetPreview") -> str:

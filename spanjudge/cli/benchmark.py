@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, FAILED, INCONCLUSIVE, AsJson, ConfigFile, Data
+from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, Data
 
 if TYPE_CHECKING:
     from spanjudge.config import Config
@@ -70,14 +70,13 @@ def benchmark(
         say(f"\n{verdict}: the minimum accuracy is {min_accuracy:.1%}")
     if unsaid := [repr(label) for label in result.confusion.labels if not result.confusion.times_predicted(label)]:
         warn(f"the evaluator never said {', '.join(unsaid[:SHOWN])}; check how the file spells it")
-    raise typer.Exit({"passed": 0, "failed": FAILED, "inconclusive": INCONCLUSIVE}[verdict])
+    raise typer.Exit(EXIT_CODES[verdict])
 
 
 def _spec(name: str, config: "Config") -> "EvaluatorSpec":
-    from spanjudge.errors import UsageError
+    from spanjudge.errors import UsageError, suggestion
     from spanjudge.evaluators.catalogue import catalogue
     from spanjudge.evaluators.spec import EvaluatorSpec
-    from spanjudge.yaml_files import suggestion
 
     if name in config.evaluators:
         return config.evaluators[name]

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, FAILED, INCONCLUSIVE, AsJson, ConfigFile, Data, Where
+from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, Data, Where
 from spanjudge.errors import UsageError
 
 if TYPE_CHECKING:
     from spanjudge.experiments import Suite, SuiteResult
     from spanjudge.store import Store
 
-EXIT_CODES = {"passed": 0, "failed": FAILED, "inconclusive": INCONCLUSIVE}
 
 commands = typer.Typer()
 datasets = typer.Typer(help="Keep examples to test with, from files and from traces.", no_args_is_help=True)
@@ -183,10 +182,11 @@ def compare(
 def _find_suites(wanted: list[str], config_path: Path | None, store: "Store", workers: ExitStack) -> "list[Suite]":
     """All are built before any runs, so that a mistake in the last does not show only after the first has been paid."""
     from spanjudge.config import DEFAULT_PATH, load_config
+    from spanjudge.errors import suggestion
     from spanjudge.evaluators.judge.client import Judge
     from spanjudge.experiments.discovery import build_suite, suites_in
     from spanjudge.experiments.timeouts import time_limited
-    from spanjudge.yaml_files import located, suggestion
+    from spanjudge.yaml_files import located
 
     config, suites = load_config(config_path), []
     judges: dict[str, Judge] = {}

@@ -7,6 +7,7 @@ import typer
 
 from spanjudge.cli.options import DEFAULT_DATA, AsJson, ConfigFile, Data
 from spanjudge.cli.serve import DEFAULT_HTTP
+from spanjudge.text import plural
 
 if TYPE_CHECKING:
     from spanjudge.scheduler.init.survey import Findings
@@ -77,20 +78,16 @@ def _described(found: "Findings") -> str:
     shares = {"input": has.input, "output": has.output, "documents": has.documents, "session": has.session}
     shares |= {"tool calls": has.tool_calls}
     lines = [
-        f"{found.project}: {_counted(found.traces, 'trace')}, {_counted(found.spans, 'span')}",
+        f"{found.project}: {plural(found.traces, 'trace')}, {plural(found.spans, 'span')}",
         f"conventions: {', '.join(found.conventions) or 'none that is known; an input mapping can read attributes'}",
         "traces with " + ", ".join(f"{name} {_percent(share)}" for name, share in shares.items()),
     ]
     lines += [
-        f"content capture is off in this library: {off.library} ({_counted(off.calls, 'call')} with no text)\n"
+        f"content capture is off in this library: {off.library} ({plural(off.calls, 'call')} with no text)\n"
         f"    to turn it on, {off.fix}"
         for off in found.content_off
     ]
     return "\n  ".join(lines)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _percent(share: float) -> str:

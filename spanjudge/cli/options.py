@@ -7,6 +7,7 @@ import typer
 
 FAILED, BAD_USAGE, INCONCLUSIVE = 1, 2, 3
 
+EXIT_CODES = {"passed": 0, "failed": FAILED, "inconclusive": INCONCLUSIVE}  # by verdict
 DEFAULT_DATA = Path(".spanjudge")
 
 Data = Annotated[Path, typer.Option("--data", envvar="SPANJUDGE_DATA", metavar="DIR", help="The data folder.")]
@@ -18,6 +19,7 @@ ConfigFile = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Where = Annotated[str | None, typer.Option("--where", metavar="FILTER", help="One SQL condition on spans.")]
+MaxUsd = Annotated[float | None, typer.Option(min=0, help="Its own allowance, in place of the daily budget.")]
 Monitor = Annotated[str, typer.Argument(help="A monitor in the config.")]
 Since = Annotated[
     str | None,

@@ -31,12 +31,12 @@ def print_json(value: object) -> None:
     print(msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode(value).decode())
 
 
-def print_table(rows: Iterable[Mapping[str, object]], *, title: str | None = None) -> None:
+def print_table(rows: Iterable[Mapping[str, object]]) -> None:
     rows = list(rows)
     if not rows:
         say("(no rows)")
         return
-    table = Table(title=title and Text(printable(title)), title_justify="left", box=None, pad_edge=False)
+    table = Table(box=None, pad_edge=False)
     for name, value in rows[0].items():
         table.add_column(
             Text(printable(name)), justify="right" if type(value) in (int, float) else "left", overflow="fold"

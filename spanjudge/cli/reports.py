@@ -4,7 +4,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, INCONCLUSIVE, AsJson, ConfigFile, Data, Monitor, Since, Until, Where
+from spanjudge.cli.options import (
+    DEFAULT_DATA,
+    INCONCLUSIVE,
+    AsJson,
+    ConfigFile,
+    Data,
+    MaxUsd,
+    Monitor,
+    Since,
+    Until,
+    Where,
+)
 
 if TYPE_CHECKING:
     from spanjudge.scheduler.results.agreement import Agreement
@@ -63,9 +74,7 @@ def diff(
         str | None, typer.Option(metavar="EVALUATOR", help="Another evaluator in the config, to try in its place.")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many targets at most.")] = 500,
-    max_usd: Annotated[
-        float | None, typer.Option(min=0, help="Its own allowance, in place of the daily budget.")
-    ] = None,
+    max_usd: MaxUsd = None,
     data: Data = DEFAULT_DATA,
     config: ConfigFile = None,
     as_json: AsJson = False,

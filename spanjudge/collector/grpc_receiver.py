@@ -14,8 +14,7 @@ from spanjudge.collector.intake import Intake
 from spanjudge.collector.limits import BadRequest
 from spanjudge.collector.otlp import Message, Signal
 from spanjudge.collector.server_spec import Right
-from spanjudge.errors import SpanjudgeError
-from spanjudge.storage.sqlite import StorageUnavailable
+from spanjudge.errors import SpanjudgeError, StorageUnavailable
 
 Rights = Callable[[str], Collection[Right]]  # of the token in an `authorization` header
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"

@@ -12,8 +12,8 @@ from spanjudge.collector import replies
 from spanjudge.collector.intake import Intake
 from spanjudge.collector.limits import BadRequest, TooLarge
 from spanjudge.collector.otlp import Message, Signal
+from spanjudge.errors import StorageUnavailable
 from spanjudge.storage.inbox import Encoding
-from spanjudge.storage.sqlite import StorageUnavailable
 
 Event = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]

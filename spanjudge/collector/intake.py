@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from spanjudge.collector.checking import Checked, check
 from spanjudge.collector.limits import MAX_REQUEST_BYTES, BadRequest, TooLarge
 from spanjudge.collector.otlp import Signal
+from spanjudge.errors import StorageUnavailable
 from spanjudge.storage.inbox import Encoding, Entry, Inbox
-from spanjudge.storage.sqlite import StorageUnavailable
 
 UPLOAD_TIMEOUT_S = 30  # no stock exporter waits longer for its answer
 CHECKED_ON_LOOP_BYTES = 4 << 20  # up to here a check takes a few milliseconds

@@ -17,13 +17,13 @@ from spanjudge.collector.otlp import Message
 from spanjudge.collector.privacy.redaction import MARK, Redact, redacted
 from spanjudge.storage import schema
 from spanjudge.storage.inbox import Queued
+from spanjudge.storage.schema import PROJECT_KEY
 
 Row = tuple[Any, ...]
 
 INT64_MAX = 2**63 - 1
 EARLIEST_NS = 10**17  # March 1973. A present-day time in seconds, milliseconds or microseconds is below it.
 DAY_NS = 86_400 * 10**9
-PROJECT_KEY = "openinference.project.name"
 ROWS_AT_ONCE = 500  # held as Python objects: few enough to stay in the CPU's cache
 
 log = logging.getLogger(__name__)

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field
 
 from spanjudge.collector.limits import MAX_REQUEST_BYTES
+from spanjudge.yaml_files import Section
 
 Right = Literal["ingest", "read", "annotate", "admin"]
 
@@ -27,20 +28,16 @@ def _origin(text: str) -> str:
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
 
 
-class TlsSpec(BaseModel):
+class TlsSpec(Section):
     """PEM files, found from the config's folder."""
-
-    model_config = ConfigDict(extra="forbid")
 
     cert: Path
     key: Path
 
 
-class ServerSpec(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    tokens: dict[Right, str] = {}  # the names of environment variables, never the tokens
-    hosts: list[Annotated[str, AfterValidator(_host)]] = []
-    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
+class ServerSpec(Section):
+    tokens: dict[Right, str] = Field(default_factory=dict)  # the names of environment variables, never the tokens
+    hosts: list[Annotated[str, AfterValidator(_host)]] = Field(default_factory=list)
+    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
     tls: TlsSpec | None = None
     max_request_mib: int = Field(default=MAX_REQUEST_BYTES >> 20, ge=1, le=512)  # SQLite's largest value is 1 GB

@@ -17,15 +17,15 @@ from spanjudge.collector.privacy.redaction import redacted_annotations
 from spanjudge.collector.privacy.screening import Screen
 from spanjudge.collector.quarantine import Decode, Quarantine, expire_set_aside
 from spanjudge.collector.rows import Swollen, log_rows, span_rows
+from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import compaction
-from spanjudge.storage.annotations import annotation_rows
+from spanjudge.storage.annotations import decode_annotations
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Queued
 from spanjudge.storage.lifecycle.policy import read_policy
 from spanjudge.storage.lifecycle.retention import Retention
 from spanjudge.storage.repeats import Repeats
 from spanjudge.storage.schema import TableName
-from spanjudge.storage.sqlite import StorageUnavailable
 
 FLUSH_BYTES = 24 << 20
 POLL_S = 0.05
@@ -156,7 +156,7 @@ class Writer:
         decoders: dict[TableName, Decode] = {
             "logs": partial(log_rows, redact=redact),
             "spans": partial(span_rows, redact=redact),
-            "annotations": lambda entries: redacted_annotations(annotation_rows(entries), redact),
+            "annotations": lambda entries: redacted_annotations(decode_annotations(entries), redact),
         }
         rows: Rows = {}
         with _no_cyclic_gc():

@@ -12,11 +12,11 @@ from spanjudge.evaluators import checks
 from spanjudge.evaluators.binding import Need
 from spanjudge.evaluators.classification import MetricEvaluator, input_needs
 from spanjudge.evaluators.evaluator import Direction, Evaluator, Kind
-from spanjudge.evaluators.judge.settings import Section
 from spanjudge.evaluators.judges import LLMCriteriaEvaluator
 from spanjudge.evaluators.metric import BUILT_IN_METRICS, built_in_metric
 from spanjudge.evaluators.similarity import SemanticSimilarity, WordOverlap
 from spanjudge.evaluators.tool_arguments import ToolArgumentsValid
+from spanjudge.yaml_files import Section
 
 _CHECKS = (
     checks.ContainsKeyword,

@@ -11,7 +11,7 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.json_schemas import schema_checker
 from spanjudge.evaluators.result import EvaluationResult
-from spanjudge.evaluators.values import as_text, jsonable
+from spanjudge.text import as_text, jsonable
 
 # Not any number: YAML has already turned 1.10 into 1.1.
 Keyword = Annotated[str, Field(min_length=1), BeforeValidator(lambda word: str(word) if type(word) is int else word)]

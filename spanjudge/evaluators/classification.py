@@ -15,7 +15,7 @@ from spanjudge.evaluators.judge.replies import LabelFormat
 from spanjudge.evaluators.metric import Metric, MetricInput, read_metric
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult
 from spanjudge.evaluators.template import PromptTemplate
-from spanjudge.evaluators.values import as_text
+from spanjudge.text import as_text
 
 Template = str | Sequence[Mapping[str, str]] | PromptTemplate
 Choices = Mapping[str, float] | Sequence[str]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args, overloa
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import Binding, InputMapping, Need, compile_source
 from spanjudge.evaluators.result import EvaluationResult, Outcome, to_result
-from spanjudge.evaluators.runner import attempt, failure, run_each, run_sync
+from spanjudge.evaluators.runner import attempt, failure, is_async, run_each, run_sync
 from spanjudge.evaluators.versions import version_of
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Evaluator:
                 raise UsageError(f"{option} must be one of {', '.join(allowed)}, not {value!r}")
         self.name, self.kind, self.direction, self.description = name, kind, direction, description
         self.function, self.judge = function, judge
-        self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+        self.is_async = is_async(function)
         self.inputs, self.takes_any_input = _parameters(function) if inputs is None else (dict(inputs), False)
         self.input_mapping: InputMapping = {}
         self._identity = function if identity is None else identity

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, field_validator, model_validator
 
+from spanjudge.errors import suggestion
 from spanjudge.evaluators.evaluator import Direction
-from spanjudge.evaluators.judge.settings import Section
 from spanjudge.evaluators.template import PromptTemplate
-from spanjudge.yaml_files import read_model, suggestion
+from spanjudge.yaml_files import Section, read_model
 
 BUILT_IN_METRICS = Path(__file__).parent / "metrics"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import Future
@@ -38,8 +39,8 @@ async def attempt(evaluator: "Evaluator", inputs: Mapping[str, Any], *, timeout_
         async with asyncio.timeout(timeout_s) as timeout:
             return Scored(await evaluator.run(inputs))
     except Exception as error:
-        if timeout and timeout.expired():
-            return Failed(f"timed out after {timeout_s:g}s", retryable=True)
+        if timeout_s is not None and timeout and timeout.expired():
+            return timed_out(timeout_s)
         return failure(error)
     except asyncio.CancelledError:
         if _is_being_cancelled():
@@ -63,8 +64,21 @@ def failure(error: Exception) -> Skipped | Failed:
         return Skipped(str(error))
     if isinstance(error, EvaluationError):
         return Failed(str(error)[:MAX_ERROR_CHARS], error.retryable, error.metadata, error.waiting)
-    message = str(error) if isinstance(error, SpanjudgeError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    message = str(error) if isinstance(error, SpanjudgeError) else described(error)
     return Failed(message[:MAX_ERROR_CHARS], retryable=isinstance(error, TimeoutError | ConnectionError))
+
+
+def timed_out(timeout_s: float) -> Failed:
+    """Code that outlasts its limit is not tried again by itself: a hang would take the whole limit each time."""
+    return Failed(f"timed out after {timeout_s:g}s")
+
+
+def described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")[:MAX_ERROR_CHARS]
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 async def run_each(

@@ -16,8 +16,7 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.checks import Check
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
-from spanjudge.evaluators.values import as_text
-from spanjudge.text import well_formed
+from spanjudge.text import as_text, well_formed
 
 Threshold = Annotated[float, Field(ge=0, le=1)]
 
@@ -44,7 +43,7 @@ class WordOverlap(Check):
     NAME = "word_overlap"
 
     def __init__(self, name: str | None = None, *, threshold: Threshold = 0.7) -> None:
-        self.threshold = _checked(threshold)
+        self.threshold = checked_threshold(threshold)
         super().__init__(name, threshold=self.threshold)
 
     def check(self, output: Any, reference: Any) -> EvaluationResult:
@@ -103,7 +102,7 @@ class SemanticSimilarity(Check):
     def __init__(
         self, model: Judge | str = LOCAL_MODEL, name: str | None = None, *, threshold: Threshold = 0.7
     ) -> None:
-        self.model, self.threshold = model, _checked(threshold)
+        self.model, self.threshold = model, checked_threshold(threshold)
         if not isinstance(model, Judge | str):
             raise UsageError(f"model must be a judge, such as LLM(model=...), or a model's name, not {model!r:.60}")
         if isinstance(model, str) and not find_spec("fastembed"):
@@ -144,7 +143,7 @@ def _local_model(name: str) -> Any:
     return TextEmbedding(name)
 
 
-def _checked(threshold: float) -> float:
+def checked_threshold(threshold: float) -> float:
     if not 0 <= threshold <= 1:
         raise UsageError(f"threshold must be between 0 and 1, not {threshold}")
     return float(threshold)

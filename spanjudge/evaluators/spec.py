@@ -21,16 +21,16 @@ from pydantic import (
 from pydantic_core import InitErrorDetails
 
 from spanjudge.durations import Seconds
-from spanjudge.errors import UsageError
+from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.binding import compile_source
 from spanjudge.evaluators.catalogue import catalogue
 from spanjudge.evaluators.classification import MetricEvaluator
 from spanjudge.evaluators.evaluator import Evaluator, create_evaluator
 from spanjudge.evaluators.judge.client import Judge
-from spanjudge.evaluators.judge.settings import JudgeSpec, Section
+from spanjudge.evaluators.judge.settings import JudgeSpec
 from spanjudge.evaluators.metric import AnyCaseDirection, Metric
 from spanjudge.evaluators.similarity import SemanticSimilarity
-from spanjudge.yaml_files import Keys, Model, explain, suggestion
+from spanjudge.yaml_files import Keys, Model, Section, explain
 
 __all__ = ["EvaluatorSpec", "JudgeSpec", "build_evaluator"]
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.result import EvaluationError
-from spanjudge.evaluators.values import MISSING, as_text, descend, jsonable
+from spanjudge.evaluators.values import MISSING, descend
+from spanjudge.text import as_text, jsonable
 
 MAX_NESTING = 16
 

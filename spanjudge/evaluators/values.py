@@ -3,45 +3,11 @@
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
-from datetime import date, time
-from enum import Enum
 from numbers import Real
 from typing import Any
 
-from pydantic import BaseModel
-
 MISSING: Any = object()
 MAX_KEY_DEPTH = 64
-
-
-def as_text(value: object) -> str:
-    """Text as it is, and anything else as readable JSON."""
-    if isinstance(value, str):
-        return value
-    if not isinstance(value, dict | list | tuple | int | float | None):
-        return as_text(jsonable(value))
-    return json.dumps(value, ensure_ascii=False, default=jsonable)
-
-
-def jsonable(value: Any) -> Any:
-    """The nearest JSON value to an object that `json` does not know, one level deep."""
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=as_text)
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    return str(value)
 
 
 def is_gap(value: Any) -> bool:

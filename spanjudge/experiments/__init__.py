@@ -3,6 +3,7 @@
 Nothing here needs a server. pandas, NumPy, the store and the OpenTelemetry SDK load only when they are used.
 """
 
+from spanjudge.experiments.built_in_metrics import contains, exact_match, llm_judge, llm_score, semantic_similarity
 from spanjudge.experiments.comparison import Comparison, compare_experiments
 from spanjudge.experiments.datasets import Dataset, add_examples, create_dataset, get_dataset
 from spanjudge.experiments.examples import Example, read_examples
@@ -13,15 +14,7 @@ from spanjudge.experiments.experiments import (
     run_experiment,
 )
 from spanjudge.experiments.history import Experiment, get_experiment
-from spanjudge.experiments.judge_metrics import llm_judge, llm_score
-from spanjudge.experiments.metrics import (
-    EvalOutcome,
-    as_experiment_evaluator,
-    contains,
-    define_metric,
-    exact_match,
-    semantic_similarity,
-)
+from spanjudge.experiments.metrics import EvalOutcome, as_experiment_evaluator, define_metric
 from spanjudge.experiments.reporters import ConsoleReporter, JUnitReporter, StoreReporter
 from spanjudge.experiments.spec import Gates
 from spanjudge.experiments.suite_results import SuiteResult

@@ -4,30 +4,28 @@ import random
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import compile_source
 from spanjudge.evaluators.classification import ClassificationEvaluator
 from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, Skipped
 from spanjudge.evaluators.runner import run_sync
-from spanjudge.evaluators.values import as_text
 from spanjudge.experiments.files import column_key, read_rows
+from spanjudge.experiments.gates import Verdict
 from spanjudge.scheduler.results.statistics import Confusion, Estimate
-from spanjudge.scheduler.running.assess import Assessment, Case
-from spanjudge.scheduler.running.pools import InProcess, Pool, Workers, signature
+from spanjudge.scheduler.running import pools
 from spanjudge.scheduler.running.recipes import Recipe
+from spanjudge.text import as_text
 
 SHIPPED_SETS = Path(__file__).parent / "benchmark_sets"
 NO_CATEGORY = "(none)"
 
 _WITHHELD = ("expected_label", "category")  # a category's name often gives the label away
 _TRUTH = {"true": 1.0, "false": 0.0}
-
-Verdict = Literal["passed", "failed", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -122,18 +120,18 @@ def read_labelled(path: Path, *, limit: int | None = None) -> list[Labelled]:
 
 def run_benchmark(recipe: Recipe, examples: Sequence[Labelled], rule: LabelRule) -> Benchmark:
     """Evaluate as a monitor would. A mismatch that can be seen beforehand is refused before any judge is called."""
-    expected, known = {example.label for example in examples}, signature(recipe)
-    cases = [Case(_respelled(example.record, known.fields or ()), partial=False, known=None) for example in examples]
-    _check_mapping(recipe.spec.input_mapping, {name for case in cases for name in case.record})
-    pool: Pool
+    expected, known = {example.label for example in examples}, pools.signature(recipe)
+    records = [_respelled(example.record, known.fields or ()) for example in examples]
+    _check_mapping(recipe.spec.input_mapping, {name for record in records for name in record})
+    pool: pools.Pool
     if recipe.spec.isolated:
-        pool = Workers(recipe, known.version)
+        pool = pools.Workers(recipe, known.version)
     else:
-        pool = InProcess(evaluator := recipe.build(), recipe.spec.timeout_s)
+        pool = pools.InProcess(evaluator := recipe.build(), recipe.spec.timeout_s)
         if isinstance(evaluator, ClassificationEvaluator):
             _check_choices(evaluator.choices, examples, rule)
     with closing(pool):
-        outcomes = run_sync(_outcomes(pool, cases))
+        outcomes = run_sync(pools.outcomes(pool, records))
     if isinstance(first := outcomes[0], Skipped) and all(isinstance(outcome, Skipped) for outcome in outcomes):
         raise UsageError(
             f"every example was skipped ({first.reason}). The evaluator can read {', '.join(examples[0].record)}; "
@@ -182,17 +180,6 @@ def _check_choices(choices: Mapping[str, float | None], examples: Sequence[Label
         if example.label not in possible:
             listed = ", ".join(sorted(set(filter(None, possible))))
             raise UsageError(f"{example.place}: the evaluator can never say {example.label!r}, only {listed}")
-
-
-async def _outcomes(pool: Pool, cases: Sequence[Case]) -> list[Outcome]:
-    outcomes: dict[int, Outcome] = {}
-
-    def deliver(index: int, assessment: Assessment) -> None:
-        assert assessment is not None  # no case has a known result
-        outcomes[index] = assessment[1]
-
-    await pool.assess(cases, deliver, nullcontext)
-    return [outcomes[index] for index in range(len(cases))]
 
 
 def _tally(

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import msgspec
 
-from spanjudge.evaluators.values import jsonable
 from spanjudge.storage import layout
 from spanjudge.storage.sqlite import Database
-from spanjudge.text import well_formed
+from spanjudge.text import jsonable, well_formed
 
 if TYPE_CHECKING:
     from spanjudge.store import Store

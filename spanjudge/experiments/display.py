@@ -9,6 +9,7 @@ from spanjudge.text import well_formed
 
 if TYPE_CHECKING:
     import pandas as pd
+    from rich.progress import Progress
 
 MAX_LINE_CHARS = 400
 
@@ -38,20 +39,23 @@ def show(text: object) -> None:
     sys.stdout.write(f"{text}\n")
 
 
-@contextmanager
-def progress_bar(name: str, total: int) -> Iterator[Callable[[], None]]:
-    """Gives a function to call for each step. The bar is drawn only on a terminal or in a notebook."""
+def progress_bars() -> "Progress":
+    """They are drawn only on a terminal or in a notebook."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
     console = Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter):
-        yield lambda: None
-        return
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as progress:
+    unseen = not (console.is_terminal or console.is_jupyter)
+    return Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty(), disable=unseen)
+
+
+@contextmanager
+def progress_bar(name: str, total: int) -> Iterator[Callable[[], None]]:
+    """Gives a function to call for each step."""
+    with progress_bars() as progress:
         bar = progress.add_task(one_line(name), total=total)
-        yield lambda: progress.advance(bar)
+        yield (lambda: None) if progress.disable else lambda: progress.advance(bar)
 
 
 def _cell(value: object) -> str:

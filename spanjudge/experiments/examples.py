@@ -16,10 +16,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from pydantic import BaseModel
 
 from spanjudge.errors import UsageError
-from spanjudge.evaluators.values import jsonable
 from spanjudge.experiments.database import to_json
 from spanjudge.experiments.files import Row, column_key, read_rows
-from spanjudge.text import normal_id, well_formed
+from spanjudge.text import jsonable, normal_id, well_formed
 
 if TYPE_CHECKING:
     import pandas as pd

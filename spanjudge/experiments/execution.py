@@ -14,7 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import DEFAULT_CONCURRENCY, Evaluator
 from spanjudge.evaluators.result import Failed, Outcome
-from spanjudge.evaluators.runner import MAX_ERROR_CHARS, attempt, attempt_now, failure, run_each, run_sync
+from spanjudge.evaluators.runner import attempt, attempt_now, described, failure, run_each, run_sync
 from spanjudge.experiments.examples import Example
 from spanjudge.experiments.rate_limits import paced
 from spanjudge.experiments.runs import Run, RunResult
@@ -33,10 +33,6 @@ class Task:
 
     call: Callable[[Example], Any]
     is_async: bool
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def blocking(function: Callable[Options, Coroutine[Any, Any, Result]]) -> Callable[Options, Result]:
@@ -168,7 +164,7 @@ class _Attempt:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         self._run.duration_ms = (time.perf_counter() - self._began) * 1_000
         if error is None or isinstance(error, Exception | SystemExit):
-            self._run.error = None if error is None else _described(error)
+            self._run.error = None if error is None else described(error)
             return True
         return False
 
@@ -180,7 +176,7 @@ def _evaluating(run: Run, evaluator: Evaluator) -> Iterator[None]:
     except Exception as error:  # from binding
         _note(run, evaluator, failure(error))
     except SystemExit as error:
-        _note(run, evaluator, Failed(_described(error)))
+        _note(run, evaluator, Failed(described(error)))
 
 
 def _whole(output: Any) -> Any:
@@ -195,7 +191,3 @@ def _record(run: Run) -> dict[str, Any]:
 
 def _note(run: Run, evaluator: Evaluator, outcome: Outcome) -> None:
     run.results[evaluator.name] = RunResult.of(outcome, evaluator)
-
-
-def _described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".removesuffix(": ")[:MAX_ERROR_CHARS]

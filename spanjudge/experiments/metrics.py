@@ -1,4 +1,4 @@
-"""Suite metrics. Each is an `Evaluator`, so it also runs in experiments and monitors; and any evaluator is a metric."""
+"""Making suite metrics. Each is an `Evaluator`, so it also runs in monitors; and any evaluator is a metric."""
 
 import inspect
 import re
@@ -11,12 +11,8 @@ from typing import Any, Literal, TypeAlias
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import Need
-from spanjudge.evaluators.checks import Check, ExactMatch, verdict
 from spanjudge.evaluators.evaluator import Direction, Evaluator, create_evaluator
-from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.result import EvaluationResult, NotApplicable
-from spanjudge.evaluators.similarity import LOCAL_MODEL, SemanticSimilarity
-from spanjudge.evaluators.values import as_text
 from spanjudge.experiments.arguments import Arguments, GuardedArguments
 
 Status = Literal["passed", "failed", "invalid"]
@@ -95,7 +91,7 @@ def define_metric(
     function = getattr(members, "evaluate", metric)
     if isinstance(metric, type) or not callable(function):
         raise UsageError(f"a metric is an evaluator, a function, or an object with `evaluate`, not {metric!r:.80}")
-    if function in (contains, exact_match, semantic_similarity):
+    if getattr(function, "__annotations__", {}).get("return") is Evaluator:  # such as `contains` itself
         raise UsageError(f"call it to make the metric: {function.__name__}()")
     named = create_evaluator(function)
     evaluator = create_evaluator(
@@ -131,34 +127,6 @@ def named_evaluators(given: Evaluators) -> list[Evaluator]:
     return list(evaluators.values())
 
 
-def exact_match(expected: Any = None, *, actual: Any = None, name: str = "exact_match", **options: bool) -> Evaluator:
-    """Pass when the output equals the case's `expected`. The options are those of `ExactMatch`.
-
-    Here and in the other metrics, `actual` and `expected` stand in for those two. Each is a value, or a selector: a
-    function that takes its inputs as a metric does.
-    """
-    return comparing(ExactMatch(name, **options), actual, expected)
-
-
-def contains(
-    expected: Any = None, *, actual: Any = None, name: str = "contains", case_sensitive: bool = True
-) -> Evaluator:
-    """Pass when the output holds the expected text, a match of a compiled regex, or each one in a list of those."""
-    return comparing(_Contains(name, case_sensitive), actual, expected)
-
-
-def semantic_similarity(
-    model: Judge | str = LOCAL_MODEL,
-    *,
-    threshold: float = 0.7,
-    actual: Any = None,
-    expected: Any = None,
-    name: str = "semantic_similarity",
-) -> Evaluator:
-    """Pass when the cosine between the embeddings of the output and the expected answer reaches `threshold`."""
-    return comparing(SemanticSimilarity(model, name, threshold=threshold), actual, expected)
-
-
 def comparing(evaluator: Evaluator, actual: Any, expected: Any) -> Evaluator:
     """Bind an evaluator's `output` and `expected` to values or selectors, where those are given."""
     if isinstance(expected, Mapping) and callable(expected.get("actual")):
@@ -170,28 +138,6 @@ def comparing(evaluator: Evaluator, actual: Any, expected: Any) -> Evaluator:
 def answer_in(output: Any) -> Any:
     """Of an agent's response only its `output`: the rest repeats the prompt, where a check would find anything."""
     return getattr(output, "output", output)
-
-
-class _Contains(Check):
-    """Whether the output contains what is expected."""
-
-    NAME = "contains"
-
-    def __init__(self, name: str, case_sensitive: bool) -> None:
-        self._fold: Callable[[str], str] = str if case_sensitive else str.casefold
-        super().__init__(name, case_sensitive=case_sensitive)
-
-    def check(self, output: Any, expected: Any) -> EvaluationResult:
-        wanted, text = expected if isinstance(expected, list | tuple) else [expected], as_text(output)
-        if not wanted or "" in wanted:
-            raise NotApplicable("the expected text is empty, and every output contains that")
-        absent = [each for each in wanted if not self._holds(text, each)]
-        return verdict(not absent, f"did not find {', '.join(map(repr, absent))}" if absent else None)
-
-    def _holds(self, text: str, part: Any) -> bool:
-        if isinstance(part, re.Pattern):
-            return part.search(text) is not None
-        return self._fold(as_text(part)) in self._fold(text)
 
 
 def _skipping_invalid(function: Callable[..., Any], *, is_async: bool) -> Callable[..., Any]:

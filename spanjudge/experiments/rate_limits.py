@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeAlias
 
 from spanjudge.errors import UsageError
+from spanjudge.evaluators.judge.faults import retry_after
 from spanjudge.evaluators.judge.limiter import Limiter
 from spanjudge.evaluators.judge.settings import Limits
 
@@ -55,6 +56,7 @@ def paced(
 def _asked_wait_s(error: Any) -> float | None:
     """The `Retry-After` of the response that the errors of openai, anthropic, httpx and requests carry."""
     try:
-        return min(max(0.0, float(error.response.headers["retry-after"])), MAX_WAIT_S)
-    except (AttributeError, KeyError, TypeError, ValueError):
+        asked_s = retry_after(error.response.headers)
+    except (AttributeError, TypeError):
         return None
+    return None if asked_s is None else min(asked_s, MAX_WAIT_S)

@@ -3,30 +3,27 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from spanjudge.durations import Seconds
+from spanjudge.yaml_files import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 
 
-class Gates(BaseModel):
+class Gates(Section):
     """What a suite must reach. With no minimum, maximum or largest drop, every result must pass."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
     min_pass_rate: Share | None = None  # for each metric, among the cases that it could judge
-    min_score: dict[str, Number] = {}  # for a metric's mean, by its name
-    max_score: dict[str, Number] = {}
+    min_score: dict[str, Number] = Field(default_factory=dict)  # for a metric's mean, by its name
+    max_score: dict[str, Number] = Field(default_factory=dict)
     max_drop: Annotated[float, Field(ge=0)] | None = None  # how much worse than the baseline a metric may be
     baseline: str | None = None  # an experiment's id or name; by default the suite's last run that passed
     max_invalid: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of cases that a metric may fail to judge
 
 
-class SuiteSpec(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class SuiteSpec(Section):
     target: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")]  # module:function, imported from beside the config
     evaluators: Annotated[list[str], Field(min_length=1)]  # keys of the config's `evaluators`
     dataset: str | None = None

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from spanjudge.evaluators.values import as_text
 from spanjudge.experiments.datasets import Dataset
 from spanjudge.experiments.display import table
 from spanjudge.experiments.examples import Example
@@ -12,6 +11,7 @@ from spanjudge.experiments.gates import GateResult, Verdict, overall
 from spanjudge.experiments.history import Experiment
 from spanjudge.experiments.metrics import EvalOutcome, answer_in
 from spanjudge.experiments.runs import Run
+from spanjudge.text import as_text
 
 MAX_CASES_SHOWN = 20
 

@@ -8,16 +8,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pydantic import ValidationError
-
-from spanjudge.errors import UsageError
+from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.evaluators.runner import is_async
 from spanjudge.experiments.arguments import Arguments, ByName
 from spanjudge.experiments.database import StoreLike, open_store
 from spanjudge.experiments.datasets import Dataset
 from spanjudge.experiments.display import progress_bar
 from spanjudge.experiments.examples import Example, ExampleSource, read_examples
-from spanjudge.experiments.execution import Task, blocking, check_count, execute, is_async
+from spanjudge.experiments.execution import Task, blocking, check_count, execute
 from spanjudge.experiments.gates import check_gates
 from spanjudge.experiments.history import Experiment, get_experiment, latest_baseline
 from spanjudge.experiments.metrics import Evaluators, named_evaluators
@@ -26,7 +25,7 @@ from spanjudge.experiments.runs import Run
 from spanjudge.experiments.spec import Gates
 from spanjudge.experiments.suite_results import CaseResult, SuiteResult
 from spanjudge.experiments.task_timeout import with_timeout
-from spanjudge.yaml_files import explain, suggestion
+from spanjudge.yaml_files import validated
 
 _AGENT_METHODS = ("run", "ainvoke", "invoke", "prompt")
 
@@ -146,11 +145,7 @@ def _response(response: Any) -> Any:
 
 
 def as_gates(given: Gates | Mapping[str, Any] | None) -> Gates:
-    try:
-        return Gates.model_validate(given or {})
-    except ValidationError as invalid:
-        problems = [": ".join([*map(str, error["loc"]), explain(error, Gates)]) for error in invalid.errors()]
-        raise UsageError(f"gates: {'; '.join(problems)}") from None
+    return validated(Gates, given or {}, prefix="gates: ")
 
 
 def _task(target: Callable[..., Any]) -> Task:

@@ -2,13 +2,12 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from typing import Any
 
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable, Scored, Skipped
-from spanjudge.scheduler.running.assess import Assessment, Case
-from spanjudge.scheduler.running.pools import InProcess, Pool, Workers
+from spanjudge.scheduler.running.pools import InProcess, Pool, Workers, outcomes
 from spanjudge.scheduler.running.recipes import Recipe
 
 
@@ -27,12 +26,8 @@ def time_limited(evaluator: Evaluator, recipe: Recipe) -> Iterator[Evaluator]:
         return {"record": {name: value for name, value in record.items() if fields is None or name in fields}}
 
     async def evaluate(record: dict[str, Any]) -> EvaluationResult:
-        assessments: list[Assessment] = []
-        await pool.assess(
-            [Case(record, partial=False, known=None)], lambda _, each: assessments.append(each), nullcontext
-        )
-        assert assessments[0] is not None
-        match outcome := assessments[0][1]:
+        (outcome,) = await outcomes(pool, [record])
+        match outcome:
             case Scored(result):
                 return result
             case Skipped(reason):

@@ -21,10 +21,10 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerPro
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from spanjudge.collector.rows import PROJECT_KEY
 from spanjudge.experiments.database import to_json
 from spanjudge.experiments.runs import Run
 from spanjudge.storage.inbox import Entry
+from spanjudge.storage.schema import PROJECT_KEY
 from spanjudge.text import well_formed
 
 PROJECT = "spanjudge-experiments"

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,10 @@ class LaneProgress:
     cost_usd: float = 0
     last_error: str | None = None
     stopped: str | None = None  # why it ended early: a spent budget, or a paused judge
+
+    def summary(self) -> dict[str, Any]:
+        counts = {name: self.counts[name] for name in ("scored", "skipped", "failed", "already_done")}
+        return counts | {"cost_usd": self.cost_usd}
 
 
 class Backfill:

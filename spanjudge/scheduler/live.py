@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from spanjudge.errors import SpanjudgeError
+from spanjudge.errors import SpanjudgeError, StorageUnavailable
 from spanjudge.evaluators.result import Failed
 from spanjudge.scheduler.lanes import Key
 from spanjudge.scheduler.pipeline import Pipeline
@@ -15,7 +15,6 @@ from spanjudge.scheduler.selection import Arrival, Covered, arrivals, continued
 from spanjudge.scheduler.state import Job
 from spanjudge.scheduler.targets import Loaded
 from spanjudge.storage.reader import Between
-from spanjudge.storage.sqlite import StorageUnavailable
 
 BUSY_POLL_S, IDLE_POLL_S, IDLE_AFTER_S = 0.1, 0.3, 5
 SCAN_ROWS = 100_000

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from spanjudge.collector.privacy.redaction import redacted, redactor
-from spanjudge.errors import UsageError
+from spanjudge.errors import StorageUnavailable, UsageError
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome, Scored, Skipped
@@ -25,12 +25,14 @@ from spanjudge.storage.folder import Folder
 from spanjudge.storage.lifecycle.policy import read_policy
 from spanjudge.storage.lifecycle.tombstones import Tombstones
 from spanjudge.storage.reader import Among, Within
-from spanjudge.storage.sqlite import Database, StorageUnavailable
+from spanjudge.storage.sqlite import Database
 from spanjudge.store import Store
 
 FLUSH_EVERY_S = 0.25
 SPANS_AT_ONCE = 20_000  # in one load, unless a single unit has more
 JUDGED_AT_ONCE = 1_000  # units; enough to keep a provider busy
+
+_COUNTED_AS = {"ok": "scored", "skipped": "skipped", "error": "failed"}
 
 
 class Engine:
@@ -99,7 +101,7 @@ class Pipeline:
     def __init__(self, engine: Engine, lane: Lane, processes: StartProcesses = LocalProcesses) -> None:
         self.engine, self.lane = engine, lane
         self.budget = Budget(engine.state, lane, engine.purse)
-        self.counts: Counter[str] = Counter()  # of targets: ok, skipped, error, unchanged, waiting
+        self.counts: Counter[str] = Counter()  # of targets: scored, skipped, failed, already_done
         self.last_error: str | None = None
         self.pool: Pool
         if lane.recipe.spec.isolated:
@@ -132,15 +134,12 @@ class Pipeline:
         while left:
             some = left.pop()
             try:
-                units = await self.load(some, SPANS_AT_ONCE if len(some) > 1 else math.inf)
+                async with self._loading:  # batches start in the order in which they were asked for
+                    units = await asyncio.to_thread(self._load, some, SPANS_AT_ONCE if len(some) > 1 else math.inf)
             except TooManySpans:
                 left += [some[len(some) // 2 :], some[: len(some) // 2]]
             else:
                 yield some, units
-
-    async def load(self, keys: Sequence[Key], most_spans: float = math.inf) -> list[Loaded]:
-        async with self._loading:  # batches start in the order in which they were asked for
-            return await asyncio.to_thread(self._load, keys, most_spans)
 
     def _load(self, keys: Sequence[Key], most_spans: float) -> list[Loaded]:
         lane, store = self.lane, self.engine.store
@@ -185,20 +184,19 @@ class Pipeline:
 
         def deliver(index: int, assessment: Assessment) -> None:
             unit, target = targets[index]
-            state = "unchanged"
+            state = "already_done"
             if assessment is not None:
                 digest, outcome = assessment
                 if isinstance(outcome, Failed):
                     if outcome.waiting or (outcome.retryable and unit.key not in again):
                         again[unit.key] = outcome
                     if outcome.waiting:
-                        self.counts["waiting"] += 1
                         return
                     self.last_error = outcome.error
                 annotation = self.annotation(unit, target, digest, outcome)
                 self.engine.unsaved.append(annotation)
                 self.engine.save_soon()
-                state = annotation.status
+                state = _COUNTED_AS[annotation.status]
             self.counts[state] += 1
             if finished:
                 finished(unit)

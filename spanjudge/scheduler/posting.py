@@ -6,11 +6,11 @@ import ssl
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, SecretStr
 
 from spanjudge.errors import SpanjudgeError
+from spanjudge.evaluators.judge.settings import is_http_url
 
 TIMEOUT_S = 10
 LONGEST_PAUSE_S = 300
@@ -23,8 +23,7 @@ class Undelivered(SpanjudgeError):
 
 
 def _http_url(url: SecretStr) -> SecretStr:
-    parts = urlsplit(url.get_secret_value())
-    if parts.scheme not in ("http", "https") or not parts.hostname:
+    if not is_http_url(url.get_secret_value()):
         raise ValueError("give a URL that starts with http:// or https://")
     return url
 

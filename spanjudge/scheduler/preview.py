@@ -12,6 +12,7 @@ from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.running.assess import Assessment, Case
 from spanjudge.scheduler.selection import Window, history
+from spanjudge.scheduler.targets import Loaded, Target
 from spanjudge.store import Store
 
 FORECAST_FROM_UNITS = 500
@@ -63,7 +64,17 @@ async def forecast(store: Store, lanes: Sequence[Lane], *, window: Window, sampl
 async def _preview(engine: Engine, lane: Lane, *, limit: int, run: bool) -> list[TargetPreview]:
     pipeline = Pipeline(engine, lane)
     keys = (await _history(engine, lane, Window(), rate=1, by_draw=False))[::-1][:limit]
-    found = [(unit, target) for unit in await pipeline.load(keys.to_pylist()) for target in unit.targets][:limit]
+    previews: list[TargetPreview] = []
+    async for _, units in pipeline.parts(keys.to_pylist()):
+        found = [(unit, target) for unit in units for target in unit.targets]
+        previews += await _preview_targets(pipeline, found[: limit - len(previews)], run=run)
+        if len(previews) == limit:
+            break
+    return previews
+
+
+async def _preview_targets(pipeline: Pipeline, found: list[tuple[Loaded, Target]], *, run: bool) -> list[TargetPreview]:
+    lane = pipeline.lane
     cases = [Case(target.record, unit.partial, None, target.refusal) for unit, target in found]
     bound = [each for each in await pipeline.pool.show(cases) if each is not None]
     previews = []

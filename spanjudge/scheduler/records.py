@@ -15,8 +15,11 @@ Spans = Sequence[Record]  # of one trace or session, in order of start
 # A span sees the sources that its trace had gathered by the time it ended. The cap keeps a huge trace linear.
 MAX_SPAN_SOURCES = 50
 
+INSTANT = "%Y-%m-%dT%H:%M:%S.%fZ"  # how a record spells a time
+
 SPAN_FIELDS = tuple(name for name in SPAN_COLUMNS if name not in ("seq", "received_at", "imported", "awaits_logs"))
 TOTALS = ("span_count", "duration_ms", "prompt_tokens", "completion_tokens", "cost_usd")
+OF_LAST_CALL = ("model", "provider", "input_messages", "output_messages")
 TRACE_FIELDS = (
     "project",
     "trace_id",
@@ -193,7 +196,7 @@ def _distinct(items: Iterable[Any]) -> list[Any] | None:
 
 
 _GATHERED: dict[str, Callable[[Spans], Any]] = {
-    **{column: _of_last_call(column) for column in ("model", "provider", "input_messages", "output_messages")},
+    **{column: _of_last_call(column) for column in OF_LAST_CALL},
     "documents": _all("documents"),
     "available_tools": _all("available_tools"),
     "tool_calls": _tool_calls,

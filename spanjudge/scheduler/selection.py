@@ -9,8 +9,8 @@ import pyarrow as pa
 from spanjudge.durations import moment
 from spanjudge.errors import UsageError
 from spanjudge.scheduler.lanes import Key, Lane
-from spanjudge.scheduler.targets import members
 from spanjudge.storage.annotations import Scope
+from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Between, Reader
 
 # How far before a window's spans a report or an alert looks for their log records: an hour, as `seq` follows the clock

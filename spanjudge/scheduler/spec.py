@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from spanjudge.durations import Seconds
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import parse_filter
+from spanjudge.yaml_files import Section
 
 _DEFAULT_WAITS_S = {"span": (0, 900), "document": (0, 900), "trace": (10, 900), "session": (1_800, 86_400)}
 _CLOCK = re.compile(r"\b(now|current_timestamp|current_date)\b", re.IGNORECASE)  # as the filter's own SQL spells them
@@ -28,18 +29,14 @@ Where = Annotated[str | None, AfterValidator(_steady)]
 Rate = Annotated[float, Field(ge=0, le=1)]
 
 
-class BudgetSpec(BaseModel):
+class BudgetSpec(Section):
     """Hard caps on judge calls, per UTC day."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     usd_per_day: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     calls_per_day: int | None = Field(default=None, ge=0)
 
 
-class MonitorSpec(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class MonitorSpec(Section):
     scope: Scope = "span"
     where: Where = None
     sample: Rate = 1

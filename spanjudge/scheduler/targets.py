@@ -13,14 +13,15 @@ from spanjudge.scheduler.lanes import Key, Unit
 from spanjudge.scheduler.records import Record
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter
-from spanjudge.storage.lookup import find
+from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Reader, Within
 from spanjudge.store import Store
 
-_AS_TEXT = "strftime({0} AT TIME ZONE 'UTC', '%Y-%m-%dT%H:%M:%S.%fZ') AS {0}"
 _COMPUTED = {
-    "start_time": _AS_TEXT.format("start_time"),
-    "end_time": _AS_TEXT.format("end_time"),
+    **{
+        time: f"strftime({time} AT TIME ZONE 'UTC', '{records.INSTANT}') AS {time}"
+        for time in ("start_time", "end_time")
+    },
     "tool_result": "CASE WHEN kind = 'TOOL' THEN output END AS tool_result",
     "lacks_content": "CASE WHEN awaits_logs THEN coalesce(output, tool_calls::TEXT) IS NULL END AS lacks_content",
     "by_judge": f"""(input_messages->>'$[0].role') = 'system'
@@ -109,14 +110,6 @@ def trace_records(store: Store, spans: Filter, limit: int | None) -> Iterator[Re
         some = keys[start : start + 500]
         for loaded in load(store.reader, some, unit="trace", scope="trace", where=Filter(), fields=fields):
             yield loaded.targets[0].record
-
-
-def members(reader: Reader, unit: Unit, keys: Sequence[Key]) -> list[int]:
-    """The `seq` of every span of these traces or sessions."""
-    ids = [str(key) for key in keys]
-    if unit == "session":
-        ids = find(reader, "session_id", ids)["trace_id"].unique().to_pylist()
-    return list(find(reader, "trace_id", ids)["seq"].to_pylist())
 
 
 def _select(columns: Collection[str]) -> str:

@@ -8,11 +8,19 @@ import pyarrow as pa
 
 from spanjudge.storage.inbox import Entry, Queued
 from spanjudge.storage.schema import ANNOTATIONS, ARRIVAL
-from spanjudge.text import well_formed
+from spanjudge.text import jsonable, well_formed
 
 Scope = Literal["span", "document", "trace", "session"]
 Status = Literal["ok", "skipped", "error"]
 Annotator = Literal["code", "llm", "human"]
+
+# The columns that name a target of each scope.
+IDS = {
+    "span": ("trace_id", "span_id"),
+    "document": ("trace_id", "span_id", "position"),
+    "trace": ("trace_id",),
+    "session": ("session_id",),
+}
 
 
 class Annotation(msgspec.Struct, kw_only=True, gc=False):
@@ -50,7 +58,7 @@ def annotation_entry(annotations: Sequence[Annotation]) -> Entry:
     return Entry("annotations", "arrow", sink.getvalue().to_pybytes(), len(annotations))
 
 
-def annotation_rows(queued: Sequence[Queued]) -> pa.Table:
+def decode_annotations(queued: Sequence[Queued]) -> pa.Table:
     parts = []
     for item in queued:
         count = item.entry.count
@@ -74,12 +82,6 @@ def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
 def _json(metadata: Mapping[str, Any]) -> str:
     """Whatever an evaluator put in its metadata, the result is kept."""
     try:
-        return msgspec.json.encode(metadata, enc_hook=_plain).decode()
+        return msgspec.json.encode(metadata, enc_hook=jsonable).decode()
     except (TypeError, ValueError, RecursionError):
         return msgspec.json.encode({"repr": ascii(metadata)}).decode()
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # numpy's scalars and arrays
-        return value.tolist()
-    return dict(value) if isinstance(value, Mapping) else str(value)

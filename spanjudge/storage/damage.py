@@ -4,7 +4,7 @@ import functools
 import logging
 from pathlib import Path
 
-from spanjudge.storage.sqlite import StorageUnavailable
+from spanjudge.errors import StorageUnavailable
 
 log = logging.getLogger(__name__)
 

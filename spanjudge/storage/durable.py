@@ -1,11 +1,14 @@
-"""Small files that must survive a power cut."""
+"""Files that are written whole or not at all."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from uuid import uuid4
 
 
 def write_durably(path: Path, content: bytes) -> None:
-    """Whenever this is cut short, the file has either its old content or all of the new."""
+    """For a small file of ours. Even after a power cut, it has either its old content or all of the new."""
     path.parent.mkdir(mode=0o700, exist_ok=True)
     draft = path.with_name(f".{path.name}.new")
     draft.touch(mode=0o600)
@@ -13,6 +16,18 @@ def write_durably(path: Path, content: bytes) -> None:
     sync(draft)
     draft.replace(path)
     sync(path.parent)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """For a user's file. Gives a draft to write, which takes the place of `path` unless the block fails."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid4()}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:

@@ -18,7 +18,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spanjudge.errors import SpanjudgeError, UsageError
-from spanjudge.text import normal_id, well_formed
+from spanjudge.storage.durable import replacing
+from spanjudge.text import jsonable, normal_id, well_formed
 
 __all__ = ["DocumentEvaluations", "Evaluations", "SessionEvaluations", "SpanEvaluations", "TraceEvaluations"]
 
@@ -202,19 +203,14 @@ def parse_id(id: str | UUID) -> UUID:
 
 
 def to_json(value: object) -> str:
-    """JSON text that keeps every digit. NumPy values become plain ones, and anything else its text."""
-    return json.dumps(value, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other))
+    """JSON text that keeps every digit."""
+    return json.dumps(value, default=jsonable)
 
 
 def write_saved(table: pa.Table, path: Path, key: bytes, header: Mapping[str, object]) -> None:
     """Write a Parquet file whole or not at all, with `header` under `key` in its metadata."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid4()}.partial")
-    try:
-        pq.write_table(table.replace_schema_metadata(table.schema.metadata | {key: json.dumps(header)}), partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as draft:
+        pq.write_table(table.replace_schema_metadata(table.schema.metadata | {key: json.dumps(header)}), draft)
 
 
 def read_saved(path: Path, key: bytes) -> tuple[pa.Table, dict[str, Any]]:

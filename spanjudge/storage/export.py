@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spanjudge.errors import UsageError
+from spanjudge.storage.durable import replacing
 from spanjudge.storage.reader import plain_rows
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
@@ -30,14 +31,8 @@ def export(parts: Iterable[pa.Table], path: Path, file_format: str | None = None
             rows += part.num_rows
             yield part
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        with draft.open("wb") as file:
-            write(counted(), file)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("wb") as file:
+        write(counted(), file)
     return rows
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from spanjudge.errors import StorageUnavailable
 from spanjudge.storage.schema import TableName
-from spanjudge.storage.sqlite import Database, StorageUnavailable
+from spanjudge.storage.sqlite import Database
 
 MAX_BYTES = 512 << 20
 IDLE_BYTES = 1 << 20

@@ -4,7 +4,7 @@ Ids are random, so no file's bounds rule one out. This keeps four bytes in memor
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, get_args
 from weakref import WeakKeyDictionary
@@ -41,6 +41,14 @@ def find(reader: Reader, column: Column, ids: Sequence[str]) -> pa.Table:
 
     sql = f"SELECT seq, trace_id FROM span_rows WHERE {column} IN (FROM wanted)"
     return reader.table(sql, within={"spans": InFiles(may_hold)}, given=wanted)
+
+
+def members(reader: Reader, unit: str, ids: Iterable[object]) -> list[int]:
+    """The `seq` of every span of these traces or, if `unit` is "session", of these sessions."""
+    trace_ids = [str(id) for id in ids]
+    if unit == "session":
+        trace_ids = find(reader, "session_id", trace_ids)["trace_id"].unique().to_pylist()
+    return list(find(reader, "trace_id", trace_ids)["seq"].to_pylist())
 
 
 def prepare(reader: Reader) -> None:

@@ -18,12 +18,11 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.errors import SpanjudgeError, StorageUnavailable, UsageError
 from spanjudge.storage import views
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.parquet import is_damaged
 from spanjudge.storage.schema import TableName
-from spanjudge.storage.sqlite import StorageUnavailable
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import literal
 

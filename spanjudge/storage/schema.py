@@ -11,6 +11,7 @@ TableName = Literal["spans", "logs", "annotations"]
 
 # Projects that start with this hold our own traces, such as those of experiments. Monitors pass over them.
 OWN_PROJECTS = "spanjudge-"
+PROJECT_KEY = "openinference.project.name"  # the attribute that names a span's project
 
 _TEXT, _JSON, _INT, _FLOAT, _BOOL = pa.string(), pa.string(), pa.int64(), pa.float64(), pa.bool_()
 _TIME = pa.timestamp("us", tz="UTC")  # Delta has no nanosecond type

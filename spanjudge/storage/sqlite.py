@@ -9,14 +9,10 @@ from typing import Any
 
 from filelock import FileLock
 
-from spanjudge.errors import SpanjudgeError
+from spanjudge.errors import StorageUnavailable
 
 BUSY_TIMEOUT_S = 30
 WAL_KEPT_BYTES = 64 << 20
-
-
-class StorageUnavailable(SpanjudgeError):
-    """Nothing can be stored just now, and trying again later may work."""
 
 
 class Database:

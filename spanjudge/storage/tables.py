@@ -17,10 +17,10 @@ from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
+from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import damage
 from spanjudge.storage.parquet import QUICK, column_bounds, write_file
 from spanjudge.storage.schema import ARRIVAL, CONTENT, TableName
-from spanjudge.storage.sqlite import StorageUnavailable
 
 _APP_ID = "spanjudge-inbox"
 # Only these have their bounds in the log. Text there would outlive its erasure.

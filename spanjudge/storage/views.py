@@ -22,6 +22,11 @@ RESULT_FIELDS = ("score", "label", "explanation", "status", "annotator")
 # Where one value per target is needed: a person's, then one that is not an error, then the newest.
 PRECEDENCE = "annotator = 'human' DESC, status = 'error', seq DESC"
 
+# Among one annotator's rows: an error never hides a score, nor a slow judgement of old inputs one of newer inputs.
+CURRENT_FIRST = "status = 'error', as_of DESC, seq DESC"
+
+HAS_USAGE = "coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL"
+
 # The top of a trace is its root, or, while that is missing, the span that encloses the most.
 _TOP = "(parent_id IS NOT NULL, start_ns, -end_ns, span_id)"
 
@@ -49,10 +54,10 @@ _LOG_CONTENT = f"""
 
 # Libraries repeat a model call's usage on the spans above it, so a span counts only if none below it has usage.
 # A model call that reaches another through a tool is no repeat. UNION ends the walk on a cycle.
-_REPEATS = """
+_REPEATS = f"""
     WITH RECURSIVE above(trace_id, span_id, past_tool) AS (
         SELECT trace_id, parent_id, false FROM span_rows
-        WHERE coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL AND parent_id <> span_id
+        WHERE {HAS_USAGE} AND parent_id <> span_id
         UNION
         SELECT s.trace_id, s.parent_id, a.past_tool OR s.kind = 'TOOL'
         FROM above a JOIN span_rows s USING (trace_id, span_id) WHERE s.parent_id <> s.span_id)
@@ -98,11 +103,10 @@ _PLACED = """
 
 TARGET = "scope, trace_id, span_id, position, CASE WHEN scope = 'session' THEN session_id END"
 
-# An error never hides a score, and a slow judgement of old inputs never hides one of newer inputs.
 _CURRENT = f"""
     FROM placed_annotations QUALIFY row_number() OVER (
         PARTITION BY {TARGET}, name, version, annotator, identifier
-        ORDER BY status = 'error', as_of DESC, seq DESC) = 1
+        ORDER BY {CURRENT_FIRST}) = 1
 """
 
 _ANNOTATIONS = """

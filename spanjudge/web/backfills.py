@@ -156,17 +156,6 @@ def _main(news: Connection, data: Path, order: Order) -> None:
 
 
 def _progress(lane: LaneProgress) -> Progress:
-    counts = (lane.counts[status] for status in ("ok", "skipped", "error", "unchanged"))
-    scored, skipped, failed, already_done = counts
     return Progress(
-        lane.lane.name,
-        lane.total,
-        lane.done,
-        scored,
-        skipped,
-        failed,
-        already_done,
-        lane.cost_usd,
-        lane.last_error,
-        lane.stopped,
+        lane.lane.name, lane.total, lane.done, **lane.summary(), last_error=lane.last_error, stopped=lane.stopped
     )

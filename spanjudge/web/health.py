@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 
 from spanjudge.collector.privacy.erasure import is_erasing
+from spanjudge.errors import StorageUnavailable
 from spanjudge.storage.inbox import Clock
-from spanjudge.storage.sqlite import StorageUnavailable
 from spanjudge.web.services import Services
 
 LOOK_EVERY_S = 1

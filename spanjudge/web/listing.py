@@ -2,21 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
+from fastapi import Query
 from pydantic import BaseModel, Field
 
-from spanjudge.scheduler.results.why import NotFound
+from spanjudge.errors import NotFound
 from spanjudge.scheduler.selection import Window
-from spanjudge.scheduler.targets import members
 from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse.lists import Paging, Sort
 from spanjudge.storage.filters import Filter, parse_filter
+from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.text import normal_id
 
 MAX_LIMIT = 1_000
 MAX_OFFSET = 1_000_000
+
+Limit = Annotated[int, Query(ge=1, le=MAX_LIMIT)]
+Offset = Annotated[int, Query(ge=0, le=MAX_OFFSET)]
+
+
+class Rows(BaseModel):
+    data: list[Row]
+
+
+class RowPage(Rows):
+    next_offset: int | None = Field(description="The `offset` of the next page, if there is one.")
 
 
 class Selection(BaseModel):
@@ -56,6 +68,10 @@ class Page:
     rows: list[Row]
     next_offset: int | None
     seqs: list[int]  # of every span behind the rows
+
+
+def next_offset(offset: int, limit: int, total: int) -> int | None:
+    return offset + limit if offset + limit < total else None
 
 
 def span_page(reader: Reader, listing: Listing, *, brief: bool) -> Page:

@@ -9,7 +9,7 @@ from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.pipeline import Engine, Pipeline
-from spanjudge.scheduler.running.assess import Assessment, Case
+from spanjudge.scheduler.running.pools import outcomes
 from spanjudge.storage.folder import Folder
 from spanjudge.store import Store
 
@@ -40,7 +40,7 @@ class OnDemand:
             self._loop.call_soon_threadsafe(self._loop.stop)
 
     async def _evaluate(self, lane: Lane, record: dict[str, Any]) -> Outcome:
-        key, assessments = repr((lane.recipe, lane.version, lane.caps)), list[Assessment]()
+        key = repr((lane.recipe, lane.version, lane.caps))
         if self._in_use.total() >= AT_ONCE or (key not in self._in_use and len(self._in_use) >= KEPT_READY):
             return Failed("the server is evaluating as many records as it can; try again", retryable=True, waiting=True)
         pipeline = self._pipelines.pop(key) if key in self._pipelines else Pipeline(self._engine(lane), lane)
@@ -48,15 +48,12 @@ class OnDemand:
         self._in_use += {key: 1}
         try:
             await self._retire_one()
-            await pipeline.pool.assess(
-                [Case(record, partial=False, known=None)],
-                lambda _, assessment: assessments.append(assessment),
-                lambda _: judge_hooks(cache=None, meter=pipeline.budget),
+            (outcome,) = await outcomes(
+                pipeline.pool, [record], lambda _: judge_hooks(cache=None, meter=pipeline.budget)
             )
         finally:
             self._in_use -= {key: 1}
-        assert assessments[0] is not None
-        return assessments[0][1]
+        return outcome
 
     def _engine(self, lane: Lane) -> Engine:
         if (key := repr((lane.judge, lane.recipe.judge))) not in self._engines:

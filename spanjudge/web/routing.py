@@ -1,18 +1,19 @@
 """What every route shares: bounded JSON bodies, turns at the store, and the server's services."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import Depends, HTTPException, Request, Response
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.routing import APIRoute
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.concurrency import run_in_threadpool
 
+from spanjudge.errors import suggestion
 from spanjudge.web.services import Services
-from spanjudge.yaml_files import suggestion
+from spanjudge.yaml_files import explain
 
 MAX_BODY_BYTES = 8 << 20
 MAX_PROBLEMS_SHOWN = 5
@@ -44,7 +45,7 @@ class _BoundedRequest(Request):
             plain = msgspec.json.decode(body)  # strict, so that no NaN or half a character gets any further
             return self._model.model_validate(plain) if hasattr(self._model, "model_validate") else plain
         except ValidationError as invalid:
-            raise HTTPException(422, worded(invalid.errors())) from None
+            raise HTTPException(422, worded(invalid.errors(), self._model)) from None
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise HTTPException(400, f"the body is not valid JSON: {error}") from None
 
@@ -76,13 +77,17 @@ class Json(Response):
         return msgspec.json.encode(content)
 
 
-def worded(errors: Sequence[Mapping[str, Any]]) -> str:
-    """Pydantic's errors as one line."""
+def worded(errors: Sequence[Any], model: type[BaseModel] | None = None) -> str:
+    """Pydantic's errors as one line. Given the body's model, an unknown key gets the nearest known one."""
     if isinstance(errors[0].get("input"), bytes):
         return "send the body as JSON, with Content-Type: application/json"
+
+    def problem(error: Any) -> str:
+        is_typo = error["type"] == "extra_forbidden"
+        return explain(error, model) if model and is_typo else str(error["msg"]).removeprefix("Value error, ")
+
     return "; ".join(
-        f"{'.'.join(map(str, error['loc'])) or 'body':.200}: {error['msg'].removeprefix('Value error, ')}"
-        for error in errors[:MAX_PROBLEMS_SHOWN]
+        f"{'.'.join(map(str, error['loc'])) or 'body':.200}: {problem(error)}" for error in errors[:MAX_PROBLEMS_SHOWN]
     )
 
 

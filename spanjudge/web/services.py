@@ -3,14 +3,13 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from spanjudge.errors import NotFound, suggestion
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.results.why import NotFound
 from spanjudge.scheduler.state import State
 from spanjudge.store import Store
 from spanjudge.web.children import Child
 from spanjudge.web.monitoring import Monitoring
 from spanjudge.web.queries import Recent, TimedReader
-from spanjudge.yaml_files import suggestion
 
 
 @dataclass(frozen=True)

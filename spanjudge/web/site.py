@@ -11,8 +11,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from spanjudge.errors import SpanjudgeError, UsageError
-from spanjudge.scheduler.results.why import NotFound
+from spanjudge.errors import NotFound, SpanjudgeError, UsageError
 from spanjudge.web.api import annotations, datasets, evaluators, monitors, traces
 from spanjudge.web.backfills import TooManyBackfills
 from spanjudge.web.pages import add_evaluator, experiments, lists, overview, review, status, trace

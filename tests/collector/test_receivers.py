@@ -25,9 +25,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from spanjudge.collector.grpc_receiver import start_grpc
 from spanjudge.collector.intake import Intake
-from spanjudge.errors import SpanjudgeError
+from spanjudge.errors import SpanjudgeError, StorageUnavailable
 from spanjudge.storage.inbox import Inbox
-from spanjudge.storage.sqlite import StorageUnavailable
 from tests.collector.receivers import CONTENT_TYPES, TRANSPORTS, running
 from tests.otlp import as_json, log_record, logs_request, request, span
 

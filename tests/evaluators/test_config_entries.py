@@ -7,9 +7,8 @@ from pydantic import Field
 
 from spanjudge import LLM, ContainsKeyword, HallucinationEvaluator, UsageError, bind_evaluator, create_evaluator
 from spanjudge.evaluators.catalogue import catalogue
-from spanjudge.evaluators.judge.settings import Section
 from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec, build_evaluator
-from spanjudge.yaml_files import located, read_model
+from spanjudge.yaml_files import Section, located, read_model
 
 METRIC = """\
 name: politeness

@@ -206,3 +206,9 @@ def test_one_reporter_needs_no_list_and_no_named_parameter():
     seen = []
     run_eval_suite("suite", CASES[:1], str, [exact_match()], reporters=lambda *args: seen.extend(args))
     assert [each.outcome.status for each in seen] == ["passed"]
+
+
+def test_a_metrics_result_has_its_name_under_both_spellings():
+    (case,) = run_eval_suite("s", [{"input": "a", "expected": "a"}], str, [exact_match()]).results
+
+    assert [(metric.name, metric.metric_name) for metric in case.metrics] == [("exact_match", "exact_match")]

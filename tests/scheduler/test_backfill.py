@@ -228,4 +228,4 @@ def test_a_backfill_whose_targets_all_fail_is_done_and_says_how_many_failed(proj
 
     ran = project.cli("backfill", "m", "--json")
     assert (ran.json[0]["scored"], ran.json[0]["failed"]) == (0, 2)
-    assert "last failed with" in ran.err
+    assert ran.err.startswith("e last failed with")  # and no progress bar went into the pipe

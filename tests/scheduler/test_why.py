@@ -1,3 +1,7 @@
+import uuid
+
+import pytest
+
 from tests.otlp import span
 from tests.scheduler.configs import answer, answers, configure
 
@@ -46,3 +50,11 @@ def test_a_filter_that_matches_nothing_is_pointed_out(project):
     project.send(span())
 
     assert "the filter has matched nothing" in project.cli("status").out
+
+
+@pytest.mark.parametrize("session_id", ["chat", "ab" * 8, "ab" * 16, str(uuid.UUID(int=7))])
+def test_a_session_is_found_even_if_its_id_looks_like_a_spans_or_a_traces(project, session_id):
+    configure(project)
+    project.send(span(trace_id=1, session_id=session_id), span(trace_id=2))
+
+    assert [each["trace_id"] for each in project.cli("why", session_id, "--json").json] == [f"{1:032x}"]

@@ -7,7 +7,7 @@ from spanjudge import SpanjudgeError, Store
 from spanjudge.collector.checking import check
 from spanjudge.collector.quarantine import MAX_DEATHS, set_aside
 from spanjudge.storage import compaction, repeats
-from spanjudge.storage.annotations import Annotation, annotation_entry, annotation_rows
+from spanjudge.storage.annotations import Annotation, annotation_entry, decode_annotations
 from spanjudge.storage.inbox import Entry, Inbox, InboxFull
 from tests.otlp import request, span
 
@@ -39,7 +39,7 @@ def test_entries_that_a_dead_writer_stored_but_did_not_discard_are_not_stored_ag
     position = folder.inbox.put(
         [annotation_entry([Annotation(name="n", scope="trace", trace_id="t", annotator="code")])]
     )
-    folder.tables["annotations"].append(annotation_rows(folder.inbox.read(after=0, max_bytes=1)), position=position)
+    folder.tables["annotations"].append(decode_annotations(folder.inbox.read(after=0, max_bytes=1)), position=position)
 
     assert project.sql("SELECT count(*) FROM annotation_rows") == [(1,)]
     assert folder.inbox.progress().waiting_bytes == 0

@@ -82,8 +82,8 @@ def log_in(server, right):
     [
         *(("POST", path, "ingest admin") for path in ("/v1/traces", "/v1/logs", "/api/public/otel/v1/traces")),
         *(("GET", path, "read annotate admin") for path in ("/", "/metrics", "/v1/traces", "/v1/openapi.json", "/new")),
-        *(("POST", path, "annotate admin") for path in ("/v1/span_annotations", "/v1/annotations", "/review/x")),
-        *(("POST", path, "admin") for path in ("/new", "/reviews", "/static/app.css", "/v1/traces/x")),
+        *(("POST", path, "annotate admin") for path in ("/v1/span_annotations", "/v1/annotations")),
+        *(("POST", path, "admin") for path in ("/new", "/review/x", "/static/app.css", "/v1/traces/x")),
         *((method, "/v1/annotations", "admin") for method in ("PUT", "PATCH", "DELETE")),
     ],
 )

@@ -116,6 +116,7 @@ def test_annotations_take_their_scope_from_their_ids_and_are_paged(site):
         ("/v1/annotations", b'{"data": [{"name": "\\ud800"}]}', 400, "not valid JSON"),
         pytest.param("/v1/annotations", b"[" * 100_000, 400, "not valid JSON", id="deep"),
         pytest.param("/v1/annotations", b" " * ((8 << 20) + 1), 413, "8 MiB", id="large"),
+        ("/v1/backfills", {"monitor": "refunds", "sampel": 1}, 422, "did you mean 'sample'"),
         ("/v1/evaluators/relevence/evaluate", {}, 404, "did you mean 'relevance'"),
         ("/v1/evaluators/contains_keyword/evaluate", {"output": "x"}, 400, "keyword: this key is required"),
         ("/v1/monitors", {"name": "m", "evaluator": {"python": "os:getcwd"}}, 422, "only be set in the config file"),

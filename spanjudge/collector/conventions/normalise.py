@@ -18,7 +18,6 @@ from spanjudge.collector.conventions.values import (
     label,
     structure,
     text,
-    word,
 )
 from spanjudge.prices import cost_usd
 
@@ -46,9 +45,8 @@ def normalise_span(name: str, attributes: Attributes, events: list[dict[str, Any
     return span
 
 
-def normalise_log(event_name: str, body: Any, attributes: Attributes) -> LogFields | None:
+def normalise_log(name: str, body: Any, attributes: Attributes) -> LogFields | None:
     """A log record's share of its span's content. None if the record is not GenAI content."""
-    name = event_name or word(attributes.get("event.name"))
     if name in ROLE_OF_EVENT:
         messages = event_messages(name, attributes if body is None or body == "" else body) or None
         found = Found(output_messages=messages) if name == CHOICE else Found(input_messages=messages)

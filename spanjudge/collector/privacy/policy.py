@@ -4,12 +4,13 @@ import logging
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from spanjudge.durations import Seconds
 from spanjudge.errors import UsageError
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.lifecycle.policy import Before, Policy, Redaction, RuleName, read_policy, write_policy
+from spanjudge.yaml_files import Section
 
 log = logging.getLogger(__name__)
 
@@ -32,18 +33,14 @@ def _age(written: object) -> object:
 Age = Annotated[Seconds, Field(gt=0), BeforeValidator(_age)]
 
 
-class RetentionSpec(BaseModel):
+class RetentionSpec(Section):
     """How long after their arrival rows are deleted. Unset, they are kept."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     spans: Age | None = None
     annotations: Age | None = None
 
 
-class RedactSpec(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class RedactSpec(Section):
     rules: list[RuleName] | None = None
     patterns: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Annotated[str, AfterValidator(_compiles)]] | None = None
     before: Before = "storage"

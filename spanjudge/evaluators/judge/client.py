@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.judge.endpoint import Call, Endpoint, token_counts
@@ -18,7 +18,7 @@ from spanjudge.evaluators.judge.replies import ReplyFormat, is_strict
 from spanjudge.evaluators.judge.settings import JudgeSpec
 from spanjudge.evaluators.result import EvaluationError
 from spanjudge.text import well_formed
-from spanjudge.yaml_files import explain
+from spanjudge.yaml_files import validated
 
 TYPICAL_COMPLETION_TOKENS = 100
 MIN_COMPLETION_RESERVE = 1_024
@@ -238,11 +238,7 @@ class LLM(Judge):
 
     def __init__(self, provider: str = "openai", model: str | None = None, **options: Any) -> None:
         api_key = options.pop("api_key", None)
-        try:
-            spec = JudgeSpec.model_validate({"provider": provider, **options} | ({"model": model} if model else {}))
-        except ValidationError as invalid:
-            problems = [": ".join([*map(str, error["loc"]), explain(error, JudgeSpec)]) for error in invalid.errors()]
-            raise UsageError("; ".join(problems)) from None
+        spec = validated(JudgeSpec, {"provider": provider, **options} | ({"model": model} if model else {}))
         super().__init__(spec, api_key=api_key)
 
 

@@ -80,7 +80,7 @@ def read_fault(status: int, headers: Mapping[str, str], body: str) -> Fault:
     else:
         cause = Cause.REJECTED
     param = error.get("param")
-    return Fault(cause, f"HTTP {status}: {message}", body, status, str(param) if param else None, _retry_after(headers))
+    return Fault(cause, f"HTTP {status}: {message}", body, status, str(param) if param else None, retry_after(headers))
 
 
 def _error_object(body: str) -> dict[str, object]:
@@ -94,7 +94,7 @@ def _error_object(body: str) -> dict[str, object]:
     return error if isinstance(error, dict) else {"message": error}
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             if 0 <= (seconds := float(headers[name]) * unit_s) < math.inf:

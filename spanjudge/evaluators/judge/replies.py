@@ -10,8 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from spanjudge.evaluators.json_schemas import schema_checker
-from spanjudge.evaluators.values import as_text
-from spanjudge.text import well_formed
+from spanjudge.text import as_text, well_formed
 
 JUDGE_MARK = "You are a spanjudge evaluator."
 """Begins the first message, of role `system`, of every request: it tells a judge's spans from an application's."""

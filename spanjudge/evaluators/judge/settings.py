@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from spanjudge.durations import Seconds
-from spanjudge.yaml_files import suggestion
+from spanjudge.errors import suggestion
+from spanjudge.yaml_files import Section
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,6 @@ PROVIDERS = {
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NotNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-
-class Section(BaseModel):
-    """A part of a config file: it does not change, and an unknown key is an error."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class Limits(Section):

@@ -14,7 +14,7 @@ from typing import Literal
 
 from spanjudge.scheduler.results.statistics import Sums, weighted_mean
 
-Direction = Literal["maximize", "minimize"]
+Aim = Literal["maximize", "minimize"]  # an evaluator's direction, where it has one
 
 # Evidence, in standard errors. Set by simulation: a score right at its limit fires once in several months.
 FIRE_Z = 4.2
@@ -46,9 +46,7 @@ class AlertState:
     mean: float = 0.0
 
 
-def check_threshold(
-    state: AlertState, buckets: Mapping[int, Sums], *, threshold: float, direction: Direction
-) -> AlertState:
+def check_threshold(state: AlertState, buckets: Mapping[int, Sums], *, threshold: float, direction: Aim) -> AlertState:
     """Return the next state of an alert on a mean that is worse than `threshold`."""
     history = _History(buckets, direction)
     if state.firing:
@@ -61,7 +59,7 @@ def check_threshold(
     return history.clearest_ongoing(incidents) or state
 
 
-def check_baseline(state: AlertState, buckets: Mapping[int, Sums], *, direction: Direction) -> AlertState:
+def check_baseline(state: AlertState, buckets: Mapping[int, Sums], *, direction: Aim) -> AlertState:
     """Return the next state of an alert on recent scores that are worse than all the buckets before them."""
     history = _History(buckets, direction)
     if state.firing:
@@ -78,7 +76,7 @@ def check_baseline(state: AlertState, buckets: Mapping[int, Sums], *, direction:
 class _History:
     """The buckets of one look. The whole history tells how scores spread, which a short window cannot."""
 
-    def __init__(self, buckets: Mapping[int, Sums], direction: Direction) -> None:
+    def __init__(self, buckets: Mapping[int, Sums], direction: Aim) -> None:
         self.starts = sorted(start for start, sums in buckets.items() if sums.n)
         ordered = [buckets[start] for start in self.starts]
         self.before = list(accumulate(ordered, initial=Sums()))

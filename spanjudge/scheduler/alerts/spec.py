@@ -2,20 +2,19 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from spanjudge.durations import Seconds
 from spanjudge.scheduler.posting import SecretUrl, from_environment
+from spanjudge.yaml_files import Section
 
 RULES = ("threshold", "baseline", "error_rate", "no_data", "lag")
 
 Positive = Annotated[Seconds, Field(gt=0)]
 
 
-class AlertSpec(BaseModel):
+class AlertSpec(Section):
     """One rule, watched for one evaluator of a monitor or for each of them."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     monitor: str
     evaluator: str | None = None

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from spanjudge.scheduler.alerts.history import History
 from spanjudge.scheduler.alerts.messages import Message, body, headline
-from spanjudge.scheduler.alerts.rules import AlertState, Direction, check_baseline, check_threshold
+from spanjudge.scheduler.alerts.rules import Aim, AlertState, check_baseline, check_threshold
 from spanjudge.scheduler.alerts.spec import AlertSpec
 from spanjudge.scheduler.alerts.states import Memory, recall, remember
 from spanjudge.scheduler.lanes import Lane
@@ -30,7 +30,7 @@ class Watch:
         self._clock = state.folder.inbox.clock
         length_s = spec.baseline or HISTORY_S + (spec.no_data or 0)
         self._history = History(reader, state, lane, length_s=length_s, of_errors=spec.rule == "error_rate")
-        self._direction: Direction | None = None
+        self._direction: Aim | None = None
         if spec.rule == "error_rate":
             self._direction = "minimize"
         elif (direction := spec.direction or lane.signature.direction) in ("maximize", "minimize"):

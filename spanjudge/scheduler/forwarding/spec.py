@@ -2,15 +2,12 @@
 
 from urllib.parse import unquote, urlsplit
 
-from pydantic import BaseModel, ConfigDict
-
 from spanjudge.scheduler.posting import SecretUrl, from_environment
+from spanjudge.yaml_files import Section
 
 
-class ForwardSpec(BaseModel):
+class ForwardSpec(Section):
     """Where to export results, over OTLP/HTTP."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     endpoint: SecretUrl
     headers_env: str | None = None  # names a variable that holds `key=value,key=value`, as OpenTelemetry's own do

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from spanjudge.evaluators.judge.settings import PROVIDERS
 from spanjudge.scheduler.init.survey import Findings, Shares
+from spanjudge.storage.filters import quoted
 
 MAX_PROJECTS = 10
 JUDGED_SAMPLE, USD_PER_DAY = 0.05, 1
@@ -111,7 +112,7 @@ def _monitor(proposal: Proposal) -> list[str]:
     return [
         f"  {proposal.name}:",
         f"    scope: {proposal.scope}",
-        f"    where: {_quoted(proposal.where)}",
+        f"    where: {_yaml_text(proposal.where)}",
         *([f"    sample: {JUDGED_SAMPLE}"] if proposal.is_judged else []),
         f"    evaluators: [{', '.join(proposal.evaluators)}]",
     ]
@@ -119,14 +120,13 @@ def _monitor(proposal: Proposal) -> list[str]:
 
 def _is_project(name: str) -> str:
     """SQL text cannot hold a NUL, so a pattern stands in for a name that has one."""
-    text = name.replace("'", "''")
     if "\0" not in name:
-        return f"project = '{text}'"
-    pattern = r"\x00".join(map(re.escape, text.split("\0")))
-    return f"regexp_full_match(project, '{pattern}')"
+        return f"project = {quoted(name)}"
+    pattern = r"\x00".join(map(re.escape, name.split("\0")))
+    return f"regexp_full_match(project, {quoted(pattern)})"
 
 
-def _quoted(text: str) -> str:
+def _yaml_text(text: str) -> str:
     """A YAML string on one line. JSON's own escapes would split an emoji in two."""
     return "".join(
         each if each.isprintable() else f"\\U{ord(each):08x}" for each in json.dumps(text, ensure_ascii=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.results.standing import IDS, standing
+from spanjudge.scheduler.results.standing import standing
 from spanjudge.scheduler.results.statistics import (
     CannotCorrect,
     Confusion,
@@ -16,6 +16,7 @@ from spanjudge.scheduler.results.statistics import (
 )
 from spanjudge.scheduler.results.tallies import Tally, Verdict
 from spanjudge.scheduler.state import State
+from spanjudge.storage.annotations import IDS
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import literal
 

@@ -9,14 +9,15 @@ from statistics import fmean
 import pyarrow as pa
 
 from spanjudge.errors import UsageError
-from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.lanes import Key, Lane
 from spanjudge.scheduler.pipeline import Pipeline, running
 from spanjudge.scheduler.results.agreement import label_confusion
 from spanjudge.scheduler.results.reports import stored_versions
-from spanjudge.scheduler.results.standing import IDS, standing
+from spanjudge.scheduler.results.standing import standing
 from spanjudge.scheduler.results.statistics import Estimate, paired_difference
 from spanjudge.scheduler.results.tallies import peoples_labels
 from spanjudge.scheduler.state import State
+from spanjudge.storage.annotations import IDS
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.store import Store
 
@@ -90,13 +91,9 @@ async def diff(store: Store, before: Lane, after: Lane, *, limit: int, max_usd: 
             f"{before.name} at version {before.version} has scored no target of this monitor; "
             f"run `spanjudge backfill {before.monitor}` with it first"
         )
-    keys, stopped = list(dict.fromkeys(chosen)), None
     async with running(store, allowance_usd=max_usd) as engine:
         pipeline = Pipeline(engine, after)
-        for start in range(0, len(keys), pipeline.batch):
-            again = await pipeline.evaluate(await pipeline.load(keys[start : start + pipeline.batch]))
-            if stopped := next((failed.error for failed in again.values() if failed.waiting), None):
-                break
+        stopped = await _evaluate(pipeline, list(dict.fromkeys(chosen)))
     await asyncio.to_thread(store.writer.catch_up)
     rows = await asyncio.to_thread(_pairs, store.reader, state, before, after, limit)
     statuses, both = Counter(row["status1"] for row in rows), [row for row in rows if row["status1"] == "ok"]
@@ -114,6 +111,16 @@ async def diff(store: Store, before: Lane, after: Lane, *, limit: int, max_usd: 
         stopped=stopped,
         last_error=pipeline.last_error,
     )
+
+
+async def _evaluate(pipeline: Pipeline, keys: Sequence[Key]) -> str | None:
+    """Returns why it stopped early, if it did."""
+    for start in range(0, len(keys), pipeline.batch):
+        async for _, units in pipeline.parts(keys[start : start + pipeline.batch]):
+            again = await pipeline.evaluate(units)
+            if stopped := next((failed.error for failed in again.values() if failed.waiting), None):
+                return stopped
+    return None
 
 
 def _pairs(reader: Reader, state: State, before: Lane, after: Lane, limit: int) -> list[Row]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from spanjudge.errors import UsageError
-from spanjudge.scheduler.records import TOTALS
+from spanjudge.scheduler.records import INSTANT, OF_LAST_CALL, TOTALS
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import json_text
 from spanjudge.storage.views import JSON_COLUMNS, SPAN_COLUMNS
@@ -21,8 +21,6 @@ START_VALUES = {
 }
 START_NS = "-coalesce(sane_start, any_start)"
 
-_INSTANT = "%Y-%m-%dT%H:%M:%S.%fZ"
-_OF_LAST_CALL = ("model", "provider", "input_messages", "output_messages")
 _TOP = {"trace": "parent_id IS NULL, -start_ns, end_ns", "session": "parent_id IS NULL, start_ns, end_ns"}
 
 
@@ -50,7 +48,7 @@ def by_name(name: str | None, scope: Scope) -> Grouping:
     if scope not in _TOP:
         return Grouping("grouped", {"grouped": _of_span(name)})
     if column == "start_time":
-        return Grouping(f"strftime({start}, '{_INSTANT}')")
+        return Grouping(f"strftime({start}, '{INSTANT}')")
     if column in TOTALS:
         key = f"{scope}_id"
         return Grouping(
@@ -58,7 +56,7 @@ def by_name(name: str | None, scope: Scope) -> Grouping:
         )
     value, rank = _of_span(name), _TOP[scope]
     given = f"{value} IS NOT NULL"
-    if column in _OF_LAST_CALL:
+    if column in OF_LAST_CALL:
         given, rank = "kind = 'LLM'", "dropped_attributes = 0, end_ns, start_ns"
     elif column == "status":
         rank = f"status = 'ERROR', {rank}"
@@ -68,7 +66,7 @@ def by_name(name: str | None, scope: Scope) -> Grouping:
 def _of_span(name: str) -> str:
     column = name.lower()
     if column in ("start_time", "end_time", "received_at"):
-        return f"strftime({column} AT TIME ZONE 'UTC', '{_INSTANT}')"
+        return f"strftime({column} AT TIME ZONE 'UTC', '{INSTANT}')"
     if column in SPAN_COLUMNS:
         return f"{column}::TEXT" if column in JSON_COLUMNS else column
     if column == "release":

@@ -1,11 +1,10 @@
 """A monitor's means and label shares with 95% intervals. Versions are never averaged together."""
 
-import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spanjudge.errors import UsageError
+from spanjudge.errors import UsageError, nearest
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.results.agreement import Agreement, agreement_of
 from spanjudge.scheduler.results.grouping import NAMES, Grouping, by_name, by_width
@@ -61,8 +60,8 @@ def report(
         names = [lane.name for lane in lanes]
         lines.sort(key=lambda line: (names.index(line.name), not line.current))
     elif by.lower() not in NAMES and lines and all(line.group is None for line in lines):
-        nearest = difflib.get_close_matches(by.lower(), NAMES, 1)
-        hint = f"did you mean {nearest[0]}?" if nearest else "give hour, day, week, release, a column or an attribute"
+        meant = nearest(by, NAMES)
+        hint = f"did you mean {meant}?" if meant else "give hour, day, week, release, a column or an attribute"
         raise UsageError(f"no target has a column or attribute {by!r}; {hint}")
     return lines
 

@@ -8,17 +8,11 @@ from collections.abc import Mapping, Sequence
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.selection import Covered, per_target, rate_in_force
 from spanjudge.scheduler.state import State
-from spanjudge.storage.views import literal
+from spanjudge.storage.views import CURRENT_FIRST, literal
 
 # In the order in which they decide a target's stage for the monitor as a whole, if its evaluators differ.
 STAGES = ("waiting", "failed", "scored", "skipped", "not_sampled", "filtered_out")
 
-IDS = {
-    "span": ("trace_id", "span_id"),
-    "document": ("trace_id", "span_id", "position"),
-    "trace": ("trace_id",),
-    "session": ("session_id",),
-}
 
 _RESULT = ("status", "score", "label", "explanation")
 
@@ -68,5 +62,5 @@ def _joined_result(n: int, lane: Lane) -> str:
         SELECT {ids}, {result}, received_at AS created_at{n} FROM annotation_rows
         WHERE scope = '{scope}' AND name = {literal(lane.name)} AND version = {literal(lane.version)}
         AND annotator = '{lane.signature.kind}'
-        QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY status = 'error', as_of DESC, seq DESC) = 1
+        QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY {CURRENT_FIRST}) = 1
     ) USING ({ids})"""

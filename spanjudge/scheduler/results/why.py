@@ -5,17 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from spanjudge.errors import SpanjudgeError
+from spanjudge.errors import NotFound
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.results.standing import standing
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.targets import members
+from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Reader, Row
-from spanjudge.text import normal_id
-
-
-class NotFound(SpanjudgeError):
-    """Nothing stored has that id."""
+from spanjudge.text import as_hex_id, well_formed
 
 
 @dataclass(frozen=True)
@@ -34,14 +30,9 @@ class Explanation:
 
 def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[Lane]], id: str) -> list[Explanation]:
     """One explanation for each evaluator and each target that is, holds or lies within the thing with this id."""
-    named = reader.rows(
-        "SELECT trace_id, span_id FROM span_rows WHERE trace_id = $hex OR span_id = $hex OR session_id = $id",
-        {"id": id, "hex": (hex_id := normal_id(id))},
-    )
-    if not named:
+    seqs, one_span = _named(reader, id)
+    if not seqs:
         raise NotFound(f"no stored trace, span or session has the id {id!r}; `spanjudge status` shows what was refused")
-    one_span = hex_id if any(span["span_id"] == hex_id for span in named) else None
-    seqs = members(reader, "trace", list({span["trace_id"] for span in named}))
     explanations = []
     for lanes in monitors.values():
         scope, own = lanes[0].spec.scope, seqs
@@ -62,6 +53,17 @@ def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[Lane]], id
                 lack = "it has no session id" if scope == "session" else "it has no retrieved documents"
                 explanations.append(Explanation(*about, None, None, None, None, "not_seen", lack))
     return explanations
+
+
+def _named(reader: Reader, id: str) -> tuple[list[int], str | None]:
+    """The spans of the traces that the id leads to and, if it is a span's, that span's id."""
+    hex_id = as_hex_id(id) or ""
+    if len(hex_id) == 16:  # span ids have no lookup, so only these cost a pass over the store
+        found = reader.table("SELECT DISTINCT trace_id FROM span_rows WHERE span_id = ?", [hex_id])
+        if found.num_rows:
+            return members(reader, "trace", found["trace_id"].to_pylist()), hex_id
+    of_trace = members(reader, "trace", [hex_id]) if len(hex_id) == 32 else []
+    return sorted({*of_trace, *members(reader, "session", [well_formed(id)])}), None
 
 
 def _cause(state: State, lane: Lane, n: int, row: Row) -> str:

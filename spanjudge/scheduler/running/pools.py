@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from pebble import CONSTS, ProcessExpired, ProcessPool
 
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.evaluators.result import Failed
-from spanjudge.evaluators.runner import run_each
+from spanjudge.evaluators.result import Failed, Outcome
+from spanjudge.evaluators.runner import run_each, timed_out
 from spanjudge.processes import SPAWN
 from spanjudge.scheduler.running import memory, worker
 from spanjudge.scheduler.running.assess import Assessment, Case, Shown, assess, assess_now, show
@@ -173,7 +173,7 @@ class Workers:
                 deliver(index, (0, Failed(str(error))))
                 return done
             except TimeoutError:
-                deliver(index, (0, worker.timed_out(worker.time_limit_s(self._recipe))))
+                deliver(index, (0, timed_out(worker.time_limit_s(self._recipe))))
                 return done
         return len(suspects)
 
@@ -185,6 +185,18 @@ class Workers:
     async def _work(self, cases: Sequence[Case]) -> list[Assessment]:
         timeout_s = worker.SLICE_S + worker.time_limit_s(self._recipe) + KILL_AFTER_S
         return await self._processes.call(partial(worker.work, version=self._version), cases, timeout_s=timeout_s)
+
+
+async def outcomes(pool: Pool, records: Sequence[dict[str, Any]], surround: Surround = nullcontext) -> list[Outcome]:
+    """Evaluate records that are no stored target's, and so have no result to compare with."""
+    found: dict[int, Outcome] = {}
+
+    def deliver(index: int, assessment: Assessment) -> None:
+        assert assessment is not None
+        found[index] = assessment[1]
+
+    await pool.assess([Case(record, partial=False, known=None) for record in records], deliver, surround)
+    return [found[index] for index in range(len(records))]
 
 
 def signature(recipe: Recipe) -> Signature:

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.evaluators.result import Failed, Outcome
-from spanjudge.evaluators.runner import run_each, run_sync
+from spanjudge.evaluators.result import Failed
+from spanjudge.evaluators.runner import run_each, run_sync, timed_out
 from spanjudge.evaluators.spec import DEFAULT_CODE_TIMEOUT_S
 from spanjudge.processes import follow_parent
 from spanjudge.scheduler.running import memory
@@ -74,10 +74,6 @@ def work(recipe: Recipe, cases: Sequence[Case], *, version: str) -> list[Assessm
 
 def time_limit_s(recipe: Recipe) -> float:
     return recipe.spec.timeout_s or DEFAULT_CODE_TIMEOUT_S
-
-
-def timed_out(timeout_s: float) -> Outcome:
-    return Failed(f"timed out after {timeout_s:g}s")
 
 
 def _end_with_parent() -> None:

@@ -11,10 +11,10 @@ from typing import Literal
 import pyarrow as pa
 
 from spanjudge.storage.browse.annotations import concerning
-from spanjudge.storage.filters import Filter
+from spanjudge.storage.filters import Filter, quoted
 from spanjudge.storage.lookup import find
 from spanjudge.storage.reader import Among, Between, Reader, Row, Within
-from spanjudge.storage.views import USAGE_COUNTS, literal
+from spanjudge.storage.views import HAS_USAGE, USAGE_COUNTS, literal
 from spanjudge.text import as_hex_id
 
 Sort = Literal["time", "duration", "tokens", "cost"]
@@ -27,8 +27,6 @@ _TOKENS = "coalesce(prompt_tokens::HUGEINT + completion_tokens, prompt_tokens, c
 _SPAN_ORDER = {"time": "start_ns", "duration": "duration_ms", "tokens": _TOKENS, "cost": "cost_usd"}
 _OUTLINE = """seq, project, trace_id, span_id, parent_id, name, kind, status, start_time, start_ns, end_ns, duration_ms,
               model, prompt_tokens, completion_tokens, cost_usd, session_id"""
-
-HAS_USAGE = "coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL"
 
 
 @dataclass(frozen=True)
@@ -58,11 +56,6 @@ def box_filter(text: str) -> str:
     if re.fullmatch(r'"[^"]+"', text):
         return search_filter(text[1:-1])
     return text if not text or _FILTER_SIGNS.search(text) else search_filter(text)
-
-
-def quoted(text: str) -> str:
-    """Text as a filter has it."""
-    return "'" + text.replace("'", "''") + "'"
 
 
 def narrowed(where: Filter, project: str | None, window_sql: str) -> Filter:

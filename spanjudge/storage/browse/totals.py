@@ -1,8 +1,9 @@
 """Totals for the list of projects and a project's overview."""
 
-from spanjudge.storage.browse.lists import HAS_USAGE, counted_spans
+from spanjudge.storage.browse.lists import counted_spans
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row
+from spanjudge.storage.views import HAS_USAGE
 
 MAX_PROJECTS = 500
 

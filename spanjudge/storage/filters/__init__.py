@@ -2,9 +2,9 @@
 
 import functools
 
-from spanjudge.storage.filters.filter import Filter, FilterError, json_text
+from spanjudge.storage.filters.filter import Filter, FilterError, json_text, quoted
 
-__all__ = ["Filter", "FilterError", "json_text", "parse_filter"]
+__all__ = ["Filter", "FilterError", "json_text", "parse_filter", "quoted"]
 
 MAX_CHARS = 100_000
 

@@ -1,6 +1,5 @@
 """Parses a filter, checks it against an allow-list, and only then turns it back into SQL."""
 
-import difflib
 import itertools
 import logging
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
+from spanjudge.errors import nearest
 from spanjudge.storage.filters.filter import Filter, FilterError, json_text
 from spanjudge.storage.schema import ARRIVAL, SPANS
 from spanjudge.storage.views import JSON_COLUMNS, RESULT_FIELDS, SPAN_COLUMNS
@@ -146,8 +146,8 @@ def _resolve(node: exp.Expr, results: list[str]) -> exp.Expr:
     if column == "annotations":
         return _result_column(keys, results)
     if column not in SPAN_COLUMNS:
-        nearest = difflib.get_close_matches(column, SPAN_COLUMNS, 1)
-        hint = f"did you mean {nearest[0]}?" if nearest else f"text goes in single quotes, as in '{path[0]}'"
+        meant = nearest(column, SPAN_COLUMNS)
+        hint = f"did you mean {meant}?" if meant else f"text goes in single quotes, as in '{path[0]}'"
         raise FilterError(f"spans have no column {path[0]}; {hint}")
     if not keys:
         return exp.column(column)

@@ -47,3 +47,8 @@ def json_text(column: str, keys: list[str | int]) -> str:
     flat_keys = itertools.accumulate(map(str, keys), lambda start, key: f"{start}.{key}")
     options = [f"try({extract(extract(column, [flat]), keys[used:])})" for used, flat in enumerate(flat_keys, 1)]
     return f"coalesce({', '.join(reversed(options))})"
+
+
+def quoted(text: str) -> str:
+    """Text as a filter has it."""
+    return "'" + text.replace("'", "''") + "'"

@@ -9,9 +9,10 @@ from contextlib import closing
 
 import msgspec
 
+from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.sqlite import Database, StorageUnavailable
+from spanjudge.storage.sqlite import Database
 
 SHRINK_WITHIN_S = 5
 

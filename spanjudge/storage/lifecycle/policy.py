@@ -4,10 +4,10 @@ from typing import Literal
 
 import msgspec
 
+from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.sqlite import StorageUnavailable
 
 RuleName = Literal["email", "card", "api_key"]
 Before = Literal["storage", "judge"]

@@ -104,7 +104,7 @@ def _needed(method: str, path: str) -> Right | None:
         return None if path == "/healthz" or path.startswith("/static/") else "read"
     if method == "POST" and path in http_receiver.PATHS:
         return "ingest"
-    if (method == "POST" and path in _ANNOTATING) or f"{path}/".startswith("/review/"):
+    if method == "POST" and path in _ANNOTATING:
         return "annotate"
     return "admin"
 

@@ -1,42 +1,18 @@
 """The login page, which trades a token for a cookie."""
 
-import html
 import re
 import time
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 
 from spanjudge.web.access.tokens import LOGIN_LASTS_S, Tokens, cookie_for
+from spanjudge.web.pages.rendering import render
 
 PATH = "/login"
 COOKIE = "spanjudge_login"
 MAX_FORM_BYTES = 16 << 10
-
-_PAGE = """<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Log in · spanjudge</title>
-<link rel="icon" href="/static/logo.svg">
-<link rel="stylesheet" href="/static/app.css">
-</head>
-<body>
-<main class="login">
-<form class="card" method="post" action="{action}">
-<h1>spanjudge</h1>
-{error}
-<label class="field">Token
-<input name="token" type="password" autocomplete="current-password" required autofocus>
-</label>
-<button class="button primary" type="submit">Log in</button>
-</form>
-</main>
-</body>
-</html>
-"""
 
 
 def redirect_to_login(request: Request) -> Response:
@@ -77,8 +53,7 @@ async def _posted_token(request: Request) -> bytes:
 
 
 def _page(wanted: str, error: str = "", status: int = 200) -> Response:
-    notice = f'<p class="error" role="alert">{error}</p>' if error else ""
-    return HTMLResponse(_PAGE.format(action=html.escape(_login_url(wanted)), error=notice), status)
+    return render("login.html", status_code=status, action=_login_url(wanted), error=error)
 
 
 def _login_url(wanted: str) -> str:

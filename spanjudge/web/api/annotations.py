@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from fastapi import APIRouter, Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from spanjudge.scheduler.results.standing import IDS
-from spanjudge.storage.annotations import Annotation, Annotator, Scope, annotation_entry
+from spanjudge.storage.annotations import IDS, Annotation, Annotator, Scope, annotation_entry
 from spanjudge.storage.browse.annotations import annotation_page
 from spanjudge.storage.reader import Row
 from spanjudge.text import normal_id

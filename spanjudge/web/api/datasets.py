@@ -7,17 +7,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from spanjudge.errors import UsageError
+from spanjudge.errors import NotFound, UsageError
 from spanjudge.experiments.comparison import Comparison, compare_experiments
 from spanjudge.experiments.datasets import Addition, list_datasets, list_examples, list_versions
 from spanjudge.experiments.history import Experiment, get_experiment, list_experiments
 from spanjudge.experiments.traces import add_trace_ids
-from spanjudge.scheduler.results.why import NotFound
 from spanjudge.storage.reader import Row
 from spanjudge.store import Store
 from spanjudge.web.api.annotations import TraceId
-from spanjudge.web.api.traces import Limit, Offset, RowPage, Rows
-from spanjudge.web.listing import MAX_LIMIT
+from spanjudge.web.listing import MAX_LIMIT, Limit, Offset, RowPage, Rows, next_offset
 from spanjudge.web.routing import Json, Querying, Route
 
 router = APIRouter(route_class=Route, tags=["Datasets and experiments"])
@@ -46,7 +44,7 @@ def examples(
     """The examples of a version, by default the latest."""
     shown = find_version(services.store, name, version)
     found = list_examples(services.store, name, shown["version"], limit=limit, offset=offset)
-    return Json({"data": found, "next_offset": offset + limit if offset + limit < shown["examples"] else None})
+    return Json({"data": found, "next_offset": next_offset(offset, limit, shown["examples"])})
 
 
 @router.post("/datasets/{name:path}/traces", response_model=Addition)
@@ -67,8 +65,8 @@ def experiment(services: Querying, id: str, limit: Limit = 100, offset: Offset =
     found = find_experiment(services.store, id)
     about = {key: getattr(found, key) for key in ("id", "name", "dataset", "dataset_version", "metadata", "created_at")}
     runs = found.rows()[offset : offset + limit]
-    next_offset = offset + limit if offset + limit < len(found.runs) else None
-    return Json(about | {"summary": found.summary(), "runs": runs, "next_offset": next_offset})
+    following = next_offset(offset, limit, len(found.runs))
+    return Json(about | {"summary": found.summary(), "runs": runs, "next_offset": following})
 
 
 @router.get("/experiments/{id}/compare/{other}", response_model=Comparison)

@@ -10,19 +10,17 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from spanjudge.config import Config
-from spanjudge.errors import UsageError
+from spanjudge.errors import NotFound, UsageError, suggestion
 from spanjudge.evaluators.catalogue import catalogue
 from spanjudge.evaluators.result import Scored, Skipped
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.preview import Forecast, TargetPreview, forecast, preview
-from spanjudge.scheduler.results.why import NotFound
 from spanjudge.scheduler.saved import FILE_ONLY_KEYS, SavedMonitor, as_yaml
+from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.spec import MonitorSpec
-from spanjudge.web.api.traces import Rows
-from spanjudge.web.listing import Selection
+from spanjudge.web.listing import Rows
 from spanjudge.web.routing import Json, Querying, Route, Using, worded
 from spanjudge.web.services import Services
-from spanjudge.yaml_files import suggestion
 
 CALLER = "api"  # stands for the monitor in the record of what was spent
 PREVIEWED = 3
@@ -98,7 +96,7 @@ def preview_monitor(services: Querying, trial: Trial) -> Json:
 def try_out(services: Services, trial: Trial) -> Preview:
     saved, config = trial.monitor, services.monitoring.config
     lanes = [config.saved_lane(saved).narrowed(trial.where)]
-    window, sample = Selection(since=trial.since).window, 1 if trial.where else None
+    window, sample = Window.parse(trial.since or None, None), 1 if trial.where else None
     store = copy.copy(services.store)
     store.reader = services.reader  # the one with a time limit
     return Preview(

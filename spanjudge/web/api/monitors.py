@@ -6,17 +6,16 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from spanjudge.errors import UsageError
+from spanjudge.errors import NotFound, UsageError
 from spanjudge.scheduler.alerts.states import AlertStatus, alert_states
 from spanjudge.scheduler.results.ledger import Ledger, ledger
 from spanjudge.scheduler.results.reports import Line, report
-from spanjudge.scheduler.results.why import NotFound
 from spanjudge.scheduler.saved import SavedMonitor
+from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.spec import Rate
 from spanjudge.storage.annotations import Scope
-from spanjudge.web.api.traces import Rows
 from spanjudge.web.backfills import BackfillRun, Order
-from spanjudge.web.listing import Selection
+from spanjudge.web.listing import Rows
 from spanjudge.web.routing import Json, Querying, Route, Using
 from spanjudge.web.services import Services
 
@@ -53,6 +52,10 @@ class Period(BaseModel):
     where: str | None = Field(default=None, description="Narrows the monitor's filter.", examples=["kind = 'LLM'"])
     since: str | None = Field(default=None, description="An age, or an ISO date or time.", examples=["7d"])
     until: str | None = None
+
+    @property
+    def window(self) -> Window:
+        return Window.parse(self.since or None, self.until or None)
 
 
 class Report(Period):
@@ -144,7 +147,7 @@ def list_backfills(services: Using) -> Json:
 def start_backfill(services: Using, wanted: NewBackfill) -> Json:
     """Run a monitor on stored spans. What has a result is not evaluated again, so the same request resumes."""
     lanes = [lane.narrowed(wanted.where and wanted.where.strip()) for lane in services.lanes(wanted.monitor)]
-    order = Order(lanes, Selection(since=wanted.since, until=wanted.until).window, wanted.sample, wanted.max_usd)
+    order = Order(lanes, wanted.window, wanted.sample, wanted.max_usd)
     return Json(services.monitoring.backfills.start(order, wanted.where), 202)
 
 
@@ -180,7 +183,7 @@ def ledger_of(services: Services, name: str) -> Ledger:
 
 
 def report_of(services: Services, name: str, wanted: Report) -> list[Line]:
-    lanes, window = services.lanes(name), Selection(since=wanted.since, until=wanted.until).window
+    lanes, window = services.lanes(name), wanted.window
     return services.recent.get(
         ("report", name, repr(wanted)),
         lambda: report(services.reader, services.state, lanes, by=wanted.by or None, window=window, where=wanted.where),

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 from starlette.background import BackgroundTask
 
 from spanjudge.errors import UsageError
@@ -16,23 +16,24 @@ from spanjudge.storage.browse import totals as browse_totals
 from spanjudge.storage.export import export
 from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.reader import Row
-from spanjudge.web.listing import MAX_LIMIT, MAX_OFFSET, Listing, Selection, seq_of_span, seqs_of, span_page, trace_page
+from spanjudge.web.listing import (
+    Limit,
+    Listing,
+    Offset,
+    RowPage,
+    Rows,
+    Selection,
+    next_offset,
+    seq_of_span,
+    seqs_of,
+    span_page,
+    trace_page,
+)
 from spanjudge.web.routing import Json, Querying, Route
 
 MAX_EXPORTED_SPANS = 20_000
 
 router = APIRouter(route_class=Route, tags=["Traces"])
-
-Limit = Annotated[int, Query(ge=1, le=MAX_LIMIT)]
-Offset = Annotated[int, Query(ge=0, le=MAX_OFFSET)]
-
-
-class Rows(BaseModel):
-    data: list[Row]
-
-
-class RowPage(Rows):
-    next_offset: int | None = Field(description="The `offset` of the next page, if there is one.")
 
 
 class Trace(BaseModel):
@@ -74,7 +75,7 @@ def get_trace(services: Querying, trace_id: str, limit: Limit = 200, offset: Off
         {
             "trace": browse.traces(services.reader, seqs)[0],
             "spans": browse.spans(services.reader, ordered[offset : offset + limit]),
-            "next_offset": offset + limit if offset + limit < len(seqs) else None,
+            "next_offset": next_offset(offset, limit, len(seqs)),
         }
     )
 
@@ -90,8 +91,7 @@ def get_span(services: Querying, trace_id: str, span_id: str) -> Json:
 def get_session(services: Querying, session_id: str, limit: Limit = 200, offset: Offset = 0) -> Json:
     """A session's traces, oldest first."""
     turns = browse.traces(services.reader, seqs_of(services.reader, "session", session_id))
-    more = offset + limit < len(turns)
-    return Json({"data": turns[offset : offset + limit], "next_offset": offset + limit if more else None})
+    return Json({"data": turns[offset : offset + limit], "next_offset": next_offset(offset, limit, len(turns))})
 
 
 class Explanations(BaseModel):

@@ -3,12 +3,12 @@
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
+from spanjudge.errors import NotFound
 from spanjudge.evaluators.catalogue import catalogue
 from spanjudge.scheduler.records import ALL_FIELDS
-from spanjudge.scheduler.results.why import NotFound
 from spanjudge.scheduler.saved import FILE_ONLY_KEYS
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.browse.lists import quoted
+from spanjudge.storage.filters import quoted
 from spanjudge.web.api.evaluators import Trial, try_out
 from spanjudge.web.pages.rendering import render
 from spanjudge.web.routing import Querying, Route, Using

@@ -7,7 +7,7 @@ from spanjudge.experiments.comparison import compare_experiments
 from spanjudge.experiments.datasets import list_datasets, list_examples, list_versions
 from spanjudge.experiments.history import list_experiments
 from spanjudge.web.api.datasets import find_experiment, find_version
-from spanjudge.web.api.traces import Offset
+from spanjudge.web.listing import Offset
 from spanjudge.web.pages.rendering import render
 from spanjudge.web.routing import Querying, Route
 

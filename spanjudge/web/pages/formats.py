@@ -5,15 +5,14 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from spanjudge.storage.filters import quoted
+from spanjudge.text import plural
+
 NONE = "–"
 
 
 def count(value: float | None) -> str:
     return NONE if value is None else f"{value:,.0f}"
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def compact(value: float | None) -> str:
@@ -100,4 +99,4 @@ def categorical(result: object) -> bool:
     return fields["label"] is not None and (chosen or fields["label"] in ("true", "false", "passed", "failed"))
 
 
-FILTERS = (count, plural, compact, duration, usd, score, percent, when, ago, text, sentence, tokens, tone)
+FILTERS = (count, plural, compact, duration, usd, score, percent, when, ago, text, sentence, tokens, tone, quoted)

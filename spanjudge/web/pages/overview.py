@@ -8,7 +8,8 @@ from fastapi.responses import HTMLResponse
 
 from spanjudge.scheduler.results.reports import Line, series
 from spanjudge.storage.browse import totals as browse_totals
-from spanjudge.storage.browse.lists import quoted
+from spanjudge.storage.filters import quoted
+from spanjudge.text import plural
 from spanjudge.web.api.monitors import Report, current_line
 from spanjudge.web.listing import Selection
 from spanjudge.web.pages import formats
@@ -64,7 +65,7 @@ def traffic(services: Querying, view: View) -> HTMLResponse:
     for at_s, row in rows.items():
         median, p95 = map(formats.duration, row["latency_ms"])
         errors = f"{row['errors']:,} with an error"
-        traces.link(at_s, _traces(view, periods, at_s), formats.plural(row["traces"], "trace"), errors)
+        traces.link(at_s, _traces(view, periods, at_s), plural(row["traces"], "trace"), errors)
         latency.link(at_s, _traces(view, periods, at_s, sort="duration"), f"median {median}", f"p95 {p95}")
     return render("parts/traffic.html", total=found[None], traces=traces, latency=latency, view=view)
 
@@ -89,7 +90,7 @@ def usage(services: Querying, view: View) -> HTMLResponse:
     for at_s in values:
         cost = [formats.usd(by_period[at_s]["cost_usd"])] if priced else []
         address = _traces(view, periods, at_s, sort="cost" if priced else "tokens")
-        chart.link(at_s, address, *cost, formats.plural(by_period[at_s]["tokens"], "token"))
+        chart.link(at_s, address, *cost, plural(by_period[at_s]["tokens"], "token"))
     models = sorted(by_model.items(), key=lambda item: (item[1]["cost_usd"], item[1]["tokens"]), reverse=True)
     return render("parts/usage.html", total=total, priced=priced, chart=chart, models=models[:MODELS_SHOWN])
 

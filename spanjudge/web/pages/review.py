@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
+from spanjudge.errors import NotFound
 from spanjudge.evaluators.classification import ClassificationEvaluator
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.results.agreement import next_to_label
-from spanjudge.scheduler.results.standing import IDS
-from spanjudge.scheduler.results.why import NotFound
+from spanjudge.storage.annotations import IDS
 from spanjudge.storage.browse.annotations import labels
 from spanjudge.web.api.monitors import Report, current_line
 from spanjudge.web.pages.rendering import render

@@ -5,7 +5,7 @@ from fastapi.responses import HTMLResponse
 
 from spanjudge.scheduler.saved import as_yaml
 from spanjudge.storage.browse.annotations import versions
-from spanjudge.storage.browse.lists import quoted
+from spanjudge.storage.filters import quoted
 from spanjudge.web.api.monitors import Report, alerts_of, describe, find_backfill, ledger_of, report_of
 from spanjudge.web.pages.rendering import render, url
 from spanjudge.web.routing import Querying, Route, Using

@@ -7,17 +7,16 @@ from fastapi.responses import HTMLResponse
 
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.pipeline import redact_for_judge
-from spanjudge.scheduler.results.standing import IDS
 from spanjudge.scheduler.results.why import why
 from spanjudge.scheduler.running.assess import Case, bind, show
 from spanjudge.scheduler.targets import Loaded, Target, load
+from spanjudge.storage.annotations import IDS
 from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse.annotations import annotations, concerning, verdicts
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row, Within
 from spanjudge.text import normal_id
-from spanjudge.web.api.traces import Offset
-from spanjudge.web.listing import seq_of_span, seqs_of
+from spanjudge.web.listing import Offset, seq_of_span, seqs_of
 from spanjudge.web.pages.rendering import directions, render
 from spanjudge.web.pages.waterfall import waterfall
 from spanjudge.web.routing import Querying, Route

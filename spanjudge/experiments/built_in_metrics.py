@@ -1,18 +1,21 @@
-"""Suite metrics that ask a judge."""
+"""The suite metrics that come with spanjudge: three that compare, and two that ask a judge."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from spanjudge.errors import UsageError
+from spanjudge.evaluators.checks import Check, ExactMatch, verdict
 from spanjudge.evaluators.evaluator import Evaluator, Messages
 from spanjudge.evaluators.judge.client import Judge, as_judge
 from spanjudge.evaluators.judge.replies import ReplyFormat
-from spanjudge.evaluators.result import EvaluationError, EvaluationResult
+from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
+from spanjudge.evaluators.similarity import LOCAL_MODEL, SemanticSimilarity, checked_threshold
 from spanjudge.evaluators.template import PromptTemplate
-from spanjudge.evaluators.values import as_text
 from spanjudge.experiments.metrics import comparing
+from spanjudge.text import as_text
 
 _TEMPLATE = """{{instructions}}
 
@@ -36,6 +39,28 @@ What a good answer holds:
 {{/expected}}"""
 _PROMPT = PromptTemplate(_TEMPLATE)
 _FEEDBACK_FIELDS = ("reason", "feedback", "explanation", "reasoning")
+
+
+class _Contains(Check):
+    """Whether the output contains what is expected."""
+
+    NAME = "contains"
+
+    def __init__(self, name: str, case_sensitive: bool) -> None:
+        self._fold: Callable[[str], str] = str if case_sensitive else str.casefold
+        super().__init__(name, case_sensitive=case_sensitive)
+
+    def check(self, output: Any, expected: Any) -> EvaluationResult:
+        wanted, text = expected if isinstance(expected, list | tuple) else [expected], as_text(output)
+        if not wanted or "" in wanted:
+            raise NotApplicable("the expected text is empty, and every output contains that")
+        absent = [each for each in wanted if not self._holds(text, each)]
+        return verdict(not absent, f"did not find {', '.join(map(repr, absent))}" if absent else None)
+
+    def _holds(self, text: str, part: Any) -> bool:
+        if isinstance(part, re.Pattern):
+            return part.search(text) is not None
+        return self._fold(as_text(part)) in self._fold(text)
 
 
 class _Rating(BaseModel):
@@ -78,6 +103,34 @@ class _Rubric(Evaluator):
         return EvaluationResult(score, "passed" if passed else "failed", feedback, metadata)
 
 
+def exact_match(expected: Any = None, *, actual: Any = None, name: str = "exact_match", **options: bool) -> Evaluator:
+    """Pass when the output equals the case's `expected`. The options are those of `ExactMatch`.
+
+    Here and in the other metrics, `actual` and `expected` stand in for those two. Each is a value, or a selector: a
+    function that takes its inputs as a metric does.
+    """
+    return comparing(ExactMatch(name, **options), actual, expected)
+
+
+def contains(
+    expected: Any = None, *, actual: Any = None, name: str = "contains", case_sensitive: bool = True
+) -> Evaluator:
+    """Pass when the output holds the expected text, a match of a compiled regex, or each one in a list of those."""
+    return comparing(_Contains(name, case_sensitive), actual, expected)
+
+
+def semantic_similarity(
+    model: Judge | str = LOCAL_MODEL,
+    *,
+    threshold: float = 0.7,
+    actual: Any = None,
+    expected: Any = None,
+    name: str = "semantic_similarity",
+) -> Evaluator:
+    """Pass when the cosine between the embeddings of the output and the expected answer reaches `threshold`."""
+    return comparing(SemanticSimilarity(model, name, threshold=threshold), actual, expected)
+
+
 def llm_judge(
     model: Judge | str,
     *,
@@ -107,8 +160,7 @@ def llm_score(
     name: str = "llm_score",
 ) -> Evaluator:
     """Have a judge give feedback and a score from 0 to 1, and pass when that reaches `threshold`."""
-    if not 0 <= threshold <= 1:
-        raise UsageError(f"threshold must be between 0 and 1, not {threshold}")
+    checked_threshold(threshold)
     if listed := [criteria] if isinstance(criteria, str) else criteria:
         instructions += "\nGo by these criteria:" + "".join(f"\n- {each}" for each in listed)
     return comparing(_Rubric(name, as_judge(model), _Rating, instructions, threshold), actual, expected)
