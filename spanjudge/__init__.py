@@ -12,8 +12,8 @@ _PUBLIC_MODULES = (
     "evaluators",
     "experiments",
     "store",
-    "storage.evaluations",
-    "storage.trace_dataset",
+    "storage.frames.evaluations",
+    "storage.frames.trace_dataset",
     "reporting",
 )
 
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from spanjudge.evaluators import *  # noqa: F403
     from spanjudge.experiments import *  # noqa: F403
     from spanjudge.reporting import *  # noqa: F403
-    from spanjudge.storage.evaluations import *  # noqa: F403
-    from spanjudge.storage.trace_dataset import *  # noqa: F403
+    from spanjudge.storage.frames.evaluations import *  # noqa: F403
+    from spanjudge.storage.frames.trace_dataset import *  # noqa: F403
     from spanjudge.store import *  # noqa: F403
 else:
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
-from spanjudge.collector.privacy.policy import RedactSpec, RetentionSpec
+from spanjudge.collector.privacy.spec import RedactSpec, RetentionSpec
 from spanjudge.collector.server_spec import ServerSpec
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
-from spanjudge.experiments.spec import SuiteSpec
+from spanjudge.experiments.suites.spec import SuiteSpec
 from spanjudge.scheduler.alerts.spec import AlertSpec
 from spanjudge.scheduler.forwarding.spec import ForwardSpec
 from spanjudge.scheduler.lanes import Cap, Lane

@@ -4,10 +4,10 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from spanjudge.collector.privacy.erasure import failure, open_orders, place_order
+from spanjudge.collector.privacy.erasure_orders import failure, open_orders, place_order
 from spanjudge.collector.writer import POLL_S
 from spanjudge.errors import SpanjudgeError, UsageError
-from spanjudge.experiments.traces import erase_traces
+from spanjudge.experiments.datasets.from_traces import erase_traces
 from spanjudge.storage.filters import parse_filter
 from spanjudge.store import Store
 

@@ -20,8 +20,8 @@ from spanjudge.storage.reader import Reader, Row, Values, is_json, plain_rows, p
 if TYPE_CHECKING:
     import pandas as pd
 
-    from spanjudge.storage.evaluations import Evaluations
-    from spanjudge.storage.trace_dataset import TraceDataset
+    from spanjudge.storage.frames.evaluations import Evaluations
+    from spanjudge.storage.frames.trace_dataset import TraceDataset
 
 __all__ = ["Store"]
 
@@ -63,7 +63,7 @@ class Store:
 
     def spans(self, where: str | None = None) -> "TraceDataset":
         """The spans that match a filter, with their stored results as `eval.<name>.*` columns."""
-        from spanjudge.storage.trace_dataset import TraceDataset
+        from spanjudge.storage.frames.trace_dataset import TraceDataset
 
         self._catch_up()
         readers = [self.reader] if len(self._writers) == 1 else [Reader(writer.folder) for writer in self._writers]
@@ -82,7 +82,7 @@ class Store:
 
         People's labels are `annotator="human"`, and `identifier` keeps several people's apart.
         """
-        from spanjudge.storage.evaluations import Evaluations
+        from spanjudge.storage.frames.evaluations import Evaluations
 
         if annotator not in get_args(Annotator):
             raise UsageError(f"annotator must be one of {', '.join(get_args(Annotator))}, not {annotator!r}")

@@ -13,7 +13,7 @@ import pytest
 
 from spanjudge import Example, Store, add_traces, create_dataset, get_dataset, get_experiment, run_experiment
 from spanjudge.collector.checking import check
-from spanjudge.collector.privacy.erasure import place_order
+from spanjudge.collector.privacy.erasure_orders import place_order
 from spanjudge.collector.quarantine import MAX_DEATHS, set_aside
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Annotation

@@ -9,12 +9,12 @@ import typer
 from spanjudge.cli import (
     backfill,
     benchmark,
+    compile,
     data,
     demo,
-    erasure,
-    evaluators,
     experiments,
     init,
+    lifecycle,
     reports,
     serve,
     status,
@@ -32,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (demo, serve, init, data, backfill, status, reports, erasure, experiments, benchmark, evaluators):
+for module in (demo, serve, init, data, backfill, status, reports, lifecycle, experiments, benchmark, compile):
     app.add_typer(module.commands)
 
 

@@ -10,8 +10,8 @@ from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, 
 if TYPE_CHECKING:
     from spanjudge.config import Config
     from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
-    from spanjudge.experiments.benchmark import Benchmark
-    from spanjudge.scheduler.results.statistics import Confusion
+    from spanjudge.experiments.benchmark.measure import Benchmark
+    from spanjudge.statistics import Confusion
 
 DEFAULT_MODEL = "gpt-4o-mini"
 SHOWN = 5  # of the misses, and of the reasons for each kind of example without a label
@@ -45,7 +45,7 @@ def benchmark(
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import load_config
     from spanjudge.errors import UsageError
-    from spanjudge.experiments.benchmark import LabelRule, read_labelled, run_benchmark
+    from spanjudge.experiments.benchmark.measure import LabelRule, read_labelled, run_benchmark
     from spanjudge.scheduler.running.recipes import Recipe
 
     if threshold is not None and positive is None:
@@ -118,7 +118,7 @@ def _mapping(pairs: list[str]) -> dict[str, str]:
 
 def _shipped_set(name: str, spec: "EvaluatorSpec") -> Path:
     from spanjudge.errors import UsageError
-    from spanjudge.experiments.benchmark import shipped_sets
+    from spanjudge.experiments.benchmark.measure import shipped_sets
 
     sets = shipped_sets()
     if spec.use is None or spec.use not in sets:

@@ -9,7 +9,7 @@ from spanjudge.cli.serve import DEFAULT_GRPC, DEFAULT_HTTP, run_server
 
 if TYPE_CHECKING:
     from spanjudge.store import Store
-    from spanjudge.web.server import Running
+    from spanjudge.web.front import Running
 
 ANY_PORT = "127.0.0.1:0"
 SCORED_WITHIN_S = 120
@@ -49,7 +49,7 @@ def demo(
 def _if_free(default: str) -> str:
     import socket
 
-    from spanjudge.web.server import Address
+    from spanjudge.web.front import Address
 
     address = Address.parse(default)
     try:

@@ -41,8 +41,8 @@ def run_suites(
 
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.experiments import JUnitReporter, StoreReporter
-    from spanjudge.experiments.gates import overall
-    from spanjudge.experiments.suites import as_gates
+    from spanjudge.experiments.suites.gates import overall
+    from spanjudge.experiments.suites.running import as_gates
     from spanjudge.store import Store
 
     store, results = Store(data), []
@@ -112,7 +112,7 @@ def list_datasets(
     """List the datasets."""
     from spanjudge.cli.opening import open_existing, open_to_read
     from spanjudge.cli.output import print_json, print_table
-    from spanjudge.experiments.datasets import list_datasets, list_versions
+    from spanjudge.experiments.datasets.versions import list_datasets, list_versions
 
     rows = list_versions(open_existing(data), name) if name else list_datasets(open_to_read(data))
     (print_json if as_json else print_table)(rows)
@@ -144,7 +144,7 @@ def list_experiments(
     """List experiments, the newest first."""
     from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, print_table
-    from spanjudge.experiments.history import list_experiments
+    from spanjudge.experiments.stored import list_experiments
 
     (print_json if as_json else print_table)(list_experiments(open_to_read(data), dataset))
 
@@ -184,8 +184,8 @@ def _find_suites(wanted: list[str], config_path: Path | None, store: "Store", wo
     from spanjudge.config import DEFAULT_PATH, load_config
     from spanjudge.errors import suggestion
     from spanjudge.evaluators.judge.client import Judge
-    from spanjudge.experiments.discovery import build_suite, suites_in
-    from spanjudge.experiments.timeouts import time_limited
+    from spanjudge.experiments.suites.discovery import build_suite, suites_in
+    from spanjudge.experiments.suites.timeouts import time_limited
     from spanjudge.yaml_files import located
 
     config, suites = load_config(config_path), []

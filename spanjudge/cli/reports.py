@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from spanjudge.scheduler.results.agreement import Agreement
     from spanjudge.scheduler.results.diff import Diff
     from spanjudge.scheduler.results.reports import Line
-    from spanjudge.scheduler.results.statistics import Estimate
+    from spanjudge.statistics import Estimate
 
 commands = typer.Typer()
 

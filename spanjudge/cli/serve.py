@@ -9,7 +9,7 @@ import typer
 from spanjudge.cli.options import DEFAULT_DATA, ConfigFile, Data
 
 if TYPE_CHECKING:
-    from spanjudge.web.server import Running
+    from spanjudge.web.front import Running
 
 DEFAULT_HTTP, DEFAULT_GRPC = "127.0.0.1:4318", "127.0.0.1:4317"
 
@@ -44,7 +44,7 @@ def run_server(
 
     from spanjudge.cli.output import warn
     from spanjudge.processes import log_to_stderr
-    from spanjudge.web.server import Address, serving
+    from spanjudge.web.front import Address, serving
 
     async def main() -> None:
         stop = asyncio.Event()

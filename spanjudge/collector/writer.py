@@ -12,7 +12,7 @@ from functools import partial
 import pyarrow as pa
 from filelock import Timeout
 
-from spanjudge.collector.privacy.erasure import Eraser, is_erasing
+from spanjudge.collector.privacy.erasure_orders import Eraser, is_erasing
 from spanjudge.collector.privacy.redaction import redacted_annotations
 from spanjudge.collector.privacy.screening import Screen
 from spanjudge.collector.quarantine import Decode, Quarantine, expire_set_aside

@@ -4,23 +4,7 @@ A failure is never a score: `runner.attempt` ends in Scored, Skipped or Failed. 
 and worker processes import it, so `openai`, jsonschema and jsonpath-ng load only when they are used.
 """
 
-from spanjudge.evaluators.checks import (
-    ContainsAllKeywords,
-    ContainsAnyKeyword,
-    ContainsKeyword,
-    ExactMatch,
-    JSONParsable,
-    MatchesJSONSchema,
-    MatchesRegex,
-)
-from spanjudge.evaluators.classification import (
-    ClassificationEvaluator,
-    MetricEvaluator,
-    create_classification_evaluator,
-)
-from spanjudge.evaluators.evaluator import Evaluator, bind_evaluator, create_evaluator
-from spanjudge.evaluators.judge.client import LLM, Judge, OpenAIModel
-from spanjudge.evaluators.judges import (
+from spanjudge.evaluators.built_in_metrics import (
     CoherenceEvaluator,
     ConcisenessEvaluator,
     CorrectnessEvaluator,
@@ -46,6 +30,22 @@ from spanjudge.evaluators.judges import (
     create_tool_selection_evaluator,
     create_toxicity_evaluator,
 )
+from spanjudge.evaluators.checks import (
+    ContainsAllKeywords,
+    ContainsAnyKeyword,
+    ContainsKeyword,
+    ExactMatch,
+    JSONParsable,
+    MatchesJSONSchema,
+    MatchesRegex,
+)
+from spanjudge.evaluators.classification import (
+    ClassificationEvaluator,
+    MetricEvaluator,
+    create_classification_evaluator,
+)
+from spanjudge.evaluators.evaluator import Evaluator, bind_evaluator, create_evaluator
+from spanjudge.evaluators.judge.client import LLM, Judge, OpenAIModel
 from spanjudge.evaluators.metric import Metric, read_metric
 from spanjudge.evaluators.result import (
     EvaluationError,

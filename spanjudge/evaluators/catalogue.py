@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field, create_model
 
 from spanjudge.evaluators import checks
 from spanjudge.evaluators.binding import Need
+from spanjudge.evaluators.built_in_metrics import LLMCriteriaEvaluator
 from spanjudge.evaluators.classification import MetricEvaluator, input_needs
 from spanjudge.evaluators.evaluator import Direction, Evaluator, Kind
-from spanjudge.evaluators.judges import LLMCriteriaEvaluator
 from spanjudge.evaluators.metric import BUILT_IN_METRICS, built_in_metric
 from spanjudge.evaluators.similarity import SemanticSimilarity, WordOverlap
 from spanjudge.evaluators.tool_arguments import ToolArgumentsValid

@@ -5,21 +5,21 @@ Nothing here needs a server. pandas, NumPy, the store and the OpenTelemetry SDK 
 
 from spanjudge.experiments.built_in_metrics import contains, exact_match, llm_judge, llm_score, semantic_similarity
 from spanjudge.experiments.comparison import Comparison, compare_experiments
-from spanjudge.experiments.datasets import Dataset, add_examples, create_dataset, get_dataset
-from spanjudge.experiments.examples import Example, read_examples
+from spanjudge.experiments.datasets.examples import Example, read_examples
+from spanjudge.experiments.datasets.from_traces import add_traces
+from spanjudge.experiments.datasets.versions import Dataset, add_examples, create_dataset, get_dataset
 from spanjudge.experiments.experiments import (
     async_evaluate_experiment,
     async_run_experiment,
     evaluate_experiment,
     run_experiment,
 )
-from spanjudge.experiments.history import Experiment, get_experiment
 from spanjudge.experiments.metrics import EvalOutcome, as_experiment_evaluator, define_metric
-from spanjudge.experiments.reporters import ConsoleReporter, JUnitReporter, StoreReporter
-from spanjudge.experiments.spec import Gates
-from spanjudge.experiments.suite_results import SuiteResult
-from spanjudge.experiments.suites import Suite, agent_eval_target, async_run_eval_suite, run_eval_suite
-from spanjudge.experiments.traces import add_traces
+from spanjudge.experiments.stored import Experiment, get_experiment
+from spanjudge.experiments.suites.reporters import ConsoleReporter, JUnitReporter, StoreReporter
+from spanjudge.experiments.suites.results import SuiteResult
+from spanjudge.experiments.suites.running import Suite, agent_eval_target, async_run_eval_suite, run_eval_suite
+from spanjudge.experiments.suites.spec import Gates
 
 __all__ = [
     "Comparison",

@@ -8,8 +8,8 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Direction
 from spanjudge.experiments.database import StoreLike
 from spanjudge.experiments.display import table
-from spanjudge.experiments.history import Experiment, get_experiment
 from spanjudge.experiments.runs import RunResult
+from spanjudge.experiments.stored import Experiment, get_experiment
 
 MAX_FLIPS_SHOWN = 20
 
@@ -73,7 +73,7 @@ def compare_experiments(before: Experiment | str, after: Experiment | str, *, st
 
 
 def difference(before: Experiment, after: Experiment, name: str) -> Difference:
-    from spanjudge.scheduler.results.statistics import paired_difference
+    from spanjudge.statistics import paired_difference
 
     old, new, direction = before.judged(name), after.judged(name), after.directions[name]
     old_scores, new_scores = before.scores(name), after.scores(name)

@@ -15,7 +15,7 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import DEFAULT_CONCURRENCY, Evaluator
 from spanjudge.evaluators.result import Failed, Outcome
 from spanjudge.evaluators.runner import attempt, attempt_now, described, failure, run_each, run_sync
-from spanjudge.experiments.examples import Example
+from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.rate_limits import paced
 from spanjudge.experiments.runs import Run, RunResult
 from spanjudge.experiments.threads import Threads

@@ -13,14 +13,14 @@ from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.runner import is_async
 from spanjudge.experiments.arguments import ByName
 from spanjudge.experiments.database import StoreLike, open_database, open_store
-from spanjudge.experiments.datasets import Dataset, stored_in
+from spanjudge.experiments.datasets.examples import Example, ExampleSource, read_examples
+from spanjudge.experiments.datasets.versions import Dataset, stored_in
 from spanjudge.experiments.display import progress_bar, show
-from spanjudge.experiments.examples import Example, ExampleSource, read_examples
 from spanjudge.experiments.execution import Task, blocking, check_count, execute
-from spanjudge.experiments.history import Experiment, get_experiment, save_experiment, save_runs
 from spanjudge.experiments.metrics import Evaluators, named_evaluators
 from spanjudge.experiments.rate_limits import ErrorTypes, error_types
 from spanjudge.experiments.runs import Run
+from spanjudge.experiments.stored import Experiment, get_experiment, save_experiment, save_runs
 from spanjudge.experiments.task_timeout import with_timeout
 
 SAVE_EVERY_S = 0.2

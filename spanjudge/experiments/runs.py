@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.result import EvaluationResult, Outcome, Scored, Skipped
-from spanjudge.experiments.examples import Example
+from spanjudge.experiments.datasets.examples import Example
 
 NOT_RUN = "the task did not finish"
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from spanjudge.durations import seconds
 from spanjudge.errors import UsageError
-from spanjudge.experiments.examples import Example
+from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.execution import Task
 
 

@@ -1,1 +1,1 @@
-"""The server: its processes, and the HTTP port with its UI and API. Thin: it parses, calls and shows."""
+"""The front process, and its HTTP port with the UI and API. Thin: it parses, calls and shows."""

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from spanjudge.collector.http_receiver import PATHS, HttpReceiver
 from spanjudge.collector.intake import Intake
 from spanjudge.web.health import Health
-from spanjudge.web.metrics import metrics_routes
+from spanjudge.web.prometheus import metrics_routes
 from spanjudge.web.services import Services
 from spanjudge.web.site import make_site
 

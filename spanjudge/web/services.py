@@ -7,8 +7,8 @@ from spanjudge.errors import NotFound, suggestion
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.state import State
 from spanjudge.store import Store
-from spanjudge.web.children import Child
-from spanjudge.web.monitoring import Monitoring
+from spanjudge.supervisor.children import Child
+from spanjudge.supervisor.monitoring import Monitoring
 from spanjudge.web.queries import Recent, TimedReader
 
 

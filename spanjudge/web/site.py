@@ -12,9 +12,10 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from spanjudge.errors import NotFound, SpanjudgeError, UsageError
+from spanjudge.supervisor.backfills import TooManyBackfills
 from spanjudge.web.api import annotations, datasets, evaluators, monitors, traces
-from spanjudge.web.backfills import TooManyBackfills
-from spanjudge.web.pages import add_evaluator, experiments, lists, overview, review, status, trace
+from spanjudge.web.pages import add_evaluator, experiments, lists, overview, review, trace
+from spanjudge.web.pages import monitors as monitor_pages
 from spanjudge.web.pages.rendering import STATIC, render
 from spanjudge.web.routing import QUERIES_AT_ONCE, Json, worded
 from spanjudge.web.services import Services
@@ -46,7 +47,7 @@ def make_site(services: Services) -> FastAPI:
     }
     for api in (traces, annotations, evaluators, monitors, datasets):
         site.include_router(api.router, prefix="/v1", responses=problems)
-    for pages in (overview, lists, trace, add_evaluator, status, review, experiments):
+    for pages in (overview, lists, trace, add_evaluator, monitor_pages, review, experiments):
         site.include_router(pages.router, include_in_schema=False)
     site.mount("/static", StaticFiles(directory=STATIC))
     return site

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from spanjudge.experiments.benchmark import read_labelled, shipped_sets
+from spanjudge.experiments.benchmark.measure import read_labelled, shipped_sets
 from tests.judge_server import error, verdict
 
 METRIC = Path(__file__).parents[2] / "configs/metrics/next_step.yaml"

@@ -7,8 +7,8 @@ import pytest
 
 from spanjudge import Example, add_traces, evaluate_experiment, exact_match, get_dataset, get_experiment, run_experiment
 from spanjudge.deletion import erase
-from spanjudge.experiments.datasets import extend_dataset
-from spanjudge.experiments.traces import add_trace_ids, erase_traces
+from spanjudge.experiments.datasets.from_traces import add_trace_ids, erase_traces
+from spanjudge.experiments.datasets.versions import extend_dataset
 from tests import otlp
 from tests.judge_server import error, verdict
 

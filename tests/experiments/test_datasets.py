@@ -17,8 +17,8 @@ from spanjudge import (
     read_examples,
     run_experiment,
 )
-from spanjudge.experiments.benchmark import read_labelled
-from spanjudge.experiments.traces import add_trace_ids
+from spanjudge.experiments.benchmark.measure import read_labelled
+from spanjudge.experiments.datasets.from_traces import add_trace_ids
 
 ROWS = [
     {"id": "007", "input": "Refunds, please?", "expected": "1,234", "topic": "café"},

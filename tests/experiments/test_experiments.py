@@ -26,7 +26,7 @@ from spanjudge import (
     get_experiment,
     run_experiment,
 )
-from spanjudge.experiments.history import list_experiments
+from spanjudge.experiments.stored import list_experiments
 
 EXAMPLES = [{"id": f"e{n}", "input": {"n": n}, "output": n * 2, "metadata": {"factor": 2}} for n in range(6)]
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from spanjudge.collector.checking import check
-from spanjudge.collector.privacy.erasure import place_order
+from spanjudge.collector.privacy.erasure_orders import place_order
 from spanjudge.web.health import Health
 from tests.otlp import request, span
 from tests.scheduler.configs import answers, configure

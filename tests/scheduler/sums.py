@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spanjudge.scheduler.results.statistics import Sums
+from spanjudge.statistics import Sums
 
 
 def weighted(scores, *, weights=1.0, clusters=None):

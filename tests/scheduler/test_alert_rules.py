@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from spanjudge.scheduler.alerts.rules import AlertState, check_baseline, check_threshold
-from spanjudge.scheduler.results.statistics import Sums
+from spanjudge.statistics import Sums
 from tests.scheduler.sums import weighted
 
 HOUR = 12  # buckets of five minutes

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from spanjudge.errors import SpanjudgeError, UsageError
-from spanjudge.storage.evaluations import (
+from spanjudge.storage.frames.evaluations import (
     DocumentEvaluations,
     Evaluations,
     SessionEvaluations,

@@ -2,8 +2,13 @@ import pandas as pd
 import pytest
 
 from spanjudge.errors import UsageError
-from spanjudge.storage.evaluations import DocumentEvaluations, SessionEvaluations, SpanEvaluations, TraceEvaluations
-from spanjudge.storage.trace_dataset import TraceDataset
+from spanjudge.storage.frames.evaluations import (
+    DocumentEvaluations,
+    SessionEvaluations,
+    SpanEvaluations,
+    TraceEvaluations,
+)
+from spanjudge.storage.frames.trace_dataset import TraceDataset
 
 A, B, C = "0000000000000123", "12345678901234e5", "00000000000000cc"
 

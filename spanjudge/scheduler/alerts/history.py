@@ -7,10 +7,10 @@ from spanjudge.scheduler.alerts.messages import MAX_VALUE_CHARS, Example, Mover
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.results.grouping import Grouping, by_name
 from spanjudge.scheduler.results.standing import standing
-from spanjudge.scheduler.results.statistics import Sums
 from spanjudge.scheduler.results.tallies import Tally, tallies
 from spanjudge.scheduler.selection import LOOK_BACK_SEQ
 from spanjudge.scheduler.state import State
+from spanjudge.statistics import Sums
 from spanjudge.storage.reader import Between, Reader, Within
 
 BUCKET_S = 300

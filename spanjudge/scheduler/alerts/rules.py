@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
-from spanjudge.scheduler.results.statistics import Sums, weighted_mean
+from spanjudge.statistics import Sums, weighted_mean
 
 Aim = Literal["maximize", "minimize"]  # an evaluator's direction, where it has one
 

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.results.standing import standing
-from spanjudge.scheduler.results.statistics import (
+from spanjudge.scheduler.results.tallies import Tally, Verdict
+from spanjudge.scheduler.state import State
+from spanjudge.statistics import (
     CannotCorrect,
     Confusion,
     Estimate,
@@ -14,8 +16,6 @@ from spanjudge.scheduler.results.statistics import (
     corrected_rate,
     weighted_mean,
 )
-from spanjudge.scheduler.results.tallies import Tally, Verdict
-from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import literal

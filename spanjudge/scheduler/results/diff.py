@@ -14,9 +14,9 @@ from spanjudge.scheduler.pipeline import Pipeline, running
 from spanjudge.scheduler.results.agreement import label_confusion
 from spanjudge.scheduler.results.reports import stored_versions
 from spanjudge.scheduler.results.standing import standing
-from spanjudge.scheduler.results.statistics import Estimate, paired_difference
 from spanjudge.scheduler.results.tallies import peoples_labels
 from spanjudge.scheduler.state import State
+from spanjudge.statistics import Estimate, paired_difference
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.store import Store

@@ -8,10 +8,10 @@ from spanjudge.errors import UsageError, nearest
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.results.agreement import Agreement, agreement_of
 from spanjudge.scheduler.results.grouping import NAMES, Grouping, by_name, by_width
-from spanjudge.scheduler.results.statistics import Estimate, weighted_mean
 from spanjudge.scheduler.results.tallies import Tally, tallies
 from spanjudge.scheduler.selection import LOOK_BACK_SEQ, Window
 from spanjudge.scheduler.state import State
+from spanjudge.statistics import Estimate, weighted_mean
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import Between, Reader, Within
 

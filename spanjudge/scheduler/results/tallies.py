@@ -9,8 +9,8 @@ import pyarrow as pa
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.results.grouping import START_NS, START_VALUES, Grouping
 from spanjudge.scheduler.results.standing import standing
-from spanjudge.scheduler.results.statistics import Sums
 from spanjudge.scheduler.state import State
+from spanjudge.statistics import Sums
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.reader import Reader, Within
 from spanjudge.storage.views import literal

@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from spanjudge.errors import NotFound, UsageError
 from spanjudge.experiments.comparison import Comparison, compare_experiments
-from spanjudge.experiments.datasets import Addition, list_datasets, list_examples, list_versions
-from spanjudge.experiments.history import Experiment, get_experiment, list_experiments
-from spanjudge.experiments.traces import add_trace_ids
+from spanjudge.experiments.datasets.from_traces import add_trace_ids
+from spanjudge.experiments.datasets.versions import Addition, list_datasets, list_examples, list_versions
+from spanjudge.experiments.stored import Experiment, get_experiment, list_experiments
 from spanjudge.storage.reader import Row
 from spanjudge.store import Store
 from spanjudge.web.api.annotations import TraceId

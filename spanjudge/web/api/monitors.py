@@ -14,7 +14,7 @@ from spanjudge.scheduler.saved import SavedMonitor
 from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.spec import Rate
 from spanjudge.storage.annotations import Scope
-from spanjudge.web.backfills import BackfillRun, Order
+from spanjudge.supervisor.backfills import BackfillRun, Order
 from spanjudge.web.listing import Rows
 from spanjudge.web.routing import Json, Querying, Route, Using
 from spanjudge.web.services import Services

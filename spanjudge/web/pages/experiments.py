@@ -4,8 +4,8 @@ from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 
 from spanjudge.experiments.comparison import compare_experiments
-from spanjudge.experiments.datasets import list_datasets, list_examples, list_versions
-from spanjudge.experiments.history import list_experiments
+from spanjudge.experiments.datasets.versions import list_datasets, list_examples, list_versions
+from spanjudge.experiments.stored import list_experiments
 from spanjudge.web.api.datasets import find_experiment, find_version
 from spanjudge.web.listing import Offset
 from spanjudge.web.pages.rendering import render

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
 from spanjudge.errors import SpanjudgeError
-from spanjudge.experiments.datasets import list_datasets
+from spanjudge.experiments.datasets.versions import list_datasets
 from spanjudge.storage.browse.annotations import concerning, verdicts
 from spanjudge.storage.browse.lists import box_filter
 from spanjudge.storage.reader import Row

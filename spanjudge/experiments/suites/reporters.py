@@ -6,10 +6,10 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from spanjudge.experiments.database import StoreLike, open_database, open_store
-from spanjudge.experiments.datasets import stored_in
+from spanjudge.experiments.datasets.versions import stored_in
 from spanjudge.experiments.display import one_line, show
-from spanjudge.experiments.history import save_experiment, save_runs
-from spanjudge.experiments.suite_results import SuiteResult
+from spanjudge.experiments.stored import save_experiment, save_runs
+from spanjudge.experiments.suites.results import SuiteResult
 
 
 class ConsoleReporter:

@@ -16,14 +16,14 @@ from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.state import State
 from spanjudge.storage import lookup
 from spanjudge.store import Store
-from spanjudge.web import children
+from spanjudge.supervisor import children
+from spanjudge.supervisor.monitoring import WATCH_EVERY_S, Monitoring
 from spanjudge.web.access.guard import guarded, is_loopback
 from spanjudge.web.access.tls import load_tls
 from spanjudge.web.access.tokens import ADMIN_VARIABLE, Tokens
 from spanjudge.web.app import make_app
 from spanjudge.web.health import Health
 from spanjudge.web.http_server import FINISH_REQUESTS_S, serving_http
-from spanjudge.web.monitoring import WATCH_EVERY_S, Monitoring
 from spanjudge.web.services import Services
 
 LEARN_EVERY_S = 5

@@ -14,14 +14,14 @@ from spanjudge.evaluators.binding import compile_source
 from spanjudge.evaluators.classification import ClassificationEvaluator
 from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, Skipped
 from spanjudge.evaluators.runner import run_sync
-from spanjudge.experiments.files import column_key, read_rows
-from spanjudge.experiments.gates import Verdict
-from spanjudge.scheduler.results.statistics import Confusion, Estimate
+from spanjudge.experiments.datasets.files import column_key, read_rows
+from spanjudge.experiments.suites.gates import Verdict
 from spanjudge.scheduler.running import pools
 from spanjudge.scheduler.running.recipes import Recipe
+from spanjudge.statistics import Confusion, Estimate
 from spanjudge.text import as_text
 
-SHIPPED_SETS = Path(__file__).parent / "benchmark_sets"
+SHIPPED_SETS = Path(__file__).parent / "sets"
 NO_CATEGORY = "(none)"
 
 _WITHHELD = ("expected_label", "category")  # a category's name often gives the label away

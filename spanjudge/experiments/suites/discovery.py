@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.spec import import_beside
-from spanjudge.experiments.datasets import get_dataset
-from spanjudge.experiments.examples import read_examples
-from spanjudge.experiments.spec import SuiteSpec
-from spanjudge.experiments.suites import Suite
+from spanjudge.experiments.datasets.examples import read_examples
+from spanjudge.experiments.datasets.versions import get_dataset
+from spanjudge.experiments.suites.running import Suite
+from spanjudge.experiments.suites.spec import SuiteSpec
 
 if TYPE_CHECKING:
     from spanjudge.store import Store

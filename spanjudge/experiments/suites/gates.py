@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from spanjudge.experiments.comparison import difference
-from spanjudge.experiments.history import Experiment
-from spanjudge.experiments.spec import Gates
+from spanjudge.experiments.stored import Experiment
+from spanjudge.experiments.suites.spec import Gates
 
 Verdict = Literal["passed", "failed", "inconclusive"]
 

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 from scipy import stats
 
-from spanjudge.scheduler.results.statistics import (
+from spanjudge.scheduler.results.tallies import SCORE_SUMS
+from spanjudge.statistics import (
     CannotCorrect,
     Confusion,
     Estimate,
@@ -16,7 +17,6 @@ from spanjudge.scheduler.results.statistics import (
     proportion,
     weighted_mean,
 )
-from spanjudge.scheduler.results.tallies import SCORE_SUMS
 from tests.scheduler.sums import weighted
 
 RUNS = 2000

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from spanjudge.errors import UsageError
 from spanjudge.experiments.database import StoreLike, erased_among, now, open_database, open_store, to_json
+from spanjudge.experiments.datasets.examples import FIELDS, Example, ExampleSource, Keys, read_examples
 from spanjudge.experiments.display import frame
-from spanjudge.experiments.examples import FIELDS, Example, ExampleSource, Keys, read_examples
 
 if TYPE_CHECKING:
     import pandas as pd

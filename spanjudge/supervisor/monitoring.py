@@ -6,15 +6,15 @@ import pickle
 from contextlib import suppress
 from pathlib import Path
 
-from spanjudge.collector.privacy.policy import keep_policy
+from spanjudge.collector.privacy.spec import keep_policy
 from spanjudge.config import DEFAULT_PATH, Config, Monitors, load_config
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
 from spanjudge.scheduler.service import Plan
 from spanjudge.scheduler.state import State
-from spanjudge.web import children
-from spanjudge.web.backfills import Backfills
-from spanjudge.web.on_demand import OnDemand
+from spanjudge.supervisor import children
+from spanjudge.supervisor.backfills import Backfills
+from spanjudge.supervisor.on_demand import OnDemand
 
 WATCH_EVERY_S = 1
 

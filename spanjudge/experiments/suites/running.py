@@ -13,17 +13,17 @@ from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.runner import is_async
 from spanjudge.experiments.arguments import Arguments, ByName
 from spanjudge.experiments.database import StoreLike, open_store
-from spanjudge.experiments.datasets import Dataset
+from spanjudge.experiments.datasets.examples import Example, ExampleSource, read_examples
+from spanjudge.experiments.datasets.versions import Dataset
 from spanjudge.experiments.display import progress_bar
-from spanjudge.experiments.examples import Example, ExampleSource, read_examples
 from spanjudge.experiments.execution import Task, blocking, check_count, execute
-from spanjudge.experiments.gates import check_gates
-from spanjudge.experiments.history import Experiment, get_experiment, latest_baseline
 from spanjudge.experiments.metrics import Evaluators, named_evaluators
-from spanjudge.experiments.reporters import StoreReporter
 from spanjudge.experiments.runs import Run
-from spanjudge.experiments.spec import Gates
-from spanjudge.experiments.suite_results import CaseResult, SuiteResult
+from spanjudge.experiments.stored import Experiment, get_experiment, latest_baseline
+from spanjudge.experiments.suites.gates import check_gates
+from spanjudge.experiments.suites.reporters import StoreReporter
+from spanjudge.experiments.suites.results import CaseResult, SuiteResult
+from spanjudge.experiments.suites.spec import Gates
 from spanjudge.experiments.task_timeout import with_timeout
 from spanjudge.yaml_files import validated
 

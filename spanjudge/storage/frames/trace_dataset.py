@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from spanjudge.errors import UsageError
-from spanjudge.storage.evaluations import (
+from spanjudge.storage.frames.evaluations import (
     RESULTS,
     Evaluations,
     find_column,

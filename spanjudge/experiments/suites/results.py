@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from spanjudge.experiments.datasets import Dataset
+from spanjudge.experiments.datasets.examples import Example
+from spanjudge.experiments.datasets.versions import Dataset
 from spanjudge.experiments.display import table
-from spanjudge.experiments.examples import Example
-from spanjudge.experiments.gates import GateResult, Verdict, overall
-from spanjudge.experiments.history import Experiment
 from spanjudge.experiments.metrics import EvalOutcome, answer_in
 from spanjudge.experiments.runs import Run
+from spanjudge.experiments.stored import Experiment
+from spanjudge.experiments.suites.gates import GateResult, Verdict, overall
 from spanjudge.text import as_text
 
 MAX_CASES_SHOWN = 20

@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from spanjudge.errors import UsageError
 from spanjudge.experiments.database import to_json
-from spanjudge.experiments.files import Row, column_key, read_rows
+from spanjudge.experiments.datasets.files import Row, column_key, read_rows
 from spanjudge.text import jsonable, normal_id, well_formed
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from spanjudge.experiments.database import StoreLike, open_database, open_store, to_json
-from spanjudge.experiments.datasets import Addition, extend_dataset
-from spanjudge.experiments.examples import Example
+from spanjudge.experiments.datasets.examples import Example
+from spanjudge.experiments.datasets.versions import Addition, extend_dataset
 from spanjudge.storage import layout
 from spanjudge.text import normal_id
 

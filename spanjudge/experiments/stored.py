@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Direction, Evaluator
 from spanjudge.experiments.database import StoreLike, erased_among, now, open_database, open_store, to_json
-from spanjudge.experiments.datasets import list_examples
+from spanjudge.experiments.datasets.versions import list_examples
 from spanjudge.experiments.display import frame, table
 from spanjudge.experiments.runs import Run, RunResult
 from spanjudge.text import well_formed
@@ -56,7 +56,7 @@ class Experiment:
 
     def summary(self) -> list[dict[str, Any]]:
         """For each evaluator, its mean score with a 95% interval, and how many results were skipped or errors."""
-        from spanjudge.scheduler.results.statistics import Sums, weighted_mean
+        from spanjudge.statistics import Sums, weighted_mean
 
         rows = []
         for name in self.directions:

@@ -1,0 +1,1 @@
+"""Measures an evaluator against labelled examples. `sets/` has those that come with spanjudge."""

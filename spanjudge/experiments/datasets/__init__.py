@@ -1,0 +1,1 @@
+"""Examples, where they come from, and the named versions in which they are stored."""

@@ -1,0 +1,1 @@
+"""Eval suites: the runs of an experiment, held against gates and reported to CI."""
