@@ -216,9 +216,11 @@ from pathlib import Path
 from spanjudge.collector.writer import Writer
 from spanjudge.storage.folder import Folder
 
+MODULES = ("/erasure.py", "/erasure_orders.py", "/derived.py", "/storage/tables.py")
+
 def count(frame, event, _):
     global left
-    if not frame.f_code.co_filename.endswith(("/erasure.py", "/derived.py", "/storage/tables.py")):
+    if not frame.f_code.co_filename.endswith(MODULES):
         return None
     if (left := left - (event == "line")) == 0:
         os.kill(os.getpid(), signal.SIGKILL)

@@ -40,7 +40,7 @@ async def attempt(evaluator: "Evaluator", inputs: Mapping[str, Any], *, timeout_
             return Scored(await evaluator.run(inputs))
     except Exception as error:
         if timeout_s is not None and timeout and timeout.expired():
-            return timed_out(timeout_s)
+            return timed_out(timeout_s, was_blocking=False)
         return failure(error)
     except asyncio.CancelledError:
         if _is_being_cancelled():
@@ -68,9 +68,9 @@ def failure(error: Exception) -> Skipped | Failed:
     return Failed(message[:MAX_ERROR_CHARS], retryable=isinstance(error, TimeoutError | ConnectionError))
 
 
-def timed_out(timeout_s: float) -> Failed:
-    """Code that outlasts its limit is not tried again by itself: a hang would take the whole limit each time."""
-    return Failed(f"timed out after {timeout_s:g}s")
+def timed_out(timeout_s: float, *, was_blocking: bool) -> Failed:
+    """A coroutine most likely waited for a service, and is worth another try. Blocking code would stall its worker."""
+    return Failed(f"timed out after {timeout_s:g}s", retryable=not was_blocking)
 
 
 def described(error: BaseException) -> str:

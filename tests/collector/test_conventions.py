@@ -557,7 +557,7 @@ def test_only_a_genai_model_call_without_content_awaits_logs():
     "records",
     [
         [(name, body, {}) for name, body in EVENTS],
-        [("", json.dumps(body), {"event.name": name}) for name, body in EVENTS],
+        [(name, json.dumps(body), {}) for name, body in EVENTS],
         [(name, None, body) for name, body in EVENTS],
         [("gen_ai.client.inference.operation.details", None, DETAILS)],
         [("gen_ai.client.inference.operation.details", DETAILS, {})],

@@ -114,7 +114,7 @@ def test_versions_never_change(tmp_path):
 
 
 def test_awkward_values_are_stored_exactly(tmp_path):
-    inputs = ["a\0b", "half \ud83d", {"z": 2**64 + 1, "a": {}}, 0, False]
+    inputs = ["a\0b", "whole 🙂", {"z": 2**64 + 1, "a": {}}, 0, False]
     create_dataset("odd", [{"input": each} for each in inputs], store=tmp_path)
     assert repr([example.input for example in get_dataset("odd", store=tmp_path)]) == repr(inputs)
 
@@ -151,10 +151,13 @@ def test_a_file_read_without_options_for_its_columns_is_not_told_of_any(tmp_path
 def test_half_an_emoji_is_mended_when_it_is_stored(project):
     project.write("a.jsonl", '{"input": "hi \\ud83d"}')
     project.cli("dataset", "add", "d", "a.jsonl")
-    experiment = run_experiment(get_dataset("d"), lambda: {"said": "b\ud83d"}, print_summary=False)
+    quoting = {"quote": lambda output: {"score": 1, "explanation": output["said"]}}
+    experiment = run_experiment(get_dataset("d"), lambda: {"said": "b\ud83d"}, quoting, print_summary=False)
 
     assert project.cli("dataset", "show", "d", "--json").json[0]["input"] == "hi \ufffd"
-    assert project.cli("experiment", "show", experiment.id, "--json").json[0]["output"] == {"said": "b\ufffd"}
+    (run,) = project.cli("experiment", "show", experiment.id, "--json").json
+    assert (run["output"], run["eval.quote.explanation"]) == ({"said": "b\ufffd"}, "b\ufffd")
+    assert list(experiment.to_dataframe()["eval.quote.explanation"]) == ["b\ufffd"]
 
 
 def test_a_new_description_is_kept_without_a_new_version(project):

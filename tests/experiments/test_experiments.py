@@ -68,7 +68,7 @@ def test_a_parameter_that_names_nothing_is_one_error():
 
 def test_runs_are_stored_with_the_version_that_they_used(dataset, capsys):
     async def accurate(args):
-        return {"label": "accurate", "score": args.output == args.expected, "explanation": "half \ud83d"}
+        return {"label": "accurate", "score": args.output == args.expected, "explanation": "whole 🙂"}
 
     evaluators = [as_experiment_evaluator(name="accuracy", kind="CODE", evaluate=accurate), lambda output: 1 / output]
     experiment = run_experiment(dataset, lambda n: n * 2 + 0 // (n - 5), evaluators, repetitions=2)

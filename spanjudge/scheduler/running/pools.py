@@ -173,7 +173,7 @@ class Workers:
                 deliver(index, (0, Failed(str(error))))
                 return done
             except TimeoutError:
-                deliver(index, (0, timed_out(worker.time_limit_s(self._recipe))))
+                deliver(index, (0, timed_out(worker.time_limit_s(self._recipe), was_blocking=True)))
                 return done
         return len(suspects)
 

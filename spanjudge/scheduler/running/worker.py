@@ -102,7 +102,7 @@ def _assess_in_time(evaluator: Evaluator, case: Case, timeout_s: float) -> Asses
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except _Overdue:
-        return 0, timed_out(timeout_s)
+        return 0, timed_out(timeout_s, was_blocking=True)
     except SystemExit as error:
         return 0, Failed(f"the evaluator called exit({error.code!r})")
 
