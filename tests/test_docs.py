@@ -11,8 +11,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
-from spanjudge.config import load_config
+from spanjudge.cli.app import app
+from spanjudge.config import Config, load_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,3 +53,11 @@ def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?://|#)([^)#]+)", page.read_text())
 
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_has_every_command_config_section_and_variable():
+    source = "".join(path.read_text() for path in (ROOT / "spanjudge").rglob("*.py"))
+    names = {*get_command(app).commands, *Config.model_fields, *re.findall(r"SPANJUDGE_[A-Z_]+", source)}
+    listed = re.findall(r"^\| \[?`(\w+)", (ROOT / "docs" / "reference.md").read_text(), re.MULTILINE)
+
+    assert set(listed) == names
