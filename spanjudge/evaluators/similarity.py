@@ -114,8 +114,9 @@ class SemanticSimilarity(Check):
             self.function, self.is_async, self.kind, self.judge = self._ask, True, "llm", model
 
     def check(self, output: Any, expected: Any) -> EvaluationResult:
-        vectors = _local_model(self.model).embed(_texts(output, expected))
-        return self._compare([vector.tolist() for vector in vectors], {"model": self.model})
+        model = _local_model(self.model)
+        vectors = [_embedding(model, text).tolist() for text in _texts(output, expected)]
+        return self._compare(vectors, {"model": self.model})
 
     async def _ask(self, output: Any, expected: Any) -> EvaluationResult:
         assert self.judge
@@ -134,6 +135,15 @@ class SemanticSimilarity(Check):
 def _texts(output: Any, expected: Any) -> list[str]:
     # Embeddings endpoints refuse an empty string.
     return [well_formed(as_text(value)) or " " for value in (output, expected)]
+
+
+def _embedding(model: Any, text: str) -> Any:
+    """A model ignores text past its token limit, so a longer one is read in parts, each weighted by its length."""
+    if (tokens := model.token_count(text)) < model.token_count(f"{text} a"):
+        return tokens * next(iter(model.embed(text)))
+    middle = len(text) // 2
+    cut = text.rfind(" ", middle // 2, middle) + 1 or middle
+    return _embedding(model, text[:cut]) + _embedding(model, text[cut:])
 
 
 @cache

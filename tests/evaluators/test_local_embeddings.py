@@ -16,11 +16,16 @@ pytestmark = pytest.mark.skipif(
 MODEL = "Xenova/all-MiniLM-L6-v2"
 
 
-def test_a_local_model_tells_a_paraphrase_from_another_subject():
+@pytest.fixture(scope="module")
+def similarity():
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
 
     TextEmbedding.add_custom_model(MODEL, PoolingType.MEAN, normalization=True, sources=ModelSource(hf=MODEL), dim=384)
+    return SemanticSimilarity(MODEL)
+
+
+def test_a_local_model_tells_a_paraphrase_from_another_subject(similarity):
     outputs = [
         "You will get your refund within five days.",
         "Penguins live in Antarctica.",
@@ -28,12 +33,18 @@ def test_a_local_model_tells_a_paraphrase_from_another_subject():
         "Half an emoji: \ud83d",
     ]
 
-    outcomes = SemanticSimilarity(MODEL).evaluate_many(
-        {"output": output, "expected": "Refunds take five days."} for output in outputs
-    )
+    outcomes = similarity.evaluate_many({"output": output, "expected": "Refunds take five days."} for output in outputs)
 
     assert [each.result.label for each in outcomes] == ["similar", "dissimilar", "dissimilar", "dissimilar"]
     assert outcomes[0].result.metadata == {"model": MODEL}
+
+
+def test_text_past_the_models_token_limit_counts(similarity):
+    start = "Thank you for writing to us about your order. " * 60
+    refund, penguins = (start + end * 200 for end in ("Your refund is on its way. ", "Penguins live in Antarctica. "))
+
+    assert similarity.evaluate(output=refund, expected=penguins).label == "dissimilar"
+    assert similarity.evaluate(output=refund, expected=refund).score == pytest.approx(1)
 
 
 def test_fastembed_knows_the_default_model():
