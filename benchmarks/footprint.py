@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 
 from benchmarks import harness
@@ -14,26 +15,45 @@ from benchmarks.pages import fetch
 from spanjudge.storage.compaction import TIERS_BYTES
 from spanjudge.storage.reader import Between
 from spanjudge.storage.schema import CONTENT
+from tests.server import Server
 
 IDLE_S = 20
 
 
 def start_and_idle() -> Figures:
-    with scratch(KEYWORD, where="kind = 'LLM'") as project:
+    with scratch() as project:
         figures = {"help_s": min(timed_command(project, "--help") for _ in range(5))}
-        timed_import = "import time; began = time.perf_counter(); import spanjudge; print(time.perf_counter() - began)"
-        figures["import_s"] = float(subprocess.check_output([sys.executable, "-c", timed_import]))
-        began = time.perf_counter()
-        server = project.serve()
-        figures["start_to_ready_s"] = time.perf_counter() - began
-        server.export(next(harness.bodies(500, 0)))
-        time.sleep(IDLE_S / 2)
-        before = harness.cpu_s(server)
-        time.sleep(IDLE_S)
-        figures["idle_cpu_percent"] = 100 * (harness.cpu_s(server) - before) / IDLE_S
-        figures["idle_mb"] = harness.memory_mb(server)
-        figures["sql_command_s"] = timed_command(project, "sql", "SELECT count(*) FROM spans")
+    timed_import = "import time; began = time.perf_counter(); import spanjudge; print(time.perf_counter() - began)"
+    figures["import_s"] = float(subprocess.check_output([sys.executable, "-c", timed_import]))
+    setups = {"no_monitor": (None, {}), "monitor": (KEYWORD, {}), "filter": (KEYWORD, {"where": "kind = 'LLM'"})}
+    for name, (evaluator, monitor) in setups.items():
+        with scratch(evaluator, **monitor) as project:
+            began = time.perf_counter()
+            server = project.serve()
+            figures[f"{name}_start_to_ready_s"] = time.perf_counter() - began
+            server.export(next(harness.bodies(500, 0)))
+            time.sleep(IDLE_S / 2)
+            before = harness.cpu_s(server)
+            time.sleep(IDLE_S)
+            figures[f"{name}_idle_cpu_percent"] = 100 * (harness.cpu_s(server) - before) / IDLE_S
+            figures[f"{name}_idle_mb"] = _alone_mb(server)
+            figures["sql_command_s"] = timed_command(project, "sql", "SELECT count(*) FROM spans")
     return figures
+
+
+def _alone_mb(server: Server) -> float:
+    """PSS, without its discount for the libraries that this process has loaded too, which is about 20 MB."""
+    maps = defaultdict(list)
+    for process in harness.processes(server):
+        for mapped in process.memory_maps():
+            maps[mapped.path].append(mapped)
+    return (
+        sum(
+            sum(each.anonymous for each in same) + max(each.rss - each.anonymous for each in same)
+            for same in maps.values()
+        )
+        / 1e6
+    )
 
 
 def soak(minutes: int, seed: int) -> Figures:

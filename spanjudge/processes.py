@@ -1,5 +1,6 @@
 """How our processes set themselves up."""
 
+import atexit
 import ctypes
 import gc
 import itertools
@@ -17,7 +18,7 @@ from importlib.abc import MetaPathFinder
 SPAWN = multiprocessing.get_context("spawn")  # a fork would copy the locks of gRPC's and DuckDB's threads
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 
 def follow_parent(check: Callable[[], None] | None = None) -> None:
@@ -55,7 +56,10 @@ def run_lean() -> None:
     sys.setswitchinterval(0.001)
     # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.
     gc.set_threshold(200_000, 10, 10)
-    if _GLIBC:  # else it hands back each batch's buffers, and the kernel zeroes them again for the next
+    atexit.register(gc.freeze)  # the last collections would add 0.1 s to every command
+    if _GLIBC:
+        _GLIBC.mallopt(_M_ARENA_MAX, max((os.cpu_count() or 1) // 2, 1))  # each arena keeps its own peak
+        # Else it hands back each batch's buffers, and the kernel zeroes them again for the next.
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
     threading.Thread(target=_free_by_the_clock, name="free", daemon=True).start()
@@ -63,7 +67,7 @@ def run_lean() -> None:
 
 def _free_by_the_clock() -> None:
     """A few small cycles can hold much of Arrow's memory, and under a trickle the threshold is hours away."""
-    for turn in itertools.count(1):
+    for turn in itertools.count():
         time.sleep(5)
         gc.collect(1 if turn % 60 else 2)
         if _GLIBC:

@@ -5,9 +5,6 @@ import sys
 from collections.abc import Iterable, Mapping
 
 import msgspec
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 MAX_CELL_CHARS = 200
 
@@ -32,6 +29,10 @@ def print_json(value: object) -> None:
 
 
 def print_table(rows: Iterable[Mapping[str, object]]) -> None:
+    from rich.console import Console  # the server prints no table, and is spared its memory
+    from rich.table import Table
+    from rich.text import Text
+
     rows = list(rows)
     if not rows:
         say("(no rows)")

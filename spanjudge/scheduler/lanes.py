@@ -36,6 +36,10 @@ class Lane:
     signature: Signature
     caps: tuple[Cap, ...] = ()
 
+    def __getstate__(self) -> dict[str, object]:
+        """A lane takes its parsed filter to other processes, which then need not load the parser."""
+        return {**vars(self), "filter": self.filter}
+
     @property
     def name(self) -> str:
         return self.recipe.name

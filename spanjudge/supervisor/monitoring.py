@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import pickle
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,8 +45,8 @@ class Monitoring:
         lanes = [lane for own in self.live.values() for lane in own]
         self._state.start(lanes)
         if lanes:
-            plan = pickle.dumps(Plan(lanes, self.config.alerts, self.config.forward))
-            self.process = children.Child("evaluation", children.evaluate, self._state.folder.path, plan)
+            plan = Plan(lanes, self.config.alerts, self.config.forward)
+            self.process = children.Child("evaluation", self._state.folder.path, plan)
         for name, own in self.live.items():
             log.info("monitor %s: %s", name, ", ".join(f"{lane.name} (version {lane.version})" for lane in own))
         for cap in sorted({str(cap) for lane in lanes for cap in lane.caps}):

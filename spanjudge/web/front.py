@@ -75,7 +75,7 @@ async def serving(data: Path, config_path: Path | None, *, http: Address, grpc: 
             raise SpanjudgeError(f"another server is running on {store.folder.path}") from None
         listener = stack.enter_context(_listen(http))
         monitoring.keep_policy()  # before there is a writer to apply a stale one
-        writer = children.Child("writer", children.write, store.folder.path)
+        writer = children.Child("writer", store.folder.path)
         stack.push_async_callback(writer.stop)
         monitoring.start()
         stack.push_async_callback(monitoring.stop)

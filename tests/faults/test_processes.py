@@ -101,3 +101,10 @@ def test_health_fails_while_the_writer_stands_still_and_spans_are_taken_meanwhil
     eventually(lambda: server.request("GET", "/healthz")[0] == 200)
 
     assert project.sql("SELECT count(*) FROM spans") == [(2,)]
+
+
+def test_a_file_in_the_current_folder_does_not_stand_in_for_a_library(project):
+    (project.path / "pyarrow.py").write_text("raise SystemExit('not the library')")
+    project.serve().export(request(span()))
+
+    eventually(lambda: project.store.folder.tables["spans"].files())
