@@ -13,7 +13,7 @@ from tests.project import Project
 from tests.server import Server
 
 MONITOR = {"where": "kind = 'LLM'", "sample": 0.1}
-PROBE_SPANS = 200_000
+PROBE_SPANS = 500_000
 
 
 def filled(project: Project, spans: int, seed: int) -> tuple[Server, Figures]:
@@ -37,8 +37,6 @@ def pages(spans: int, seed: int) -> Figures:
 
 
 def large_store(spans: int, seed: int) -> Figures:
-    with scratch() as empty:
-        before = _rates(empty, seed + 1)
     with scratch() as project:
         server, figures = filled(project, spans, seed)
         middle = project.store.folder.tables["spans"].files()[spans // 20_000].bounds["seq"][0]
@@ -55,25 +53,31 @@ def large_store(spans: int, seed: int) -> Figures:
         figures["report_command_s"] = timed_command(project, "report", "m", "--since", "7d", "--by", "day")
         figures["status_command_s"] = timed_command(project, "status")
         server.stop()
-        after = _rates(project, seed + 1)
-    return figures | {f"{name}_share_of_empty": after[name] / before[name] for name in before} | after
+        return figures | _rates_beside_empty(project, seed + 1)
 
 
-def _rates(project: Project, seed: int) -> Figures:
-    """Spans a second with no monitor, then with one on every span, then on every trace."""
+def _rates_beside_empty(large: Project, seed: int) -> Figures:
+    """With no monitor, then with one on every span, then on every trace. The machine drifts, so the two take turns."""
+    figures = {}
+    for number, scope in enumerate((None, "span", "trace")):
+        name, bodies = f"{scope}_monitor" if scope else "ingest", list(harness.bodies(PROBE_SPANS, seed + number))
+        with scratch() as empty:
+            in_empty = _rate(empty, bodies, scope)
+        figures[name] = _rate(large, bodies, scope)
+        figures[f"{name}_share_of_empty"] = figures[name] / in_empty
+    return figures
+
+
+def _rate(project: Project, bodies: list[bytes], scope: str | None) -> float:
+    if scope:
+        monitor = {"scope": scope, "quiet": 1, "evaluators": [scope]}
+        project.configure(json.dumps({"evaluators": {scope: KEYWORD}, "monitors": {scope: monitor}}))
+        return until_annotated(project, bodies, 5 if scope == "trace" else 1)["spans_per_s"]
     project.configure("{}")
-    server, bodies = project.serve(), list(harness.bodies(PROBE_SPANS, seed))
-    rates = {"ingest": until_stored(project, bodies, PROBE_SPANS, lambda: over_http(server.http_port))}
+    server = project.serve()
+    rate = until_stored(project, bodies, PROBE_SPANS, lambda: over_http(server.http_port))
     server.stop()
-    for number, (scope, spans_per_target) in enumerate((("span", 1), ("trace", 5)), 1):
-        config = {
-            "evaluators": {scope: KEYWORD},
-            "monitors": {scope: {"scope": scope, "quiet": 1, "evaluators": [scope]}},
-        }
-        project.configure(json.dumps(config))
-        bodies = list(harness.bodies(PROBE_SPANS, seed + number))
-        rates[f"{scope}_monitor"] = until_annotated(project, bodies, spans_per_target)["spans_per_s"]
-    return rates
+    return rate
 
 
 def _is_still(project: Project) -> bool:

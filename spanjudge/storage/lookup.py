@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from spanjudge.storage.reader import InFiles, Reader
-from spanjudge.storage.repeats import overlap
 from spanjudge.storage.tables import DataFile
 
 Column = Literal["trace_id", "session_id"]
@@ -37,7 +36,7 @@ def find(reader: Reader, column: Column, ids: Sequence[str]) -> pa.Table:
 
     def may_hold(file: DataFile) -> bool:
         own = learned.get(file.path)  # None for a file written just now
-        return own is None or overlap(own, hashes)
+        return own is None or bool((own.take(own.searchsorted(hashes), mode="clip") == hashes).any())
 
     sql = f"SELECT seq, trace_id FROM span_rows WHERE {column} IN (FROM wanted)"
     return reader.table(sql, within={"spans": InFiles(may_hold)}, given=wanted)

@@ -15,11 +15,6 @@ from spanjudge.storage.tables import DataFile, Table
 RECENT_ROWS = 50_000
 
 
-def overlap(ordered: np.ndarray, others: np.ndarray) -> bool:
-    """Whether a sorted array, which is not empty, has any of the other values."""
-    return bool((ordered.take(ordered.searchsorted(others), mode="clip") == others).any())
-
-
 class Repeats:
     """Finds repeats in one table by the `key` columns, given that a repeat has the same value in `time`."""
 
@@ -33,9 +28,9 @@ class Repeats:
         times = np.sort(rows[self._time].to_numpy())
         stored = [self._sharing_ids(pa.concat_tables(self._recent.values()), rows)] if self._recent else []
         lows, highs = np.array([file.bounds[self._time] for file in files], np.int64).reshape(-1, 2).T
-        for file in itertools.compress(files, times.searchsorted(lows) < times.searchsorted(highs, "right")):
-            if file.path.name not in self._recent and self._shares_a_time(file, times):
-                stored.append(self._sharing_ids(self._read(file, self._key), rows))
+        overlapping = itertools.compress(files, times.searchsorted(lows) < times.searchsorted(highs, "right"))
+        for file in self._sharing_a_time([file for file in overlapping if file.path.name not in self._recent], times):
+            stored.append(self._sharing_ids(self._read(file), rows))
         if not any(stored) and pc.count_distinct(rows[self._key[0]]).as_py() == rows.num_rows:
             return rows
         firsts = rows.group_by(self._key, use_threads=False).aggregate([("seq", "min")])
@@ -48,19 +43,32 @@ class Repeats:
         for file in reversed(files):
             if count >= RECENT_ROWS:
                 break
-            recent[file.path.name] = self._recent.get(file.path.name) or self._read(file, self._key)
+            recent[file.path.name] = self._recent.get(file.path.name) or self._read(file)
             count += file.rows
         self._recent = recent
 
-    def _read(self, file: DataFile, columns: list[str]) -> pa.Table:
+    def _read(self, file: DataFile) -> pa.Table:
         try:
-            return pa.concat_tables(read_file(file.path, columns))
+            return pa.concat_tables(read_file(file.path, self._key))
         except DamagedFile:  # its rows are lost, so they are welcome again
-            return self._table.schema.empty_table().select(columns)
+            return self._table.schema.empty_table().select(self._key)
 
-    def _shares_a_time(self, file: DataFile, times: np.ndarray) -> bool:
-        """Senders that run side by side overlap in time, but seldom to the nanosecond, and times are quick to read."""
-        return overlap(times, self._read(file, [self._time])[0].to_numpy())
+    def _sharing_a_time(self, files: list[DataFile], times: np.ndarray) -> list[DataFile]:
+        """Senders that run side by side overlap in time, but seldom to the nanosecond, and times are quick to read.
+
+        It is one call for all files, since after each call this thread waits for the decoding one to yield.
+        """
+        if not files:
+            return []
+        from pyarrow import dataset
+
+        try:
+            stored = dataset.dataset([str(file.path) for file in files], self._table.schema)
+            found = stored.to_table(["__filename"], pc.field(self._time).isin(times), use_threads=False)[0]
+        except (OSError, pa.ArrowException):  # reading them one by one finds which is damaged
+            return files
+        sharing = set(found.unique().to_pylist())
+        return [file for file in files if str(file.path) in sharing]
 
     def _sharing_ids(self, keys: pa.Table, rows: pa.Table) -> pa.Table:
         """Nearly always nothing, and much quicker to find than a join."""
