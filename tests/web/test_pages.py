@@ -201,6 +201,13 @@ def test_the_sidebar_marks_traces_on_a_trace_and_a_session(site):
         assert re.findall(r'title="(\w+)" aria-current', page) == ["Traces"]
 
 
+@pytest.mark.parametrize("name", [{}, {"reviewer": " "}])
+def test_labelling_with_no_name_asks_for_one(site, name):
+    page = site.page("/review/label", monitor="answers", evaluator="relevant", **name)
+
+    assert "Your name" in words(page)
+
+
 def test_an_evaluator_with_no_pair_of_scores_gets_no_verdict(site):
     dataset = create_dataset(unique("set"), ["a"], store=site.project.store)
     before, after = (run_experiment(dataset, task, [lambda output: True]).id for task in (str, lambda: 1 / 0))

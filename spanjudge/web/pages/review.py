@@ -43,9 +43,11 @@ def agreement_part(services: Querying, monitor: str, evaluator: str) -> HTMLResp
 
 @router.get("/review/label")
 def label(
-    services: Querying, monitor: str, evaluator: str, reviewer: Annotated[str, Query(min_length=1, max_length=256)]
+    services: Querying, monitor: str, evaluator: str, reviewer: Annotated[str, Query(max_length=256)] = ""
 ) -> HTMLResponse:
     lane, reviewer = _lane(services, monitor, evaluator), reviewer.strip()
+    if not reviewer:  # a link that is opened in a new tab lacks the name, which a click adds
+        return review(services)
     scope = lane.spec.scope
     ids = next_to_label(services.reader, services.state, lane, reviewer, limit=BATCH)
     usual = {"session": {"conversation"}, "document": {"query", "document"}}.get(scope, {"input", "output"})
