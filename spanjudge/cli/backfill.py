@@ -58,7 +58,7 @@ def backfill(
     from spanjudge.scheduler.selection import Window
 
     window = Window.parse(since, until)
-    store, loaded = open_with_policy(data, config, only_reads=dry_run)
+    store, loaded = open_with_policy(data, config, only_reads=True)  # with no stored spans, it stores nothing
     lanes = [lane.narrowed(where) for lane in loaded.lanes(monitor)]
     show = print_json if as_json else print_table
     if dry_run:

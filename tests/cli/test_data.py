@@ -63,6 +63,7 @@ def test_half_an_emoji_nan_and_huge_integers_reach_the_judge_and_spoil_no_other_
     [
         *((command, 0) for command in ("sql 'FROM spans'", "export out.csv", "status", "report m", "preview m")),
         *((command, 0) for command in ("backfill m --dry-run", "dataset list", "experiment list", "init --force")),
+        ("backfill m", 0),
         ("why abc", 1),
         *((command, 2) for command in ("dataset show d", "experiment show e", "experiment compare a b", "diff m")),
     ],
