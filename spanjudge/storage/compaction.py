@@ -23,9 +23,10 @@ def compact(table: Table) -> bool:
     if lost := [file for file in table.damaged() if damage.given_up(file.path)]:
         table.replace(lost, [], data_change=True)
     merged = False
-    for limit in TIERS_BYTES:
+    for floor, limit in itertools.pairwise((0, *TIERS_BYTES)):
         small = [file for file in table.files() if file.size < limit]
-        if len(small) >= MERGE_FILES:
+        # A lower tier's files go along but do not count, or a trickle would rewrite a large file every few seconds.
+        if sum(file.size >= floor for file in small) >= MERGE_FILES:
             sizes = itertools.accumulate(file.size for file in small)
             files = [file for file, size in zip(small, sizes, strict=True) if size <= limit * MERGE_FILES]
             rows = itertools.chain.from_iterable(read_file(file.path) for file in files)

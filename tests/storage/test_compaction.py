@@ -1,0 +1,57 @@
+import random
+
+import pyarrow as pa
+import pytest
+
+from spanjudge.storage import compaction
+from spanjudge.storage.parquet import PAGE_BYTES, QUICK, TIGHT, read_file, write_file
+from tests.otlp import span
+
+
+def noise(size):
+    """Text that takes about `size` bytes on disk."""
+    return random.Random(1).randbytes(size).hex()
+
+
+def test_a_trickle_does_not_rewrite_a_larger_file_again_and_again(project):
+    project.send(span(kind="TOOL", output=noise(300_000)))
+    table = project.store.folder.tables["spans"]
+    (large,) = table.files()
+    assert compaction.TIERS_BYTES[0] <= large.size < compaction.TIERS_BYTES[1]
+
+    for _ in range(compaction.MERGE_FILES):
+        project.send(span())
+
+    assert table.files()[0] == large
+    assert len(table.files()) == 2
+
+
+@pytest.mark.parametrize(("apart_us", "level"), [(10**6, TIGHT), (1, QUICK)])
+def test_the_last_merge_is_tight_only_for_rows_that_came_at_leisure(project, tmp_path, apart_us, level):
+    project.send(span(kind="TOOL", output=noise(300_000)))
+    table = project.store.folder.tables["spans"]
+    (row,) = read_file(table.files()[0].path)
+    seqs = [row["seq"][0].as_py() + number * apart_us for number in range(compaction.MERGE_FILES)]
+    rows = [row.set_column(row.column_names.index("seq"), row.field("seq"), [[seq]]) for seq in seqs]
+    for seq, each in zip(seqs[1:], rows[1:], strict=True):
+        table.append(each, position=seq)
+    sizes = {}
+    for each in (QUICK, TIGHT):
+        write_file(tmp_path / "alone.parquet", table.schema, rows, each)
+        sizes[each] = (tmp_path / "alone.parquet").stat().st_size
+
+    assert compaction.compact(table)
+
+    (merged,) = table.files()
+    assert merged.size == sizes[level]
+    assert sizes[TIGHT] != sizes[QUICK]
+    assert pa.concat_tables(read_file(merged.path)) == pa.concat_tables(rows)
+
+
+def test_a_value_larger_than_a_page_survives_a_merge(project):
+    text = "long " * (PAGE_BYTES // 4)
+    for number in range(compaction.MERGE_FILES):
+        project.send(span(kind="TOOL", output=text if number == 1 else "short"))
+
+    assert len(project.store.folder.tables["spans"].files()) == 1
+    assert project.sql("SELECT count(*) FROM spans WHERE output = ?", text) == [(1,)]
