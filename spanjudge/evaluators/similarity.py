@@ -4,9 +4,10 @@ import functools
 import itertools
 import math
 import re
+import threading
+import time
 import unicodedata
 from collections.abc import Mapping, Sequence
-from functools import cache
 from importlib.util import find_spec
 from typing import Annotated, Any
 
@@ -21,6 +22,7 @@ from spanjudge.text import as_text, well_formed
 Threshold = Annotated[float, Field(ge=0, le=1)]
 
 LOCAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+LOAD_AGAIN_AFTER_S = 600  # a download takes 12 s to fail
 MAX_WORDS_SHOWN = 10
 LONGEST_REMEMBERED = 24  # characters; longer runs without a space seldom come again
 
@@ -114,6 +116,7 @@ class SemanticSimilarity(Check):
             self.function, self.is_async, self.kind, self.judge = self._ask, True, "llm", model
 
     def check(self, output: Any, expected: Any) -> EvaluationResult:
+        assert isinstance(self.model, str)
         model = _local_model(self.model)
         vectors = [_embedding(model, text).tolist() for text in _texts(output, expected)]
         return self._compare(vectors, {"model": self.model})
@@ -146,11 +149,23 @@ def _embedding(model: Any, text: str) -> Any:
     return _embedding(model, text[:cut]) + _embedding(model, text[cut:])
 
 
-@cache
+_loading = threading.Lock()
+_models: dict[str, Any] = {}
+_failures: dict[str, tuple[float, str]] = {}  # until when each stands, and its cause
+
+
 def _local_model(name: str) -> Any:
     from fastembed import TextEmbedding
 
-    return TextEmbedding(name)
+    with _loading:
+        if name not in _models and (name not in _failures or _failures[name][0] < time.monotonic()):
+            try:
+                _models[name] = TextEmbedding(name)
+            except Exception as error:
+                _failures[name] = time.monotonic() + LOAD_AGAIN_AFTER_S, str(error)
+    if name not in _models:
+        raise EvaluationError(f"cannot load the embedding model {name}: {_failures[name][1]}", retryable=True)
+    return _models[name]
 
 
 def checked_threshold(threshold: float) -> float:

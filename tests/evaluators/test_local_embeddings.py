@@ -47,6 +47,27 @@ def test_text_past_the_models_token_limit_counts(similarity):
     assert similarity.evaluate(output=refund, expected=refund).score == pytest.approx(1)
 
 
+@pytest.mark.usefixtures("similarity")
+def test_a_model_that_failed_to_load_is_not_tried_again_for_each_record():
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    late, record = SemanticSimilarity("known-too-late"), {"output": "a", "expected": "b"}
+    (first,) = late.evaluate_many([record])
+    TextEmbedding.add_custom_model(late.model, PoolingType.MEAN, True, sources=ModelSource(hf=MODEL), dim=384)
+
+    assert "cannot load the embedding model known-too-late" in first.error
+    assert first.retryable
+    assert late.evaluate_many([record]) == [first]
+
+
+@pytest.mark.parametrize("character", [" ", "x", "!", "語", "\u200b"])
+def test_text_without_words_or_spaces_is_embedded(similarity, character):
+    text = character * 600
+
+    assert similarity.evaluate(output=text, expected=text).score == pytest.approx(1)
+
+
 def test_fastembed_knows_the_default_model():
     from fastembed import TextEmbedding
 
