@@ -232,13 +232,22 @@ class Pipeline:
                 row.score, row.label, row.explanation = result.score, result.label, result.explanation
                 row.metadata = result.metadata
             case Skipped(reason):
-                row.status, row.explanation = "skipped", f"{reason}; {target.gap}" if target.gap else reason
+                row.status, row.explanation = "skipped", _explained(reason, target)
             case Failed():
                 row.status, row.explanation, row.metadata = "error", outcome.error, outcome.metadata
         if unit.partial or target.gap:
             marks: dict[str, Any] = {"partial": unit.partial, "incomplete": target.gap}
             row.metadata = {**(row.metadata or {}), **{key: value for key, value in marks.items() if value}}
         return row
+
+
+def _explained(reason: str, target: Target) -> str:
+    """A skip's reason, with what the spans can say about it."""
+    if target.gap:
+        return f"{reason}; {target.gap}"
+    if reason.endswith("nothing at output"):  # an empty text is stored as null
+        return f"{reason}; the reply had no text, or none was recorded"
+    return reason
 
 
 def redact_for_judge(folder: Folder, lane: Lane, targets: Iterable[Target]) -> None:

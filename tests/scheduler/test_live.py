@@ -348,3 +348,22 @@ def test_any_order_split_and_repetition_ends_in_the_same_rows_and_annotations(tm
 
     assert [row[:2] for row in endings[0][1]] == [("session", "ok"), ("span", "ok"), ("trace", "ok")]
     assert all(ending == endings[0] for ending in endings)
+
+
+def test_the_skip_of_an_empty_reply_says_so(project):
+    start(project)
+    project.send(span(input="Hello?", output=""))
+    project.monitor()
+
+    ((status, explanation),) = project.sql("SELECT status, explanation FROM annotations")
+    assert status == "skipped"
+    assert explanation.endswith("the reply had no text, or none was recorded")
+
+
+def test_an_evaluator_whose_output_is_optional_scores_an_empty_reply(project):
+    project.write("checks.py", "def answered(output=None, tool_calls=None):\n    return bool(output or tool_calls)\n")
+    start(project, {"python": "checks:answered"})
+    project.send(span(trace_id=1, input="Hello?", output=""), span(trace_id=2, input="Hello?", output="Hi"))
+    project.monitor()
+
+    assert project.sql("SELECT status, score FROM annotations ORDER BY trace_id") == [("ok", 0), ("ok", 1)]
