@@ -65,8 +65,15 @@ class Child:
             self._reap()
             code = self._process.returncode
             log.error("the %s process ended with code %s, and will be started again", self.name, code)
+            await self._restart()
+
+    async def _restart(self) -> None:
+        while True:
             await asyncio.sleep(RESTART_AFTER_S)
-            self._spawn()
+            try:
+                return self._spawn()
+            except OSError as error:  # such as no memory, which may be what ended it
+                log.error("the %s process cannot be started, and will be tried again: %s", self.name, error)
 
 
 async def _readable(descriptor: int) -> None:
