@@ -32,6 +32,7 @@ JSONL = "\n".join(map(json.dumps, ROWS))
 SAVED = {
     "plain.csv": CSV,
     "excel.CSV": "\ufeffsep=,\r\n" + CSV.replace("\n", "\r\n") + ",,,\r\n",
+    "fenced.csv": "Here they are:\n```csv\nid,input,expected,topic\n" + BODY + "```\nAnything else?\n",
     "titled.csv": "Support cases, March\n\n ID , Input,Expected Output,Topic\n\n" + BODY,
     "semicolons.csv": pd.DataFrame(ROWS).to_csv(sep=";", index=False),
     "indexed.tsv": pd.DataFrame(ROWS).to_csv(sep="\t"),

@@ -87,6 +87,9 @@ def _csv_rows(path: Path, header_names: set[str], advice: str) -> Iterator[Row]:
     above, separator, names = _find_header(path, lines, header_names, advice)
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise UsageError(f"{path}, line {above + 1}: more than one column is named {repeated[0]!r}")
+    fences = [number for number, line in enumerate(lines) if line.startswith("```")]  # as copied from a chat
+    if fences and fences[0] < above < fences[-1] and len(fences) % 2 == 0:
+        del lines[fences[-1] :]
     reader = csv.reader(lines[above + 1 :], delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         place = f"{path}, line {above + 2 + reader.line_num}"

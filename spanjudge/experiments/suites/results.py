@@ -11,7 +11,7 @@ from spanjudge.experiments.metrics import EvalOutcome, answer_in
 from spanjudge.experiments.runs import Run
 from spanjudge.experiments.stored import Experiment
 from spanjudge.experiments.suites.gates import GateResult, Verdict, overall
-from spanjudge.text import as_text
+from spanjudge.text import as_text, plural
 
 MAX_CASES_SHOWN = 20
 
@@ -85,7 +85,7 @@ class SuiteResult:
             for gate in self.gates
             if gate.verdict != "passed" or gate.gate not in ("max_invalid", "all_pass")
         ]
-        return table(rows, title=f"{self.name}: {self.verdict}, {len(self.results):,} cases", notes=notes)
+        return table(rows, title=f"{self.name}: {self.verdict}, {plural(len(self.results), 'case')}", notes=notes)
 
     @property
     def verdict(self) -> Verdict:
