@@ -36,26 +36,26 @@ class _Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._deadline = self.loop.call_later(self._header_timeout_s, transport.close)
+        self._await_headers()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()
         super().connection_lost(exc)
 
-    def on_message_begin(self) -> None:
-        self._deadline.cancel()
-        self._deadline = self.loop.call_later(self._header_timeout_s, self.transport.close)
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._deadline.cancel()
-        super().on_headers_complete()
-
     def data_received(self, data: bytes) -> None:
+        if self._deadline.cancelled() and self.cycle is not None and self.cycle.response_complete:
+            self._await_headers()
         self._header_bytes += len(data)
         super().data_received(data)
         if self._header_bytes > MAX_HEADER_BYTES and not self.transport.is_closing():
             self.send_400_response(f"The headers are larger than {MAX_HEADER_BYTES >> 20} MiB.")
+
+    def _await_headers(self) -> None:
+        self._deadline = self.loop.call_later(self._header_timeout_s, self.transport.close)
+
+    def on_headers_complete(self) -> None:
+        self._deadline.cancel()
+        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import grpc
 import pytest
 import requests
+import uvloop
 from google.rpc import code_pb2, status_pb2
 from starlette.responses import PlainTextResponse
 
@@ -222,27 +223,24 @@ def test_headers_without_end_are_cut_off(tokenless):
     assert sent_mib < 64
 
 
-@pytest.mark.parametrize("sent", [b"", b"GET / HTTP/1.1\r\nHost: ", b"GET / HTTP/1.1\r\nHost: a\r\n\r\nGET / HT"])
-def test_headers_that_stall_are_cut_off_and_a_slow_answer_is_not(sent):
+@pytest.mark.parametrize(("answered_before", "sent"), [(0, b""), (0, b"GET / HTTP/1.1\r\nHost: "), (2, b"\r\n")])
+def test_headers_that_stall_are_cut_off_and_a_slow_answer_is_not(answered_before, sent):
     async def slow(scope, receive, send):
-        await asyncio.sleep(0.4)
+        await asyncio.sleep(0.7)
         await PlainTextResponse("late")(scope, receive, send)
-
-    async def answer(address, sent):
-        reader, writer = await asyncio.open_connection(*address)
-        with closing(writer):
-            writer.write(sent)
-            return await asyncio.wait_for(reader.read(), 10)
 
     async def main():
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            async with serving_http(slow, listener, None, header_timeout_s=0.2):
-                whole = b"GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"
-                return await asyncio.gather(*(answer(listener.getsockname(), each) for each in (sent, whole)))
+            async with serving_http(slow, listener, None, header_timeout_s=0.5):
+                reader, writer = await asyncio.open_connection(*listener.getsockname())
+                with closing(writer):
+                    for _ in range(answered_before):
+                        writer.write(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+                        await reader.readuntil(b"late")
+                    writer.write(sent)
+                    return await asyncio.wait_for(reader.read(), 10)
 
-    stalled, waited = asyncio.run(main())
-    assert stalled == b""
-    assert waited.endswith(b"late")
+    assert uvloop.run(main()) == b""
 
 
 @pytest.mark.parametrize("option", ["--http", "--grpc"])
