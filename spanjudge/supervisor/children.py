@@ -63,8 +63,8 @@ class Child:
         while True:
             await self._listen()
             self._reap()
-            code = self._process.returncode
-            log.error("the %s process ended with code %s, and will be started again", self.name, code)
+            if code := self._process.returncode:  # 0 is after SIGTERM, which systemd sends to the server's whole group
+                log.error("the %s process ended with code %s, and will be started again", self.name, code)
             await self._restart()
 
     async def _restart(self) -> None:

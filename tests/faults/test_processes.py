@@ -1,6 +1,8 @@
 """Processes that are told to stop, are killed, or stand still."""
 
 import itertools
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPException
@@ -108,3 +110,12 @@ def test_a_file_in_the_current_folder_does_not_stand_in_for_a_library(project):
     project.serve().export(request(span()))
 
     eventually(lambda: project.store.folder.tables["spans"].files())
+
+
+def test_sigterm_to_the_whole_group_is_no_error(project):
+    configure(project)
+    server = project.serve()
+    os.killpg(server.process.pid, signal.SIGTERM)
+
+    assert server.process.wait(30) == 0
+    assert "ERROR" not in server.log
