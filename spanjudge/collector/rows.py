@@ -24,7 +24,7 @@ Row = tuple[Any, ...]
 INT64_MAX = 2**63 - 1
 EARLIEST_NS = 10**17  # March 1973. A present-day time in seconds, milliseconds or microseconds is below it.
 DAY_NS = 86_400 * 10**9
-ROWS_AT_ONCE = 500  # held as Python objects, which take several times the memory of their columns
+ROWS_AT_ONCE = 2_000  # held as Python objects, which take several times the memory of their columns
 
 log = logging.getLogger(__name__)
 _json = msgspec.json.Encoder().encode

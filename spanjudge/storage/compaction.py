@@ -32,7 +32,7 @@ def compact(table: Table) -> bool:
             rows = itertools.chain.from_iterable(read_file(file.path) for file in files)
             tight = limit == TIERS_BYTES[-1] and _came_at_leisure(files)
             with suppress(damage.DamagedFile):  # the next merge leaves it out
-                table.replace(files, rows, data_change=False, level=TIGHT if tight else QUICK)
+                table.replace(files, rows, data_change=False, compression=TIGHT if tight else QUICK)
             merged = True
     return merged
 

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,10 +14,18 @@ from spanjudge.storage.durable import sync
 # A row group is what a reader skips or decodes, and what a rewrite holds in memory.
 ROW_GROUP_ROWS = 100_000
 ROW_GROUP_BYTES = 48 << 20
-# Prompts and documents recur, which zstd sees only within a page. Pages of 1 MiB take a third more disk.
-PAGE_BYTES = 8 << 20
 
-QUICK, TIGHT = 3, 9  # zstd levels: the second takes three times as long, and saves a sixth
+
+class Compression(NamedTuple):
+    """Prompts and documents recur, which zstd sees only within a page. But reading one row decodes its whole page."""
+
+    level: int
+    page_bytes: int
+    page_rows: int
+
+
+QUICK = Compression(level=2, page_bytes=2 << 20, page_rows=2_048)
+TIGHT = Compression(level=9, page_bytes=8 << 20, page_rows=20_000)  # four times as slow, and nearly a third smaller
 
 # Text with few distinct values: a dictionary pays, and a row group's bounds can rule it out.
 _REPETITIVE = {
@@ -27,7 +36,9 @@ _REPETITIVE = {
 _SHARED = ("trace_id", "session_id", "resource", "otel")
 
 
-def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table], level: int = QUICK) -> pq.FileMetaData:
+def write_file(
+    path: Path, schema: pa.Schema, parts: Iterable[pa.Table], compression: Compression = QUICK
+) -> pq.FileMetaData:
     """Write the rows and make them safe from a power cut, or leave no file."""
     small = [field.name for field in schema if field.type != pa.string() or field.name in _REPETITIVE]
     try:
@@ -35,11 +46,12 @@ def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table], level: 
             path,
             schema,
             compression="zstd",
-            compression_level=level,
+            compression_level=compression.level,
             use_dictionary=[*_REPETITIVE, *_SHARED],
             write_statistics=small,
             write_batch_size=128,  # a page ends only between batches, and prompts are large
-            data_page_size=PAGE_BYTES,
+            data_page_size=compression.page_bytes,
+            max_rows_per_page=compression.page_rows,
             write_page_index=True,  # so that reading a few rows decodes only their pages
             write_page_checksum=True,
             store_schema=False,

@@ -19,7 +19,7 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import damage
-from spanjudge.storage.parquet import QUICK, column_bounds, write_file
+from spanjudge.storage.parquet import QUICK, Compression, column_bounds, write_file
 from spanjudge.storage.schema import ARRIVAL, CONTENT, TableName
 
 _APP_ID = "spanjudge-inbox"
@@ -77,10 +77,15 @@ class Table:
         self._commit(self._write([rows], data_change=True), [Transaction(_APP_ID, position)])
 
     def replace(
-        self, files: Sequence[DataFile], rows: Iterable[pa.Table], *, data_change: bool, level: int = QUICK
+        self,
+        files: Sequence[DataFile],
+        rows: Iterable[pa.Table],
+        *,
+        data_change: bool,
+        compression: Compression = QUICK,
     ) -> None:
         """Swap files for one that holds `rows`. The old ones stay on disk for readers."""
-        added = self._write(rows, data_change=data_change, level=level)
+        added = self._write(rows, data_change=data_change, compression=compression)
         now_ms = int(time.time() * 1_000)
         for file in files:
             if file.path.exists():
@@ -144,9 +149,11 @@ class Table:
         }
         return DataFile(self.path / action["path"], action["num_records"], action["size_bytes"], bounds)
 
-    def _write(self, parts: Iterable[pa.Table], *, data_change: bool, level: int = QUICK) -> list[AddAction]:
+    def _write(
+        self, parts: Iterable[pa.Table], *, data_change: bool, compression: Compression = QUICK
+    ) -> list[AddAction]:
         path = self.path / f"part-{uuid.uuid4().hex}.parquet"
-        written = write_file(path, self.schema, parts, level)
+        written = write_file(path, self.schema, parts, compression)
         if not written.num_rows:
             path.unlink()
             return []

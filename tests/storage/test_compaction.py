@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from spanjudge.storage import compaction
-from spanjudge.storage.parquet import PAGE_BYTES, QUICK, TIGHT, read_file, write_file
+from spanjudge.storage.parquet import QUICK, TIGHT, read_file, write_file
 from tests.otlp import span
 
 
@@ -26,8 +26,8 @@ def test_a_trickle_does_not_rewrite_a_larger_file_again_and_again(project):
     assert len(table.files()) == 2
 
 
-@pytest.mark.parametrize(("apart_us", "level"), [(10**6, TIGHT), (1, QUICK)])
-def test_the_last_merge_is_tight_only_for_rows_that_came_at_leisure(project, tmp_path, apart_us, level):
+@pytest.mark.parametrize(("apart_us", "compression"), [(10**6, TIGHT), (1, QUICK)])
+def test_the_last_merge_is_tight_only_for_rows_that_came_at_leisure(project, tmp_path, apart_us, compression):
     project.send(span(kind="TOOL", output=noise(300_000)))
     table = project.store.folder.tables["spans"]
     (row,) = read_file(table.files()[0].path)
@@ -43,13 +43,13 @@ def test_the_last_merge_is_tight_only_for_rows_that_came_at_leisure(project, tmp
     assert compaction.compact(table)
 
     (merged,) = table.files()
-    assert merged.size == sizes[level]
+    assert merged.size == sizes[compression]
     assert sizes[TIGHT] != sizes[QUICK]
     assert pa.concat_tables(read_file(merged.path)) == pa.concat_tables(rows)
 
 
 def test_a_value_larger_than_a_page_survives_a_merge(project):
-    text = "long " * (PAGE_BYTES // 4)
+    text = "long " * (TIGHT.page_bytes // 4)
     for number in range(compaction.MERGE_FILES):
         project.send(span(kind="TOOL", output=text if number == 1 else "short"))
 
