@@ -1,8 +1,10 @@
 """Searches all of a data folder, the way someone would who wanted deleted data back."""
 
 import subprocess
+import time
 from contextlib import suppress
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 
@@ -13,10 +15,19 @@ def files_with(folder, *texts):
         with suppress(FileNotFoundError, IsADirectoryError):  # a server may be at work
             content = _bytes(path)
             if path.suffix == ".parquet":
-                content += repr(pq.ParquetFile(path).read().to_pydict()).encode()
+                content += repr(_rows(path)).encode()
             if any(text.encode() in content for text in texts):
                 found.add(path.relative_to(folder).parts[0].partition("-wal")[0])
     return found
+
+
+def _rows(path):
+    """A file that a server is writing gets two seconds to become whole."""
+    for _ in range(20):
+        with suppress(pa.ArrowInvalid):
+            return pq.ParquetFile(path).read().to_pydict()
+        time.sleep(0.1)
+    return pq.ParquetFile(path).read().to_pydict()
 
 
 def _bytes(path):
