@@ -60,7 +60,7 @@ def span_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.T
         if len(rows) >= ROWS_AT_ONCE:
             parts.append(_table(rows, schema.SPANS))
             rows = []
-    return pa.concat_tables([*parts, _table(rows, schema.SPANS)] if rows or not parts else parts)
+    return pa.concat_tables([*parts, _table(rows, schema.SPANS)])
 
 
 def log_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.Table:

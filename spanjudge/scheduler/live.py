@@ -11,7 +11,7 @@ from spanjudge.errors import SpanjudgeError, StorageUnavailable
 from spanjudge.evaluators.result import Failed
 from spanjudge.scheduler.lanes import Key
 from spanjudge.scheduler.pipeline import Pipeline
-from spanjudge.scheduler.selection import Arrival, Covered, arrivals, continued
+from spanjudge.scheduler.selection import Arrival, Covered, arrivals, continued, has_logs
 from spanjudge.scheduler.state import Job
 from spanjudge.scheduler.targets import Loaded
 from spanjudge.storage.reader import Between
@@ -82,7 +82,7 @@ class LiveLane:
                 high = min(file.bounds["seq"][1], written)
                 break
         scanned = Between(cursor + 1, high)
-        touched = new or any(map(scanned.touches, self._folder.tables["logs"].files()))
+        touched = new or has_logs(self.pipeline.engine.store.reader, scanned)
         found = self._sampled(scanned, rate) if touched else []
         self.state.advance(self.lane, Covered(cursor, high, rate, live=True), found)
         return high

@@ -120,7 +120,7 @@ def arrivals(reader: Reader, lane: Lane, rows: Between, rate: float) -> list[Arr
     sampled = f"NOT imported AND {draw('trace_id')} < $rate"
     sql = f"SELECT seq, seq, epoch(received_at) FROM {lane.filter.source} WHERE {sampled} AND {_has_targets(lane)}"
     found = _tuples(reader.table(sql, {"rate": rate}, within={"spans": rows}))
-    if _has_logs(reader, rows):
+    if has_logs(reader, rows):
         sql = f"SELECT DISTINCT trace_id FROM log_rows WHERE {sampled}"
         theirs = _spans_of(reader, reader.table(sql, {"rate": rate}, within={"logs": rows}), rows.high)
         sql = f"""SELECT s.span_seq, {_NEWEST} FROM log_rows
@@ -150,7 +150,7 @@ def continued(reader: Reader, lane: Lane, rows: Between, rate: float, covered: S
 def _touched(reader: Reader, lane: Lane, rows: Between, low: float, high: float) -> list[Arrival]:
     """The traces or sessions that these rows touch, and whose draws are in `[low, high)`."""
     drawn = f"{draw(lane.key_column)} >= {low:.17e} AND {draw(lane.key_column)} < {high:.17e}"
-    tables = ("span_rows", "log_rows") if _has_logs(reader, rows) else ("span_rows",)
+    tables = ("span_rows", "log_rows") if has_logs(reader, rows) else ("span_rows",)
     both = " UNION ALL ".join(f"SELECT trace_id, seq, received_at FROM {table} WHERE NOT imported" for table in tables)
     sql = f"SELECT trace_id, {_NEWEST} FROM ({both}) GROUP BY 1 HAVING {drawn if lane.unit == 'trace' else 'true'}"
     traces = reader.table(sql, within={"spans": rows, "logs": rows})
@@ -161,7 +161,7 @@ def _touched(reader: Reader, lane: Lane, rows: Between, low: float, high: float)
     return _tuples(reader.table(sql, within={"spans": _spans_of(reader, traces, rows.high)}, given={"touched": traces}))
 
 
-def _has_logs(reader: Reader, rows: Between) -> bool:
+def has_logs(reader: Reader, rows: Between) -> bool:
     return any(map(rows.touches, reader.folder.tables["logs"].files()))
 
 
