@@ -12,7 +12,7 @@ from benchmarks import harness
 from benchmarks.harness import KEYWORD, Figures, scratch, timed_command
 from benchmarks.ingest import split
 from benchmarks.pages import fetch
-from spanjudge.storage.compaction import TIERS_BYTES
+from spanjudge.storage.compaction import FULL_BYTES
 from spanjudge.storage.reader import Between
 from spanjudge.storage.schema import CONTENT
 from tests.server import Server
@@ -80,7 +80,7 @@ def soak(minutes: int, seed: int) -> Figures:
         with harness.sampled(measure) as samples:
             for body in harness.paced(split(harness.bodies(6_000 * minutes, seed), 10), 10):
                 server.export(body)
-        merged = [file for file in project.store.folder.tables["spans"].files() if file.size >= TIERS_BYTES[-1]]
+        merged = [file for file in project.store.folder.tables["spans"].files() if file.size >= FULL_BYTES]
     quarters = [samples[n * len(samples) // 4 : (n + 1) * len(samples) // 4] for n in range(4)]
     return {
         f"{name}_quarter_{number}": statistics.median(sample[name] for sample in quarter)

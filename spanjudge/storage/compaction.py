@@ -3,15 +3,23 @@
 import itertools
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from spanjudge.storage import damage
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.parquet import QUICK, TIGHT, read_file
 from spanjudge.storage.tables import DataFile, Table
 
-# Files under the first size are merged, then those under the next. So a row is rewritten about once for each tier.
-TIERS_BYTES = (256 << 10, 4 << 20)
-MERGE_FILES = 24
+
+class Tier(NamedTuple):
+    under_bytes: int
+    files: int  # so many are merged
+
+
+# A row is rewritten at most about once for each tier, and in a flood it starts in a later one.
+TIERS = (Tier(256 << 10, 12), Tier(1 << 20, 4), Tier(4 << 20, 8))
+FULL_BYTES = TIERS[-1].under_bytes
+MAX_MERGED_BYTES = 96 << 20
 LEISURELY_ROWS_PER_S = 2_000  # at this rate, tight compression takes under a tenth of a core
 
 GRACE_S = 30  # how long a replaced file stays for other engines, which do not announce their reads
@@ -23,14 +31,14 @@ def compact(table: Table) -> bool:
     if lost := [file for file in table.damaged() if damage.given_up(file.path)]:
         table.replace(lost, [], data_change=True)
     merged = False
-    for floor, limit in itertools.pairwise((0, *TIERS_BYTES)):
-        small = [file for file in table.files() if file.size < limit]
+    for lower, tier in itertools.pairwise((Tier(0, 0), *TIERS)):
+        small = [file for file in table.files() if file.size < tier.under_bytes]
         # A lower tier's files go along but do not count, or a trickle would rewrite a large file every few seconds.
-        if sum(file.size >= floor for file in small) >= MERGE_FILES:
+        if sum(file.size >= lower.under_bytes for file in small) >= tier.files:
             sizes = itertools.accumulate(file.size for file in small)
-            files = [file for file, size in zip(small, sizes, strict=True) if size <= limit * MERGE_FILES]
+            files = [file for file, size in zip(small, sizes, strict=True) if size <= MAX_MERGED_BYTES]
             rows = itertools.chain.from_iterable(read_file(file.path) for file in files)
-            tight = limit == TIERS_BYTES[-1] and _came_at_leisure(files)
+            tight = sum(file.size for file in files) >= FULL_BYTES and _came_at_leisure(files)
             with suppress(damage.DamagedFile):  # the next merge leaves it out
                 table.replace(files, rows, data_change=False, compression=TIGHT if tight else QUICK)
             merged = True

@@ -2,6 +2,7 @@
 
 import bisect
 import glob
+import itertools
 import re
 import tempfile
 import threading
@@ -10,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +29,13 @@ from spanjudge.storage.views import literal
 Row = dict[str, Any]
 Values = Sequence[object] | Mapping[str, object]
 
-Query = Callable[[duckdb.DuckDBPyConnection], duckdb.DuckDBPyRelation]
+Views = Mapping[str, str]  # each one's SQL, after the views that it names
+Query = Callable[[duckdb.DuckDBPyConnection, Views], duckdb.DuckDBPyRelation]
 
-_ROWS: dict[TableName, str] = {"spans": "span_rows", "logs": "log_rows", "annotations": "annotation_rows"}
+# DuckDB keeps a note of each block that a query has freed, about 10 KB a query, until it has tens of megabytes of them.
+QUERIES_PER_DATABASE = 200
+
+ROWS: dict[TableName, str] = {"spans": "span_rows", "logs": "log_rows", "annotations": "annotation_rows"}
 # Narrowing the spans narrows the other tables to rows that may concern them.
 _OF_THOSE_SPANS = {
     "logs": "span_id IN (SELECT span_id FROM span_rows)",
@@ -100,6 +104,8 @@ class Reader:
     def __init__(self, folder: Folder, *others: Folder) -> None:
         """With `others`, the views hold the rows of all the folders, and `seq` is no longer unique."""
         self.folder, self._folders = folder, (folder, *others)
+        self._database: duckdb.DuckDBPyConnection | None = None
+        self._queries, self._renewing = itertools.count(), threading.Lock()
 
     def table(
         self,
@@ -111,7 +117,13 @@ class Reader:
         timeout_s: float | None = None,
     ) -> pa.Table:
         """Run our own SQL. `given` names Arrow tables that it may use."""
-        return self._run(lambda cursor: cursor.sql(sql, params=values), sql, within or {}, given or {}, timeout_s)
+
+        def query(cursor: duckdb.DuckDBPyConnection, needed: Views) -> duckdb.DuckDBPyRelation:
+            # Creating a view binds it and all those below it, which can take longer than the query.
+            inlined = ", ".join(f"{name} AS NOT MATERIALIZED ({body})" for name, body in needed.items())
+            return cursor.sql(f"WITH {inlined} FROM ({sql})" if needed else sql, params=values)
+
+        return self._run(query, sql, within or {}, given or {}, timeout_s)
 
     def rows(self, sql: str, values: Values = (), **options: Any) -> list[Row]:
         """Like `table`, as plain Python."""
@@ -120,9 +132,11 @@ class Reader:
     def free_sql(self, sql: str, values: Values = ()) -> pa.Table:
         """Run a user's own query. One that would write is refused."""
 
-        def query(cursor: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyRelation:
+        def query(cursor: duckdb.DuckDBPyConnection, needed: Views) -> duckdb.DuckDBPyRelation:
             if [statement.type for statement in cursor.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
                 raise QueryError("give one SELECT statement: the views cannot be changed through SQL")
+            for name, body in needed.items():
+                cursor.execute(f"CREATE TEMP VIEW {name} AS {body}")
             if values:
                 return cursor.sql(sql, params=values).select("*")  # which tells apart columns of one name
             # query() also refuses a write that hides in a WITH clause, but it cannot pass values on.
@@ -131,19 +145,11 @@ class Reader:
         listing = re.search(r"(?i)\bshow\b|information_schema|duckdb_", sql)
         return self._run(query, " ".join(views.PUBLIC) if listing else sql, {}, {}, None)
 
-    @cached_property
-    def _database(self) -> duckdb.DuckDBPyConnection:
-        database = duckdb.connect()
-        paths = [table.path for folder in self._folders for table in folder.tables.values()]
-        directories = ", ".join(literal(f"{path}/") for path in [*paths, *map(_unglobbed, paths)])
-        database.execute(f"""
-            SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;
-            SET temp_directory = {literal(str(Path(tempfile.gettempdir()) / f"spanjudge-{uuid.uuid4().hex}"))};
-            SET GLOBAL TimeZone = 'UTC'; SET GLOBAL enable_external_file_cache = false;
-            SET allowed_directories = [{directories}]; SET enable_external_access = false;
-            SET lock_configuration = true;
-        """)
-        return database
+    def _current_database(self) -> duckdb.DuckDBPyConnection:
+        with self._renewing:
+            if next(self._queries) % QUERIES_PER_DATABASE == 0 or self._database is None:
+                self._database = _connect([table.path for folder in self._folders for table in folder.tables.values()])
+            return self._database
 
     def _run(
         self, query: Query, sql: str, within: Within, given: Mapping[str, pa.Table], timeout_s: float | None
@@ -153,16 +159,17 @@ class Reader:
             with ExitStack() as stack:
                 for folder in self._folders:
                     stack.enter_context(folder.reading())
-                cursor = stack.enter_context(self._database.cursor())
+                database = self._current_database()  # an old one closes once no query holds it
+                cursor = stack.enter_context(database.cursor())
                 try:
                     for name, table in given.items():
                         cursor.register(name, table)
-                    self._define(cursor, sql, within, used)
+                    needed = self._views(cursor, sql, within, used)
                     if timeout_s is not None:
                         timer = threading.Timer(timeout_s, cursor.interrupt)
                         stack.callback(timer.cancel)
                         timer.start()
-                    return _fetch(query(cursor))
+                    return _fetch(query(cursor, needed))
                 except duckdb.InterruptException as error:
                     raise QueryTimeout(f"the query was stopped after {timeout_s:g} s; narrow it") from error
                 except duckdb.Error as error:
@@ -174,7 +181,7 @@ class Reader:
 
     def _lost_any(self, used: Sequence[DataFile], message: str) -> bool:
         """Whether the query would now leave out one of its files: an erasure replaced it, or it is damaged."""
-        held = {file.path for name in _ROWS for file in self._files(name, None)}
+        held = {file.path for name in ROWS for file in self._files(name, None)}
         suspects = [file for file in used if file.path.name in message] or used
         return any(file.path not in held for file in used) or any(is_damaged(file.path) for file in suspects)
 
@@ -182,21 +189,22 @@ class Reader:
         files = (file for folder in self._folders for file in folder.tables[name].files())
         return [file for file in files if part is None or part.touches(file)]
 
-    def _define(self, cursor: duckdb.DuckDBPyConnection, sql: str, within: Within, used: list[DataFile]) -> None:
-        """Create the views that `sql` names, and those that they name. Each costs milliseconds."""
+    def _views(self, cursor: duckdb.DuckDBPyConnection, sql: str, within: Within, used: list[DataFile]) -> Views:
+        """The views that `sql` names, and those that they name."""
         defined = views.definitions(with_logs=bool(self._files("logs", None)))
-        tables = {rows: name for name, rows in _ROWS.items()}
-        made: set[str] = set()
+        tables = {rows: name for name, rows in ROWS.items()}
+        seen: set[str] = set()
+        needed: dict[str, str] = {}
 
-        def create(text: str) -> None:
+        def add(text: str) -> None:
             for view in re.findall(r"\w+", text.lower()):
-                if view not in made and (view in defined or view in tables):
-                    made.add(view)
-                    body = defined.get(view) or self._stored_rows(cursor, tables[view], within, used)
-                    create(defined.get(view) or ("span_rows" if "spans" in within else ""))
-                    cursor.execute(f"CREATE TEMP VIEW {view} AS {body}")
+                if view not in seen and (view in defined or view in tables):
+                    seen.add(view)
+                    add(defined.get(view) or ("span_rows" if "spans" in within else ""))
+                    needed[view] = defined.get(view) or self._stored_rows(cursor, tables[view], within, used)
 
-        create(sql)
+        add(sql)
+        return needed
 
     def _stored_rows(
         self, cursor: duckdb.DuckDBPyConnection, name: TableName, within: Within, used: list[DataFile]
@@ -214,6 +222,19 @@ class Reader:
         if part is not None:
             return f"{source} WHERE {part.sql(name, cursor)}"
         return f"{source} WHERE {_OF_THOSE_SPANS[name]}" if "spans" in within else source
+
+
+def _connect(readable: Sequence[Path]) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect()
+    directories = ", ".join(literal(f"{path}/") for path in [*readable, *map(_unglobbed, readable)])
+    database.execute(f"""
+        SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;
+        SET temp_directory = {literal(str(Path(tempfile.gettempdir()) / f"spanjudge-{uuid.uuid4().hex}"))};
+        SET GLOBAL TimeZone = 'UTC'; SET GLOBAL enable_external_file_cache = false;
+        SET allowed_directories = [{directories}]; SET enable_external_access = false;
+        SET lock_configuration = true;
+    """)
+    return database
 
 
 def plain_rows(table: pa.Table) -> list[Row]:

@@ -17,9 +17,9 @@ def test_a_trickle_does_not_rewrite_a_larger_file_again_and_again(project):
     project.send(span(kind="TOOL", output=noise(300_000)))
     table = project.store.folder.tables["spans"]
     (large,) = table.files()
-    assert compaction.TIERS_BYTES[0] <= large.size < compaction.TIERS_BYTES[1]
+    assert compaction.TIERS[0].under_bytes <= large.size < compaction.TIERS[1].under_bytes
 
-    for _ in range(compaction.MERGE_FILES):
+    for _ in range(compaction.TIERS[0].files):
         project.send(span())
 
     assert table.files()[0] == large
@@ -28,10 +28,10 @@ def test_a_trickle_does_not_rewrite_a_larger_file_again_and_again(project):
 
 @pytest.mark.parametrize(("apart_us", "compression"), [(10**6, TIGHT), (1, QUICK)])
 def test_the_last_merge_is_tight_only_for_rows_that_came_at_leisure(project, tmp_path, apart_us, compression):
-    project.send(span(kind="TOOL", output=noise(300_000)))
+    project.send(span(kind="TOOL", output=noise(compaction.FULL_BYTES // 10)))
     table = project.store.folder.tables["spans"]
     (row,) = read_file(table.files()[0].path)
-    seqs = [row["seq"][0].as_py() + number * apart_us for number in range(compaction.MERGE_FILES)]
+    seqs = [row["seq"][0].as_py() + number * apart_us for number in range(compaction.TIERS[0].files)]
     rows = [row.set_column(row.column_names.index("seq"), row.field("seq"), [[seq]]) for seq in seqs]
     for seq, each in zip(seqs[1:], rows[1:], strict=True):
         table.append(each, position=seq)
@@ -50,7 +50,7 @@ def test_the_last_merge_is_tight_only_for_rows_that_came_at_leisure(project, tmp
 
 def test_a_value_larger_than_a_page_survives_a_merge(project):
     text = "long " * (TIGHT.page_bytes // 4)
-    for number in range(compaction.MERGE_FILES):
+    for number in range(compaction.TIERS[0].files):
         project.send(span(kind="TOOL", output=text if number == 1 else "short"))
 
     assert len(project.store.folder.tables["spans"].files()) == 1

@@ -42,12 +42,12 @@ def test_ingest_compaction_and_monitors_go_on_past_a_damaged_file(project, victi
     project.monitor()
     cut(victim)
     project.store.writer = Store(project.store.folder.path).writer  # one that has not read the file before
-    for _ in range(compaction.MERGE_FILES):
+    for _ in range(compaction.TIERS[0].files):
         project.send(span(output="x"))
     project.monitor()
 
     assert len(project.store.folder.tables["spans"].files()) < 10
-    assert project.ledger()["scored"] == compaction.MERGE_FILES
+    assert project.ledger()["scored"] == compaction.TIERS[0].files
     with project.spawn("sql", "SELECT count(*) FROM spans") as command:
         assert victim.name in command.communicate()[1]
 

@@ -46,12 +46,12 @@ def test_entries_that_a_dead_writer_stored_but_did_not_discard_are_not_stored_ag
 
 
 def test_a_trickle_is_compacted_into_few_files_that_other_engines_can_read(project):
-    count = 2 * compaction.MERGE_FILES + 3
+    count = 2 * compaction.TIERS[0].files + 3
     for number in range(count):
         project.send(span(name=str(number)))
 
     path = project.store.folder.tables["spans"].path
-    assert len(list(path.glob("*.parquet"))) < compaction.MERGE_FILES
+    assert len(list(path.glob("*.parquet"))) < compaction.TIERS[0].files
     assert project.sql("SELECT name FROM spans") == [(str(number),) for number in range(count)]
     assert deltalake.DeltaTable(path).to_pyarrow_table(engine="datafusion").num_rows == count
 
@@ -59,9 +59,9 @@ def test_a_trickle_is_compacted_into_few_files_that_other_engines_can_read(proje
 def test_replaced_files_stay_while_a_query_may_need_them(project):
     table = project.store.folder.tables["spans"]
     with project.store.folder.reading():
-        for _ in range(compaction.MERGE_FILES):
+        for _ in range(compaction.TIERS[0].files):
             project.send(span())
-        assert len(table.retired()) == compaction.MERGE_FILES
+        assert len(table.retired()) == compaction.TIERS[0].files
     project.send(span())
 
     assert table.retired() == []

@@ -4,20 +4,19 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from spanjudge.storage.lookup import SESSION_MARK, SUBJECT, find
 from spanjudge.storage.reader import Among, Reader, Row, Within
 
 _COLUMNS = """name, version, scope, trace_id, span_id, position, session_id, status, score, label, explanation,
               annotator, identifier, monitor, metadata::JSON AS metadata, received_at AS created_at"""
-_OF_THE_SPANS = """
-    SELECT seq FROM annotation_rows
-    WHERE CASE WHEN scope = 'session' THEN session_id IN (SELECT session_id FROM span_rows)
-               ELSE trace_id IS NOT NULL OR span_id IN (SELECT span_id FROM span_rows) END"""
+_SUBJECTS = f"SELECT DISTINCT unnest([trace_id, span_id, '{SESSION_MARK}' || session_id]) AS id FROM span_rows"
 _TARGET_ID = "coalesce(span_id, trace_id, session_id)"
 
 
 def concerning(reader: Reader, seqs: Sequence[int]) -> Within:
     """Narrows a query to these spans, and to the annotations of them, their traces and their sessions."""
-    found = reader.table(_OF_THE_SPANS, within={"spans": Among(seqs)})
+    ids = reader.table(_SUBJECTS, within={"spans": Among(seqs)})["id"].drop_null()
+    found = find(reader, SUBJECT, ids.to_pylist())
     return {"spans": Among(seqs), "annotations": Among(found["seq"].to_pylist())}
 
 

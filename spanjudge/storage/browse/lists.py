@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.filters import Filter, quoted
-from spanjudge.storage.lookup import find
+from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Between, Reader, Row, Within
 from spanjudge.storage.views import HAS_USAGE, USAGE_COUNTS, literal
 from spanjudge.text import as_hex_id
@@ -150,7 +150,7 @@ def _newest_first(reader: Reader, where: Filter, paging: Paging, start: str, end
         within: Within = {"spans": Between(since_ns, column="start_ns")}
         if where.results:  # a session's result reaches a span through the rest of its trace
             ids = reader.table("SELECT DISTINCT trace_id FROM span_rows", within=within)["trace_id"].to_pylist()
-            within = concerning(reader, find(reader, "trace_id", ids)["seq"].to_pylist())
+            within = concerning(reader, members(reader, "trace", ids))
         found = reader.rows(f"{start} AND start_ns >= {since_ns:d} {end}", within=within)
         if len(found) > paging.limit:
             return found
