@@ -12,13 +12,20 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.abc import MetaPathFinder
 
 SPAWN = multiprocessing.get_context("spawn")  # a fork would copy the locks of gRPC's and DuckDB's threads
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
+
+# Each library brings an allocator, which reads its settings when it is loaded.
+_ALLOCATORS = {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # its own keeps 50 to 150 MB more in each process, and is no faster here
+    "DUCKDB_JE_MALLOC_CONF": "background_thread:true",  # else the last query's memory stays until the next
+    "_RJEM_MALLOC_CONF": "narenas:1,tcache:false",  # deltalake's, whose many threads would each keep a cache
+}
 
 
 def follow_parent(check: Callable[[], None] | None = None) -> None:
@@ -38,20 +45,20 @@ def follow_parent(check: Callable[[], None] | None = None) -> None:
 
 
 class _Unwanted(MetaPathFinder):
-    """pyarrow imports these if it can. pandas costs half a second and 60 MB, and the cloud file systems 6 MB."""
-
-    NAMES = ("pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._s3fs")
+    def __init__(self, *names: str) -> None:
+        self._names = names
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name in self.NAMES:
+        if name in self._names:
             raise ModuleNotFoundError(f"this process runs without {name}", name=name)
 
 
-def run_lean() -> None:
+def run_lean(*, without: Sequence[str] = ()) -> None:
     """For a process that moves many rows, and runs none of a user's own code."""
-    sys.meta_path.insert(0, _Unwanted())
-    # Arrow's own allocator keeps 50 to 150 MB more in each process, and is no faster here.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # pyarrow imports these if it can. pandas costs half a second and 60 MB, and the cloud file systems 6 MB.
+    sys.meta_path.insert(0, _Unwanted("pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._s3fs", *without))
+    for variable, value in _ALLOCATORS.items():
+        os.environ.setdefault(variable, value)
     # A thread that calls Arrow or DuckDB waits this long for its turn after every call, while another decodes.
     sys.setswitchinterval(0.001)
     # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import pyarrow as pa
 
-from spanjudge.collector.writer import Writer
 from spanjudge.errors import UsageError
 from spanjudge.storage.annotations import Annotation, Annotator, annotation_entry
 from spanjudge.storage.filters import parse_filter
@@ -20,6 +20,7 @@ from spanjudge.storage.reader import Reader, Row, Values, is_json, plain_rows, p
 if TYPE_CHECKING:
     import pandas as pd
 
+    from spanjudge.collector.writer import Writer
     from spanjudge.storage.frames.evaluations import Evaluations
     from spanjudge.storage.frames.trace_dataset import TraceDataset
 
@@ -43,13 +44,15 @@ class Store:
         unique = dict.fromkeys(Path(each).expanduser().resolve() for each in paths or [default_folder()])
         if len(unique) > 1 and (missing := [str(each) for each in unique if not is_data_folder(each)]):
             raise UsageError(f"there is no data folder at {' or '.join(missing)}")
-        self._writers = [Writer(Folder(each)) for each in unique]
-        self.writer = self._writers[0]
-        self.folder = self.writer.folder
-        self.reader = Reader(*(writer.folder for writer in self._writers))
+        self._folders = [Folder(each) for each in unique]
+        self.folder, self.reader = self._folders[0], Reader(*self._folders)
 
     def __repr__(self) -> str:
-        return f"Store({', '.join(str(writer.folder.path) for writer in self._writers)})"
+        return f"Store({', '.join(str(folder.path) for folder in self._folders)})"
+
+    @property
+    def writer(self) -> "Writer":
+        return self._writers[0]
 
     def sql(self, query: str, values: Values = ()) -> "pd.DataFrame":
         """Run a query over the views. `values` fill its `?` or `$name` places."""
@@ -66,7 +69,7 @@ class Store:
         from spanjudge.storage.frames.trace_dataset import TraceDataset
 
         self._catch_up()
-        readers = [self.reader] if len(self._writers) == 1 else [Reader(writer.folder) for writer in self._writers]
+        readers = [self.reader] if len(self._folders) == 1 else map(Reader, self._folders)
         parts = [part for reader in readers for part in joined_spans(reader, parse_filter(where))]
         return TraceDataset(_frame(pa.concat_tables(parts, promote_options="default")))
 
@@ -101,6 +104,12 @@ class Store:
         """Store inbox entries, and return when their rows can be queried."""
         self.folder.inbox.put(entries)
         self.writer.catch_up()
+
+    @cached_property
+    def _writers(self) -> "list[Writer]":
+        from spanjudge.collector.writer import Writer  # the server's evaluation process does without its decoders
+
+        return [Writer(folder) for folder in self._folders]
 
     def _catch_up(self) -> None:
         for writer in self._writers:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spanjudge.collector import otlp
 from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
@@ -80,9 +80,9 @@ def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     if not isinstance(next(filter(None, values), None), bytes):
         return pa.array(values, kind)
     # JSON that we encoded, which is most of the bytes. Joined in one copy, it takes a sixth of pa.array's time.
-    sizes = np.fromiter([len(value) if value else 0 for value in values], np.int64, len(values))
-    offsets, present = np.concatenate([[0], sizes.cumsum()]), np.packbits(sizes > 0, bitorder="little")
-    buffers = [pa.py_buffer(part) for part in (present, offsets, b"".join(filter(None, values)))]
+    sizes = pa.array([0, *[len(value) if value else 0 for value in values]], pa.int64())
+    present, offsets = sizes[1:].cast(pa.bool_()), pc.cumulative_sum(sizes)
+    buffers = [present.buffers()[1], offsets.buffers()[1], pa.py_buffer(b"".join(filter(None, values)))]
     return pa.Array.from_buffers(pa.large_string(), len(values), buffers).cast(kind)
 
 

@@ -9,7 +9,6 @@ from spanjudge.errors import SpanjudgeError
 from spanjudge.scheduler.alerts.spec import AlertSpec
 from spanjudge.scheduler.alerts.states import forget_others, watched
 from spanjudge.scheduler.alerts.watch import Watch
-from spanjudge.scheduler.forwarding.forwarder import FORWARD_EVERY_S, Forwarder
 from spanjudge.scheduler.forwarding.spec import ForwardSpec
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.live import LiveLane
@@ -57,6 +56,8 @@ def chores(engine: Engine, plan: Plan, live: Sequence[LiveLane]) -> list[Chore]:
     for name, spec, lane in watched(plan.alerts, plan.lanes):
         found.append((Watch(reader, state, name, spec, lane).step, min(spec.every, WATCH_EVERY_S)))
     if plan.forward:
+        from spanjudge.scheduler.forwarding.forwarder import FORWARD_EVERY_S, Forwarder  # and with it protobuf
+
         found.append((Forwarder(reader, state, plan.forward).step, FORWARD_EVERY_S))
     else:
         for topic in ("forwarded", "forward_error"):

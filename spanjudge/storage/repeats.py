@@ -2,7 +2,6 @@
 
 import itertools
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -25,10 +24,11 @@ class Repeats:
     def unseen(self, rows: pa.Table) -> pa.Table:
         files = self._table.files()
         self._remember_newest(files)
-        times = np.sort(rows[self._time].to_numpy())
+        times = rows[self._time].combine_chunks().sort()
         stored = [self._sharing_ids(pa.concat_tables(self._recent.values()), rows)] if self._recent else []
-        lows, highs = np.array([file.bounds[self._time] for file in files], np.int64).reshape(-1, 2).T
-        overlapping = itertools.compress(files, times.searchsorted(lows) < times.searchsorted(highs, "right"))
+        lows, highs = (pa.array([file.bounds[self._time][end] for file in files], pa.int64()) for end in (0, 1))
+        overlaps = pc.less(pc.search_sorted(times, lows), pc.search_sorted(times, highs, "right"))
+        overlapping = itertools.compress(files, overlaps.to_pylist())
         for file in self._sharing_a_time([file for file in overlapping if file.path.name not in self._recent], times):
             stored.append(self._sharing_ids(self._read(file), rows))
         if not any(stored) and pc.count_distinct(rows[self._key[0]]).as_py() == rows.num_rows:
@@ -53,7 +53,7 @@ class Repeats:
         except DamagedFile:  # its rows are lost, so they are welcome again
             return self._table.schema.empty_table().select(self._key)
 
-    def _sharing_a_time(self, files: list[DataFile], times: np.ndarray) -> list[DataFile]:
+    def _sharing_a_time(self, files: list[DataFile], times: pa.Array) -> list[DataFile]:
         """Senders that run side by side overlap in time, but seldom to the nanosecond, and times are quick to read.
 
         It is one call for all files, since after each call this thread waits for the decoding one to yield.
