@@ -7,6 +7,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.harness import KEYWORD, Figures, scratch, timed_command
@@ -65,15 +66,18 @@ def soak(minutes: int, seed: int) -> Figures:
         def measure() -> Figures:
             (newest,) = json.loads(fetch(server.url, "/v1/traces?limit=1"))["data"] or [None]
             last_minute = Between(time.time_ns() // 1_000 - 60_000_000)
-            tables = project.store.folder.tables.values()
+            files = [file for table in project.store.folder.tables.values() for file in table.files()]
             return {
                 "newest_50_ms": _ms(lambda: fetch(server.url, "/v1/traces")),
                 "open_trace_ms": _ms(lambda: newest and fetch(server.url, f"/traces/{newest['trace_id']}")),
                 "last_minute_ms": _ms(lambda: reader.rows(joined, within=dict.fromkeys(CONTENT, last_minute))),
                 "whole_store_ms": _ms(lambda: reader.rows(joined)),
-                "files": sum(len(table.files()) for table in tables),
+                "small_files": sum(file.size < FULL_BYTES for file in files),
+                "full_files": sum(file.size >= FULL_BYTES for file in files),
                 "files_on_disk": len(list(data.glob("*/*.parquet"))),
                 "log_files": len(list(data.glob("*/_delta_log/*"))),
+                "log_mb": sum(_size(path) for path in data.glob("*/_delta_log/*")) / 1e6,
+                "sqlite_mb": sum(_size(path) for path in data.glob("*.db*")) / 1e6,
                 "memory_mb": harness.memory_mb(server),
             }
 
@@ -87,6 +91,13 @@ def soak(minutes: int, seed: int) -> Figures:
         for name in samples[0]
         for number, quarter in enumerate(quarters, 1)
     } | ({"compacted_bytes_per_span": sum(f.size for f in merged) / sum(f.rows for f in merged)} if merged else {})
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:  # it was trimmed just now
+        return 0
 
 
 def _ms(query: Callable[[], object]) -> float:

@@ -55,3 +55,13 @@ def test_a_value_larger_than_a_page_survives_a_merge(project):
 
     assert len(project.store.folder.tables["spans"].files()) == 1
     assert project.sql("SELECT count(*) FROM spans WHERE output = ?", text) == [(1,)]
+
+
+def test_a_long_trickle_leaves_few_small_files_and_every_row(project):
+    table, counts = project.store.folder.tables["spans"], []
+    for number in range(120):
+        project.send(span(kind="TOOL", output=random.Random(number).randbytes(50_000).hex()))
+        counts.append(sum(file.size < compaction.FULL_BYTES for file in table.files()))
+
+    assert max(counts) < compaction.TIERS[0].files + compaction.TIERS[1].files + 4
+    assert project.sql("SELECT count(DISTINCT span_id), count(*) FROM spans") == [(120, 120)]

@@ -22,9 +22,14 @@ Sort = Literal["time", "duration", "tokens", "cost"]
 PREVIEW_CHARS = 240
 NEWEST_SPANS = 10_000  # are searched first, then ten times as many, which spares most lists a full pass
 
+# The spans whose usage counts, as in the `traces` view.
+COUNTED_SPANS = f"""(SELECT s.* FROM span_rows s LEFT JOIN usage_repeats r USING (trace_id, span_id)
+                     WHERE {USAGE_COUNTS})"""
+
 _FILTER_SIGNS = re.compile(r"(?i)[=<>\[]|\w\(|\bi?like\s+'|\bis\s+(not\s+)?null\b|\bin\s*\(|^\w+\s+between\s+\d")
 _TOKENS = "coalesce(prompt_tokens::HUGEINT + completion_tokens, prompt_tokens, completion_tokens)"
 _SPAN_ORDER = {"time": "start_ns", "duration": "duration_ms", "tokens": _TOKENS, "cost": "cost_usd"}
+_TRACE_DURATION = "max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns) FILTER (duration_ms IS NOT NULL)"
 _OUTLINE = """seq, project, trace_id, span_id, parent_id, name, kind, status, start_time, start_ns, end_ns, duration_ms,
               model, prompt_tokens, completion_tokens, cost_usd, session_id"""
 
@@ -63,12 +68,10 @@ def narrowed(where: Filter, project: str | None, window_sql: str) -> Filter:
     return Filter(f"{in_project} AND {window_sql} AND {where.sql}", where.results)
 
 
-def counted_spans(reader: Reader) -> str:
-    """SQL for the spans whose usage counts, as in the `traces` view. Only a span with children can repeat another's."""
-    with_usage = f"SELECT span_id FROM span_rows WHERE {HAS_USAGE}"
-    if not reader.rows(f"SELECT 1 FROM span_rows WHERE parent_id IN ({with_usage}) LIMIT 1"):
-        return "span_rows"
-    return f"(SELECT s.* FROM span_rows s LEFT JOIN usage_repeats r USING (trace_id, span_id) WHERE {USAGE_COUNTS})"
+def has_repeated_usage(reader: Reader) -> bool:
+    """Whether `COUNTED_SPANS` may differ from all spans. Only a span with children can repeat another's usage."""
+    with_usage = f"SELECT hash(span_id) FROM span_rows WHERE {HAS_USAGE}"  # numbers join faster than text
+    return bool(reader.rows(f"SELECT 1 FROM span_rows WHERE hash(parent_id) IN ({with_usage}) LIMIT 1"))
 
 
 def find_spans(reader: Reader, where: Filter, paging: Paging) -> list[int]:
@@ -83,18 +86,12 @@ def find_traces(reader: Reader, where: Filter, paging: Paging) -> list[str]:
     if paging.sort == "time":
         sql = f"SELECT trace_id, max(start_ns) AS rank FROM {where.source} WHERE {where.sql}"
         return [row["trace_id"] for row in _newest_first(reader, where, paging, sql, end)]
-    if paging.sort == "duration":
-        source, rank = (
-            "span_rows",
-            "max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns) FILTER (duration_ms IS NOT NULL)",
-        )
-    else:
-        source, rank = counted_spans(reader), f"sum({_SPAN_ORDER[paging.sort]})"
-    if source == "span_rows":  # one pass serves the filter and the rank
-        sql = f"SELECT trace_id, {rank} AS rank FROM {where.source} GROUP BY trace_id HAVING bool_or({where.sql})"
-    else:
+    rank = _TRACE_DURATION if paging.sort == "duration" else f"sum({_SPAN_ORDER[paging.sort]})"
+    if paging.sort != "duration" and has_repeated_usage(reader):
         matching = f"SELECT trace_id FROM {where.source} WHERE {where.sql}"
-        sql = f"SELECT trace_id, {rank} AS rank FROM {source} WHERE trace_id IN ({matching}) GROUP BY trace_id"
+        sql = f"SELECT trace_id, {rank} AS rank FROM {COUNTED_SPANS} WHERE trace_id IN ({matching}) GROUP BY trace_id"
+    else:  # one pass serves the filter and the rank
+        sql = f"SELECT trace_id, {rank} AS rank FROM {where.source} GROUP BY trace_id HAVING bool_or({where.sql})"
     return [row["trace_id"] for row in reader.rows(f"{sql} {paging.sql('trace_id')}")]
 
 

@@ -1,6 +1,6 @@
 """Totals for the list of projects and a project's overview."""
 
-from spanjudge.storage.browse.lists import counted_spans
+from spanjudge.storage.browse.lists import COUNTED_SPANS, has_repeated_usage
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import HAS_USAGE
@@ -58,11 +58,12 @@ def traffic(reader: Reader, where: Filter, width_s: int) -> dict[int | None, Row
 
 def usage(reader: Reader, where: Filter, width_s: int) -> list[Row]:
     """Calls, tokens and cost for each period and model. `where` may not read annotations."""
+    counted = COUNTED_SPANS if has_repeated_usage(reader) else "span_rows"
     return reader.rows(
         f"""SELECT {_period("start_ns", width_s)} AS at_s, model, count(*) AS calls, sum(cost_usd) AS cost_usd,
                    count(*) - count(cost_usd) AS unpriced,
                    coalesce(sum(prompt_tokens), 0) + coalesce(sum(completion_tokens), 0) AS tokens
-            FROM {counted_spans(reader)} WHERE {where.sql} AND {_SANE} AND {HAS_USAGE} GROUP BY ALL"""
+            FROM {counted} WHERE {where.sql} AND {_SANE} AND {HAS_USAGE} GROUP BY ALL"""
     )
 
 
