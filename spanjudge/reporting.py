@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spanjudge.config import load_config
-from spanjudge.errors import UsageError
 from spanjudge.scheduler.results import reports
 from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.state import State
-from spanjudge.storage.layout import is_data_folder
-from spanjudge.store import Store
+from spanjudge.store import Store, require_folders
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,8 +31,8 @@ def report(
     import pandas as pd
 
     path = config or os.environ.get("SPANJUDGE_CONFIG")
-    if data is not None and not is_data_folder(Path(data)):
-        raise UsageError(f"there is no data folder at {data}")
+    if data is not None:
+        require_folders(Path(data))
     store = Store(data)
     lanes = load_config(Path(path) if path else None, store.folder.path).lanes(monitor)
     store.writer.catch_up()

@@ -42,8 +42,8 @@ class Store:
         """
         paths = [path] if isinstance(path, str | os.PathLike) else path
         unique = dict.fromkeys(Path(each).expanduser().resolve() for each in paths or [default_folder()])
-        if len(unique) > 1 and (missing := [str(each) for each in unique if not is_data_folder(each)]):
-            raise UsageError(f"there is no data folder at {' or '.join(missing)}")
+        if len(unique) > 1:
+            require_folders(*unique)
         self._folders = [Folder(each) for each in unique]
         self.folder, self.reader = self._folders[0], Reader(*self._folders)
 
@@ -114,6 +114,12 @@ class Store:
     def _catch_up(self) -> None:
         for writer in self._writers:
             writer.catch_up()
+
+
+def require_folders(*paths: Path, hint: str = "") -> None:
+    """For where a typo must not make a new, empty folder."""
+    if missing := [str(path) for path in paths if not is_data_folder(path)]:
+        raise UsageError(f"there is no data folder at {' or '.join(missing)}{hint}")
 
 
 def default_folder() -> Path:

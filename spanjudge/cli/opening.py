@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from spanjudge.cli.options import DEFAULT_DATA
 from spanjudge.cli.output import warn
-from spanjudge.errors import UsageError
 from spanjudge.storage.layout import is_data_folder
-from spanjudge.store import Store
+from spanjudge.store import Store, require_folders
 
 if TYPE_CHECKING:
     from spanjudge.config import Config
@@ -29,8 +28,7 @@ def open_to_read(data: Path) -> Store:
 
 def open_existing(data: Path) -> Store:
     """For where an empty answer would mislead, as by saying that traces are gone, or safe, when they are not."""
-    if not is_data_folder(data):
-        raise UsageError(f"there is no data folder at {data}; name yours with --data")
+    require_folders(data, hint="; name yours with --data")
     return Store(data)
 
 
