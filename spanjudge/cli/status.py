@@ -17,11 +17,11 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     """Show each monitor's ledger: seen = filtered out + not sampled + waiting + scored + skipped + failed."""
     from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, say, warn
-    from spanjudge.collector.quarantine import set_aside
     from spanjudge.config import load_config
     from spanjudge.scheduler.alerts.states import alert_states
     from spanjudge.scheduler.results.ledger import ledger
     from spanjudge.scheduler.state import State
+    from spanjudge.storage.layout import set_aside
 
     loaded, store = load_config(config, data), open_to_read(data)
     monitors, state, folder = loaded.all_lanes(), State(store.folder), store.folder
@@ -33,7 +33,7 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     )
     server = "a server is running" if folder.has_server() else "no server is running"
     (warn if as_json else say)("; ".join([f"{spans:,} spans stored", server, *counted]))
-    for path in set_aside(folder):
+    for path in set_aside(folder.path):
         warn(f"a request could not be stored, and was set aside as {path}")
     if error := folder.has_server() and state.note("config_error"):
         warn(f"the server still runs its old config: {error}")

@@ -26,7 +26,7 @@ def set_aside(folder: Folder) -> list[Path]:
 
 
 def expire_set_aside(folder: Folder, age_s: float) -> None:
-    for path in set_aside(folder):
+    for path in layout.set_aside(folder.path):
         if path.stat().st_mtime < folder.inbox.clock() - age_s:
             path.unlink()
 

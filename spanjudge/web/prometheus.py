@@ -10,11 +10,11 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from spanjudge.collector.quarantine import set_aside
 from spanjudge.config import Monitors
 from spanjudge.scheduler.alerts.states import alert_states
 from spanjudge.scheduler.results.ledger import Ledger, lag_s, ledger
 from spanjudge.scheduler.results.standing import STAGES
+from spanjudge.storage.layout import set_aside
 from spanjudge.web.services import Services
 
 # Ledgers are worked out from all stored spans, so each is kept for this many times as long as it took.
@@ -53,7 +53,7 @@ class _Figures(Collector):
         stored = sum(file.rows for file in folder.tables["spans"].files())
         yield _gauge("spans_stored", "Spans in the table.", stored)
         yield _gauge("inbox_bytes", "Acknowledged, and not yet in the tables.", folder.inbox.progress().waiting_bytes)
-        yield _gauge("requests_set_aside", "Requests that the writer could not read.", len(set_aside(folder)))
+        yield _gauge("requests_set_aside", "Requests that the writer could not read.", len(set_aside(folder.path)))
 
     def _ledgers(self) -> Iterator[Metric]:
         ledgers = self._recent_ledgers()

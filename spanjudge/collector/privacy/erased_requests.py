@@ -8,7 +8,6 @@ from typing import Any, cast
 
 from spanjudge.collector import otlp
 from spanjudge.collector.limits import BadRequest
-from spanjudge.collector.quarantine import set_aside
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
@@ -18,7 +17,7 @@ def erase_from_set_aside(folder: Folder, trace_ids: Collection[str]) -> None:
     """A request keeps its other traces. One that cannot be taken apart goes whole if it names an erased trace."""
     for draft in folder.path.glob(f"{layout.SET_ASIDE}/.*"):
         draft.unlink()
-    for path in set_aside(folder):
+    for path in layout.set_aside(folder.path):
         body = path.read_bytes()
         if _names_any(body, trace_ids):
             try:

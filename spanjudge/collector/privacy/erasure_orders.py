@@ -40,7 +40,7 @@ def failure(order: Path) -> str | None:
 
 def is_erasing(folder: Folder) -> bool:
     """Whether the writer has good cause to store nothing. On a large store that can last minutes."""
-    return any(failure(order) is None for order in open_orders(folder))
+    return any(failure(order) is None for order in layout.erasure_orders(folder.path))
 
 
 class Eraser:
@@ -49,12 +49,12 @@ class Eraser:
         self._failed: tuple[list[Path], float] = ([], 0)  # these orders, at this time
 
     def has_work(self) -> bool:
-        orders, (failed, at) = open_orders(self._folder), self._failed
+        orders, (failed, at) = layout.erasure_orders(self._folder.path), self._failed
         return bool(orders) and (orders != failed or time.monotonic() - at > RETRY_S)
 
     def work(self, drain: Callable[[int], object]) -> None:
         """`drain` writes the inbox up to a `seq`. A failure keeps the orders, and must not keep spans out."""
-        orders = open_orders(self._folder)
+        orders = layout.erasure_orders(self._folder.path)
         try:
             with self._folder.lock("erasure").acquire(blocking=False):
                 self._erase({id for order in orders for id in msgspec.json.decode(order.read_bytes())}, drain)
