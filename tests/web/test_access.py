@@ -173,6 +173,26 @@ def test_no_other_site_can_act_as_whoever_is_logged_in(locked):
     assert status("https://proxy.example.com", **{"Sec-Fetch-Site": "same-origin"}) == 200
 
 
+@pytest.mark.parametrize("path", ["/", "/monitors", "/no-such-page"])
+def test_pages_have_a_log_out_button_only_when_there_are_tokens(locked, tokenless, path):
+    assert 'action="/logout"' in ask(locked, "GET", path, BROWSER | log_in(locked, "read")).text
+    assert 'action="/logout"' not in ask(tokenless, "GET", path, BROWSER).text
+
+
+def test_logging_out_ends_the_login_and_may_be_done_twice(locked):
+    with requests.Session() as browser:
+        browser.headers.update(BROWSER | {"Origin": locked.url})
+        assert browser.post(f"{locked.url}/login", {"token": TOKENS["read"]}).url == f"{locked.url}/"
+
+        assert [browser.post(f"{locked.url}/logout").url for _ in range(2)] == [f"{locked.url}/login"] * 2
+        assert browser.get(f"{locked.url}/v1/openapi.json", allow_redirects=False).status_code == 303
+
+
+@pytest.mark.parametrize(("method", "origin"), [("POST", "https://example.com"), ("POST", LISTED), ("GET", None)])
+def test_neither_another_site_nor_a_link_can_log_anyone_out(locked, method, origin):
+    assert "set-cookie" not in ask(locked, method, "/logout", log_in(locked, "admin") | {"Origin": origin}).headers
+
+
 def test_cors_is_for_listed_origins_only(locked, tokenless):
     def preflight(server, origin):
         asked = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}

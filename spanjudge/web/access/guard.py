@@ -6,13 +6,14 @@ from functools import partial
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request, cookie_parser
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spanjudge.collector import http_receiver
 from spanjudge.collector.server_spec import Right, ServerSpec
 from spanjudge.web.access import login
 from spanjudge.web.access.tokens import Tokens
+from spanjudge.web.pages.rendering import has_login
 
 _READING = ("GET", "HEAD")
 _ANNOTATING = ("/v1/span_annotations", "/v1/annotations")
@@ -72,7 +73,12 @@ class _Guard:
         except _Refused as refusal:
             await _response(Request(scope), refusal)(scope, receive, send)
             return
-        app = await login.login(Request(scope, receive), self._tokens) if path == login.PATH else self._app
+        has_login.set(bool(self._tokens))
+        app = self._app
+        if path == login.PATH:
+            app = await login.login(Request(scope, receive), self._tokens)
+        elif path == login.LOGOUT_PATH and method == "POST":
+            app = login.logout()
         await app(scope, receive, send)
 
     def _check_host(self, headers: Headers) -> None:
@@ -106,6 +112,8 @@ def _needed(method: str, path: str) -> Right | None:
         return "ingest"
     if method == "POST" and path in _ANNOTATING:
         return "annotate"
+    if method == "POST" and path == login.LOGOUT_PATH:
+        return "read"
     return "admin"
 
 
@@ -118,6 +126,8 @@ def _is_from_another_site(headers: Headers) -> bool:
 
 def _response(request: Request, refusal: _Refused) -> Response:
     reading, unknown = request.method in _READING, refusal.status == 401
+    if unknown and request.scope["path"] == login.LOGOUT_PATH:  # such as from a second tab
+        return RedirectResponse(login.PATH, 303)
     if reading and unknown and "text/html" in request.headers.get("accept", ""):
         return login.redirect_to_login(request)
     headers = _CHALLENGE if unknown else {}

@@ -1,4 +1,4 @@
-"""The login page, which trades a token for a cookie."""
+"""The login page, which trades a token for a cookie, and the way out."""
 
 import re
 import time
@@ -11,6 +11,7 @@ from spanjudge.web.access.tokens import LOGIN_LASTS_S, Tokens, cookie_for
 from spanjudge.web.pages.rendering import render
 
 PATH = "/login"
+LOGOUT_PATH = "/logout"
 COOKIE = "spanjudge_login"
 MAX_FORM_BYTES = 16 << 10
 
@@ -38,6 +39,12 @@ async def login(request: Request, tokens: Tokens) -> Response:
     response = RedirectResponse(wanted, 303)
     cookie = cookie_for(token, now_s=time.time())
     response.set_cookie(COOKIE, cookie, max_age=LOGIN_LASTS_S, secure=secure, httponly=True, samesite="lax")
+    return response
+
+
+def logout() -> Response:
+    response = RedirectResponse(PATH, 303)
+    response.delete_cookie(COOKIE)
     return response
 
 

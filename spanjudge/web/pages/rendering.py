@@ -1,5 +1,6 @@
 """Templates, and the links between pages."""
 
+from contextvars import ContextVar
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -10,6 +11,8 @@ from spanjudge.web.pages.formats import FILTERS, categorical
 from spanjudge.web.services import Services
 
 STATIC = Path(__file__).parents[1] / "static"
+
+has_login = ContextVar("has_login", default=False)  # the guard sets it for each request
 
 
 def url(*path: object, **query: object) -> str:
@@ -37,4 +40,4 @@ _templates.globals |= {"url": url, "stamp": max(int(file.stat().st_mtime) for fi
 
 
 def render(template: str, *, status_code: int = 200, **values: object) -> HTMLResponse:
-    return HTMLResponse(_templates.get_template(template).render(values), status_code)
+    return HTMLResponse(_templates.get_template(template).render(values, has_login=has_login.get()), status_code)
