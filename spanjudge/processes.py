@@ -28,16 +28,15 @@ _ALLOCATORS = {
 }
 
 
-def follow_parent(check: Callable[[], None] | None = None) -> None:
+def follow_parent(check: Callable[[], None]) -> None:
     """Exit when the parent dies, and leave Ctrl-C to it. `check` is called a few times a second meanwhile."""
     parent = multiprocessing.parent_process()
     assert parent is not None
 
     def watch() -> None:
         while parent.is_alive():
-            parent.join(0.25 if check else None)
-            if check:
-                check()
+            parent.join(0.25)
+            check()
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,30 +1,28 @@
 """Backfills that the server runs, each in a process of its own so that it cannot delay ingest."""
 
 import asyncio
-import os
 import secrets
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 from pathlib import Path
+from subprocess import Popen
 from typing import Literal
 
 from spanjudge.errors import SpanjudgeError
-from spanjudge.processes import SPAWN, follow_parent, log_to_stderr
 from spanjudge.scheduler.backfill import Backfill, LaneProgress
 from spanjudge.scheduler.lanes import Lane
 from spanjudge.scheduler.selection import Window
 from spanjudge.store import Store
+from spanjudge.supervisor.children import STOP_WITHIN_S, spawn
 
 AT_ONCE = 3
 REMEMBERED = 100
 REPORT_EVERY_S = 0.2
-STOP_WITHIN_S = 4
 
 RunState = Literal["running", "done", "stopped", "cancelled", "failed"]
 
@@ -74,7 +72,7 @@ class Backfills:
     def __init__(self, data: Path) -> None:
         self._data = data
         self._runs: dict[str, BackfillRun] = {}
-        self._running: dict[str, tuple[BaseProcess, threading.Thread]] = {}
+        self._running: dict[str, tuple[Popen[bytes], threading.Thread]] = {}
         self._cancelled: set[str] = set()
         self._lock = threading.Lock()
 
@@ -88,11 +86,8 @@ class Backfills:
         with self._lock:
             if len(self._running) >= AT_ONCE:
                 raise TooManyBackfills(f"{AT_ONCE} backfills are running; wait for one, or cancel it")
-            news, theirs = SPAWN.Pipe(duplex=False)
-            process = SPAWN.Process(target=_main, args=(theirs, self._data, order), name="backfill")
-            process.start()
-            theirs.close()
-            follower = threading.Thread(target=self._follow, args=(run, process, news), daemon=True)
+            process, line = spawn("backfill", self._data, order)
+            follower = threading.Thread(target=self._follow, args=(run, process, line), daemon=True)
             self._runs[run.id], self._running[run.id] = run, (process, follower)
             for old in [id for id in self._runs if id not in self._running][:-REMEMBERED]:
                 del self._runs[old]
@@ -115,30 +110,29 @@ class Backfills:
         for run in self.runs():
             self.cancel(run.id)
 
-    def _follow(self, run: BackfillRun, process: BaseProcess, news: Connection) -> None:
-        with news, suppress(EOFError, OSError):
+    def _follow(self, run: BackfillRun, process: Popen[bytes], line: Connection) -> None:
+        with line, suppress(EOFError, OSError):
             while True:
-                run.evaluators, run.error = news.recv()
-        process.join()
+                if news := line.recv():  # else a beat
+                    run.evaluators, run.error = news
+        code = process.wait()
         with self._lock:
             del self._running[run.id]
             if run.id in self._cancelled:
                 self._cancelled.remove(run.id)
                 run.state = "cancelled"
-            elif run.error or process.exitcode:
-                run.error, run.state = run.error or f"its process ended with code {process.exitcode}", "failed"
+            elif run.error or code:
+                run.error, run.state = run.error or f"its process ended with code {code}", "failed"
             else:
                 run.state = "stopped" if any(each.stopped for each in run.evaluators) else "done"
 
 
-def _main(news: Connection, data: Path, order: Order) -> None:
-    follow_parent()
-    log_to_stderr()
-    os.nice(5)
+def carry_out(data: Path, order: Order, *, tell: Callable[[object], None]) -> None:
+    """Run in the backfill's own process, until the end or SIGTERM."""
     backfill = Backfill(Store(data), order.lanes, window=order.window, sample=order.sample, max_usd=order.max_usd)
 
     def report(error: str | None = None) -> None:
-        news.send(([_progress(each) for each in backfill.progress], error))
+        tell(([_progress(each) for each in backfill.progress], error))
 
     async def run() -> None:
         running = asyncio.create_task(backfill.run())

@@ -1,4 +1,4 @@
-"""Keeps one of the server's other processes running. `roles.py` has what they do."""
+"""Starts the server's other processes, and keeps them running. `roles.py` has what they do."""
 
 import asyncio
 import logging
@@ -7,12 +7,25 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import Literal
 
 RESTART_AFTER_S = 0.5
 STOP_WITHIN_S = 4
 
 log = logging.getLogger(__name__)
+
+
+def spawn(role: str, *arguments: object) -> tuple[subprocess.Popen[bytes], Connection]:
+    """A role's process, and the line to it. Not through multiprocessing, whose resource tracker would be one more."""
+    line, theirs = multiprocessing.Pipe()
+    with theirs:
+        # -P: a user's file in the current folder must not stand in for a library.
+        command = [sys.executable, "-P", "-m", "spanjudge.supervisor.roles", role, str(theirs.fileno())]
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
+    with suppress(ConnectionError):  # it has died already, which whoever listens will find
+        line.send(arguments)
+    return process, line
 
 
 class Child:
@@ -23,7 +36,7 @@ class Child:
         self.ready = asyncio.Event()
         self.heard_at = time.monotonic()
         self._arguments = arguments
-        self._spawn()
+        self._process, self._line = spawn(role, *arguments)
         self._keeper = asyncio.create_task(self._keep_running())
 
     async def stop(self) -> None:
@@ -33,16 +46,6 @@ class Child:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._listen(), STOP_WITHIN_S)
         self._reap()
-
-    def _spawn(self) -> None:
-        """Not through multiprocessing, whose resource tracker would be one more process."""
-        self._line, theirs = multiprocessing.Pipe()
-        with theirs:
-            # -P: a user's file in the current folder must not stand in for a library.
-            command = [sys.executable, "-P", "-m", "spanjudge.supervisor.roles", self.name, str(theirs.fileno())]
-            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
-        with suppress(ConnectionError):  # it has died already, which `_listen` will find
-            self._line.send(self._arguments)
 
     async def _listen(self) -> None:
         """Return when the process has ended."""
@@ -71,7 +74,8 @@ class Child:
         while True:
             await asyncio.sleep(RESTART_AFTER_S)
             try:
-                return self._spawn()
+                self._process, self._line = spawn(self.name, *self._arguments)
+                return
             except OSError as error:  # such as no memory, which may be what ended it
                 log.error("the %s process cannot be started, and will be tried again: %s", self.name, error)
 

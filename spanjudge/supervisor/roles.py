@@ -1,4 +1,4 @@
-"""The writer process and the evaluation process, as `children.py` starts them. Each imports only what it needs."""
+"""The writer, the evaluation process and a backfill, as `children.py` starts them. Each imports only what it needs."""
 
 import os
 import signal
@@ -15,8 +15,11 @@ from spanjudge.processes import log_to_stderr, run_lean
 
 if TYPE_CHECKING:
     from spanjudge.scheduler.service import Plan
+    from spanjudge.supervisor.backfills import Order
 
 BEAT_EVERY_S = 2
+
+_telling = threading.Lock()
 
 
 def write(line: Connection, data: Path) -> None:
@@ -49,14 +52,27 @@ def evaluate(line: Connection, data: Path, plan: "Plan") -> None:
     uvloop.run(main())
 
 
+def backfill(line: Connection, data: Path, order: "Order") -> None:
+    from spanjudge.supervisor.backfills import carry_out
+
+    os.nice(5)
+    _beat(line)
+    carry_out(data, order, tell=lambda news: _tell(line, news))
+
+
+def _tell(line: Connection, news: object = None) -> None:
+    with _telling:  # a beat must not land inside a long message
+        line.send(news)
+
+
 def _beat(line: Connection) -> None:
     """Tell the server that this process is ready and, from then on, that it still runs. Exit if the server dies."""
 
     def beat() -> None:
         with suppress(OSError):
-            line.send_bytes(b".")
+            _tell(line)
             while not line.poll(BEAT_EVERY_S):  # the server says no more, so this can only be its end
-                line.send_bytes(b".")
+                _tell(line)
         os._exit(1)
 
     threading.Thread(target=beat, name="beat", daemon=True).start()
@@ -68,7 +84,7 @@ def _main(role: str, descriptor: str) -> None:
     run_lean(without=["numpy"] if role == "writer" else [])  # which pyarrow would import, for 6 MB
     line = Connection(int(descriptor))
     os.set_inheritable(line.fileno(), False)
-    roles: dict[str, Callable[..., None]] = {"writer": write, "evaluation": evaluate}
+    roles: dict[str, Callable[..., None]] = {"writer": write, "evaluation": evaluate, "backfill": backfill}
     roles[role](line, *line.recv())
 
 
