@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+import os
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from spanjudge.collector.privacy.spec import keep_policy
 from spanjudge.config import DEFAULT_PATH, Config, Monitors, load_config
 from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.evaluators.judge.settings import PROVIDERS, JudgeSpec, is_http_url
 from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
 from spanjudge.scheduler.service import Plan
 from spanjudge.scheduler.state import State
@@ -51,6 +54,13 @@ class Monitoring:
             log.info("monitor %s: %s", name, ", ".join(f"{lane.name} (version {lane.version})" for lane in own))
         for cap in sorted({str(cap) for lane in lanes for cap in lane.caps}):
             log.info("budget: %s", cap)
+        for name, judge in self.config.judges.items():
+            if any(lane.judge == name for lane in lanes) and _lacks_key(judge):
+                log.warning(
+                    "the judge %s has no API key, so its evaluators will wait: set %s and restart the server",
+                    name,
+                    judge.key_variable,
+                )
 
     async def stop(self) -> None:
         await asyncio.gather(self._stop_process(), asyncio.to_thread(self.backfills.close), self.on_demand.close())
@@ -129,3 +139,10 @@ class Monitoring:
             with suppress(FileNotFoundError):  # editors save by renaming
                 stamps[file] = ((stat := file.stat()).st_mtime_ns, stat.st_size)
         return stamps
+
+
+def _lacks_key(judge: JudgeSpec) -> bool:
+    provider, url = PROVIDERS[judge.provider], judge.url() or ""
+    host, usual = is_http_url(url) and urlsplit(url).hostname, urlsplit(provider.base_url or "").hostname
+    needs_key = judge.api_key_env or (not provider.is_local and (judge.provider == "azure" or host == usual))
+    return bool(needs_key) and not os.environ.get(judge.key_variable, "").strip()

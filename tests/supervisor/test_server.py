@@ -1,5 +1,6 @@
 """The whole pipeline, as real processes."""
 
+import re
 import socket
 
 import pytest
@@ -94,6 +95,62 @@ def test_a_dead_child_is_replaced_and_no_child_outlives_the_server(project):
     server.process.kill()
     server.process.wait()
     eventually(lambda: all(map(is_gone, children)))
+
+
+def test_a_backfill_that_dies_has_failed_and_none_outlives_the_server(project, judge):
+    configure(project, GROUNDED, judge=judge)
+    project.send(*answers(2))
+    stall_after(judge, 0)
+    server = project.serve()
+
+    def backfill():
+        before = judge.calls
+        server.request("POST", "/v1/backfills", '{"monitor": "m"}', {"Content-Type": "application/json"})
+        eventually(lambda: judge.calls > before)
+        (process,) = (child for child in server.children() if "backfill" in child.cmdline())
+        return process
+
+    backfill().kill()
+    eventually(lambda: b"its process ended with code -9" in server.request("GET", "/v1/backfills")[1])
+
+    orphan = backfill()
+    server.process.kill()
+    server.process.wait()
+    eventually(lambda: is_gone(orphan))
+
+
+def test_a_judge_that_lacks_its_key_is_named_once_at_the_start_and_at_a_reload(project):
+    def write(variable):
+        project.configure(f"""
+            judges:
+              hosted: {{model: gpt-4o-mini}}
+              named: {{model: gpt-4o-mini, base_url: "http://127.0.0.1:1", api_key_env: {variable}}}
+              keyed: {{model: gpt-4o-mini, base_url: "http://127.0.0.1:1", api_key_env: SET_KEY}}
+              own: {{model: gpt-4o-mini, base_url: "http://127.0.0.1:1"}}
+              local: {{provider: ollama, model: llama3, price: {{input: 0, output: 0}}}}
+              unused: {{model: gpt-4o-mini}}
+            evaluators:
+              a: {{use: relevance, judge: hosted}}
+              b: {{use: relevance, judge: hosted}}
+              c: {{use: relevance, judge: named}}
+              d: {{use: relevance, judge: keyed}}
+              e: {{use: relevance, judge: own}}
+              f: {{use: relevance, judge: local}}
+            monitors:
+              m: {{evaluators: [a, b, c, d, e, f]}}
+        """)
+
+    def warned():
+        return re.findall(r"WARNING the judge (\w+) has no API key.* set (\w+)", server.log)
+
+    write("FIRST_KEY")
+    # No span is sent, so no judge is called.
+    server = project.serve(env={"OPENAI_API_KEY": " ", "OPENAI_BASE_URL": "", "OLLAMA_API_KEY": "", "SET_KEY": "k"})
+    assert warned() == [("hosted", "OPENAI_API_KEY"), ("named", "FIRST_KEY")]
+
+    write("SECOND_KEY")
+    eventually(lambda: "reloaded" in server.log)
+    assert warned()[2:] == [("hosted", "OPENAI_API_KEY"), ("named", "SECOND_KEY")]
 
 
 def test_a_changed_config_is_picked_up_and_a_bad_one_leaves_the_old_running(project):
