@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from spanjudge.errors import UsageError
-from spanjudge.evaluators.result import NotApplicable
+from spanjudge.evaluators.result import MissingInput, NotApplicable
 from spanjudge.evaluators.values import MISSING, descend, fields_of, is_gap, items
 
 Source = str | Callable[[Any], Any]
@@ -50,7 +50,7 @@ class Binding:
                 if need is Need.OPTIONAL:
                     inputs.pop(name, None)
                 elif value is MISSING or need is not Need.FIELD:
-                    raise NotApplicable(f"missing input {name!r}: nothing at {self._place(name)}")
+                    raise MissingInput(name, self._place(name))
                 else:
                     inputs[name] = None
             elif need is Need.CONTENT and not isinstance(value, Mapping) and items(value) in ([], ()):

@@ -16,6 +16,17 @@ class NotApplicable(SpanjudgeError, ValueError):
     """There is nothing here for this evaluator to judge. Raise it to skip a record, with the reason."""
 
 
+class MissingInput(NotApplicable):
+    """The record has nothing at `place`, where the input `name` is read from."""
+
+    def __init__(self, name: str, place: str) -> None:
+        super().__init__(name, place)
+        self.name, self.place = name, place
+
+    def __str__(self) -> str:
+        return f"missing input {self.name!r}: nothing at {self.place}"
+
+
 class EvaluationError(SpanjudgeError, ValueError):
     """An evaluation gave no usable result. The arguments are those of `Failed`."""
 
@@ -55,7 +66,11 @@ class Scored:
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
+    """`missing`: the field or path at which the record had nothing, if that is the reason."""
+
     reason: str
+    # Left out of the repr, of which stored digests are made.
+    missing: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.evaluators.judge.hooks import call_deadline
-from spanjudge.evaluators.result import EvaluationError, Failed, NotApplicable, Outcome, Scored, Skipped, to_result
+from spanjudge.evaluators.result import (
+    EvaluationError,
+    Failed,
+    MissingInput,
+    NotApplicable,
+    Outcome,
+    Scored,
+    Skipped,
+    to_result,
+)
 
 if TYPE_CHECKING:
     from spanjudge.evaluators.evaluator import Evaluator
@@ -61,7 +70,7 @@ def attempt_now(evaluator: "Evaluator", inputs: Mapping[str, Any]) -> Outcome:
 def failure(error: Exception) -> Skipped | Failed:
     """The outcome that an exception from binding or evaluating stands for."""
     if isinstance(error, NotApplicable):
-        return Skipped(str(error))
+        return Skipped(str(error), error.place if isinstance(error, MissingInput) else None)
     if isinstance(error, EvaluationError):
         return Failed(str(error)[:MAX_ERROR_CHARS], error.retryable, error.metadata, error.waiting)
     message = str(error) if isinstance(error, SpanjudgeError) else described(error)

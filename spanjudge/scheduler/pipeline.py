@@ -231,8 +231,8 @@ class Pipeline:
             case Scored(result):
                 row.score, row.label, row.explanation = result.score, result.label, result.explanation
                 row.metadata = result.metadata
-            case Skipped(reason):
-                row.status, row.explanation = "skipped", _explained(reason, target)
+            case Skipped():
+                row.status, row.explanation = "skipped", _explained(outcome, target)
             case Failed():
                 row.status, row.explanation, row.metadata = "error", outcome.error, outcome.metadata
         if unit.partial or target.gap:
@@ -241,13 +241,13 @@ class Pipeline:
         return row
 
 
-def _explained(reason: str, target: Target) -> str:
+def _explained(skip: Skipped, target: Target) -> str:
     """A skip's reason, with what the spans can say about it."""
     if target.gap:
-        return f"{reason}; {target.gap}"
-    if reason.endswith("nothing at output"):  # an empty text is stored as null
-        return f"{reason}; the reply had no text, or none was recorded"
-    return reason
+        return f"{skip.reason}; {target.gap}"
+    if skip.missing == "output":  # an empty text is stored as null
+        return f"{skip.reason}; the reply had no text, or none was recorded"
+    return skip.reason
 
 
 def redact_for_judge(folder: Folder, lane: Lane, targets: Iterable[Target]) -> None:

@@ -350,6 +350,23 @@ def test_any_order_split_and_repetition_ends_in_the_same_rows_and_annotations(tm
     assert all(ending == endings[0] for ending in endings)
 
 
+def test_a_skip_is_not_taken_for_an_empty_reply_by_its_wording(project):
+    project.write(
+        "checks.py",
+        """
+        from spanjudge import NotApplicable
+
+        def picky(output):
+            raise NotApplicable("I like nothing at output")
+        """,
+    )
+    start(project, {"python": "checks:picky"})
+    project.send(span(output="Hello."))
+    project.monitor()
+
+    assert project.sql("SELECT status, explanation FROM annotations") == [("skipped", "I like nothing at output")]
+
+
 def test_the_skip_of_an_empty_reply_says_so(project):
     start(project)
     project.send(span(input="Hello?", output=""))
