@@ -90,7 +90,7 @@ class LiveLane:
     def _sampled(self, rows: Between, rate: float) -> list[Arrival]:
         reader, lane = self.pipeline.engine.store.reader, self.lane
         found = arrivals(reader, lane, rows, rate) if rate else []
-        if rate < 1 and lane.spec.scope in ("trace", "session"):
+        if rate < 1 and (lane.unit != "span" or has_logs(reader, rows)):
             earlier = continued(reader, lane, rows, rate, self.state.coverage(lane))
             self.reopened += sum(self.state.job(lane, key) is None for key, _, _ in earlier)
             found += earlier

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spanjudge.durations import moment
 from spanjudge.errors import UsageError
-from spanjudge.scheduler.lanes import Key, Lane
+from spanjudge.scheduler.lanes import Key, Lane, Unit
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Between, Reader
@@ -120,24 +120,20 @@ def arrivals(reader: Reader, lane: Lane, rows: Between, rate: float) -> list[Arr
     sampled = f"NOT imported AND {draw('trace_id')} < $rate"
     sql = f"SELECT seq, seq, epoch(received_at) FROM {lane.filter.source} WHERE {sampled} AND {_has_targets(lane)}"
     found = _tuples(reader.table(sql, {"rate": rate}, within={"spans": rows}))
-    if has_logs(reader, rows):
-        sql = f"SELECT DISTINCT trace_id FROM log_rows WHERE {sampled}"
-        theirs = _spans_of(reader, reader.table(sql, {"rate": rate}, within={"logs": rows}), rows.high)
-        sql = f"""SELECT s.span_seq, {_NEWEST} FROM log_rows
-                  JOIN (SELECT trace_id, span_id, seq AS span_seq FROM span_rows WHERE NOT imported) s
-                  USING (trace_id, span_id) WHERE {sampled} GROUP BY s.span_seq"""
-        found += _tuples(reader.table(sql, {"rate": rate}, within={"spans": theirs, "logs": rows}))
-    return found
+    return found + _logged(reader, rows, 0, rate)
 
 
 def continued(reader: Reader, lane: Lane, rows: Between, rate: float, covered: Sequence[Covered]) -> list[Arrival]:
-    """The traces or sessions that these rows touch, which `rate` leaves out and a higher one took in before.
+    """The units that these rows touch, which `rate` leaves out and a higher one took in before.
 
     They count at that higher rate, so they are followed to their end.
     """
     higher = [part for part in covered if part.rate > rate]
-    touched = _touched(reader, lane, rows, rate, max(part.rate for part in higher)) if higher else []
-    seqs = members(reader, lane.unit, [key for key, _, _ in touched]) if touched else []
+    if not higher:
+        return []
+    draws = (rate, max(part.rate for part in higher))
+    touched = _logged(reader, rows, *draws) if lane.unit == "span" else _touched(reader, lane, rows, *draws)
+    seqs = spans_in(reader, lane.unit, [key for key, _, _ in touched])
     oldest = min(seqs, default=math.inf)
     if not (higher := [part for part in higher if part.high >= oldest]):
         return []
@@ -147,9 +143,37 @@ def continued(reader: Reader, lane: Lane, rows: Between, rate: float, covered: S
     return [arrival for arrival in touched if arrival[0] in sampled]
 
 
+def standing_for(reader: Reader, lane: Lane, keys: Sequence[Key], through: int) -> list[int]:
+    """The `seq` of one span for each target of these units. A range that holds it covers the target."""
+    seqs = [seq for seq in spans_in(reader, lane.unit, keys) if seq <= through]
+    if not seqs or lane.spec.scope not in ("trace", "session"):
+        return seqs
+    targets = per_target(lane.spec.scope, "span_rows", {}, matching="false")
+    found = reader.table(f"SELECT {lane.key_column}, target_seq FROM ({targets})", within={"spans": Among(seqs)})
+    newest = dict(zip(*(column.to_pylist() for column in found.columns), strict=True))
+    return [newest[key] for key in keys if key in newest]
+
+
+def spans_in(reader: Reader, unit: Unit, keys: Sequence[Key]) -> list[int]:
+    """The `seq` of every span of these units."""
+    return members(reader, unit, keys) if keys and unit != "span" else [int(key) for key in keys]
+
+
+def _logged(reader: Reader, rows: Between, low: float, high: float) -> list[Arrival]:
+    """The spans that have log records among these rows, and whose draws are in `[low, high)`."""
+    if not has_logs(reader, rows):
+        return []
+    drawn = f"NOT imported AND {_drawn('trace_id', low, high)}"
+    traces = reader.table(f"SELECT DISTINCT trace_id FROM log_rows WHERE {drawn}", within={"logs": rows})
+    sql = f"""SELECT s.span_seq, {_NEWEST} FROM log_rows
+              JOIN (SELECT trace_id, span_id, seq AS span_seq FROM span_rows WHERE NOT imported) s
+              USING (trace_id, span_id) WHERE {drawn} GROUP BY s.span_seq"""
+    return _tuples(reader.table(sql, within={"spans": _spans_of(reader, traces, rows.high), "logs": rows}))
+
+
 def _touched(reader: Reader, lane: Lane, rows: Between, low: float, high: float) -> list[Arrival]:
     """The traces or sessions that these rows touch, and whose draws are in `[low, high)`."""
-    drawn = f"{draw(lane.key_column)} >= {low:.17e} AND {draw(lane.key_column)} < {high:.17e}"
+    drawn = _drawn(lane.key_column, low, high)
     tables = ("span_rows", "log_rows") if has_logs(reader, rows) else ("span_rows",)
     both = " UNION ALL ".join(f"SELECT trace_id, seq, received_at FROM {table} WHERE NOT imported" for table in tables)
     sql = f"SELECT trace_id, {_NEWEST} FROM ({both}) GROUP BY 1 HAVING {drawn if lane.unit == 'trace' else 'true'}"
@@ -159,6 +183,10 @@ def _touched(reader: Reader, lane: Lane, rows: Between, low: float, high: float)
     sql = f"""SELECT session_id, max(last_seq), max(last_s) FROM touched JOIN span_rows USING (trace_id)
               GROUP BY 1 HAVING {drawn}"""
     return _tuples(reader.table(sql, within={"spans": _spans_of(reader, traces, rows.high)}, given={"touched": traces}))
+
+
+def _drawn(column: str, low: float, high: float) -> str:
+    return f"{draw(column)} >= {low:.17e} AND {draw(column)} < {high:.17e}"
 
 
 def has_logs(reader: Reader, rows: Between) -> bool:

@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from spanjudge.scheduler.lanes import Key, Lane, Unit
-from spanjudge.scheduler.selection import Arrival, Covered, Window
+from spanjudge.scheduler.selection import Arrival, Covered, Window, standing_for
 from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.sqlite import Database
 
 _SCHEMA = """
@@ -28,6 +29,7 @@ _SCHEMA = """
 """
 
 MAX_CARRIED = 200  # put-off jobs that an edit takes over one by one; each is a term in every ledger's query
+MAX_CARRIED_TARGETS = 2_000  # likewise; any more are still judged, and count once a backfill has covered them
 
 _TAKEN = math.inf  # the due time of a job that is being worked on
 
@@ -62,8 +64,9 @@ class State:
     def _hand_over(self, lane: Lane, old_coverage_id: str, unit: Unit, quiet_s: float, max_wait_s: float) -> None:
         """After an edit, go back to where the queue begins, so that the new filter and version cover that work.
 
-        Jobs that are put off, for a root or a retry, do not count: all since them would be paid for again. Each gets a
-        range of its own, unless there are too many. The other arguments describe the lane that queued the jobs.
+        Jobs that are put off, for a root or a retry, do not count: all since them would be paid for again. Their
+        targets get ranges of their own, unless there are too many. So do other queued targets whose spans came
+        earlier, as when a job's last row is a log record. The other arguments describe the lane that queued the jobs.
         """
         run, queue, cursor = self.database.rows, lane.queue_id, self.cursor(lane)
         ((start,),) = run(
@@ -72,20 +75,24 @@ class State:
                    OR last_seq = (SELECT last_seq FROM jobs WHERE queue = ?1 ORDER BY last_seq LIMIT 1 OFFSET ?4))""",
             (queue, quiet_s, max_wait_s, MAX_CARRIED),
         )
+        if cursor is None or unit != lane.unit:
+            carried = []
+            run("DELETE FROM jobs WHERE queue = ?", (queue,))
+        else:
+            keys = [key for (key,) in run("SELECT key FROM jobs WHERE queue = ?", (queue,))]
+            carried = standing_for(Reader(self.folder), lane, keys, cursor)
         if start is not None:
             both = (start, old_coverage_id, lane.coverage_id)
             run("DELETE FROM coverage WHERE live AND low >= ?1 AND lane IN (?2, ?3)", both)
             run("UPDATE coverage SET high = ?1 WHERE live AND high > ?1 AND lane IN (?2, ?3)", both)
             run("UPDATE cursors SET seq = ? WHERE queue = ?", (start, queue))
             run("DELETE FROM jobs WHERE queue = ? AND last_seq > ?", (queue, start))
-        if cursor is None or unit != lane.unit:
-            run("DELETE FROM jobs WHERE queue = ?", (queue,))
         run(
             """INSERT INTO coverage SELECT ?3, seq - 1, seq, rate, live, NULL, NULL
-               FROM (SELECT iif(?4 = 'span', key, last_seq) AS seq FROM jobs WHERE queue = ?1)
+               FROM (SELECT value AS seq FROM json_each(?1))
                JOIN coverage ON lane = ?2 AND live AND low < seq AND seq <= high
                WHERE NOT EXISTS (SELECT 1 FROM coverage WHERE lane = ?3 AND live AND low < seq AND seq <= high)""",
-            (queue, old_coverage_id, lane.coverage_id, unit),
+            (msgspec.json.encode(sorted(carried)[:MAX_CARRIED_TARGETS]).decode(), old_coverage_id, lane.coverage_id),
         )
 
     def cursor(self, lane: Lane) -> int | None:

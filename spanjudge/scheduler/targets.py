@@ -11,9 +11,9 @@ from spanjudge.evaluators.judge.replies import JUDGE_MARK
 from spanjudge.scheduler import records
 from spanjudge.scheduler.lanes import Key, Unit
 from spanjudge.scheduler.records import Record
+from spanjudge.scheduler.selection import spans_in
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter
-from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Reader, Within
 from spanjudge.store import Store
 
@@ -71,7 +71,7 @@ def load(
 ) -> list[Loaded]:
     """The units that are stored and match, in the order of `keys`. Only the columns behind `fields` are read."""
     as_of = reader.folder.inbox.progress().written_seq
-    seqs = [int(key) for key in keys] if unit == "span" else members(reader, unit, keys)
+    seqs = spans_in(reader, unit, keys)
     if len(seqs) > most_spans:
         raise TooManySpans
     within: Within = {"spans": Among(seqs)}

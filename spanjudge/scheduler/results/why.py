@@ -39,7 +39,9 @@ def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[Lane]], id
         if scope == "session":
             sessions = reader.table("SELECT DISTINCT session_id FROM span_rows", within={"spans": Among(seqs)})
             own = members(reader, "session", sessions["session_id"].drop_null().to_pylist())
-        sql = standing(state, lanes, {"imported": "imported"})
+        # A log record that the lane has yet to read will bring a job, as a new span does.
+        last_seq = "greatest(seq, (SELECT max(seq) FROM log_rows WHERE NOT imported))"
+        sql = standing(state, lanes, {"imported": "imported", "last_seq": last_seq})
         rows = reader.rows(f"FROM ({sql}) ORDER BY target_seq, position", within={"spans": Among(own)})
         rows = [row for row in rows if one_span is None or row["span_id"] in (None, one_span)]
         for n, lane in enumerate(lanes):
@@ -104,7 +106,7 @@ def _rounded(value: object) -> object:
 def _waits_for(state: State, lane: Lane, row: Row) -> str | None:
     queued = state.job(lane, row[lane.key_column])
     cursor = state.cursor(lane)
-    if cursor is None or (queued is None and row["target_seq"] <= cursor):
+    if cursor is None or (queued is None and row["last_seq"] <= cursor):
         return None
     if not state.folder.has_server():
         return "no server is running; it will be evaluated when one starts"
