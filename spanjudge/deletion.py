@@ -4,11 +4,12 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from spanjudge.collector.privacy.erasure_orders import failure, open_orders, place_order
+from spanjudge.collector.privacy.erasure_orders import failure, place_order
 from spanjudge.collector.writer import POLL_S
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.experiments.datasets.from_traces import erase_traces
 from spanjudge.storage.filters import parse_filter
+from spanjudge.storage.layout import erasure_orders
 from spanjudge.store import Store
 
 
@@ -47,7 +48,7 @@ def erase(store: Store, trace_ids: Collection[str]) -> None:
 
 
 def _wait_for_orders(store: Store) -> None:
-    while orders := open_orders(store.folder):
+    while orders := erasure_orders(store.folder.path):
         if all(reasons := [failure(order) for order in orders]):
             raise SpanjudgeError(f"the erasure is not finished, and the writer will try it again: {reasons[0]}")
         store.writer.catch_up()

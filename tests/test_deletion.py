@@ -14,10 +14,11 @@ import pytest
 from spanjudge import Example, Store, add_traces, create_dataset, get_dataset, get_experiment, run_experiment
 from spanjudge.collector.checking import check
 from spanjudge.collector.privacy.erasure_orders import place_order
-from spanjudge.collector.quarantine import MAX_DEATHS, set_aside
+from spanjudge.collector.quarantine import MAX_DEATHS
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.inbox import Entry
+from spanjudge.storage.layout import set_aside
 from tests.judge_server import verdict
 from tests.otlp import as_json, log_record, request, span
 from tests.scheduler.configs import GROUNDED, answer, configure
@@ -177,11 +178,11 @@ def test_requests_that_were_set_aside_lose_the_trace_and_keep_the_rest(project):
             (folder.path / f"decoding-{name}").write_text("." * MAX_DEATHS)
         project.store.writer.catch_up()
     project.store.write([Entry("spans", "protobuf", body + b"\xff", 2)])
-    assert len(set_aside(folder)) == 3
+    assert len(set_aside(folder.path)) == 3
     delete(project)
 
     assert traces_left(project) == set()
-    project.cli("import", *set_aside(folder))
+    project.cli("import", *set_aside(folder.path))
     assert project.sql("SELECT name FROM spans") == [("kept",), ("kept",)]
 
 

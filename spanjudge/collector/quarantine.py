@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -18,11 +17,6 @@ MAX_DEATHS = 3
 log = logging.getLogger(__name__)
 
 Decode = Callable[[Sequence[Queued]], pa.Table]
-
-
-def set_aside(folder: Folder) -> list[Path]:
-    """The requests that were set aside, as sent. `spanjudge import` reads them."""
-    return layout.set_aside(folder.path)
 
 
 def expire_set_aside(folder: Folder, age_s: float) -> None:

@@ -32,10 +32,12 @@ def small_files(folder: Path) -> list[Path]:
 
 
 def set_aside(folder: Path) -> list[Path]:
+    """The requests that were set aside, as sent. `spanjudge import` reads them."""
     return sorted(folder.glob(f"{SET_ASIDE}/[!.]*"))
 
 
 def erasure_orders(folder: Path) -> list[Path]:
+    """An order's file goes when its traces are gone."""
     return sorted(folder.glob(f"{ERASURES}/*.json"))
 
 

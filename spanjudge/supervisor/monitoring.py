@@ -2,15 +2,12 @@
 
 import asyncio
 import logging
-import os
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from spanjudge.collector.privacy.spec import keep_policy
 from spanjudge.config import DEFAULT_PATH, Config, Monitors, load_config
 from spanjudge.errors import SpanjudgeError, UsageError
-from spanjudge.evaluators.judge.settings import PROVIDERS, JudgeSpec, is_http_url
 from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
 from spanjudge.scheduler.service import Plan
 from spanjudge.scheduler.state import State
@@ -55,7 +52,7 @@ class Monitoring:
         for cap in sorted({str(cap) for lane in lanes for cap in lane.caps}):
             log.info("budget: %s", cap)
         for name, judge in self.config.judges.items():
-            if any(lane.judge == name for lane in lanes) and _lacks_key(judge):
+            if any(lane.judge == name for lane in lanes) and judge.lacks_key():
                 log.warning(
                     "the judge %s has no API key, so its evaluators will wait: set %s and restart the server",
                     name,
@@ -139,10 +136,3 @@ class Monitoring:
             with suppress(FileNotFoundError):  # editors save by renaming
                 stamps[file] = ((stat := file.stat()).st_mtime_ns, stat.st_size)
         return stamps
-
-
-def _lacks_key(judge: JudgeSpec) -> bool:
-    provider, url = PROVIDERS[judge.provider], judge.url() or ""
-    host, usual = is_http_url(url) and urlsplit(url).hostname, urlsplit(provider.base_url or "").hostname
-    needs_key = judge.api_key_env or (not provider.is_local and (judge.provider == "azure" or host == usual))
-    return bool(needs_key) and not os.environ.get(judge.key_variable, "").strip()

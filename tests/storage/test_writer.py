@@ -5,10 +5,11 @@ import pytest
 
 from spanjudge import SpanjudgeError, Store
 from spanjudge.collector.checking import check
-from spanjudge.collector.quarantine import MAX_DEATHS, set_aside
+from spanjudge.collector.quarantine import MAX_DEATHS
 from spanjudge.storage import compaction, repeats
 from spanjudge.storage.annotations import Annotation, annotation_entry, decode_annotations
 from spanjudge.storage.inbox import Entry, Inbox, InboxFull
+from spanjudge.storage.layout import set_aside
 from tests.otlp import request, span
 
 
@@ -79,7 +80,7 @@ def test_a_request_that_cannot_be_decoded_is_set_aside_and_its_neighbours_land(p
     project.store.write([entry(span(name="a")), Entry("spans", "protobuf", b"\xff\xff", 1), entry(span(name="b"))])
 
     assert project.sql("SELECT name FROM spans") == [("a",), ("b",)]
-    assert [path.read_bytes() for path in set_aside(project.store.folder)] == [b"\xff\xff"]
+    assert [path.read_bytes() for path in set_aside(project.store.folder.path)] == [b"\xff\xff"]
 
 
 def test_a_request_that_keeps_killing_the_writer_is_set_aside_and_can_be_imported(project):
@@ -91,7 +92,7 @@ def test_a_request_that_keeps_killing_the_writer_is_set_aside_and_can_be_importe
 
     assert project.sql("SELECT name FROM spans") == [("innocent",)]
     assert "set aside" in project.cli("status").err
-    project.cli("import", *set_aside(folder))
+    project.cli("import", *set_aside(folder.path))
     assert project.sql("SELECT count(*) FROM spans") == [(2,)]
 
 

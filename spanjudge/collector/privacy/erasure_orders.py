@@ -25,11 +25,6 @@ def place_order(folder: Folder, trace_ids: Collection[str]) -> None:
     write_durably(folder.path / layout.ERASURES / f"{uuid.uuid4().hex}.json", msgspec.json.encode(list(trace_ids)))
 
 
-def open_orders(folder: Folder) -> list[Path]:
-    """An order's file goes when its traces are gone."""
-    return layout.erasure_orders(folder.path)
-
-
 def failure(order: Path) -> str | None:
     """Why the last try at an order failed."""
     try:

@@ -112,6 +112,13 @@ class JudgeSpec(Section):
             return f"{url.rstrip('/')}/openai/v1"
         return url
 
+    def lacks_key(self) -> bool:
+        """Whether it needs a key that the environment does not have. A server of the user's own may need none."""
+        provider, url = PROVIDERS[self.provider], self.url() or ""
+        host, usual = is_http_url(url) and urlsplit(url).hostname, urlsplit(provider.base_url or "").hostname
+        needs_key = self.api_key_env or (not provider.is_local and (self.provider == "azure" or host == usual))
+        return bool(needs_key) and not os.environ.get(self.key_variable, "").strip()
+
 
 def is_http_url(url: str) -> bool:
     try:

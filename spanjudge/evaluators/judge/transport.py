@@ -7,7 +7,6 @@ import ssl
 from collections.abc import AsyncGenerator
 from functools import cache
 from typing import Any
-from urllib.parse import urlsplit
 
 import aiohttp
 import httpx2
@@ -99,8 +98,7 @@ def _address_and_key(spec: JudgeSpec, given_key: str | None) -> tuple[str, str]:
     if not url or not is_http_url(url):
         raise Fault(Cause.SETUP, f"set base_url or {provider.base_url_env} to an http or https address")
     key = (given_key or os.environ.get(spec.key_variable, "")).strip()
-    is_hosted = spec.provider == "azure" or urlsplit(url).hostname == urlsplit(provider.base_url or "").hostname
-    if not key and (spec.api_key_env or (is_hosted and not provider.is_local)):
+    if not key and spec.lacks_key():
         raise Fault(Cause.SETUP, f"there is no API key: set the environment variable {spec.key_variable}")
     if not (key.isascii() and key.isprintable()):
         raise Fault(Cause.SETUP, "the API key holds characters that no key has")
