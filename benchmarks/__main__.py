@@ -2,6 +2,8 @@
 
 import argparse
 import random
+import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -53,10 +55,15 @@ def main() -> None:
     known = benchmarks(options)
     if unknown := set(options.names) - known.keys():
         parser.error(f"there is no {', '.join(unknown)}; choose from {', '.join(known)}")
-    print("seed", options.seed)
-    for name in options.names or [name for name in known if name not in LONG]:
-        for figure, value in known[name]().items():
-            print(f"{name:16} {figure:42} {value:12,.{0 if abs(value) >= 100 else 2}f}", flush=True)
+    names = options.names or [name for name in known if name not in LONG]
+    if len(names) > 1:  # each in a process of its own, since what one leaves on the heap slows the next
+        given = {"--seed": options.seed, "--mlflow": options.mlflow, "--phoenix": options.phoenix}
+        flags = [f"{flag}={value}" for flag, value in given.items() if value is not None] + ["--small"] * options.small
+        for name in names:
+            subprocess.run([sys.executable, "-m", "benchmarks", name, *flags], check=True)
+        return
+    for figure, value in {"seed": options.seed, **known[names[0]]()}.items():
+        print(f"{names[0]:16} {figure:42} {value:12,.{0 if abs(value) >= 100 else 2}f}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import harness
+from benchmarks.evaluators import mock_judge
 from benchmarks.harness import KEYWORD, Figures, scratch, timed_command
 from benchmarks.ingest import split
 from benchmarks.pages import fetch
@@ -26,20 +27,39 @@ def start_and_idle() -> Figures:
         figures = {"help_s": min(timed_command(project, "--help") for _ in range(5))}
     timed_import = "import time; began = time.perf_counter(); import spanjudge; print(time.perf_counter() - began)"
     figures["import_s"] = float(subprocess.check_output([sys.executable, "-c", timed_import]))
-    setups = {"no_monitor": (None, {}), "monitor": (KEYWORD, {}), "filter": (KEYWORD, {"where": "kind = 'LLM'"})}
-    for name, (evaluator, monitor) in setups.items():
-        with scratch(evaluator, **monitor) as project:
-            began = time.perf_counter()
-            server = project.serve()
-            figures[f"{name}_start_to_ready_s"] = time.perf_counter() - began
-            server.export(next(harness.bodies(500, 0)))
-            time.sleep(IDLE_S / 2)
-            before = harness.cpu_s(server)
-            time.sleep(IDLE_S)
-            figures[f"{name}_idle_cpu_percent"] = 100 * (harness.cpu_s(server) - before) / IDLE_S
-            figures[f"{name}_idle_mb"] = _alone_mb(server)
-            figures["sql_command_s"] = timed_command(project, "sql", "SELECT count(*) FROM spans")
+    with mock_judge(latency_s=0, rps=0) as url:
+        shared = {
+            "judges": {"default": {"model": "mock", "base_url": url}},
+            "evaluators": {"code": KEYWORD, "judged": {"use": "hallucination"}},
+        }
+        monitors = {
+            "no_monitor": {},
+            "monitor": {"m": {"evaluators": ["code"]}},
+            "filter": {"m": {"evaluators": ["code"], "where": "kind = 'LLM'"}},
+            "judge": {"m": {"evaluators": ["judged"], "scope": "trace", "quiet": 1}},
+        }
+        for name, own in monitors.items():
+            figures |= {f"{name}_{key}": value for key, value in _idle(shared | {"monitors": own}).items()}
     return figures
+
+
+def _idle(config: dict[str, object]) -> Figures:
+    """A server that has taken and evaluated some spans."""
+    with scratch() as project:
+        project.configure(json.dumps(config))
+        began = time.perf_counter()
+        server = project.serve()
+        start_s = time.perf_counter() - began
+        server.export(next(harness.bodies(500, 0)))
+        time.sleep(IDLE_S / 2)
+        before = harness.cpu_s(server)
+        time.sleep(IDLE_S)
+        return {
+            "start_to_ready_s": start_s,
+            "idle_cpu_percent": 100 * (harness.cpu_s(server) - before) / IDLE_S,
+            "idle_mb": _alone_mb(server),
+            "sql_command_s": timed_command(project, "sql", "SELECT count(*) FROM spans"),
+        }
 
 
 def _alone_mb(server: Server) -> float:
