@@ -41,7 +41,7 @@ def test_ingest_compaction_and_monitors_go_on_past_a_damaged_file(project, victi
     configure(project, scope="trace", quiet=0)
     project.monitor()
     cut(victim)
-    project.store.writer = Store(project.store.folder.path).writer  # one that has not read the file before
+    del project.store  # for a writer that has not read the file before
     for _ in range(compaction.TIERS[0].files):
         project.send(span(output="x"))
     project.monitor()
