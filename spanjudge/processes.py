@@ -20,11 +20,12 @@ SPAWN = multiprocessing.get_context("spawn")  # a fork would copy the locks of g
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
+_RUST_ALLOCATOR = "_RJEM_MALLOC_CONF"
 # Each library brings an allocator, which reads its settings when it is loaded.
 _ALLOCATORS = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # its own keeps 50 to 150 MB more in each process, and is no faster here
     "DUCKDB_JE_MALLOC_CONF": "background_thread:true",  # else the last query's memory stays until the next
-    "_RJEM_MALLOC_CONF": "narenas:1,tcache:false",  # deltalake's, whose many threads would each keep a cache
+    _RUST_ALLOCATOR: "narenas:1,tcache:false",  # deltalake's, whose many threads would each keep a cache
 }
 
 
@@ -69,6 +70,12 @@ def run_lean(*, without: Sequence[str] = ()) -> None:
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
     threading.Thread(target=_free_by_the_clock, name="free", daemon=True).start()
+
+
+def spare_users_allocator() -> None:
+    """For a child that runs a user's code. Polars reads the same variable as deltalake, and our value slows it."""
+    if os.environ.get(_RUST_ALLOCATOR) == _ALLOCATORS[_RUST_ALLOCATOR]:
+        del os.environ[_RUST_ALLOCATOR]
 
 
 def _free_by_the_clock() -> None:

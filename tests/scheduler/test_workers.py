@@ -98,3 +98,15 @@ def test_an_evaluator_of_the_whole_record_is_resumed_by_another_process(project,
         return json.loads(out)[0]["already_done"]
 
     assert [already_done("1"), already_done("2")] == [0, 1]
+
+
+@pytest.mark.parametrize("own", [None, "narenas:3"])
+def test_an_evaluator_sees_the_users_setting_for_polars_allocator_and_not_ours(project, monkeypatch, own):
+    monkeypatch.setenv("_RJEM_MALLOC_CONF", own) if own else monkeypatch.delenv("_RJEM_MALLOC_CONF", raising=False)
+    project.write("checks.py", "import os\ndef check(output): return os.environ.get('_RJEM_MALLOC_CONF', 'unset')")
+    configure(project, {"python": "checks:check"})
+    project.send(span(output="a"))
+
+    project.spawn("backfill", "m").communicate()
+
+    assert project.sql("SELECT label FROM annotations") == [(own or "unset",)]

@@ -14,7 +14,7 @@ from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.result import Failed
 from spanjudge.evaluators.runner import run_each, run_sync, timed_out
 from spanjudge.evaluators.spec import DEFAULT_CODE_TIMEOUT_S
-from spanjudge.processes import follow_parent
+from spanjudge.processes import follow_parent, spare_users_allocator
 from spanjudge.scheduler.running import memory
 from spanjudge.scheduler.running.assess import Assessment, Case, Shown, assess, assess_now, show
 from spanjudge.scheduler.running.recipes import Recipe, Signature
@@ -37,6 +37,7 @@ def start(recipe: Recipe | None = None) -> None:
     """Set the process up. Building the evaluator here keeps its loading out of any record's time."""
     follow_parent(memory.exit_if_over_limit)
     _end_with_parent()
+    spare_users_allocator()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # an evaluator's print() must not end up in --json
     sys.dont_write_bytecode = True  # cached bytecode would hide an edit of the same size within the same second
     if recipe is not None:
