@@ -98,6 +98,9 @@ def _row_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
     held: list[pa.Table] = []
     rows = size = 0
     for part in parts:
+        if held and part.nbytes >= ROW_GROUP_BYTES:  # else each merge would add to a group that is full already
+            yield pa.concat_tables(held)
+            held, rows, size = [], 0, 0
         if part.num_rows:
             held.append(part)
             rows, size = rows + part.num_rows, size + part.nbytes

@@ -39,13 +39,14 @@ class Repeats:
         return rows.filter(pc.is_in(rows["seq"], firsts["seq_min"]))
 
     def _remember_newest(self, files: list[DataFile]) -> None:
-        recent, count = {}, 0
+        since, count = 0, 0
         for file in reversed(files):
             if count >= RECENT_ROWS:
                 break
-            recent[file.path.name] = self._recent.get(file.path.name) or self._read(file)
-            count += file.rows
-        self._recent = recent
+            since, count = file.bounds["seq"][0], count + file.rows
+        # A merge passes over larger files, so one that begins earlier may hold the newest rows.
+        newest = [file for file in files if file.bounds["seq"][1] >= since]
+        self._recent = {file.path.name: self._recent.get(file.path.name) or self._read(file) for file in newest}
 
     def _read(self, file: DataFile) -> pa.Table:
         try:

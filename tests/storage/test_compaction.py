@@ -4,7 +4,8 @@ import pyarrow as pa
 import pytest
 
 from spanjudge.storage import compaction
-from spanjudge.storage.parquet import QUICK, TIGHT, read_file, write_file
+from spanjudge.storage.parquet import QUICK, ROW_GROUP_BYTES, TIGHT, read_file, write_file
+from spanjudge.storage.repeats import RECENT_ROWS
 from tests.otlp import span
 
 
@@ -65,3 +66,24 @@ def test_a_long_trickle_leaves_few_small_files_and_every_row(project):
 
     assert max(counts) < compaction.TIERS[0].files + compaction.TIERS[1].files + 4
     assert project.sql("SELECT count(DISTINCT span_id), count(*) FROM spans") == [(120, 120)]
+
+
+def test_row_groups_do_not_grow_from_one_merge_to_the_next(tmp_path):
+    half, full = (pa.table({"text": ["x" * (ROW_GROUP_BYTES // 2)] * count}) for count in (1, 2))
+
+    write_file(tmp_path / "merged.parquet", full.schema, [half, full, half, half])
+
+    assert [group.num_rows for group in read_file(tmp_path / "merged.parquet")] == [1, 2, 2]
+
+
+def test_a_repeat_with_a_new_time_is_found_among_new_rows_that_were_merged_with_an_old_one(project):
+    table = project.store.folder.tables["spans"]
+    project.send(span())
+    project.send(*(span(kind=None) for _ in range(RECENT_ROWS)))
+    for number in range(1, compaction.TIERS[0].files):
+        project.send(span(trace_id=number, span_id=1))
+    assert [file.rows for file in table.files()] == [compaction.TIERS[0].files, RECENT_ROWS]
+
+    project.send(span(trace_id=1, span_id=1))
+
+    assert project.sql("SELECT count(*) - count(DISTINCT (trace_id, span_id)) FROM spans") == [(0,)]
