@@ -57,8 +57,15 @@ def _prepare(
         run_lean()
 
 
+def _refuse_several_folders(words: list[str]) -> None:
+    """Typer would keep the last, and `delete` would leave the others untouched without a word."""
+    if words[:1] != ["sql"] and sum(word.partition("=")[0] == "--data" for word in words) > 1:
+        raise UsageError("only `sql` reads several folders; give --data once, and run the command for each folder")
+
+
 def main(arguments: list[str] | None = None) -> None:
     try:
+        _refuse_several_folders(sys.argv[1:] if arguments is None else arguments)
         app(arguments, prog_name="spanjudge", obj=_OWN_PROCESS if arguments is None else None)
     except (SpanjudgeError, OSError) as error:
         from spanjudge.cli.output import warn

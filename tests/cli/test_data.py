@@ -84,6 +84,13 @@ def test_one_missing_folder_among_several_is_an_error(project):
     assert not Path("typo").exists()
 
 
+def test_a_command_for_one_folder_refuses_several(project):
+    project.send(span())
+
+    for second in (["--data", ".spanjudge"], ["--data=.spanjudge"]):
+        assert "only `sql`" in project.cli("status", "--data", "other", *second, code=2).err
+
+
 def test_sql_prints_intervals_and_nanosecond_times(project):
     query = "SELECT INTERVAL 1500 MILLISECONDS AS took, [{a: took}] AS within, make_timestamp_ns(1001) AS began"
     out, err = project.spawn("sql", query, "--json").communicate()  # a process of its own runs without pandas

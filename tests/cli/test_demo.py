@@ -73,7 +73,7 @@ def test_it_serves_until_ctrl_c_and_leaves_nothing_behind(project, monkeypatch):
         process.send_signal(signal.SIGINT)
         _, err = process.communicate()
 
-    assert process.returncode == 0
+    assert process.returncode == 0, err
     assert "Traceback" not in err
     eventually(lambda: all(map(is_gone, children)))
     assert not folder.exists()

@@ -52,6 +52,14 @@ def test_a_mistake_in_the_filter_is_explained_beside_what_was_typed(site):
     assert 'value="knd = &#39;LLM&#39;"' in page
 
 
+def test_add_evaluator_starts_from_the_tables_filter(site):
+    table = site.page("/spans", project="shop", q="model = 'a' OR model = 'b'")
+
+    form = site.page(links(table, "/evaluators/new")[0])
+
+    assert "project = 'shop' AND (model = 'a' OR model = 'b')" in html.unescape(form)
+
+
 def test_an_unknown_address_is_a_page_that_says_so(site):
     assert "No stored trace has the id" in words(site.page("/traces/123", status=404))
     assert "no page at this address" in words(site.page("/nowhere", status=404))

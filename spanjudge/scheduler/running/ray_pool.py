@@ -90,7 +90,7 @@ def connected(address: str, recipes: Sequence[Recipe]) -> Iterator[StartProcesse
     if not re.fullmatch(r"local|auto|(ray://)?[^/]+:\d+", address):
         raise UsageError(f"--ray takes local, auto or HOST:PORT, such as 10.0.0.5:6379, not {address!r}")
     if find_spec("ray") is None:
-        raise UsageError("--ray needs Ray: pip install ray")
+        raise UsageError("--ray needs Ray: install spanjudge with its `ray` extra")
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _ANY_CLUSTER))
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints news of lost workers, which would spoil --json

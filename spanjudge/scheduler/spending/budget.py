@@ -139,7 +139,7 @@ class Budget:
     def _refusal(self, cap: Cap) -> str:
         if self._purse.allowance_usd is None:
             return f"the budget of {cap} is spent until midnight UTC"
-        return f"the allowance of {cap.limit:g} USD is spent"
+        return f"the allowance of {cap.limit:g} USD has no room for another call"
 
     def _add(self, db: sqlite3.Connection, day: str, usd: float, calls: int) -> None:
         db.execute(

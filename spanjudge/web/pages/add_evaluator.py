@@ -21,11 +21,12 @@ def form(
     services: Using,
     project: str | None = None,
     scope: Scope = "trace",
+    where: str | None = None,
     selection: str | None = None,
     selected: int = 0,
     edit: str | None = None,
 ) -> HTMLResponse:
-    """`selection` is the filter that picks out the `selected` rows of a table."""
+    """`where` is a table's filter, and `selection` the one that picks out its `selected` rows."""
     config = services.monitoring.config
     if edit is not None and edit not in config.saved:
         raise NotFound(f"no monitor named {edit!r:.80} was made in the UI")
@@ -33,7 +34,7 @@ def form(
         "add_evaluator.html",
         project=project,
         scope=scope,
-        where=f"project = {quoted(project)}" if project else "",
+        where=" AND ".join(filter(None, [project and f"project = {quoted(project)}", where and f"({where})"])),
         selection=selection,
         selected=selected,
         saved=config.saved[edit].model_dump() if edit else None,
