@@ -62,8 +62,10 @@ def main() -> None:
         for name in names:
             subprocess.run([sys.executable, "-m", "benchmarks", name, *flags], check=True)
         return
-    for figure, value in {"seed": options.seed, **known[names[0]]()}.items():
-        print(f"{names[0]:16} {figure:42} {value:12,.{0 if abs(value) >= 100 else 2}f}")
+    (name,) = names
+    print("seed", options.seed, flush=True)
+    for figure, value in known[name]().items():
+        print(f"{name:16} {figure:42} {value:12,.{0 if abs(value) >= 100 else 2}f}")
 
 
 if __name__ == "__main__":

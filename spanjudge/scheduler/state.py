@@ -51,17 +51,20 @@ class State:
         """Make these the live lanes. A new one starts with the spans that arrive next; one gone loses its cursor."""
         queues = {lane.queue_id for lane in lanes}
         newest = self.folder.inbox.progress().last_seq
+        reader = Reader(self.folder)  # one for all lanes, since each reader learns the store's ids anew
         with self.database.transaction() as db:
             gone = {queue for (queue,) in db.execute("SELECT queue FROM cursors")} - queues
             db.executemany("DELETE FROM cursors WHERE queue = ?", [(queue,) for queue in gone])
             for lane in lanes:
                 if (before := self.note("queued_for", lane.queue_id)) and before[0] != lane.coverage_id:
-                    self._hand_over(lane, *before)
+                    self._hand_over(reader, lane, *before)
                 now = (lane.coverage_id, lane.unit, lane.spec.quiet_s, lane.spec.max_wait_s)
                 self.set_note("queued_for", lane.queue_id, now)
             db.executemany("INSERT OR IGNORE INTO cursors VALUES (?, ?)", [(queue, newest) for queue in queues])
 
-    def _hand_over(self, lane: Lane, old_coverage_id: str, unit: Unit, quiet_s: float, max_wait_s: float) -> None:
+    def _hand_over(
+        self, reader: Reader, lane: Lane, old_coverage_id: str, unit: Unit, quiet_s: float, max_wait_s: float
+    ) -> None:
         """After an edit, go back to where the queue begins, so that the new filter and version cover that work.
 
         Jobs that are put off, for a root or a retry, do not count: all since them would be paid for again. Their
@@ -80,7 +83,7 @@ class State:
             run("DELETE FROM jobs WHERE queue = ?", (queue,))
         else:
             keys = [key for (key,) in run("SELECT key FROM jobs WHERE queue = ?", (queue,))]
-            carried = standing_for(Reader(self.folder), lane, keys, cursor)
+            carried = standing_for(reader, lane, keys, cursor)
         if start is not None:
             both = (start, old_coverage_id, lane.coverage_id)
             run("DELETE FROM coverage WHERE live AND low >= ?1 AND lane IN (?2, ?3)", both)

@@ -27,6 +27,8 @@ CURRENT_FIRST = "status = 'error', as_of DESC, seq DESC"
 
 HAS_USAGE = "coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL"
 
+TRACE_DURATION_NS = "max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns) FILTER (duration_ms IS NOT NULL)"
+
 # The top of a trace is its root, or, while that is missing, the span that encloses the most.
 _TOP = "(parent_id IS NOT NULL, start_ns, -end_ns, span_id)"
 
@@ -77,8 +79,7 @@ _TRACES = f"""
         FROM spans LEFT JOIN usage_repeats r USING (trace_id, span_id))
     SELECT arg_min(project, top) AS project, trace_id, arg_min(name, top) AS name,
            coalesce(min(start_time) FILTER (duration_ms IS NOT NULL), min(start_time)) AS start_time,
-           (max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns) FILTER (duration_ms IS NOT NULL)) / 1e6
-               AS duration_ms,
+           ({TRACE_DURATION_NS}) / 1e6 AS duration_ms,
            CASE WHEN bool_or(status = 'ERROR') THEN 'ERROR' ELSE arg_min(status, top) END AS status,
            coalesce(arg_min(input, top) FILTER (is_root AND whole),
                     arg_min(input, top) FILTER (kind IN ('AGENT', 'LLM') AND whole)) AS input,

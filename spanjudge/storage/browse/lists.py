@@ -14,7 +14,7 @@ from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.filters import Filter, quoted
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Between, Reader, Row, Within
-from spanjudge.storage.views import HAS_USAGE, USAGE_COUNTS, literal
+from spanjudge.storage.views import HAS_USAGE, TRACE_DURATION_NS, USAGE_COUNTS, literal
 from spanjudge.text import as_hex_id
 
 Sort = Literal["time", "duration", "tokens", "cost"]
@@ -29,7 +29,6 @@ COUNTED_SPANS = f"""(SELECT s.* FROM span_rows s LEFT JOIN usage_repeats r USING
 _FILTER_SIGNS = re.compile(r"(?i)[=<>\[]|\w\(|\bi?like\s+'|\bis\s+(not\s+)?null\b|\bin\s*\(|^\w+\s+between\s+\d")
 _TOKENS = "coalesce(prompt_tokens::HUGEINT + completion_tokens, prompt_tokens, completion_tokens)"
 _SPAN_ORDER = {"time": "start_ns", "duration": "duration_ms", "tokens": _TOKENS, "cost": "cost_usd"}
-_TRACE_DURATION = "max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns) FILTER (duration_ms IS NOT NULL)"
 _OUTLINE = """seq, project, trace_id, span_id, parent_id, name, kind, status, start_time, start_ns, end_ns, duration_ms,
               model, prompt_tokens, completion_tokens, cost_usd, session_id"""
 
@@ -86,7 +85,7 @@ def find_traces(reader: Reader, where: Filter, paging: Paging) -> list[str]:
     if paging.sort == "time":
         sql = f"SELECT trace_id, max(start_ns) AS rank FROM {where.source} WHERE {where.sql}"
         return [row["trace_id"] for row in _newest_first(reader, where, paging, sql, end)]
-    rank = _TRACE_DURATION if paging.sort == "duration" else f"sum({_SPAN_ORDER[paging.sort]})"
+    rank = TRACE_DURATION_NS if paging.sort == "duration" else f"sum({_SPAN_ORDER[paging.sort]})"
     if paging.sort != "duration" and has_repeated_usage(reader):
         matching = f"SELECT trace_id FROM {where.source} WHERE {where.sql}"
         sql = f"SELECT trace_id, {rank} AS rank FROM {COUNTED_SPANS} WHERE trace_id IN ({matching}) GROUP BY trace_id"
