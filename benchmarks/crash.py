@@ -25,9 +25,9 @@ import grpc
 import psutil
 
 from benchmarks.harness import scratch
+from spanjudge.analysis.target_status import STAGES
 from spanjudge.collector.checking import check
 from spanjudge.collector.grpc_receiver import SERVICES
-from spanjudge.scheduler.results.standing import STAGES
 from spanjudge.storage.inbox import Inbox
 from spanjudge.storage.layout import set_aside
 from tests.judge_server import JudgeServer

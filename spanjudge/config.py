@@ -6,17 +6,17 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
+from spanjudge.alerts.forwarding.spec import ForwardSpec
+from spanjudge.alerts.spec import AlertSpec
 from spanjudge.collector.privacy.spec import RedactSpec, RetentionSpec
 from spanjudge.collector.server_spec import ServerSpec
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
+from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
+from spanjudge.execution.pools import inspect_evaluator
 from spanjudge.experiments.suites.spec import SuiteSpec
-from spanjudge.scheduler.alerts.spec import AlertSpec
-from spanjudge.scheduler.forwarding.spec import ForwardSpec
-from spanjudge.scheduler.lanes import Cap, Lane
-from spanjudge.scheduler.running.pools import signature
-from spanjudge.scheduler.running.recipes import Recipe, Signature
+from spanjudge.scheduler.monitor_evaluator import Cap, MonitorEvaluator
 from spanjudge.scheduler.saved import SavedMonitor, read_saved
 from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec
 from spanjudge.scheduler.spending.budget import caps_for
@@ -25,7 +25,7 @@ from spanjudge.yaml_files import located, read_model
 
 DEFAULT_PATH = Path("spanjudge.yaml")
 
-Monitors = dict[str, list[Lane]]
+Monitors = dict[str, list[MonitorEvaluator]]
 
 
 class Config(BaseModel):
@@ -43,7 +43,7 @@ class Config(BaseModel):
     suites: dict[str, SuiteSpec] = {}
 
     _path: Path = PrivateAttr(DEFAULT_PATH)
-    _signatures: dict[str, Signature] = PrivateAttr(default_factory=dict)
+    _infos: dict[str, EvaluatorInfo] = PrivateAttr(default_factory=dict)
     _saved: dict[str, SavedMonitor] = PrivateAttr(default_factory=dict)
     _unusable: dict[str, str] = PrivateAttr(default_factory=dict)
 
@@ -62,34 +62,39 @@ class Config(BaseModel):
         """Where users' modules and files are looked for."""
         return self._path.resolve().parent
 
-    def recipe(self, name: str) -> Recipe:
+    def definition(self, name: str) -> EvaluatorDefinition:
         _require("evaluator", name, self.evaluators)
         spec = self.evaluators[name]
-        return Recipe(name, spec, self.judges.get(spec.judge_name or ""), self.base_dir)
+        return EvaluatorDefinition(name, spec, self.judges.get(spec.judge_name or ""), self.base_dir)
 
-    def lanes(self, monitor: str) -> list[Lane]:
+    def evaluators_of(self, monitor: str) -> list[MonitorEvaluator]:
         """Build a monitor's evaluators to learn their versions. That imports users' code, in other processes."""
         _require("monitor", monitor, self.monitors)
         return [
-            self.lane(monitor, self.monitors[monitor], self.recipe(name)) for name in self.monitors[monitor].evaluators
+            self.monitor_evaluator(monitor, self.monitors[monitor], self.definition(name))
+            for name in self.monitors[monitor].evaluators
         ]
 
-    def all_lanes(self) -> Monitors:
-        return {monitor: self.lanes(monitor) for monitor in self.monitors}
+    def all_monitors(self) -> Monitors:
+        return {monitor: self.evaluators_of(monitor) for monitor in self.monitors}
 
-    def lane(self, monitor: str, spec: MonitorSpec, recipe: Recipe) -> Lane:
-        with self._at("evaluators", recipe.name):
-            if recipe.name not in self._signatures:
-                self._signatures[recipe.name] = signature(recipe)
-        return Lane(monitor, spec, recipe, self._signatures[recipe.name], self._caps(monitor, spec, recipe))
+    def monitor_evaluator(self, monitor: str, spec: MonitorSpec, definition: EvaluatorDefinition) -> MonitorEvaluator:
+        with self._at("evaluators", definition.name):
+            if definition.name not in self._infos:
+                self._infos[definition.name] = inspect_evaluator(definition)
+        return MonitorEvaluator(
+            monitor, spec, definition, self._infos[definition.name], self._caps(monitor, spec, definition)
+        )
 
-    def saved_lane(self, saved: SavedMonitor) -> Lane:
-        """The lane of a monitor from the UI, whether or not it has been saved."""
+    def saved_evaluator(self, saved: SavedMonitor) -> MonitorEvaluator:
+        """The evaluator of a monitor from the UI, whether or not it has been saved."""
         spec, monitor = saved.evaluator_spec, saved.monitor_spec
         if spec.judge_name:
             _require("judge", spec.judge_name, self.judges)
-        recipe = Recipe(saved.name, spec, self.judges.get(spec.judge_name or ""), self.base_dir)
-        return Lane(saved.name, monitor, recipe, signature(recipe), self._caps(saved.name, monitor, recipe))
+        definition = EvaluatorDefinition(saved.name, spec, self.judges.get(spec.judge_name or ""), self.base_dir)
+        return MonitorEvaluator(
+            saved.name, monitor, definition, inspect_evaluator(definition), self._caps(saved.name, monitor, definition)
+        )
 
     def require_free(self, name: str) -> None:
         if name not in self._saved and (name in self.monitors or name in self.evaluators):
@@ -100,25 +105,25 @@ class Config(BaseModel):
         config = self.model_copy()
         config.evaluators = {name: spec for name, spec in self.evaluators.items() if name not in self._saved}
         config.monitors = {name: spec for name, spec in self.monitors.items() if name not in self._saved}
-        config._signatures, config._saved, config._unusable = dict(self._signatures), {}, {}
+        config._infos, config._saved, config._unusable = dict(self._infos), {}, {}
         for saved in monitors:
             try:
                 config.require_free(saved.name)
-                lane = config.saved_lane(saved)
+                evaluator = config.saved_evaluator(saved)
             except UsageError as error:
                 config._unusable[saved.name] = str(error)
                 continue
-            config.evaluators[saved.name], config.monitors[saved.name] = lane.recipe.spec, lane.spec
-            config._signatures[saved.name], config._saved[saved.name] = lane.signature, saved
+            config.evaluators[saved.name], config.monitors[saved.name] = evaluator.definition.spec, evaluator.spec
+            config._infos[saved.name], config._saved[saved.name] = evaluator.info, saved
         return config
 
-    def _caps(self, monitor: str, spec: MonitorSpec, recipe: Recipe) -> tuple[Cap, ...]:
-        if recipe.judge is None or (judge := recipe.spec.judge_name) is None:
+    def _caps(self, monitor: str, spec: MonitorSpec, definition: EvaluatorDefinition) -> tuple[Cap, ...]:
+        if definition.judge is None or (judge := definition.spec.judge_name) is None:
             return ()
         own = spec.budget.usd_per_day is not None
         with self._at(*(("monitors", monitor) if own else ()), "budget", "usd_per_day"):
             return caps_for(
-                monitor, spec.budget, self.budget, judge=judge, priced=Judge(recipe.judge, name=judge).priced
+                monitor, spec.budget, self.budget, judge=judge, priced=Judge(definition.judge, name=judge).priced
             )
 
     def _check(self) -> None:
@@ -129,8 +134,8 @@ class Config(BaseModel):
         for name, monitor in self.monitors.items():
             for index, used in enumerate(monitor.evaluators):
                 with self._at("monitors", name, "evaluators", index):
-                    recipe = self.recipe(used)
-                self._caps(name, monitor, recipe)
+                    definition = self.definition(used)
+                self._caps(name, monitor, definition)
             if parse_filter(monitor.where).results:
                 with self._at("monitors", name, "where"):
                     raise UsageError(

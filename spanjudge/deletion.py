@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from spanjudge.collector.privacy.erasure_orders import failure, place_order
+from spanjudge.collector.privacy.erasure_orders import failure, request_erasure
 from spanjudge.collector.writer import POLL_S
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.experiments.datasets.from_traces import erase_traces
@@ -40,7 +40,7 @@ def erase(store: Store, trace_ids: Collection[str]) -> None:
     left = {*trace_ids, *erase_traces(store, trace_ids)}
     erased: set[str] = set()
     while left:
-        place_order(store.folder, left)
+        request_erasure(store.folder, left)
         _wait_for_orders(store)
         erased |= left
         left = erase_traces(store, erased)  # what was added to a dataset meanwhile

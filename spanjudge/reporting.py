@@ -5,8 +5,8 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from spanjudge.analysis import reports
 from spanjudge.config import load_config
-from spanjudge.scheduler.results import reports
 from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.state import State
 from spanjudge.store import Store, require_folders
@@ -34,8 +34,8 @@ def report(
     if data is not None:
         require_folders(Path(data))
     store = Store(data)
-    lanes = load_config(Path(path) if path else None, store.folder.path).lanes(monitor)
+    evaluators = load_config(Path(path) if path else None, store.folder.path).evaluators_of(monitor)
     store.writer.catch_up()
     window = Window.parse(since, until)
-    lines = reports.report(store.reader, State(store.folder), lanes, by=by, window=window, where=where)
-    return pd.DataFrame(map(asdict, lines), columns=[field.name for field in fields(reports.Line)])
+    lines = reports.report(store.reader, State(store.folder), evaluators, by=by, window=window, where=where)
+    return pd.DataFrame(map(asdict, lines), columns=[field.name for field in fields(reports.ReportRow)])

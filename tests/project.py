@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from spanjudge.analysis.target_status import STAGES
 from spanjudge.cli.app import main
 from spanjudge.collector.checking import check
 from spanjudge.config import load_config
-from spanjudge.scheduler.live import LiveLane
+from spanjudge.scheduler.live import LiveEvaluator
 from spanjudge.scheduler.pipeline import Pipeline, running
-from spanjudge.scheduler.results.standing import STAGES
 from spanjudge.store import Store
 from tests import otlp
 from tests.server import COMMAND, Server
@@ -95,13 +95,15 @@ class Project:
 
         async def run():
             async with running(self.store) as engine:
-                engine.state.start(lanes)
-                for live in [LiveLane(Pipeline(engine, lane)) for lane in lanes]:
+                engine.state.start(evaluators)
+                for live in [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in evaluators]:
                     while await live.step():
                         await live.finish()
 
         self.skew_s += after_s
-        lanes = [lane for own in load_config(self.path / "spanjudge.yaml").all_lanes().values() for lane in own]
+        evaluators = [
+            evaluator for own in load_config(self.path / "spanjudge.yaml").all_monitors().values() for evaluator in own
+        ]
         self.store.writer.catch_up()
         asyncio.run(run())
         self.store.writer.catch_up()

@@ -15,11 +15,13 @@ def test_every_evaluator_of_an_example_scores_real_traces(project, judge, monkey
     project.cli("import", *CAPTURES)
     config = load_config(path)
 
-    lanes = [
-        lane
+    evaluators = [
+        evaluator
         for monitor in config.monitors
-        for lane in project.cli("backfill", monitor, "--sample", 1, "--config", path, "--json").json
+        for evaluator in project.cli("backfill", monitor, "--sample", 1, "--config", path, "--json").json
     ]
 
-    assert {lane["name"] for lane in lanes if lane["scored"] and not lane["failed"]} == set(config.evaluators)
+    assert {evaluator["name"] for evaluator in evaluators if evaluator["scored"] and not evaluator["failed"]} == set(
+        config.evaluators
+    )
     assert bool(judge.calls) == bool(config.judges)

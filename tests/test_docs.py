@@ -40,7 +40,7 @@ def test_the_examples_run(page, project, judge):
             project.cli("sql", code)
     for config in configs:
         project.configure(config)
-        load_config(None).all_lanes()
+        load_config(None).all_monitors()
     if script:
         project.write("page.py", "\n".join(script))
         env = os.environ | {"OPENAI_BASE_URL": judge.url, "OPENAI_API_KEY": "unused"}

@@ -6,8 +6,7 @@ import pyarrow as pa
 import pytest
 from scipy import stats
 
-from spanjudge.scheduler.results.tallies import SCORE_SUMS
-from spanjudge.statistics import (
+from spanjudge.analysis.statistics import (
     CannotCorrect,
     Confusion,
     Estimate,
@@ -17,6 +16,7 @@ from spanjudge.statistics import (
     proportion,
     weighted_mean,
 )
+from spanjudge.analysis.tallies import SCORE_SUMS
 from tests.scheduler.sums import weighted
 
 RUNS = 2000

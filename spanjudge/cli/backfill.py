@@ -51,33 +51,33 @@ def backfill(
 
     from spanjudge.cli.opening import open_with_policy
     from spanjudge.cli.output import print_json, print_table, warn
+    from spanjudge.execution.pools import LocalProcesses
+    from spanjudge.execution.ray_pool import connected
     from spanjudge.scheduler.backfill import Backfill
     from spanjudge.scheduler.preview import forecast
-    from spanjudge.scheduler.running.pools import LocalProcesses
-    from spanjudge.scheduler.running.ray_pool import connected
     from spanjudge.scheduler.selection import Window
 
     window = Window.parse(since, until)
     store, loaded = open_with_policy(data, config, only_reads=True)  # with no stored spans, it stores nothing
-    lanes = [lane.narrowed(where) for lane in loaded.lanes(monitor)]
+    evaluators = [evaluator.narrowed(where) for evaluator in loaded.evaluators_of(monitor)]
     show = print_json if as_json else print_table
     if dry_run:
-        show([asdict(each) for each in asyncio.run(forecast(store, lanes, window=window, sample=sample))])
+        show([asdict(each) for each in asyncio.run(forecast(store, evaluators, window=window, sample=sample))])
         return
     try:
-        recipes = [lane.recipe for lane in lanes]
-        with nullcontext(LocalProcesses) if ray is None else connected(ray, recipes) as processes:
-            run = Backfill(store, lanes, window=window, sample=sample, max_usd=max_usd, processes=processes)
+        definitions = [evaluator.definition for evaluator in evaluators]
+        with nullcontext(LocalProcesses) if ray is None else connected(ray, definitions) as processes:
+            run = Backfill(store, evaluators, window=window, sample=sample, max_usd=max_usd, processes=processes)
             asyncio.run(_with_progress_bar(run))
     except KeyboardInterrupt:
         warn("interrupted; what was done is stored, and the same command resumes")
         raise typer.Exit(INTERRUPTED) from None
-    show([{"name": each.lane.name, "version": each.lane.version} | each.summary() for each in run.progress])
+    show([{"name": each.evaluator.name, "version": each.evaluator.version} | each.summary() for each in run.progress])
     for progress in run.progress:
         if progress.last_error:
-            warn(f"{progress.lane.name} last failed with: {progress.last_error}")
+            warn(f"{progress.evaluator.name} last failed with: {progress.last_error}")
         if progress.stopped:
-            warn(f"{progress.lane.name} stopped early: {progress.stopped}. The same command resumes.")
+            warn(f"{progress.evaluator.name} stopped early: {progress.stopped}. The same command resumes.")
     raise typer.Exit(INCONCLUSIVE if any(progress.stopped for progress in run.progress) else 0)
 
 
@@ -99,12 +99,12 @@ def preview(
     from spanjudge.scheduler.preview import preview
 
     store, loaded = open_with_policy(data, config, only_reads=True)
-    lanes = [lane.narrowed(where) for lane in loaded.lanes(monitor)]
-    previews = asyncio.run(preview(store, lanes, limit=limit, run=run))
+    evaluators = [evaluator.narrowed(where) for evaluator in loaded.evaluators_of(monitor)]
+    previews = asyncio.run(preview(store, evaluators, limit=limit, run=run))
     if as_json:
         print_json(previews)
     else:
-        say("\n\n".join(map(_described, previews)) or f"no stored {lanes[0].spec.scope} matches the monitor")
+        say("\n\n".join(map(_described, previews)) or f"no stored {evaluators[0].spec.scope} matches the monitor")
 
 
 async def _with_progress_bar(run: "Backfill") -> None:
@@ -113,7 +113,7 @@ async def _with_progress_bar(run: "Backfill") -> None:
     from spanjudge.experiments.display import progress_bars
 
     with progress_bars() as bars:
-        shown = {bars.add_task(progress.lane.name, total=None): progress for progress in run.progress}
+        shown = {bars.add_task(progress.evaluator.name, total=None): progress for progress in run.progress}
 
         def refresh() -> None:
             for bar, progress in shown.items():

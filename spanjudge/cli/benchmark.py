@@ -8,10 +8,10 @@ import typer
 from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, Data
 
 if TYPE_CHECKING:
+    from spanjudge.analysis.statistics import Confusion
     from spanjudge.config import Config
     from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
     from spanjudge.experiments.benchmark.measure import Benchmark
-    from spanjudge.statistics import Confusion
 
 DEFAULT_MODEL = "gpt-4o-mini"
 SHOWN = 5  # of the misses, and of the reasons for each kind of example without a label
@@ -45,8 +45,8 @@ def benchmark(
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import load_config
     from spanjudge.errors import UsageError
+    from spanjudge.execution.definition import EvaluatorDefinition
     from spanjudge.experiments.benchmark.measure import LabelRule, read_labelled, run_benchmark
-    from spanjudge.scheduler.running.recipes import Recipe
 
     if threshold is not None and positive is None:
         raise UsageError("--threshold needs --positive: the file's label for the scores that reach it")
@@ -54,12 +54,12 @@ def benchmark(
     spec = _spec(evaluator, settings)
     # The shipped sets name each input as the built-in does, so a mapping that is meant for spans does not apply.
     mapping = (spec.input_mapping if file else {}) | _mapping(mappings or [])
-    recipe = Recipe(
+    definition = EvaluatorDefinition(
         evaluator, spec.model_copy(update={"input_mapping": mapping}), _judge(judge, spec, settings), settings.base_dir
     )
     examples = read_labelled(file or _shipped_set(evaluator, spec), limit=limit)
-    result = run_benchmark(recipe, examples, LabelRule(positive, threshold))
-    verdict, model = result.verdict(min_accuracy), recipe.judge and recipe.judge.model
+    result = run_benchmark(definition, examples, LabelRule(positive, threshold))
+    verdict, model = result.verdict(min_accuracy), definition.judge and definition.judge.model
     if as_json:
         about = {"evaluator": evaluator, "model": model, "file": file, "min_accuracy": min_accuracy, "verdict": verdict}
         print_json(about | _as_data(result))

@@ -95,13 +95,13 @@ async def _run(running: "Running", *, once: bool, where: str | None) -> None:
     services, url = running.services, running.url
     inbox = services.store.folder.inbox
     seq_before = inbox.progress().last_seq
-    lanes = [lane for own in services.monitoring.monitors.values() for lane in own]
+    evaluators = [evaluator for own in services.monitoring.monitors.values() for evaluator in own]
     with closing(Traffic(str(running.grpc), os.environ.get(ADMIN_VARIABLE, "").strip())) as traffic:
         await asyncio.to_thread(traffic.send_history)
         if inbox.progress().last_seq == seq_before:
             raise SpanjudgeError(f"the bot's traces did not reach {running.grpc}")
         try:
-            await asyncio.wait_for(until_scored(services.store, services.state, lanes), SCORED_WITHIN_S)
+            await asyncio.wait_for(until_scored(services.store, services.state, evaluators), SCORED_WITHIN_S)
         except TimeoutError:
             raise SpanjudgeError(f"the traces were not all scored within {SCORED_WITHIN_S} s") from None
         await asyncio.to_thread(_print_results, services.store)

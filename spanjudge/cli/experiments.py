@@ -195,8 +195,8 @@ def _find_suites(wanted: list[str], config_path: Path | None, store: "Store", wo
             suites += suites_in(Path(name))
         elif spec := config.suites.get(name):
             try:
-                recipes = map(config.recipe, spec.evaluators)
-                metrics = [workers.enter_context(time_limited(each.build(judges), each)) for each in recipes]
+                definitions = map(config.definition, spec.evaluators)
+                metrics = [workers.enter_context(time_limited(each.build(judges), each)) for each in definitions]
                 suites.append(build_suite(name, spec, metrics, config.base_dir, store))
             except UsageError as error:
                 raise located(config_path or DEFAULT_PATH, ("suites", name), str(error)) from None

@@ -10,7 +10,7 @@ from spanjudge.cli.serve import DEFAULT_HTTP
 from spanjudge.text import plural
 
 if TYPE_CHECKING:
-    from spanjudge.scheduler.init.survey import Findings
+    from spanjudge.analysis.init.survey import Findings
 
 HOW_TO_CONNECT = f"""No spans are stored yet. To send some, run `spanjudge serve`, and start your application with:
   OTEL_EXPORTER_OTLP_ENDPOINT=http://{DEFAULT_HTTP}
@@ -29,11 +29,11 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Say what the stored spans hold, and write a config that fits them."""
+    from spanjudge.analysis.init import first_config
+    from spanjudge.analysis.init.survey import MAX_SPANS, survey
     from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import DEFAULT_PATH
-    from spanjudge.scheduler.init import first_config
-    from spanjudge.scheduler.init.survey import MAX_SPANS, survey
 
     store, path, tell = open_to_read(data), config or DEFAULT_PATH, warn if as_json else say
     store.writer.catch_up()

@@ -18,10 +18,10 @@ from spanjudge.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from spanjudge.scheduler.results.agreement import Agreement
-    from spanjudge.scheduler.results.diff import Diff
-    from spanjudge.scheduler.results.reports import Line
-    from spanjudge.statistics import Estimate
+    from spanjudge.analysis.agreement import Agreement
+    from spanjudge.analysis.diff import Diff
+    from spanjudge.analysis.reports import ReportRow
+    from spanjudge.analysis.statistics import Estimate
 
 commands = typer.Typer()
 
@@ -40,16 +40,20 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show a monitor's means and label shares with 95% intervals, weighted by the sample rate in force."""
+    from spanjudge.analysis.reports import report
     from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, print_table, say
     from spanjudge.config import load_config
-    from spanjudge.scheduler.results.reports import report
     from spanjudge.scheduler.selection import Window
     from spanjudge.scheduler.state import State
 
-    window, lanes, store = Window.parse(since, until), load_config(config, data).lanes(monitor), open_to_read(data)
+    window, evaluators, store = (
+        Window.parse(since, until),
+        load_config(config, data).evaluators_of(monitor),
+        open_to_read(data),
+    )
     store.writer.catch_up()
-    lines = report(store.reader, State(store.folder), lanes, by=by, window=window, where=where)
+    lines = report(store.reader, State(store.folder), evaluators, by=by, window=window, where=where)
     if as_json:
         print_json(lines)
         return
@@ -82,20 +86,20 @@ def diff(
     """Compare an edited evaluator with its stored results: flips, paired difference, agreement with people, cost."""
     import asyncio
 
+    from spanjudge.analysis.diff import diff, stored_version
     from spanjudge.cli.opening import open_with_policy
     from spanjudge.cli.output import print_json, warn
     from spanjudge.errors import UsageError
-    from spanjudge.scheduler.results.diff import diff, stored_version
 
     store, loaded = open_with_policy(data, config, only_reads=True)  # with no stored results, it stores none
-    lanes = loaded.lanes(monitor)
-    named = [lane for lane in lanes if evaluator in (None, lane.name)]
+    evaluators = loaded.evaluators_of(monitor)
+    named = [monitored for monitored in evaluators if evaluator in (None, monitored.name)]
     if len(named) != 1:
-        raise UsageError(f"name one evaluator of {monitor}: {', '.join(lane.name for lane in lanes)}")
-    (lane,) = named
+        raise UsageError(f"name one evaluator of {monitor}: {', '.join(monitored.name for monitored in evaluators)}")
+    (monitored,) = named
     store.writer.catch_up()
-    before = lane if candidate and not against else stored_version(store.reader, lane, against)
-    after = loaded.lane(monitor, lane.spec, loaded.recipe(candidate)) if candidate else lane
+    before = monitored if candidate and not against else stored_version(store.reader, monitored, against)
+    after = loaded.monitor_evaluator(monitor, monitored.spec, loaded.definition(candidate)) if candidate else monitored
     found = asyncio.run(diff(store, before, after, limit=limit, max_usd=max_usd))
     (print_json if as_json else _print_diff)(found)
     if found.last_error:
@@ -125,7 +129,7 @@ def _print_diff(diff: "Diff") -> None:
         )
 
 
-def _row(line: "Line", by: str | None) -> dict[str, object]:
+def _row(line: "ReportRow", by: str | None) -> dict[str, object]:
     shares = ", ".join(f"{label} {share.mean:.1%}" for label, share in line.labels.items())
     return (
         {"evaluator": line.name, "version": line.version + ("" if line.current else " (old)")}

@@ -7,7 +7,7 @@ import typer
 from spanjudge.cli.options import DEFAULT_DATA, AsJson, ConfigFile, Data
 
 if TYPE_CHECKING:
-    from spanjudge.scheduler.results.ledger import Ledger
+    from spanjudge.analysis.ledger import Ledger
 
 commands = typer.Typer()
 
@@ -15,18 +15,18 @@ commands = typer.Typer()
 @commands.command()
 def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show each monitor's ledger: seen = filtered out + not sampled + waiting + scored + skipped + failed."""
+    from spanjudge.alerts.states import alert_states
+    from spanjudge.analysis.ledger import ledger
     from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import load_config
-    from spanjudge.scheduler.alerts.states import alert_states
-    from spanjudge.scheduler.results.ledger import ledger
     from spanjudge.scheduler.state import State
     from spanjudge.storage.layout import set_aside
 
     loaded, store = load_config(config, data), open_to_read(data)
-    monitors, state, folder = loaded.all_lanes(), State(store.folder), store.folder
+    monitors, state, folder = loaded.all_monitors(), State(store.folder), store.folder
     store.writer.catch_up()
-    ledgers = [ledger(store.reader, state, lanes) for lanes in monitors.values()]
+    ledgers = [ledger(store.reader, state, evaluators) for evaluators in monitors.values()]
     spans = sum(file.rows for file in folder.tables["spans"].files())
     counted = (
         f"{name.replace('_', ' ')} {count:,}" for name, count in sorted(folder.inbox.counters().items()) if count
@@ -37,7 +37,9 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
         warn(f"a request could not be stored, and was set aside as {path}")
     if error := folder.has_server() and state.note("config_error"):
         warn(f"the server still runs its old config: {error}")
-    for alert in alert_states(state, loaded.alerts, [lane for lanes in monitors.values() for lane in lanes]):
+    for alert in alert_states(
+        state, loaded.alerts, [evaluator for evaluators in monitors.values() for evaluator in evaluators]
+    ):
         if alert.firing or alert.problem:
             warn(f"alert {alert.alert} on {alert.monitor}/{alert.evaluator}: {alert.problem or 'firing'}")
     if error := loaded.forward and state.note("forward_error"):
@@ -59,13 +61,13 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Show what each monitor did with one trace, span or session, and why."""
+    from spanjudge.analysis.why import why
     from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, say
     from spanjudge.config import load_config
-    from spanjudge.scheduler.results.why import why
     from spanjudge.scheduler.state import State
 
-    monitors, store = load_config(config, data).all_lanes(), open_to_read(data)
+    monitors, store = load_config(config, data).all_monitors(), open_to_read(data)
     store.writer.catch_up()
     explanations = why(store.reader, State(store.folder), monitors, id)
     if as_json:
@@ -83,15 +85,15 @@ def why(
 def _print_ledger(ledger: "Ledger") -> None:
     from dataclasses import fields
 
+    from spanjudge.analysis.ledger import Counts
     from spanjudge.cli.output import print_table, say
-    from spanjudge.scheduler.results.ledger import Counts
 
     say(f"\n{ledger.monitor} ({ledger.scope} scope{', paused' if ledger.paused else ''})")
     print_table(
-        {"evaluator": lane.name, "version": lane.version}
-        | {field.name.replace("_", " "): getattr(lane, field.name) for field in fields(Counts)}
-        | {"sample": lane.sample, "lag (s)": lane.lag_s}
-        for lane in ledger.evaluators
+        {"evaluator": evaluator.name, "version": evaluator.version}
+        | {field.name.replace("_", " "): getattr(evaluator, field.name) for field in fields(Counts)}
+        | {"sample": evaluator.sample, "lag (s)": evaluator.lag_s}
+        for evaluator in ledger.evaluators
     )
     if ledger.caps:
         say(f"spent today: {ledger.usd_today:.4f} USD in {ledger.calls_today:,} calls; caps: {'; '.join(ledger.caps)}")
@@ -99,8 +101,12 @@ def _print_ledger(ledger: "Ledger") -> None:
         say(f"{ledger.not_seen:,} were imported or came earlier; `spanjudge backfill {ledger.monitor}` takes them in")
     if ledger.seen and ledger.seen == ledger.filtered_out:
         say("the filter has matched nothing")
-    for lane in ledger.evaluators:
-        notes = [f"skipped {each.count:,}: {each.reason}" for each in lane.skip_reasons]
-        notes += [f"{title}: {text}" for title, text in (("waits", lane.held), ("last error", lane.last_error)) if text]
+    for evaluator in ledger.evaluators:
+        notes = [f"skipped {each.count:,}: {each.reason}" for each in evaluator.skip_reasons]
+        notes += [
+            f"{title}: {text}"
+            for title, text in (("waits", evaluator.held), ("last error", evaluator.last_error))
+            if text
+        ]
         for note in notes:
-            say(f"{lane.name} {note}")
+            say(f"{evaluator.name} {note}")

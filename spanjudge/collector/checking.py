@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from spanjudge.collector import otlp
 from spanjudge.collector.conventions import normalise_log
 from spanjudge.collector.limits import MAX_REPEATED_BYTES, TooLarge
-from spanjudge.collector.otlp import Message, Signal
+from spanjudge.collector.otlp import messages as otlp
+from spanjudge.collector.otlp.messages import Message, Signal
 from spanjudge.storage.inbox import Encoding, Entry
 
 REASONS_SHOWN = 3

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from spanjudge.collector import otlp
 from spanjudge.collector.checking import Checked, check
 from spanjudge.collector.limits import BadRequest, TooLarge
+from spanjudge.collector.otlp import messages as otlp
 from spanjudge.errors import SpanjudgeError
 
 MAX_REQUEST_BYTES = 256 << 20  # a file of JSON Lines may be of any size

@@ -12,7 +12,7 @@ from spanjudge.collector import replies
 from spanjudge.collector.checking import Checked
 from spanjudge.collector.intake import Intake
 from spanjudge.collector.limits import BadRequest
-from spanjudge.collector.otlp import Message, Signal
+from spanjudge.collector.otlp.messages import Message, Signal
 from spanjudge.collector.server_spec import Right
 from spanjudge.errors import SpanjudgeError, StorageUnavailable
 

@@ -11,7 +11,7 @@ from google.rpc import code_pb2, status_pb2
 from spanjudge.collector import replies
 from spanjudge.collector.intake import Intake
 from spanjudge.collector.limits import BadRequest, TooLarge
-from spanjudge.collector.otlp import Message, Signal
+from spanjudge.collector.otlp.messages import Message, Signal
 from spanjudge.errors import StorageUnavailable
 from spanjudge.storage.inbox import Encoding
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from spanjudge.collector.checking import Checked, check
 from spanjudge.collector.limits import MAX_REQUEST_BYTES, BadRequest, TooLarge
-from spanjudge.collector.otlp import Signal
+from spanjudge.collector.otlp.messages import Signal
 from spanjudge.errors import StorageUnavailable
 from spanjudge.storage.inbox import Encoding, Entry, Inbox
 

@@ -7,7 +7,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
 from spanjudge.collector.checking import Checked
 from spanjudge.collector.limits import BadRequest, TooLarge
-from spanjudge.collector.otlp import Message
+from spanjudge.collector.otlp.messages import Message
 
 RETRY_AFTER_S = 1  # SDKs drop a batch if the hint is longer than what is left of their 10 seconds
 RETRY_INFO = error_details_pb2.RetryInfo(retry_delay=Duration(seconds=RETRY_AFTER_S))

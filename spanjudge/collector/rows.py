@@ -10,10 +10,10 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanjudge.collector import otlp
 from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
 from spanjudge.collector.limits import MAX_REPEATED_BYTES
-from spanjudge.collector.otlp import Message
+from spanjudge.collector.otlp import messages as otlp
+from spanjudge.collector.otlp.messages import Message
 from spanjudge.collector.privacy.redaction import MARK, Redact, redacted
 from spanjudge.storage import schema
 from spanjudge.storage.inbox import Queued
@@ -39,7 +39,7 @@ _STATUSES = _enum("STATUS_CODE_", "UNSET", "OK", "ERROR")
 _SPAN_KINDS = _enum("SPAN_KIND_", "UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
 
 
-class Swollen(Exception):
+class BatchTooLarge(Exception):
     """With a resource in each row, the requests make too much for one batch. Those up to `fitting_seq` do not."""
 
     def __init__(self, fitting_seq: int) -> None:
@@ -56,7 +56,7 @@ def span_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.T
             rows += own
             repeated_bytes += origin.size * len(own)
         if index and repeated_bytes > MAX_REPEATED_BYTES:  # so far, the rows only point to what they share
-            raise Swollen(queued[index - 1].last_seq)
+            raise BatchTooLarge(queued[index - 1].last_seq)
         if len(rows) >= ROWS_AT_ONCE:
             parts.append(_table(rows, schema.SPANS))
             rows = []

@@ -12,19 +12,19 @@ from functools import partial
 import pyarrow as pa
 from filelock import Timeout
 
+from spanjudge.collector.dead_letters import DeadLetters, Decode, expire_set_aside
 from spanjudge.collector.privacy.erasure_orders import Eraser, is_erasing
 from spanjudge.collector.privacy.redaction import redacted_annotations
-from spanjudge.collector.privacy.screening import Screen
-from spanjudge.collector.quarantine import Decode, Quarantine, expire_set_aside
-from spanjudge.collector.rows import Swollen, log_rows, span_rows
+from spanjudge.collector.privacy.screening import PrivacyFilter
+from spanjudge.collector.rows import BatchTooLarge, log_rows, span_rows
 from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import compaction
 from spanjudge.storage.annotations import decode_annotations
+from spanjudge.storage.deduplication import Deduplicator
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Queued
 from spanjudge.storage.lifecycle.policy import read_policy
 from spanjudge.storage.lifecycle.retention import Retention
-from spanjudge.storage.repeats import Repeats
 from spanjudge.storage.schema import TableName
 
 FLUSH_BYTES = 24 << 20
@@ -45,11 +45,11 @@ class Writer:
         self.folder = folder
         self._lock = folder.lock("writer")
         self._turn = threading.Lock()
-        self._quarantine, self._screen = Quarantine(folder), Screen(folder)
+        self._dead_letters, self._privacy = DeadLetters(folder), PrivacyFilter(folder)
         self._eraser, self._retention = Eraser(folder), Retention(folder)
-        self._repeats: dict[TableName, Repeats] = {
-            "spans": Repeats(folder.tables["spans"], ["span_id", "trace_id"], "start_ns"),
-            "logs": Repeats(folder.tables["logs"], ["record_id", "span_id", "trace_id"], "time_ns"),
+        self._deduplicators: dict[TableName, Deduplicator] = {
+            "spans": Deduplicator(folder.tables["spans"], ["span_id", "trace_id"], "start_ns"),
+            "logs": Deduplicator(folder.tables["logs"], ["record_id", "span_id", "trace_id"], "time_ns"),
         }
 
     def catch_up(self) -> None:
@@ -89,7 +89,7 @@ class Writer:
                 while self._compact():
                     pass
                 self._tidy(grace_s=0)
-                self._screen.scrub_inbox(now=True)
+                self._privacy.scrub_inbox(now=True)
             finally:
                 self._lock.release()
         return True
@@ -105,7 +105,7 @@ class Writer:
                     if self._eraser.has_work():
                         wait([compacting])
                         self._eraser.work(self._drain_through)
-                    self._screen.scrub_inbox(now=False)
+                    self._privacy.scrub_inbox(now=False)
                     if compacting.done() and began - upkept > UPKEEP_EVERY_S:
                         finished, compacting, upkept = compacting, compactor.submit(bool), began
                         finished.result()
@@ -121,7 +121,7 @@ class Writer:
                         exc_info=not isinstance(error, StorageUnavailable | OSError),
                     )
                     stop.wait(RETRY_S)
-            self._screen.scrub_inbox(now=True)
+            self._privacy.scrub_inbox(now=True)
 
     def _drain_through(self, seq: int) -> None:
         self._drain(lambda reached: reached >= seq)
@@ -141,8 +141,8 @@ class Writer:
                 unwritten = [queued for queued in batch if queued.last_seq > done[queued.entry.table]]
                 try:
                     reached, rows = batch[-1].last_seq, self._decode(unwritten)
-                except Swollen as swollen:
-                    reached, backlog = swollen.fitting_seq, True
+                except BatchTooLarge as too_large:
+                    reached, backlog = too_large.fitting_seq, True
                     rows = self._decode([queued for queued in unwritten if queued.last_seq <= reached])
                 _finish(storing)
                 storing = storer.submit(self._store, rows, reached)
@@ -152,7 +152,7 @@ class Writer:
         return True
 
     def _decode(self, batch: Sequence[Queued]) -> Rows:
-        redact = self._screen.redactor()
+        redact = self._privacy.redactor()
         decoders: dict[TableName, Decode] = {
             "logs": partial(log_rows, redact=redact),
             "spans": partial(span_rows, redact=redact),
@@ -162,15 +162,15 @@ class Writer:
         with _no_cyclic_gc():
             for name, decode in decoders.items():
                 entries = [queued for queued in batch if queued.entry.table == name and queued.entry.count]
-                if entries and (decoded := self._quarantine.decode(entries, decode)):
+                if entries and (decoded := self._dead_letters.decode(entries, decode)):
                     rows[name] = pa.concat_tables(decoded)
         return rows
 
     def _store(self, rows: Rows, position: int) -> None:
         for name, arrived in rows.items():
-            fresh = self._screen.without_erased(arrived)
-            if fresh.num_rows and name in self._repeats:
-                fresh = self._repeats[name].unseen(fresh)
+            fresh = self._privacy.without_erased(arrived)
+            if fresh.num_rows and name in self._deduplicators:
+                fresh = self._deduplicators[name].unseen(fresh)
             if fresh.num_rows:
                 self.folder.tables[name].append(fresh, position=position)
         self.folder.inbox.discard(through=position)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.reader import Row
 from spanjudge.store import Store
@@ -11,11 +11,11 @@ from spanjudge.store import Store
 POLL_S = 0.05
 
 
-async def until_scored(store: Store, state: State, lanes: Sequence[Lane]) -> None:
-    """Wait until the live lanes have judged every span that was acknowledged so far."""
+async def until_scored(store: Store, state: State, evaluators: Sequence[MonitorEvaluator]) -> None:
+    """Wait until the live evaluators have judged every span that was acknowledged so far."""
     last_seq = store.folder.inbox.progress().last_seq
-    for lane in lanes:
-        while ((cursor := state.cursor(lane)) is not None and cursor < last_seq) or state.queued(lane)[0]:
+    for evaluator in evaluators:
+        while ((cursor := state.cursor(evaluator)) is not None and cursor < last_seq) or state.queued(evaluator)[0]:
             await asyncio.sleep(POLL_S)
 
 

@@ -73,7 +73,7 @@ def compare_experiments(before: Experiment | str, after: Experiment | str, *, st
 
 
 def difference(before: Experiment, after: Experiment, name: str) -> Difference:
-    from spanjudge.statistics import paired_difference
+    from spanjudge.analysis.statistics import paired_difference
 
     old, new, direction = before.judged(name), after.judged(name), after.directions[name]
     old_scores, new_scores = before.scores(name), after.scores(name)

@@ -56,7 +56,7 @@ class Experiment:
 
     def summary(self) -> list[dict[str, Any]]:
         """For each evaluator, its mean score with a 95% interval, and how many results were skipped or errors."""
-        from spanjudge.statistics import Sums, weighted_mean
+        from spanjudge.analysis.statistics import Sums, weighted_mean
 
         rows = []
         for name in self.directions:

@@ -1,4 +1,4 @@
-"""Runs lanes over stored spans. It keeps no place of its own: a rerun finds what has a result, and passes over it."""
+"""Runs evaluators over stored spans. It keeps no cursor: a rerun skips the targets that have a result."""
 
 import asyncio
 from collections import Counter
@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from spanjudge.evaluators.runner import run_each
-from spanjudge.scheduler.lanes import Key, Lane
+from spanjudge.execution.pools import LocalProcesses, StartProcesses
+from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
-from spanjudge.scheduler.running.pools import LocalProcesses, StartProcesses
 from spanjudge.scheduler.selection import Covered, Window, history
-from spanjudge.scheduler.targets import Loaded
+from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.store import Store
 
 WRITE_EVERY_S = 1
-STAND_ASIDE_S = 2  # after a live lane last said that it was behind
+STAND_ASIDE_S = 2  # after a live evaluator last said that it was behind
 
 
 @dataclass
-class LaneProgress:
+class EvaluatorProgress:
     """Changes while the backfill runs, for a progress bar to read."""
 
-    lane: Lane
+    evaluator: MonitorEvaluator
     total: int | None = None  # units; unknown until the history has been searched
     done: int = 0
     counts: Counter[str] = field(default_factory=Counter)  # of targets
@@ -43,7 +43,7 @@ class Backfill:
     def __init__(
         self,
         store: Store,
-        lanes: Sequence[Lane],
+        evaluators: Sequence[MonitorEvaluator],
         *,
         window: Window = Window(),  # noqa: B008
         sample: float | None = None,
@@ -52,7 +52,7 @@ class Backfill:
     ) -> None:
         self._store, self._window, self._sample, self._max_usd = store, window, sample, max_usd
         self._processes = processes
-        self.progress = [LaneProgress(lane) for lane in lanes]
+        self.progress = [EvaluatorProgress(evaluator) for evaluator in evaluators]
 
     async def run(self) -> None:
         await asyncio.to_thread(self._store.writer.catch_up)
@@ -60,7 +60,9 @@ class Backfill:
         writing = asyncio.create_task(self._keep_writing())
         try:
             async with running(self._store, allowance_usd=self._max_usd) as engine:
-                runs = [_LaneRun(Pipeline(engine, each.lane, self._processes), each) for each in self.progress]
+                runs = [
+                    _EvaluatorRun(Pipeline(engine, each.evaluator, self._processes), each) for each in self.progress
+                ]
                 await run_each(runs, lambda run: run.run(through, self._window, self._sample), concurrency=len(runs))
         finally:
             writing.cancel()
@@ -75,19 +77,19 @@ class Backfill:
             )
 
 
-class _LaneRun:
-    def __init__(self, pipeline: Pipeline, progress: LaneProgress) -> None:
-        self._pipeline, self._lane, self._progress = pipeline, pipeline.lane, progress
+class _EvaluatorRun:
+    def __init__(self, pipeline: Pipeline, progress: EvaluatorProgress) -> None:
+        self._pipeline, self._evaluator, self._progress = pipeline, pipeline.evaluator, progress
         progress.counts = pipeline.counts
 
     async def run(self, through: int, window: Window, sample: float | None) -> None:
-        lane, pipeline, engine = self._lane, self._pipeline, self._pipeline.engine
-        rate = lane.spec.sample if sample is None else sample
-        # Paid work goes in order of draw, so that wherever it stops, what is done is a fair sample.
+        evaluator, pipeline, engine = self._evaluator, self._pipeline, self._pipeline.engine
+        rate = evaluator.spec.sample if sample is None else sample
+        # Paid work goes in order of hash, so that wherever it stops, what is done is a fair sample.
         # Free work goes in order of arrival, which reads each file once.
-        by_draw = lane.calls_a_model
+        by_hash = evaluator.calls_a_model
         plan = await asyncio.to_thread(
-            history, engine.store.reader, lane, through=through, window=window, rate=rate, by_draw=by_draw
+            history, engine.store.reader, evaluator, through=through, window=window, rate=rate, by_hash=by_hash
         )
         self._progress.total, finished = plan.num_rows, np.zeros(plan.num_rows, bool)
 
@@ -100,14 +102,14 @@ class _LaneRun:
         finally:
             await engine.save()
             if finished.all():
-                engine.state.cover(lane, Covered(0, through, rate, live=False, window=window))
-            elif by_draw and finished[0]:
-                reached = plan["draw"][int(finished.argmin())].as_py()
-                engine.state.cover(lane, Covered(0, through, reached, live=False, window=window))
+                engine.state.cover(evaluator, Covered(0, through, rate, live=False, window=window))
+            elif by_hash and finished[0]:
+                reached = plan["sample_hash"][int(finished.argmin())].as_py()
+                engine.state.cover(evaluator, Covered(0, through, reached, live=False, window=window))
 
     async def _batch(self, keys: list[Key], finished: np.ndarray) -> None:
         progress = self._progress
-        while not progress.stopped and _live_work_waits(self._pipeline.engine, self._lane):
+        while not progress.stopped and _live_work_waits(self._pipeline.engine, self._evaluator):
             await asyncio.sleep(0.5)
         if progress.stopped:
             return
@@ -117,7 +119,7 @@ class _LaneRun:
                 return
             finished = finished[len(some) :]
 
-    async def _evaluate(self, keys: Sequence[Key], units: Sequence[Loaded], finished: np.ndarray) -> None:
+    async def _evaluate(self, keys: Sequence[Key], units: Sequence[TargetGroup], finished: np.ndarray) -> None:
         progress = self._progress
         places = {key: place for place, key in enumerate(keys)}
         left = dict.fromkeys(keys, 0) | {unit.key: len(unit.targets) for unit in units}
@@ -126,7 +128,7 @@ class _LaneRun:
             finished[places[key]] = True
             progress.done, progress.cost_usd = progress.done + 1, self._pipeline.budget.usd
 
-        def count_down(unit: Loaded) -> None:
+        def count_down(unit: TargetGroup) -> None:
             left[unit.key] -= 1
             if not left[unit.key]:
                 finish(unit.key)
@@ -138,10 +140,10 @@ class _LaneRun:
         progress.stopped = progress.stopped or next((failed.error for failed in again.values() if failed.waiting), None)
 
 
-def _live_work_waits(engine: Engine, lane: Lane) -> bool:
+def _live_work_waits(engine: Engine, evaluator: MonitorEvaluator) -> bool:
     """Whether a running server is behind on work for the same judge, and could do it if given the room."""
-    if lane.judge is None:
+    if evaluator.judge is None:
         return False
     state, now = engine.state, engine.store.folder.inbox.clock()
-    behind = state.note("behind", lane.judge)
+    behind = state.note("behind", evaluator.judge)
     return behind is not None and now - behind < STAND_ASIDE_S

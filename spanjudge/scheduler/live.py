@@ -1,4 +1,4 @@
-"""A live lane: follows the writer with its cursor, queues what is sampled, and evaluates it once it is ready."""
+"""A live evaluator: follows the writer with its cursor, queues what is sampled, and evaluates it once it is ready."""
 
 import asyncio
 import logging
@@ -9,11 +9,11 @@ from contextlib import suppress
 
 from spanjudge.errors import SpanjudgeError, StorageUnavailable
 from spanjudge.evaluators.result import Failed
-from spanjudge.scheduler.lanes import Key
+from spanjudge.scheduler.monitor_evaluator import Key
 from spanjudge.scheduler.pipeline import Pipeline
 from spanjudge.scheduler.selection import Arrival, Covered, arrivals, continued, has_logs
 from spanjudge.scheduler.state import Job
-from spanjudge.scheduler.targets import Loaded
+from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.storage.reader import Between
 
 BUSY_POLL_S, IDLE_POLL_S, IDLE_AFTER_S = 0.1, 0.3, 5
@@ -25,17 +25,17 @@ HOLD_S = 10  # between tries while the judge is paused or the budget is spent, o
 log = logging.getLogger(__name__)
 
 
-class LiveLane:
+class LiveEvaluator:
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, self.lane = pipeline, pipeline.lane
+        self.pipeline, self.evaluator = pipeline, pipeline.evaluator
         self.state, self._folder = pipeline.engine.state, pipeline.engine.store.folder
         self.share = 1.0  # of the configured sample rate; pacing lowers it
         self.settled = 0  # units
         self.reopened = 0  # units queued again only because a higher rate had sampled them
         self._in_hand: dict[asyncio.Task[None], int] = {}
         self._held: tuple[str, float] | None = None  # why nothing can be evaluated, and until when not to try
-        self.state.release(self.lane)
-        self.state.set_note("held", self.lane.queue_id, None)
+        self.state.release(self.evaluator)
+        self.state.set_note("held", self.evaluator.queue_id, None)
 
     async def run(self) -> None:
         """Step until cancelled."""
@@ -51,21 +51,21 @@ class LiveLane:
     async def step(self) -> bool:
         """Queue what has arrived and start on what is due. Returns whether there was anything."""
         progress = self._folder.inbox.progress()
-        cursor, paused = self.state.cursor(self.lane), self.state.note("paused", self.lane.monitor)
+        cursor, paused = self.state.cursor(self.evaluator), self.state.note("paused", self.evaluator.monitor)
         busy = cursor is not None and cursor < progress.written_seq
         while cursor is not None and cursor < progress.written_seq:
-            rate = 0 if paused else self.lane.spec.sample * self.share
+            rate = 0 if paused else self.evaluator.spec.sample * self.share
             cursor = await asyncio.to_thread(self._scan, cursor, progress.written_seq, rate)
         # Behind a backlog every trace looks quiet, so time here is the arrival time that the writer has reached.
-        while not paused and (room := self._room()) and self.state.next_due_s(self.lane) <= progress.reached_s:
-            jobs = await asyncio.to_thread(self.state.take, self.lane, due_by_s=progress.reached_s, most=room)
+        while not paused and (room := self._room()) and self.state.next_due_s(self.evaluator) <= progress.reached_s:
+            jobs = await asyncio.to_thread(self.state.take, self.evaluator, due_by_s=progress.reached_s, most=room)
             task = asyncio.create_task(self._work(jobs, progress.reached_s))
             self._in_hand[task], busy = len(jobs), True
             task.add_done_callback(self._in_hand.pop)
-        if self._held and not self._in_hand and self.state.next_due_s(self.lane) == math.inf:
+        if self._held and not self._in_hand and self.state.next_due_s(self.evaluator) == math.inf:
             self._hold(None)  # no work is left that could end it
-        if self.lane.judge and not self._held and sum(self._in_hand.values()) > self.pipeline.batch:
-            self.state.set_note("behind", self.lane.judge, self._folder.inbox.clock())  # backfills stand aside
+        if self.evaluator.judge and not self._held and sum(self._in_hand.values()) > self.pipeline.batch:
+            self.state.set_note("behind", self.evaluator.judge, self._folder.inbox.clock())  # backfills stand aside
         return busy or bool(self._in_hand)
 
     async def finish(self, within_s: float | None = None) -> None:
@@ -84,15 +84,15 @@ class LiveLane:
         scanned = Between(cursor + 1, high)
         touched = new or has_logs(self.pipeline.engine.store.reader, scanned)
         found = self._sampled(scanned, rate) if touched else []
-        self.state.advance(self.lane, Covered(cursor, high, rate, live=True), found)
+        self.state.advance(self.evaluator, Covered(cursor, high, rate, live=True), found)
         return high
 
     def _sampled(self, rows: Between, rate: float) -> list[Arrival]:
-        reader, lane = self.pipeline.engine.store.reader, self.lane
-        found = arrivals(reader, lane, rows, rate) if rate else []
-        if rate < 1 and (lane.unit != "span" or has_logs(reader, rows)):
-            earlier = continued(reader, lane, rows, rate, self.state.coverage(lane))
-            self.reopened += sum(self.state.job(lane, key) is None for key, _, _ in earlier)
+        reader, evaluator = self.pipeline.engine.store.reader, self.evaluator
+        found = arrivals(reader, evaluator, rows, rate) if rate else []
+        if rate < 1 and (evaluator.unit != "span" or has_logs(reader, rows)):
+            earlier = continued(reader, evaluator, rows, rate, self.state.coverage(evaluator))
+            self.reopened += sum(self.state.job(evaluator, key) is None for key, _, _ in earlier)
             found += earlier
         return found
 
@@ -122,8 +122,8 @@ class LiveLane:
         )
 
     def _ready(
-        self, units: Sequence[Loaded], jobs: Mapping[Key, Job], due: dict[Key, float], reached_s: float
-    ) -> list[Loaded]:
+        self, units: Sequence[TargetGroup], jobs: Mapping[Key, Job], due: dict[Key, float], reached_s: float
+    ) -> list[TargetGroup]:
         """The units to evaluate now. Those that need another look get its time in `due`."""
         ready = []
         for unit in units:
@@ -132,7 +132,7 @@ class LiveLane:
                 due[job.key] = ready_s
                 continue
             ready.append(unit)
-            if (quiet_s := job.last_s + self.lane.spec.quiet_s) > reached_s:  # cut short by max_wait
+            if (quiet_s := job.last_s + self.evaluator.spec.quiet_s) > reached_s:  # cut short by max_wait
                 unit.partial, due[job.key] = True, quiet_s
                 job.since_s = reached_s  # or every further span would find max_wait over, and be paid for
         return ready
@@ -140,7 +140,7 @@ class LiveLane:
     async def _settle(self, done: Sequence[Job], postponed: Sequence[tuple[Job, float]]) -> None:
         while True:
             try:
-                await asyncio.to_thread(self.state.settle, self.lane, done, postponed)
+                await asyncio.to_thread(self.state.settle, self.evaluator, done, postponed)
             except SpanjudgeError as error:
                 self._fault(error)
                 await asyncio.sleep(1)
@@ -148,9 +148,9 @@ class LiveLane:
                 self.settled += len(done)
                 return
 
-    def _ready_s(self, job: Job, unit: Loaded) -> float:
+    def _ready_s(self, job: Job, unit: TargetGroup) -> float:
         """Due jobs are quiet already. They may still wait for a root, or for content that comes as logs."""
-        give_up_s = job.since_s + self.lane.spec.max_wait_s
+        give_up_s = job.since_s + self.evaluator.spec.max_wait_s
         if unit.partial:
             return give_up_s
         return min(unit.content_due_s + CONTENT_WAIT_S, give_up_s) if unit.content_due_s else 0
@@ -167,12 +167,12 @@ class LiveLane:
         self._held = (reason, self._folder.inbox.clock() + pause_s) if reason else None
         if reason != before:
             if reason:
-                log.warning("%s/%s waits: %s", self.lane.monitor, self.lane.name, reason)
-            self.state.set_note("held", self.lane.queue_id, reason)
+                log.warning("%s/%s waits: %s", self.evaluator.monitor, self.evaluator.name, reason)
+            self.state.set_note("held", self.evaluator.queue_id, reason)
 
     def _fault(self, error: Exception) -> None:
         """Something other than an evaluation failed. The work is kept, and `status` says why it waits."""
         if not isinstance(error, SpanjudgeError):
-            log.error("%s/%s met a fault", self.lane.monitor, self.lane.name, exc_info=error)
+            log.error("%s/%s met a fault", self.evaluator.monitor, self.evaluator.name, exc_info=error)
         with suppress(StorageUnavailable):
             self._hold(str(error) or repr(error))

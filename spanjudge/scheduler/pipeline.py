@@ -1,4 +1,4 @@
-"""The one path from units to annotations, for live lanes and backfills: load, bind, evaluate, store."""
+"""The one path from units to annotations, for live evaluators and backfills: load, bind, evaluate, store."""
 
 import asyncio
 import math
@@ -13,13 +13,13 @@ from spanjudge.errors import StorageUnavailable, UsageError
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome, Scored, Skipped
-from spanjudge.scheduler.lanes import Key, Lane
-from spanjudge.scheduler.running.assess import Assessment, Case
-from spanjudge.scheduler.running.pools import InProcess, LocalProcesses, Pool, StartProcesses, Workers
-from spanjudge.scheduler.spending.budget import Budget, Purse, require_price
+from spanjudge.execution.assess import Assessment, Case
+from spanjudge.execution.pools import InProcess, LocalProcesses, Pool, StartProcesses, Workers
+from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
+from spanjudge.scheduler.spending.budget import Budget, SharedBudget, require_price
 from spanjudge.scheduler.spending.reply_cache import CachedReplies, open_cache
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.targets import Loaded, Target, TooManySpans, load
+from spanjudge.scheduler.targets import Target, TargetGroup, TooManySpans, load
 from spanjudge.storage.annotations import Annotation, annotation_entry
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.lifecycle.policy import read_policy
@@ -36,11 +36,11 @@ _COUNTED_AS = {"ok": "scored", "skipped": "skipped", "error": "failed"}
 
 
 class Engine:
-    """What the lanes of one process share. Make one with `running`."""
+    """What the evaluators of one process share. Make one with `running`."""
 
     def __init__(self, store: Store, allowance_usd: float | None) -> None:
         self.store = store
-        self.purse = Purse(allowance_usd)
+        self.shared_budget = SharedBudget(allowance_usd)
         self.state = State(store.folder)
         self.tombstones = Tombstones(store.folder)
         self.judges: dict[str, Judge] = {}
@@ -96,39 +96,41 @@ async def running(store: Store, *, allowance_usd: float | None = None) -> AsyncI
 
 
 class Pipeline:
-    """One lane's way through an engine."""
+    """One evaluator's way through an engine."""
 
-    def __init__(self, engine: Engine, lane: Lane, processes: StartProcesses = LocalProcesses) -> None:
-        self.engine, self.lane = engine, lane
-        self.budget = Budget(engine.state, lane, engine.purse)
+    def __init__(self, engine: Engine, evaluator: MonitorEvaluator, processes: StartProcesses = LocalProcesses) -> None:
+        self.engine, self.evaluator = engine, evaluator
+        self.budget = Budget(engine.state, evaluator, engine.shared_budget)
         self.counts: Counter[str] = Counter()  # of targets: scored, skipped, failed, already_done
         self.last_error: str | None = None
         self.pool: Pool
-        if lane.recipe.spec.isolated:
-            self.pool = Workers(lane.recipe, lane.version, processes)
+        if evaluator.definition.spec.isolated:
+            self.pool = Workers(evaluator.definition, evaluator.version, processes)
         else:
-            self.pool = InProcess(lane.recipe.build(engine.judges), lane.recipe.spec.timeout_s)
+            self.pool = InProcess(evaluator.definition.build(engine.judges), evaluator.definition.spec.timeout_s)
         engine.pools.append(self.pool)
-        has_allowance = engine.purse.allowance_usd is not None
-        if has_allowance and lane.judge:
-            require_price(lane.judge, priced=engine.judges[lane.judge].priced)
-        elif has_allowance and lane.calls_a_model:
-            raise UsageError(f"{lane.name} calls a judge of its own, which no allowance can stop; run fewer targets")
+        has_allowance = engine.shared_budget.allowance_usd is not None
+        if has_allowance and evaluator.judge:
+            require_price(evaluator.judge, priced=engine.judges[evaluator.judge].priced)
+        elif has_allowance and evaluator.calls_a_model:
+            raise UsageError(
+                f"{evaluator.name} calls a judge of its own, which no allowance can stop; run fewer targets"
+            )
         self._loading = asyncio.Lock()
 
     @property
     def batch(self) -> int:
         """How many units to load together: many, as each load costs some queries, but not too many to hold."""
-        heavy = not self.lane.fields.isdisjoint({"attributes", "spans", "traces"})
-        size = {"span": 8_192, "trace": 2_048, "session": 256}[self.lane.unit] // (4 if heavy else 1)
-        return min(size, JUDGED_AT_ONCE // 4) if self.lane.judge else size
+        heavy = not self.evaluator.fields.isdisjoint({"attributes", "spans", "traces"})
+        size = {"span": 8_192, "trace": 2_048, "session": 256}[self.evaluator.unit] // (4 if heavy else 1)
+        return min(size, JUDGED_AT_ONCE // 4) if self.evaluator.judge else size
 
     @property
     def at_once(self) -> int:
         """How many units to have in hand, so that the next batch is loaded before the last one ends."""
-        return self.batch * (4 if self.lane.judge else 2)
+        return self.batch * (4 if self.evaluator.judge else 2)
 
-    async def parts(self, keys: Sequence[Key]) -> AsyncIterator[tuple[Sequence[Key], list[Loaded]]]:
+    async def parts(self, keys: Sequence[Key]) -> AsyncIterator[tuple[Sequence[Key], list[TargetGroup]]]:
         """The keys with their units: all together, unless they hold too many spans for that."""
         left = [keys]
         while left:
@@ -141,27 +143,27 @@ class Pipeline:
             else:
                 yield some, units
 
-    def _load(self, keys: Sequence[Key], most_spans: float) -> list[Loaded]:
-        lane, store = self.lane, self.engine.store
+    def _load(self, keys: Sequence[Key], most_spans: float) -> list[TargetGroup]:
+        evaluator, store = self.evaluator, self.engine.store
         units = load(
             store.reader,
             keys,
-            unit=lane.unit,
-            scope=lane.spec.scope,
-            where=lane.filter,
-            fields=lane.fields,
-            for_judge=lane.calls_a_model,
+            unit=evaluator.unit,
+            scope=evaluator.spec.scope,
+            where=evaluator.filter,
+            fields=evaluator.fields,
+            for_judge=evaluator.calls_a_model,
             most_spans=most_spans,
         )
-        redact_for_judge(store.folder, lane, (target for unit in units for target in unit.targets))
+        redact_for_judge(store.folder, evaluator, (target for unit in units for target in unit.targets))
         return units
 
-    async def cases(self, units: Sequence[Loaded]) -> list[Case]:
+    async def cases(self, units: Sequence[TargetGroup]) -> list[Case]:
         """A case for each target of the units, in order, with the digest of its current result."""
         sql = """SELECT target_seq, position, arg_max(digest, (as_of, seq)) FROM annotation_rows
                  WHERE name = ? AND version = ? AND scope = ? AND status <> 'error' GROUP BY ALL"""
         within: Within = {"annotations": Among([target.seq for unit in units for target in unit.targets], "target_seq")}
-        values = [self.lane.name, self.lane.version, self.lane.spec.scope]
+        values = [self.evaluator.name, self.evaluator.version, self.evaluator.spec.scope]
         async with self._loading:
             found = await asyncio.to_thread(self.engine.store.reader.table, sql, values, within=within)
         seqs, positions, digests = (column.to_pylist() for column in found.columns)
@@ -173,7 +175,7 @@ class Pipeline:
         ]
 
     async def evaluate(
-        self, units: Sequence[Loaded], finished: Callable[[Loaded], None] | None = None
+        self, units: Sequence[TargetGroup], finished: Callable[[TargetGroup], None] | None = None
     ) -> dict[Key, Failed]:
         """Store an annotation for each target whose inputs have none. Returns the units that are worth another try.
 
@@ -211,14 +213,14 @@ class Pipeline:
             await self.engine.save()
         return again
 
-    def annotation(self, unit: Loaded, target: Target, digest: int, outcome: Outcome) -> Annotation:
-        lane = self.lane
+    def annotation(self, unit: TargetGroup, target: Target, digest: int, outcome: Outcome) -> Annotation:
+        evaluator = self.evaluator
         row = Annotation(
-            name=lane.name,
-            version=lane.version,
-            scope=lane.spec.scope,
-            annotator=lane.signature.kind,
-            monitor=lane.monitor,
+            name=evaluator.name,
+            version=evaluator.version,
+            scope=evaluator.spec.scope,
+            annotator=evaluator.info.kind,
+            monitor=evaluator.monitor,
             trace_id=target.trace_id,
             span_id=target.span_id,
             position=target.position,
@@ -250,9 +252,9 @@ def _explained(skip: Skipped, target: Target) -> str:
     return skip.reason
 
 
-def redact_for_judge(folder: Folder, lane: Lane, targets: Iterable[Target]) -> None:
+def redact_for_judge(folder: Folder, evaluator: MonitorEvaluator, targets: Iterable[Target]) -> None:
     """A judge gets redacted records even where the rules apply before storage: older spans may predate them."""
-    if lane.calls_a_model and (redaction := read_policy(folder).redaction):
+    if evaluator.calls_a_model and (redaction := read_policy(folder).redaction):
         redact = redactor(redaction)
         for target in targets:
             target.record = {name: redacted(value, redact) for name, value in target.record.items()}

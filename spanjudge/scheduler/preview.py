@@ -8,11 +8,11 @@ from typing import Any
 import pyarrow as pa
 
 from spanjudge.evaluators.judge.hooks import judge_hooks
-from spanjudge.scheduler.lanes import Lane
+from spanjudge.execution.assess import Assessment, Case
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
-from spanjudge.scheduler.running.assess import Assessment, Case
 from spanjudge.scheduler.selection import Window, history
-from spanjudge.scheduler.targets import Loaded, Target
+from spanjudge.scheduler.targets import Target, TargetGroup
 from spanjudge.store import Store
 
 FORECAST_FROM_UNITS = 500
@@ -47,23 +47,27 @@ class Forecast:
     cost_usd: float | None  # None for a judge with no known price, or one that the user's code builds
 
 
-async def preview(store: Store, lanes: Sequence[Lane], *, limit: int, run: bool) -> list[TargetPreview]:
+async def preview(
+    store: Store, evaluators: Sequence[MonitorEvaluator], *, limit: int, run: bool
+) -> list[TargetPreview]:
     """The newest targets that match, sampled or not. `run` evaluates them within the budget, storing nothing."""
     await asyncio.to_thread(store.writer.catch_up)
     async with running(store) as engine:
-        return [shown for lane in lanes for shown in await _preview(engine, lane, limit=limit, run=run)]
+        return [shown for evaluator in evaluators for shown in await _preview(engine, evaluator, limit=limit, run=run)]
 
 
-async def forecast(store: Store, lanes: Sequence[Lane], *, window: Window, sample: float | None) -> list[Forecast]:
+async def forecast(
+    store: Store, evaluators: Sequence[MonitorEvaluator], *, window: Window, sample: float | None
+) -> list[Forecast]:
     """What a backfill would do. Nothing is evaluated."""
     await asyncio.to_thread(store.writer.catch_up)
     async with running(store) as engine:
-        return [await _forecast(engine, lane, window=window, sample=sample) for lane in lanes]
+        return [await _forecast(engine, evaluator, window=window, sample=sample) for evaluator in evaluators]
 
 
-async def _preview(engine: Engine, lane: Lane, *, limit: int, run: bool) -> list[TargetPreview]:
-    pipeline = Pipeline(engine, lane)
-    keys = (await _history(engine, lane, Window(), rate=1, by_draw=False))[::-1][:limit]
+async def _preview(engine: Engine, evaluator: MonitorEvaluator, *, limit: int, run: bool) -> list[TargetPreview]:
+    pipeline = Pipeline(engine, evaluator)
+    keys = (await _history(engine, evaluator, Window(), rate=1, by_hash=False))[::-1][:limit]
     previews: list[TargetPreview] = []
     async for _, units in pipeline.parts(keys.to_pylist()):
         found = [(unit, target) for unit in units for target in unit.targets]
@@ -73,14 +77,16 @@ async def _preview(engine: Engine, lane: Lane, *, limit: int, run: bool) -> list
     return previews
 
 
-async def _preview_targets(pipeline: Pipeline, found: list[tuple[Loaded, Target]], *, run: bool) -> list[TargetPreview]:
-    lane = pipeline.lane
+async def _preview_targets(
+    pipeline: Pipeline, found: list[tuple[TargetGroup, Target]], *, run: bool
+) -> list[TargetPreview]:
+    evaluator = pipeline.evaluator
     cases = [Case(target.record, unit.partial, None, target.refusal) for unit, target in found]
     bound = [each for each in await pipeline.pool.show(cases) if each is not None]
     previews = []
     for (_, target), each in zip(found, bound, strict=True):
         ids = (target.trace_id, target.span_id, target.position, target.session_id)
-        previews.append(TargetPreview(lane.name, lane.version, *ids, each.inputs, each.prompt))
+        previews.append(TargetPreview(evaluator.name, evaluator.version, *ids, each.inputs, each.prompt))
 
     def deliver(index: int, assessment: Assessment) -> None:
         if assessment is not None:
@@ -101,22 +107,24 @@ async def _preview_targets(pipeline: Pipeline, found: list[tuple[Loaded, Target]
     return previews
 
 
-async def _forecast(engine: Engine, lane: Lane, *, window: Window, sample: float | None) -> Forecast:
-    pipeline = Pipeline(engine, lane)
-    keys = await _history(engine, lane, window, rate=lane.spec.sample if sample is None else sample, by_draw=True)
+async def _forecast(engine: Engine, evaluator: MonitorEvaluator, *, window: Window, sample: float | None) -> Forecast:
+    pipeline = Pipeline(engine, evaluator)
+    keys = await _history(
+        engine, evaluator, window, rate=evaluator.spec.sample if sample is None else sample, by_hash=True
+    )
     some = keys[:FORECAST_FROM_UNITS].to_pylist()
-    judge = engine.judges.get(lane.judge or "")
+    judge = engine.judges.get(evaluator.judge or "")
     targets, to_evaluate, calls = 0, 0, []
     async for _, units in pipeline.parts(some):
         shown = await pipeline.pool.show(await pipeline.cases(units))
         todo = [each for each in shown if each is not None and each.outcome is None]
         targets, to_evaluate = targets + len(shown), to_evaluate + len(todo)
         calls += [judge.estimate(each.prompt) for each in todo if judge and each.prompt]
-    priced = judge.priced if judge else not lane.calls_a_model
+    priced = judge.priced if judge else not evaluator.calls_a_model
     scale = len(keys) / len(some) if some else 0
     return Forecast(
-        name=lane.name,
-        version=lane.version,
+        name=evaluator.name,
+        version=evaluator.version,
         targets=round(targets * scale),
         to_evaluate=round(to_evaluate * scale),
         prompt_tokens=round(sum(call[0] for call in calls) * scale),
@@ -125,10 +133,12 @@ async def _forecast(engine: Engine, lane: Lane, *, window: Window, sample: float
     )
 
 
-async def _history(engine: Engine, lane: Lane, window: Window, *, rate: float, by_draw: bool) -> pa.ChunkedArray:
+async def _history(
+    engine: Engine, evaluator: MonitorEvaluator, window: Window, *, rate: float, by_hash: bool
+) -> pa.ChunkedArray:
     store = engine.store
     through = store.folder.inbox.progress().written_seq
     found = await asyncio.to_thread(
-        history, store.reader, lane, through=through, window=window, rate=rate, by_draw=by_draw
+        history, store.reader, evaluator, through=through, window=window, rate=rate, by_hash=by_hash
     )
     return found["key"]

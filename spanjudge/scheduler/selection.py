@@ -1,4 +1,4 @@
-"""Sampling, and which units a lane should look at: those that new rows touch, or those in the stored history."""
+"""Sampling, and which units an evaluator should look at: those that new rows touch, or those in the stored history."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spanjudge.durations import moment
 from spanjudge.errors import UsageError
-from spanjudge.scheduler.lanes import Key, Lane, Unit
+from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator, Unit
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Between, Reader
@@ -45,12 +45,12 @@ class Window:
 
 @dataclass(frozen=True)
 class Covered:
-    """Every matching target with a span in `low < seq <= high` and a draw under `rate` has been, or will be, judged."""
+    """Every matching target with a span in `low < seq <= high` and a hash under `rate` has been, or will be, judged."""
 
     low: int
     high: int
     rate: float
-    live: bool  # live lanes pass over imported spans
+    live: bool  # live evaluators pass over imported spans
     window: Window = Window()
 
 
@@ -74,7 +74,7 @@ def _search(ordered: Sequence[Covered]) -> str:
     return f"CASE WHEN seq <= {part.low} THEN {before} WHEN seq <= {part.high} THEN {part.rate:.17e} ELSE {after} END"
 
 
-def draw(column: str) -> str:
+def sample_hash(column: str) -> str:
     """SQL for an id's fixed place in [0, 1). A sample is the ids below its rate, so samples nest and reruns agree."""
     # md5_number_upper() gives the same 64 bits at five times the cost.
     return f"(((md5_number({column}) & {2**64 - 1}::UHUGEINT)::UBIGINT >> 11)::DOUBLE / {2**53})"
@@ -83,7 +83,7 @@ def draw(column: str) -> str:
 def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching: str) -> str:
     """SQL with a row for each target: its ids, and the highest of each value and of `seq` (`target_seq`) in its spans.
 
-    It `matches` if `matching` holds for one of its spans. Only then has it a `draw`, which is costly.
+    It `matches` if `matching` holds for one of its spans. Only then has it a `sample_hash`, which is costly.
     """
     values, drawn = {"matches": f"coalesce({matching}, false)", "target_seq": "seq", **values}, "trace_id"
     highest = ", ".join(f"max({sql}) AS {name}" for name, sql in values.items())
@@ -99,31 +99,39 @@ def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching
         position = "unnest(range(json_array_length(documents)::BIGINT))" if scope == "document" else "NULL::BIGINT"
         own = ", ".join(f"{sql} AS {name}" for name, sql in values.items())
         rows = f"SELECT trace_id, span_id, {position} AS position, NULL::TEXT AS session_id, {own} FROM {source}"
-    return f"SELECT *, CASE WHEN matches THEN {draw(drawn)} END AS draw FROM ({rows})"
+    return f"SELECT *, CASE WHEN matches THEN {sample_hash(drawn)} END AS sample_hash FROM ({rows})"
 
 
-def history(reader: Reader, lane: Lane, *, through: int, window: Window, rate: float, by_draw: bool) -> pa.Table:
-    """The `key` and `draw` of every stored unit that matches and is sampled, in order of draw or of arrival."""
-    units = per_target(lane.unit, lane.filter.source, {"in_window": window.sql}, matching=_has_targets(lane))
+def history(
+    reader: Reader, evaluator: MonitorEvaluator, *, through: int, window: Window, rate: float, by_hash: bool
+) -> pa.Table:
+    """The `key` and `sample_hash` of every stored unit that matches and is sampled, in order of hash or of arrival."""
+    units = per_target(
+        evaluator.unit, evaluator.filter.source, {"in_window": window.sql}, matching=_has_targets(evaluator)
+    )
     return reader.table(
-        f"""SELECT {lane.key_column} AS key, draw FROM ({units})
-            WHERE matches AND in_window AND draw < $rate ORDER BY {"draw," if by_draw else ""} target_seq""",
+        f"""SELECT {evaluator.key_column} AS key, sample_hash FROM ({units})
+            WHERE matches AND in_window AND sample_hash < $rate
+            ORDER BY {"sample_hash," if by_hash else ""} target_seq""",
         {"rate": rate},
         within={"spans": Between(0, through)},
     )
 
 
-def arrivals(reader: Reader, lane: Lane, rows: Between, rate: float) -> list[Arrival]:
+def arrivals(reader: Reader, evaluator: MonitorEvaluator, rows: Between, rate: float) -> list[Arrival]:
     """The sampled units that these rows touch."""
-    if lane.unit != "span":
-        return _touched(reader, lane, rows, 0, rate)
-    sampled = f"NOT imported AND {draw('trace_id')} < $rate"
-    sql = f"SELECT seq, seq, epoch(received_at) FROM {lane.filter.source} WHERE {sampled} AND {_has_targets(lane)}"
+    if evaluator.unit != "span":
+        return _touched(reader, evaluator, rows, 0, rate)
+    sampled = f"NOT imported AND {sample_hash('trace_id')} < $rate"
+    sql = f"""SELECT seq, seq, epoch(received_at) FROM {evaluator.filter.source}
+              WHERE {sampled} AND {_has_targets(evaluator)}"""
     found = _tuples(reader.table(sql, {"rate": rate}, within={"spans": rows}))
     return found + _logged(reader, rows, 0, rate)
 
 
-def continued(reader: Reader, lane: Lane, rows: Between, rate: float, covered: Sequence[Covered]) -> list[Arrival]:
+def continued(
+    reader: Reader, evaluator: MonitorEvaluator, rows: Between, rate: float, covered: Sequence[Covered]
+) -> list[Arrival]:
     """The units that these rows touch, which `rate` leaves out and a higher one took in before.
 
     They count at that higher rate, so they are followed to their end.
@@ -132,24 +140,26 @@ def continued(reader: Reader, lane: Lane, rows: Between, rate: float, covered: S
     if not higher:
         return []
     draws = (rate, max(part.rate for part in higher))
-    touched = _logged(reader, rows, *draws) if lane.unit == "span" else _touched(reader, lane, rows, *draws)
-    seqs = spans_in(reader, lane.unit, [key for key, _, _ in touched])
+    touched = _logged(reader, rows, *draws) if evaluator.unit == "span" else _touched(reader, evaluator, rows, *draws)
+    seqs = spans_in(reader, evaluator.unit, [key for key, _, _ in touched])
     oldest = min(seqs, default=math.inf)
     if not (higher := [part for part in higher if part.high >= oldest]):
         return []
-    units = per_target(lane.unit, "span_rows", {"rate": rate_in_force(higher)}, matching="true")
-    found = reader.table(f"SELECT {lane.key_column} FROM ({units}) WHERE draw < rate", within={"spans": Among(seqs)})
+    units = per_target(evaluator.unit, "span_rows", {"rate": rate_in_force(higher)}, matching="true")
+    found = reader.table(
+        f"SELECT {evaluator.key_column} FROM ({units}) WHERE sample_hash < rate", within={"spans": Among(seqs)}
+    )
     sampled = set(found[0].to_pylist())
     return [arrival for arrival in touched if arrival[0] in sampled]
 
 
-def standing_for(reader: Reader, lane: Lane, keys: Sequence[Key], through: int) -> list[int]:
+def standing_for(reader: Reader, evaluator: MonitorEvaluator, keys: Sequence[Key], through: int) -> list[int]:
     """The `seq` of one span for each target of these units. A range that holds it covers the target."""
-    seqs = [seq for seq in spans_in(reader, lane.unit, keys) if seq <= through]
-    if not seqs or lane.spec.scope not in ("trace", "session"):
+    seqs = [seq for seq in spans_in(reader, evaluator.unit, keys) if seq <= through]
+    if not seqs or evaluator.spec.scope not in ("trace", "session"):
         return seqs
-    targets = per_target(lane.spec.scope, "span_rows", {}, matching="false")
-    found = reader.table(f"SELECT {lane.key_column}, target_seq FROM ({targets})", within={"spans": Among(seqs)})
+    targets = per_target(evaluator.spec.scope, "span_rows", {}, matching="false")
+    found = reader.table(f"SELECT {evaluator.key_column}, target_seq FROM ({targets})", within={"spans": Among(seqs)})
     newest = dict(zip(*(column.to_pylist() for column in found.columns), strict=True))
     return [newest[key] for key in keys if key in newest]
 
@@ -160,7 +170,7 @@ def spans_in(reader: Reader, unit: Unit, keys: Sequence[Key]) -> list[int]:
 
 
 def _logged(reader: Reader, rows: Between, low: float, high: float) -> list[Arrival]:
-    """The spans that have log records among these rows, and whose draws are in `[low, high)`."""
+    """The spans that have log records among these rows, and whose hashes are in `[low, high)`."""
     if not has_logs(reader, rows):
         return []
     drawn = f"NOT imported AND {_drawn('trace_id', low, high)}"
@@ -171,14 +181,14 @@ def _logged(reader: Reader, rows: Between, low: float, high: float) -> list[Arri
     return _tuples(reader.table(sql, within={"spans": _spans_of(reader, traces, rows.high), "logs": rows}))
 
 
-def _touched(reader: Reader, lane: Lane, rows: Between, low: float, high: float) -> list[Arrival]:
-    """The traces or sessions that these rows touch, and whose draws are in `[low, high)`."""
-    drawn = _drawn(lane.key_column, low, high)
+def _touched(reader: Reader, evaluator: MonitorEvaluator, rows: Between, low: float, high: float) -> list[Arrival]:
+    """The traces or sessions that these rows touch, and whose hashes are in `[low, high)`."""
+    drawn = _drawn(evaluator.key_column, low, high)
     tables = ("span_rows", "log_rows") if has_logs(reader, rows) else ("span_rows",)
     both = " UNION ALL ".join(f"SELECT trace_id, seq, received_at FROM {table} WHERE NOT imported" for table in tables)
-    sql = f"SELECT trace_id, {_NEWEST} FROM ({both}) GROUP BY 1 HAVING {drawn if lane.unit == 'trace' else 'true'}"
+    sql = f"SELECT trace_id, {_NEWEST} FROM ({both}) GROUP BY 1 HAVING {drawn if evaluator.unit == 'trace' else 'true'}"
     traces = reader.table(sql, within={"spans": rows, "logs": rows})
-    if lane.unit == "trace" or not traces.num_rows:
+    if evaluator.unit == "trace" or not traces.num_rows:
         return _tuples(traces)
     sql = f"""SELECT session_id, max(last_seq), max(last_s) FROM touched JOIN span_rows USING (trace_id)
               GROUP BY 1 HAVING {drawn}"""
@@ -186,7 +196,7 @@ def _touched(reader: Reader, lane: Lane, rows: Between, low: float, high: float)
 
 
 def _drawn(column: str, low: float, high: float) -> str:
-    return f"{draw(column)} >= {low:.17e} AND {draw(column)} < {high:.17e}"
+    return f"{sample_hash(column)} >= {low:.17e} AND {sample_hash(column)} < {high:.17e}"
 
 
 def has_logs(reader: Reader, rows: Between) -> bool:
@@ -198,8 +208,8 @@ def _spans_of(reader: Reader, traces: pa.Table, through: int) -> Among:
     return Among([seq for seq in members(reader, "trace", traces["trace_id"].to_pylist()) if seq <= through])
 
 
-def _has_targets(lane: Lane) -> str:
-    return lane.filter.sql + (" AND documents IS NOT NULL" if lane.spec.scope == "document" else "")
+def _has_targets(evaluator: MonitorEvaluator) -> str:
+    return evaluator.filter.sql + (" AND documents IS NOT NULL" if evaluator.spec.scope == "document" else "")
 
 
 def _tuples(table: pa.Table) -> list[Arrival]:

@@ -9,7 +9,7 @@ import msgspec
 
 from spanjudge.evaluators.judge.replies import JUDGE_MARK
 from spanjudge.scheduler import records
-from spanjudge.scheduler.lanes import Key, Unit
+from spanjudge.scheduler.monitor_evaluator import Key, Unit
 from spanjudge.scheduler.records import Record
 from spanjudge.scheduler.selection import spans_in
 from spanjudge.storage.annotations import Scope
@@ -43,7 +43,7 @@ class Target(msgspec.Struct, gc=False):
     refusal: str | None = None  # why no judge may see it
 
 
-class Loaded(msgspec.Struct, gc=False):
+class TargetGroup(msgspec.Struct, gc=False):
     """One unit as it is stored now."""
 
     key: Key
@@ -51,7 +51,7 @@ class Loaded(msgspec.Struct, gc=False):
     trace_ids: Collection[str]
     as_of: int
     content_due_s: float | None  # when a span arrived whose content may yet come as logs
-    partial: bool = False  # a trace with no root; the live lane also sets it for what never went quiet
+    partial: bool = False  # a trace with no root; the live evaluator also sets it for what never went quiet
 
 
 class TooManySpans(Exception):
@@ -68,7 +68,7 @@ def load(
     fields: Collection[str],
     for_judge: bool = False,
     most_spans: float = math.inf,
-) -> list[Loaded]:
+) -> list[TargetGroup]:
     """The units that are stored and match, in the order of `keys`. Only the columns behind `fields` are read."""
     as_of = reader.folder.inbox.progress().written_seq
     seqs = spans_in(reader, unit, keys)
@@ -82,7 +82,7 @@ def load(
     if unit == "trace":
         sql += " QUALIFY bool_or(matches) OVER (PARTITION BY trace_id)"
     spans = reader.rows(sql, within=within)
-    found: Iterator[Loaded]
+    found: Iterator[TargetGroup]
     if unit == "span":
         found = (
             _loaded(span["seq"], _of_spans([span], scope, fields), [span], as_of) for span in spans if span["matches"]
@@ -137,7 +137,7 @@ def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> lis
     ]
 
 
-def _of_traces(traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int) -> Iterator[Loaded]:
+def _of_traces(traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int) -> Iterator[TargetGroup]:
     for trace, spans in traces:
         record = records.trace_record(trace, spans, fields)
         target = _target(record, spans, trace["trace_id"], trace["session_id"])
@@ -146,7 +146,9 @@ def _of_traces(traces: list[tuple[Record, list[Record]]], fields: Collection[str
         yield loaded
 
 
-def _of_sessions(traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int) -> Iterator[Loaded]:
+def _of_sessions(
+    traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int
+) -> Iterator[TargetGroup]:
     traces.sort(key=lambda pair: (pair[1][0]["start_ns"], pair[0]["trace_id"]))
     for session_id, turns in _grouped(traces, lambda pair: pair[0]["session_id"]).items():
         spans = [span for _, own in turns for span in own]
@@ -155,9 +157,9 @@ def _of_sessions(traces: list[tuple[Record, list[Record]]], fields: Collection[s
             yield _loaded(session_id, [_target(record, spans, None, session_id)], spans, as_of)
 
 
-def _loaded(key: Key, targets: list[Target], spans: list[Record], as_of: int) -> Loaded:
+def _loaded(key: Key, targets: list[Target], spans: list[Record], as_of: int) -> TargetGroup:
     awaited = [span["received_s"] for span in spans if span["lacks_content"]]
-    return Loaded(key, targets, {span["trace_id"] for span in spans}, as_of, max(awaited) if awaited else None)
+    return TargetGroup(key, targets, {span["trace_id"] for span in spans}, as_of, max(awaited) if awaited else None)
 
 
 def _target(

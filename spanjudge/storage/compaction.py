@@ -38,14 +38,14 @@ def compact(table: Table) -> bool:
             sizes = itertools.accumulate(file.size for file in small)
             files = [file for file, size in zip(small, sizes, strict=True) if size <= MAX_MERGED_BYTES]
             rows = itertools.chain.from_iterable(read_file(file.path) for file in files)
-            tight = sum(file.size for file in files) >= FULL_BYTES and _came_at_leisure(files)
+            tight = sum(file.size for file in files) >= FULL_BYTES and _is_low_traffic(files)
             with suppress(damage.DamagedFile):  # the next merge leaves it out
                 table.replace(files, rows, data_change=False, compression=TIGHT if tight else QUICK)
             merged = True
     return merged
 
 
-def _came_at_leisure(files: list[DataFile]) -> bool:
+def _is_low_traffic(files: list[DataFile]) -> bool:
     seconds = (files[-1].bounds["seq"][1] - files[0].bounds["seq"][0]) / 1e6  # `seq` follows the clock
     return sum(file.rows for file in files) <= LEISURELY_ROWS_PER_S * seconds
 

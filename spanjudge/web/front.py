@@ -14,10 +14,10 @@ from spanjudge.collector.grpc_receiver import start_grpc
 from spanjudge.collector.intake import Intake
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.state import State
+from spanjudge.server import children
+from spanjudge.server.monitoring import WATCH_EVERY_S, Monitoring
 from spanjudge.storage import lookup
 from spanjudge.store import Store
-from spanjudge.supervisor import children
-from spanjudge.supervisor.monitoring import WATCH_EVERY_S, Monitoring
 from spanjudge.web.access.guard import guarded, is_loopback
 from spanjudge.web.access.tls import load_tls
 from spanjudge.web.access.tokens import ADMIN_VARIABLE, Tokens

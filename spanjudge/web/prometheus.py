@@ -10,10 +10,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from spanjudge.alerts.states import alert_states
+from spanjudge.analysis.ledger import Ledger, lag_s, ledger
+from spanjudge.analysis.target_status import STAGES
 from spanjudge.config import Monitors
-from spanjudge.scheduler.alerts.states import alert_states
-from spanjudge.scheduler.results.ledger import Ledger, lag_s, ledger
-from spanjudge.scheduler.results.standing import STAGES
 from spanjudge.storage.layout import set_aside
 from spanjudge.web.services import Services
 
@@ -57,7 +57,7 @@ class _Figures(Collector):
 
     def _ledgers(self) -> Iterator[Metric]:
         ledgers = self._recent_ledgers()
-        lanes = [((each.monitor, lane.name), lane) for each in ledgers for lane in each.evaluators]
+        evaluators = [((each.monitor, evaluator.name), evaluator) for each in ledgers for evaluator in each.evaluators]
         yield _gauges(
             "monitor_targets",
             "A monitor's targets by stage. The stages add up to those seen.",
@@ -68,9 +68,9 @@ class _Figures(Collector):
             "evaluator_targets",
             "The same for the current version of each evaluator.",
             (*_LANE, "stage"),
-            {(*key, stage): getattr(lane, stage) for key, lane in lanes for stage in STAGES},
+            {(*key, stage): getattr(evaluator, stage) for key, evaluator in evaluators for stage in STAGES},
         )
-        rates = {key: lane.sample for key, lane in lanes if lane.sample is not None}
+        rates = {key: evaluator.sample for key, evaluator in evaluators if evaluator.sample is not None}
         yield _gauges("sample_rate", "The rate in force, which pacing may have lowered.", _LANE, rates)
         for name, field, text in (
             ("monitor_seen", "seen", "Targets that the monitor has seen."),
@@ -83,12 +83,14 @@ class _Figures(Collector):
 
     def _health(self) -> Iterator[Metric]:
         state, monitoring = self._services.state, self._services.monitoring
-        lanes = {(lane.monitor, lane.name): lane for own in monitoring.monitors.values() for lane in own}
-        lags = {key: lag_s(state, lane) for key, lane in lanes.items()}
+        evaluators = {
+            (evaluator.monitor, evaluator.name): evaluator for own in monitoring.monitors.values() for evaluator in own
+        }
+        lags = {key: lag_s(state, evaluator) for key, evaluator in evaluators.items()}
         yield _gauges("lag_seconds", "How long the oldest work that could be done has waited.", _LANE, lags)
-        held = {key: bool(state.note("held", lane.queue_id)) for key, lane in lanes.items()}
+        held = {key: bool(state.note("held", evaluator.queue_id)) for key, evaluator in evaluators.items()}
         yield _gauges("held", "1 while a spent budget or a failing judge holds the work up.", _LANE, held)
-        alerts = alert_states(state, monitoring.config.alerts, list(lanes.values()))
+        alerts = alert_states(state, monitoring.config.alerts, list(evaluators.values()))
         firing = {(each.alert, each.monitor, each.evaluator): each.firing for each in alerts}
         yield _gauges("alert_firing", "1 while the alert is firing.", ("alert", *_LANE), firing)
         yield _gauge("config_error", "1 while the config on disk is bad.", bool(state.note("config_error")))
@@ -99,7 +101,9 @@ class _Figures(Collector):
         with self._counting:
             monitors, started_s = services.monitoring.monitors, time.monotonic()
             if monitors is not self._counted[0] or started_s >= self._stale_s:
-                ledgers = [ledger(services.store.reader, services.state, lanes) for lanes in monitors.values()]
+                ledgers = [
+                    ledger(services.store.reader, services.state, evaluators) for evaluators in monitors.values()
+                ]
                 self._counted, self._counted_s = (monitors, ledgers), started_s
                 self._stale_s = started_s + (time.monotonic() - started_s) * KEEP_FACTOR
             return self._counted[1]

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from spanjudge.errors import NotFound, suggestion
-from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
+from spanjudge.server.children import Child
+from spanjudge.server.monitoring import Monitoring
 from spanjudge.store import Store
-from spanjudge.supervisor.children import Child
-from spanjudge.supervisor.monitoring import Monitoring
 from spanjudge.web.queries import Recent, TimedReader
 
 
@@ -24,7 +24,7 @@ class Services:
     def reader(self) -> TimedReader:
         return TimedReader(self.store.folder)
 
-    def lanes(self, monitor: str) -> list[Lane]:
+    def evaluators_of(self, monitor: str) -> list[MonitorEvaluator]:
         monitors = self.monitoring.monitors
         if monitor not in monitors:
             raise NotFound(f"there is no monitor {monitor!r:.80}{suggestion(monitor[:80], monitors)}")

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from spanjudge.errors import NotFound, SpanjudgeError, UsageError
-from spanjudge.supervisor.backfills import TooManyBackfills
+from spanjudge.server.backfills import TooManyBackfills
 from spanjudge.web.api import annotations, datasets, evaluators, monitors, traces
 from spanjudge.web.pages import add_evaluator, experiments, lists, overview, review, trace
 from spanjudge.web.pages import monitors as monitor_pages

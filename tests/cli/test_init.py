@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from spanjudge.analysis.init.first_config import MAX_PROJECTS
+from spanjudge.analysis.init.survey import survey
 from spanjudge.config import load_config
-from spanjudge.scheduler.init.first_config import MAX_PROJECTS
-from spanjudge.scheduler.init.survey import survey
 from tests.otlp import span
 
 CAPTURES = Path(__file__).parents[1] / "fixtures/captures"
@@ -47,7 +47,7 @@ def test_with_no_key_it_scores_at_once_and_the_judges_work_when_uncommented(proj
 
     assert load_config(None).judges == {}
     assert monitors == ["answers", "tool_calls"]
-    assert all(lane["scored"] for name in monitors for lane in project.cli("backfill", name, "--json").json)
+    assert all(evaluator["scored"] for name in monitors for evaluator in project.cli("backfill", name, "--json").json)
 
     _, body = (project.path / "spanjudge.yaml").read_text().split("\n\n", 1)
     project.configure(re.sub(r"(?m)^# ", "", body))
@@ -56,7 +56,9 @@ def test_with_no_key_it_scores_at_once_and_the_judges_work_when_uncommented(proj
     judged = load_config(None).monitors.keys() - set(monitors)
     assert len(judged) == 4
     assert all(
-        lane["scored"] for name in judged for lane in project.cli("backfill", name, "--sample", 1, "--json").json
+        evaluator["scored"]
+        for name in judged
+        for evaluator in project.cli("backfill", name, "--sample", 1, "--json").json
     )
 
 

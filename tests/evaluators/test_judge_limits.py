@@ -42,8 +42,8 @@ class Meter:
             raise OverBudget("today's budget is spent")
         return max_cost_usd
 
-    def settle(self, ticket, cost_usd, *, billed):
-        self.settled.append((ticket, cost_usd, billed))
+    def settle(self, reservation, cost_usd, *, billed):
+        self.settled.append((reservation, cost_usd, billed))
 
 
 def test_concurrency_grows_while_the_provider_keeps_up_and_stops_at_the_ceiling(server):

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from spanjudge.config import load_config
-from spanjudge.scheduler.live import LiveLane
+from spanjudge.scheduler.live import LiveEvaluator
 from spanjudge.scheduler.pipeline import Pipeline, running
-from spanjudge.scheduler.service import Plan, chores
+from spanjudge.server.evaluation import Plan, periodic_tasks
 
 
 def extend_config(project, **sections):
@@ -26,16 +26,18 @@ def set_clock(project, *, hour):
 async def started(project):
     """Yields `step(after_s)`, which moves the clock on and does all that the process would do by then."""
     config = load_config(None)
-    plan = Plan([lane for own in config.all_lanes().values() for lane in own], config.alerts, config.forward)
+    plan = Plan(
+        [evaluator for own in config.all_monitors().values() for evaluator in own], config.alerts, config.forward
+    )
     async with running(project.store) as engine:
-        engine.state.start(plan.lanes)
-        live = [LiveLane(Pipeline(engine, lane)) for lane in plan.lanes]
-        beside = chores(engine, plan, live)
+        engine.state.start(plan.evaluators)
+        live = [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in plan.evaluators]
+        beside = periodic_tasks(engine, plan, live)
 
         async def step(after_s=60, *, evaluate=True):
-            for lane in live if evaluate else ():
-                while await lane.step():
-                    await lane.finish()
+            for evaluator in live if evaluate else ():
+                while await evaluator.step():
+                    await evaluator.finish()
             project.store.writer.catch_up()
             project.skew_s += after_s
             for chore, _ in beside:

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 
-from spanjudge.scheduler.running.ray_pool import private_cluster
+from spanjudge.execution.ray_pool import private_cluster
 
 with private_cluster() as options:
     from ray.cluster_utils import Cluster

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spanjudge.statistics import Sums
+from spanjudge.analysis.statistics import Sums
 
 
 def weighted(scores, *, weights=1.0, clusters=None):

@@ -3,8 +3,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from spanjudge.scheduler.alerts.rules import AlertState, check_baseline, check_threshold
-from spanjudge.statistics import Sums
+from spanjudge.alerts.rules import AlertState, check_baseline, check_threshold
+from spanjudge.analysis.statistics import Sums
 from tests.scheduler.sums import weighted
 
 HOUR = 12  # buckets of five minutes

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from spanjudge.alerts.states import alert_states
 from spanjudge.config import load_config
-from spanjudge.scheduler.alerts.states import alert_states
 from spanjudge.scheduler.state import State
 from tests.otlp import request, span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answers, configure
@@ -38,7 +38,7 @@ def send(project, good, bad, *, model="steady", release="1.0"):
 
 def status(project):
     config = load_config(None)
-    (found,) = alert_states(State(project.store.folder), config.alerts, config.lanes("m"))
+    (found,) = alert_states(State(project.store.folder), config.alerts, config.evaluators_of("m"))
     return found
 
 

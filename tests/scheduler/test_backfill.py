@@ -210,7 +210,7 @@ def test_a_judge_that_no_budget_can_reach_is_not_passed_off_as_free_or_capped(pr
 def test_huge_traces_are_loaded_a_few_at_a_time_and_all_are_judged(project):
     async def sizes():
         async with running(project.store) as engine:
-            parts = Pipeline(engine, *load_config(None).lanes("m")).parts([f"{n:032x}" for n in (1, 2, 3)])
+            parts = Pipeline(engine, *load_config(None).evaluators_of("m")).parts([f"{n:032x}" for n in (1, 2, 3)])
             return [len(units) async for _, units in parts]
 
     configure(project, scope="trace")

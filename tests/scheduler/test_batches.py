@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanjudge.scheduler.running.assess import Case
-from spanjudge.scheduler.running.batches import pack, unpack
+from spanjudge.execution.assess import Case
+from spanjudge.execution.batches import pack, unpack
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(),

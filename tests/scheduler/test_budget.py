@@ -56,4 +56,4 @@ def test_a_lane_waits_for_the_reservations_of_another_rather_than_calling_the_bu
     judge.respond = lambda _: (judge.closing.wait(0.05), verdict("true", completion_tokens=10))[1]
     project.send(*(answer(n, f"Reply {n}.") for n in range(1, 6)))
 
-    assert [lane["scored"] for lane in project.cli("backfill", "m", "--json").json] == [5] * 4
+    assert [evaluator["scored"] for evaluator in project.cli("backfill", "m", "--json").json] == [5] * 4

@@ -178,7 +178,7 @@ def test_a_local_run_of_a_judge_and_a_built_in_is_resumed(cluster, project, judg
 
     summary = finished(project.spawn("backfill", "m", "--ray", cluster.address, "--json"))
 
-    assert [(lane["scored"], lane["already_done"]) for lane in summary] == [(3, 2), (3, 2)]
+    assert [(evaluator["scored"], evaluator["already_done"]) for evaluator in summary] == [(3, 2), (3, 2)]
     assert len(judge.requests) == 5
 
 

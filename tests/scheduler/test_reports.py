@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 import spanjudge
+from spanjudge.analysis.agreement import next_to_label
+from spanjudge.analysis.reports import series
 from spanjudge.config import load_config
-from spanjudge.scheduler.results.agreement import next_to_label
-from spanjudge.scheduler.results.reports import series
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Annotation
 from tests.otlp import span
@@ -29,8 +29,8 @@ def means(project, *options):
     return {line["group"]: (line["n"], line["mean"]) for line in report(project, *options)}
 
 
-def lanes():
-    return load_config(None).lanes("m")
+def evaluators():
+    return load_config(None).evaluators_of("m")
 
 
 def label(project, trace_ids, reviewer="", **verdict):
@@ -153,7 +153,7 @@ def test_windows_and_periods_go_by_start_time_and_leave_out_the_far_future(proje
     assert means(project, "--since", "7d", "--by", "day") == {f"{yesterday:%Y-%m-%d}": (2, 1)}
     assert means(project, "--until", "7d") == {None: (4, 0)}
     assert means(project)[None][0] == 7
-    points = series(project.store.reader, State(project.store.folder), lanes(), width_s=600)
+    points = series(project.store.reader, State(project.store.folder), evaluators(), width_s=600)
     assert (points[1].group, points[1].n) == (yesterday.timestamp() // 600 * 600, 2)
 
 
@@ -227,7 +227,7 @@ def test_a_reviewer_gets_a_random_sample_of_what_is_scored_and_nothing_twice(pro
     project.cli("backfill", "m")
 
     def next_ids(reviewer, limit):
-        rows = next_to_label(project.store.reader, State(project.store.folder), lanes()[0], reviewer, limit=limit)
+        rows = next_to_label(project.store.reader, State(project.store.folder), evaluators()[0], reviewer, limit=limit)
         return [int(row["trace_id"], 16) for row in rows]
 
     first = next_ids("a", 60)

@@ -1,7 +1,7 @@
 import pytest
 
 from spanjudge.errors import UsageError
-from spanjudge.scheduler.running.shipping import MAX_BYTES, copy_code
+from spanjudge.execution.shipping import MAX_BYTES, copy_code
 from spanjudge.store import Store
 
 

@@ -5,18 +5,18 @@ import asyncio
 import pytest
 
 from spanjudge.config import load_config
-from spanjudge.scheduler.live import HOLD_S, LiveLane
+from spanjudge.scheduler.live import HOLD_S, LiveEvaluator
 from spanjudge.scheduler.pipeline import Pipeline, running
 from tests.otlp import log_record, span
 from tests.scheduler.configs import GROUNDED, answer, answers, configure
 
 
 def with_lane(project, story):
-    """Run `story(step)` on one live lane, which keeps its memory between steps."""
+    """Run `story(step)` on one live evaluator, which keeps its memory between steps."""
 
     async def run():
         async with running(project.store) as engine:
-            live = LiveLane(Pipeline(engine, *load_config(None).lanes("m")))
+            live = LiveEvaluator(Pipeline(engine, *load_config(None).evaluators_of("m")))
 
             async def step(after_s=0):
                 project.skew_s += after_s

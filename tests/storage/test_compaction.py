@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 from spanjudge.storage import compaction
+from spanjudge.storage.deduplication import RECENT_ROWS
 from spanjudge.storage.parquet import QUICK, ROW_GROUP_BYTES, TIGHT, read_file, write_file
-from spanjudge.storage.repeats import RECENT_ROWS
 from tests.otlp import span
 
 

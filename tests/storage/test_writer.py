@@ -5,8 +5,8 @@ import pytest
 
 from spanjudge import SpanjudgeError, Store
 from spanjudge.collector.checking import check
-from spanjudge.collector.quarantine import MAX_DEATHS
-from spanjudge.storage import compaction, repeats
+from spanjudge.collector.dead_letters import MAX_DEATHS
+from spanjudge.storage import compaction, deduplication
 from spanjudge.storage.annotations import Annotation, annotation_entry, decode_annotations
 from spanjudge.storage.inbox import Entry, Inbox, InboxFull
 from spanjudge.storage.layout import set_aside
@@ -29,7 +29,7 @@ def test_a_span_sent_twice_is_stored_once_and_its_id_in_another_trace_is_kept(pr
 def test_a_repeat_is_found_behind_many_newer_spans(project):
     old = span(name="old", start_ns=1_700_000_000 * 10**9)
     project.send(old)
-    project.send(*(span(kind=None, trace_id=9, span_id=n + 1) for n in range(repeats.RECENT_ROWS)))
+    project.send(*(span(kind=None, trace_id=9, span_id=n + 1) for n in range(deduplication.RECENT_ROWS)))
     project.send(old)
 
     assert project.sql("SELECT count(*) FROM spans WHERE name = 'old'") == [(1,)]

@@ -213,7 +213,7 @@ def test_a_saved_monitor_that_no_longer_fits_the_config_is_left_out_with_the_rea
 
     loaded = load_config(config, tmp_path)
 
-    assert (list(loaded.all_lanes()), loaded.evaluators["taken"].use) == (["fits"], "json_parsable")
+    assert (list(loaded.all_monitors()), loaded.evaluators["taken"].use) == (["fits"], "json_parsable")
     assert "no judge 'default'" in loaded.unusable["judged"]
     assert "the config file has" in loaded.unusable["taken"]
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, cast
 
-from spanjudge.collector import otlp
 from spanjudge.collector.limits import BadRequest
+from spanjudge.collector.otlp import messages as otlp
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder

@@ -21,7 +21,7 @@ RETRY_S = 10
 log = logging.getLogger(__name__)
 
 
-def place_order(folder: Folder, trace_ids: Collection[str]) -> None:
+def request_erasure(folder: Folder, trace_ids: Collection[str]) -> None:
     write_durably(folder.path / layout.ERASURES / f"{uuid.uuid4().hex}.json", msgspec.json.encode(list(trace_ids)))
 
 

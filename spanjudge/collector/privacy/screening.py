@@ -14,7 +14,7 @@ SCRUB_EVERY_S = 2
 SCRUB_UNDER_BYTES = 32 << 20  # scrubbing copies what still waits, and holds senders up for that long
 
 
-class Screen:
+class PrivacyFilter:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._tombstones = Tombstones(folder)

@@ -117,7 +117,7 @@ class Endpoint:
         client = await transport.client_for(self, self._spec, self._api_key)
         self._has_connected = True
         meter = current_hooks().meter
-        ticket = await meter.reserve(call.max_cost_usd) if meter else None
+        reservation = await meter.reserve(call.max_cost_usd) if meter else None
         cost_usd, billed, sent_at = None, True, time.monotonic()
         try:
             reply = await transport.post(client, path, body, timeout_s=call.left_s)
@@ -141,7 +141,7 @@ class Endpoint:
             call.left_s -= elapsed_s
             call.add(latency_ms=elapsed_s * 1_000)
             if meter:
-                meter.settle(ticket, cost_usd, billed=billed)
+                meter.settle(reservation, cost_usd, billed=billed)
 
     def _answered(self, *, is_probe: bool) -> None:
         self._failures = 0

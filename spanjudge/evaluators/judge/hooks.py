@@ -25,10 +25,10 @@ class ReplyCache(Protocol):
 
 class Meter(Protocol):
     def reserve(self, max_cost_usd: float | None) -> Awaitable[Any]:
-        """Awaited right before each HTTP request, for a ticket. None is an unknown price. May raise OverBudget."""
+        """Awaited right before each HTTP request, for a reservation. None is an unknown price. May raise OverBudget."""
 
-    def settle(self, ticket: Any, cost_usd: float | None, *, billed: bool) -> None:
-        """Called once per ticket. Billed with a cost of None means that the request may have cost its reservation."""
+    def settle(self, reservation: Any, cost_usd: float | None, *, billed: bool) -> None:
+        """Called once per reservation. Billed with a cost of None: the request may have cost all that was reserved."""
 
 
 @dataclass(frozen=True)

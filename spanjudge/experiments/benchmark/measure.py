@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from spanjudge.analysis.statistics import Confusion, Estimate
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import compile_source
 from spanjudge.evaluators.classification import ClassificationEvaluator
 from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, Skipped
 from spanjudge.evaluators.runner import run_sync
+from spanjudge.execution import pools
+from spanjudge.execution.definition import EvaluatorDefinition
 from spanjudge.experiments.datasets.files import column_key, read_rows
 from spanjudge.experiments.suites.gates import Verdict
-from spanjudge.scheduler.running import pools
-from spanjudge.scheduler.running.recipes import Recipe
-from spanjudge.statistics import Confusion, Estimate
 from spanjudge.text import as_text
 
 SHIPPED_SETS = Path(__file__).parent / "sets"
@@ -118,16 +118,16 @@ def read_labelled(path: Path, *, limit: int | None = None) -> list[Labelled]:
     return [examples[index] for index in sorted(random.Random(0).sample(range(len(examples)), limit))]
 
 
-def run_benchmark(recipe: Recipe, examples: Sequence[Labelled], rule: LabelRule) -> Benchmark:
+def run_benchmark(definition: EvaluatorDefinition, examples: Sequence[Labelled], rule: LabelRule) -> Benchmark:
     """Evaluate as a monitor would. A mismatch that can be seen beforehand is refused before any judge is called."""
-    expected, known = {example.label for example in examples}, pools.signature(recipe)
+    expected, known = {example.label for example in examples}, pools.inspect_evaluator(definition)
     records = [_respelled(example.record, known.fields or ()) for example in examples]
-    _check_mapping(recipe.spec.input_mapping, {name for record in records for name in record})
+    _check_mapping(definition.spec.input_mapping, {name for record in records for name in record})
     pool: pools.Pool
-    if recipe.spec.isolated:
-        pool = pools.Workers(recipe, known.version)
+    if definition.spec.isolated:
+        pool = pools.Workers(definition, known.version)
     else:
-        pool = pools.InProcess(evaluator := recipe.build(), recipe.spec.timeout_s)
+        pool = pools.InProcess(evaluator := definition.build(), definition.spec.timeout_s)
         if isinstance(evaluator, ClassificationEvaluator):
             _check_choices(evaluator.choices, examples, rule)
     with closing(pool):

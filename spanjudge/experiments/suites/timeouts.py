@@ -7,18 +7,20 @@ from typing import Any
 
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable, Scored, Skipped
-from spanjudge.scheduler.running.pools import InProcess, Pool, Workers, outcomes
-from spanjudge.scheduler.running.recipes import Recipe
+from spanjudge.execution.definition import EvaluatorDefinition
+from spanjudge.execution.pools import InProcess, Pool, Workers, outcomes
 
 
 @contextmanager
-def time_limited(evaluator: Evaluator, recipe: Recipe) -> Iterator[Evaluator]:
-    """The recipe's evaluator, stopped at its `timeout` if it has one. Only a worker process can stop blocking code."""
-    if recipe.spec.timeout is None:
+def time_limited(evaluator: Evaluator, definition: EvaluatorDefinition) -> Iterator[Evaluator]:
+    """The evaluator, stopped at its `timeout` if it has one. Only a worker process can stop blocking code."""
+    if definition.spec.timeout is None:
         yield evaluator
         return
-    needs_worker = recipe.spec.isolated and not evaluator.is_async
-    pool: Pool = Workers(recipe, evaluator.version) if needs_worker else InProcess(evaluator, recipe.spec.timeout_s)
+    needs_worker = definition.spec.isolated and not evaluator.is_async
+    pool: Pool = (
+        Workers(definition, evaluator.version) if needs_worker else InProcess(evaluator, definition.spec.timeout_s)
+    )
 
     def bind(record: dict[str, Any]) -> dict[str, Any]:
         """The pool binds. It gets only what that needs, since the rest may not travel to a worker."""

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.judge.hooks import OverBudget
-from spanjudge.scheduler.lanes import Cap, Lane
+from spanjudge.scheduler.monitor_evaluator import Cap, MonitorEvaluator
 from spanjudge.scheduler.spec import BudgetSpec
 from spanjudge.scheduler.state import State
 
@@ -56,7 +56,7 @@ def spent_today(state: State, cap: Cap) -> float:
 
 
 @dataclass(frozen=True)
-class Ticket:
+class Reservation:
     day: str
     usd: float
     margin_usd: float  # kept free beyond `usd`, in case the reply is long
@@ -64,7 +64,7 @@ class Ticket:
 
 @dataclass
 class _InFlight:
-    """The calls of all lanes of one engine that count against one cap."""
+    """The calls of all evaluators of one engine that count against one cap."""
 
     calls: int = 0
     margin_usd: float = 0
@@ -72,8 +72,8 @@ class _InFlight:
 
 
 @dataclass
-class Purse:
-    """What the lanes of one engine share: their calls in flight and, for `--max-usd`, the allowance."""
+class SharedBudget:
+    """What the evaluators of one engine share: their calls in flight and, for `--max-usd`, the allowance."""
 
     allowance_usd: float | None
     spent_usd: float = 0
@@ -82,27 +82,27 @@ class Purse:
 
 
 class Budget:
-    """The judge client's `Meter` for one lane."""
+    """The judge client's `Meter` for one evaluator."""
 
-    def __init__(self, state: State, lane: Lane, purse: Purse) -> None:
-        self._state, self._lane, self._purse = state, lane, purse
-        caps = lane.caps if purse.allowance_usd is None else [Cap("usd", purse.allowance_usd)]
-        self._caps = {cap: purse.in_flight[cap] for cap in caps}
-        # Daily caps differ between lanes, so a lane that waits for its own must not hold up the others.
-        self._turn = asyncio.Lock() if purse.allowance_usd is None else purse.turn
-        settings = lane.recipe.judge.model_settings if lane.recipe.judge else {}
+    def __init__(self, state: State, evaluator: MonitorEvaluator, shared_budget: SharedBudget) -> None:
+        self._state, self._evaluator, self._shared = state, evaluator, shared_budget
+        caps = evaluator.caps if shared_budget.allowance_usd is None else [Cap("usd", shared_budget.allowance_usd)]
+        self._caps = {cap: shared_budget.in_flight[cap] for cap in caps}
+        # Daily caps differ between evaluators, so an evaluator that waits for its own must not hold up the others.
+        self._turn = asyncio.Lock() if shared_budget.allowance_usd is None else shared_budget.turn
+        settings = evaluator.definition.judge.model_settings if evaluator.definition.judge else {}
         self._is_bounded = bool(settings.get("max_tokens") or settings.get("max_completion_tokens"))
-        self._dearest_usd = 0.0
+        self._max_cost_usd = 0.0
         self.usd, self.calls = 0.0, 0  # settled through this object
 
-    async def reserve(self, max_cost_usd: float | None) -> Ticket:
+    async def reserve(self, max_cost_usd: float | None) -> Reservation:
         async with self._turn:  # first come, first served, which keeps a backfill in its order
             while True:
-                ticket = self._ticket(max_cost_usd or 0)
+                reservation = self._reservation(max_cost_usd or 0)
                 with self._state.database.transaction() as db:
-                    full = next((cap for cap in self._caps if not self._has_room(cap, ticket)), None)
+                    full = next((cap for cap in self._caps if not self._has_room(cap, reservation)), None)
                     if full is None:
-                        self._add(db, ticket.day, ticket.usd, 1)
+                        self._add(db, reservation.day, reservation.usd, 1)
                         break
                 if not (others := self._caps[full]).calls:
                     raise OverBudget(self._refusal(full))
@@ -111,33 +111,35 @@ class Budget:
                 await others.settled.wait()
         for in_flight in self._caps.values():
             in_flight.calls += 1
-            in_flight.margin_usd += ticket.margin_usd
-        return ticket
+            in_flight.margin_usd += reservation.margin_usd
+        return reservation
 
-    def settle(self, ticket: Ticket, cost_usd: float | None, *, billed: bool) -> None:
-        usd = 0 if not billed else ticket.usd if cost_usd is None else cost_usd
-        self.usd, self.calls, self._dearest_usd = self.usd + usd, self.calls + billed, max(self._dearest_usd, usd)
+    def settle(self, reservation: Reservation, cost_usd: float | None, *, billed: bool) -> None:
+        usd = 0 if not billed else reservation.usd if cost_usd is None else cost_usd
+        self.usd, self.calls, self._max_cost_usd = self.usd + usd, self.calls + billed, max(self._max_cost_usd, usd)
         for in_flight in self._caps.values():
             in_flight.calls -= 1
-            in_flight.margin_usd -= ticket.margin_usd
+            in_flight.margin_usd -= reservation.margin_usd
             in_flight.settled.set()
         with self._state.database.transaction() as db:
-            self._add(db, ticket.day, usd - ticket.usd, billed - 1)
+            self._add(db, reservation.day, usd - reservation.usd, billed - 1)
 
-    def _ticket(self, usd: float) -> Ticket:
-        worst_usd = usd if self._is_bounded else max(usd, HEADROOM * (self._dearest_usd or usd))
-        return Ticket(today(self._state), usd, worst_usd - usd)
+    def _reservation(self, usd: float) -> Reservation:
+        worst_usd = usd if self._is_bounded else max(usd, HEADROOM * (self._max_cost_usd or usd))
+        return Reservation(today(self._state), usd, worst_usd - usd)
 
-    def _has_room(self, cap: Cap, ticket: Ticket) -> bool:
+    def _has_room(self, cap: Cap, reservation: Reservation) -> bool:
         """A call that goes alone needs no margin. So the cap can be used up, and only that call can pass it."""
-        spent = spent_today(self._state, cap) if self._purse.allowance_usd is None else self._purse.spent_usd
+        spent = spent_today(self._state, cap) if self._shared.allowance_usd is None else self._shared.spent_usd
         if cap.unit == "calls":
             return spent + 1 <= cap.limit
         others = self._caps[cap]
-        return spent + ticket.usd + (others.margin_usd + ticket.margin_usd if others.calls else 0) <= cap.limit
+        return (
+            spent + reservation.usd + (others.margin_usd + reservation.margin_usd if others.calls else 0) <= cap.limit
+        )
 
     def _refusal(self, cap: Cap) -> str:
-        if self._purse.allowance_usd is None:
+        if self._shared.allowance_usd is None:
             return f"the budget of {cap} is spent until midnight UTC"
         return f"the allowance of {cap.limit:g} USD has no room for another call"
 
@@ -145,6 +147,6 @@ class Budget:
         db.execute(
             """INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?)
                ON CONFLICT DO UPDATE SET usd = usd + excluded.usd, calls = calls + excluded.calls""",
-            (day, self._lane.monitor, self._lane.judge, self._purse.allowance_usd is None, usd, calls),
+            (day, self._evaluator.monitor, self._evaluator.judge, self._shared.allowance_usd is None, usd, calls),
         )
-        self._purse.spent_usd += usd
+        self._shared.spent_usd += usd

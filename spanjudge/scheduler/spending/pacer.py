@@ -1,11 +1,11 @@
-"""Lowers live lanes' sample rates so that each daily cap lasts the whole day, from the demand that it observes."""
+"""Lowers live evaluators' sample rates so that each daily cap lasts the whole day, from the demand that it observes."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from spanjudge.scheduler.lanes import Cap
-from spanjudge.scheduler.live import LiveLane
+from spanjudge.scheduler.live import LiveEvaluator
+from spanjudge.scheduler.monitor_evaluator import Cap
 from spanjudge.scheduler.spending.budget import spent_today
 from spanjudge.scheduler.spending.pacing import DAY_S, Pace, next_pace
 from spanjudge.scheduler.state import State
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Costs:
-    """What a lane spent on the units that it settled lately, the free ones among them."""
+    """What an evaluator spent on the units that it settled lately, the free ones among them."""
 
     units: float = 0
     usd: float = 0
@@ -29,17 +29,17 @@ class _Costs:
 
 
 class _Meter:
-    """One lane's arrivals, queue and costs, as of the last reading."""
+    """One evaluator's arrivals, queue and costs, as of the last reading."""
 
-    def __init__(self, live: LiveLane) -> None:
+    def __init__(self, live: LiveEvaluator) -> None:
         self.live = live
-        self.costs = _Costs(**live.state.note("costs", live.lane.queue_id) or {})
-        self.arrived, self.queued = 0, live.state.queued(live.lane)[0]
+        self.costs = _Costs(**live.state.note("costs", live.evaluator.queue_id) or {})
+        self.arrived, self.queued = 0, live.state.queued(live.evaluator)[0]
         self._totals = self._read_totals()
 
     def read(self) -> None:
         live, before, costs = self.live, self._totals, self.costs
-        self._totals, queued = self._read_totals(), live.state.queued(live.lane)[0]
+        self._totals, queued = self._read_totals(), live.state.queued(live.evaluator)[0]
         settled, reopened, usd, calls = (now - then for now, then in zip(self._totals, before, strict=True))
         unpriced = 0 if costs.units else self.arrived  # these have yet to count as demand
         # Reopened units would come at any rate, so they say nothing of what a higher one would cost.
@@ -47,7 +47,7 @@ class _Meter:
         if settled or calls:
             kept = COST_MEMORY_UNITS / max(costs.units, COST_MEMORY_UNITS)
             self.costs = _Costs(costs.units * kept + settled, costs.usd * kept + usd, costs.calls * kept + calls)
-            live.state.set_note("costs", live.lane.queue_id, self.costs)
+            live.state.set_note("costs", live.evaluator.queue_id, self.costs)
 
     def _read_totals(self) -> tuple[float, float, float, float]:
         budget = self.live.pipeline.budget
@@ -55,13 +55,13 @@ class _Meter:
 
 
 class Pacer:
-    """Make it before the lanes first step: it gives them the shares that they had before a restart."""
+    """Make it before the evaluators first step: it gives them the shares that they had before a restart."""
 
-    def __init__(self, state: State, lanes: Sequence[LiveLane]) -> None:
+    def __init__(self, state: State, evaluators: Sequence[LiveEvaluator]) -> None:
         self._state = state
-        self._meters = [_Meter(live) for live in lanes if live.lane.caps]
+        self._meters = [_Meter(live) for live in evaluators if live.evaluator.caps]
         # A cap's name holds its limit, so a changed budget starts afresh.
-        caps = {cap for live in lanes for cap in live.lane.caps}
+        caps = {cap for live in evaluators for cap in live.evaluator.caps}
         self._paces = {cap: Pace(**state.note("pace", str(cap)) or {}) for cap in caps}
         self._at_s: float = state.note("paced_at") or state.folder.inbox.clock()
         self._set_shares()
@@ -74,13 +74,13 @@ class Pacer:
         for meter in self._meters:
             meter.read()
         for cap, pace in self._paces.items():
-            meters = [meter for meter in self._meters if cap in meter.live.lane.caps]
+            meters = [meter for meter in self._meters if cap in meter.live.evaluator.caps]
             self._paces[cap] = next_pace(
                 pace,
                 day_s=now % DAY_S,
                 cap=cap.limit,
                 spent=spent_today(self._state, cap) + sum(meter.costs.of(meter.queued, cap) for meter in meters),
-                # By this cap's share and not the lane's: what a tighter cap holds back is no demand on this one.
+                # By this cap's share and not the evaluator's: what a tighter cap holds back is no demand on this one.
                 demand=sum(meter.costs.of(meter.arrived, cap) for meter in meters) / pace.limit,
                 interval_s=now - self._at_s,
             )
@@ -91,8 +91,14 @@ class Pacer:
 
     def _set_shares(self) -> None:
         for live in (meter.live for meter in self._meters):
-            lane = live.lane
-            cap = min(lane.caps, key=lambda cap: self._paces[cap].limit)
+            evaluator = live.evaluator
+            cap = min(evaluator.caps, key=lambda cap: self._paces[cap].limit)
             if (share := self._paces[cap].limit) != live.share:
                 live.share = share
-                log.info("%s/%s samples %.3g to keep within %s", lane.monitor, lane.name, lane.spec.sample * share, cap)
+                log.info(
+                    "%s/%s samples %.3g to keep within %s",
+                    evaluator.monitor,
+                    evaluator.name,
+                    evaluator.spec.sample * share,
+                    cap,
+                )

@@ -21,7 +21,7 @@ def erase_rows(folder: Folder, trace_ids: Collection[str]) -> None:
     _rewrite(folder.tables["annotations"], erased, ANNOTATION_KEYS)
     _rewrite(folder.tables["logs"], erased, ["trace_id"])
     _rewrite(folder.tables["spans"], erased, ["trace_id"])  # last, as all the rest is found through them
-    forget_traces(folder, trace_ids, job_keys)  # what a lane queued in between
+    forget_traces(folder, trace_ids, job_keys)  # what an evaluator queued in between
     for table in folder.tables.values():
         for path in table.retired():  # a query that loses a file starts again
             path.unlink()

@@ -13,7 +13,7 @@ from spanjudge.config import Config
 from spanjudge.errors import NotFound, UsageError, suggestion
 from spanjudge.evaluators.catalogue import catalogue
 from spanjudge.evaluators.result import Scored, Skipped
-from spanjudge.scheduler.lanes import Lane
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.preview import Forecast, TargetPreview, forecast, preview
 from spanjudge.scheduler.saved import FILE_ONLY_KEYS, SavedMonitor, as_yaml
 from spanjudge.scheduler.selection import Window
@@ -77,8 +77,8 @@ async def evaluate(
     services: Using, name: str, record: Annotated[dict[str, Any], Body(examples=[{"output": "Hello."}])]
 ) -> Json:
     """Evaluate one record, and store nothing. A built-in takes its options, such as `keyword`, from the record."""
-    lane = await run_in_threadpool(_lane, services.monitoring.config, name, record)
-    match outcome := await services.monitoring.on_demand.evaluate(lane, record):
+    evaluator = await run_in_threadpool(_evaluator, services.monitoring.config, name, record)
+    match outcome := await services.monitoring.on_demand.evaluate(evaluator, record):
         case Scored(result):
             return Json(Evaluation("ok", result.score, result.label, result.explanation, result.metadata))
         case Skipped(reason):
@@ -95,22 +95,22 @@ def preview_monitor(services: Querying, trial: Trial) -> Json:
 
 def try_out(services: Services, trial: Trial) -> Preview:
     saved, config = trial.monitor, services.monitoring.config
-    lanes = [config.saved_lane(saved).narrowed(trial.where)]
+    evaluators = [config.saved_evaluator(saved).narrowed(trial.where)]
     window, sample = Window.parse(trial.since or None, None), 1 if trial.where else None
     store = copy.copy(services.store)
     store.reader = services.reader  # the one with a time limit
     return Preview(
-        asyncio.run(preview(store, lanes, limit=PREVIEWED, run=trial.run)),
-        asyncio.run(forecast(store, lanes, window=window, sample=sample))[0],
+        asyncio.run(preview(store, evaluators, limit=PREVIEWED, run=trial.run)),
+        asyncio.run(forecast(store, evaluators, window=window, sample=sample))[0],
         as_yaml(saved.name, saved.monitor_spec, {saved.name: saved.evaluator_spec}),
     )
 
 
-def _lane(config: Config, name: str, record: dict[str, Any]) -> Lane:
+def _evaluator(config: Config, name: str, record: dict[str, Any]) -> MonitorEvaluator:
     if name in config.evaluators:
         monitor = next((key for key, spec in config.monitors.items() if name in spec.evaluators), None)
         spec = config.monitors[monitor] if monitor else MonitorSpec(evaluators=[name])
-        return config.lane(monitor or CALLER, spec, config.recipe(name))
+        return config.monitor_evaluator(monitor or CALLER, spec, config.definition(name))
     if name not in catalogue():
         raise NotFound(f"there is no evaluator {name!r:.80}{suggestion(name[:80], [*config.evaluators, *catalogue()])}")
     options = catalogue()[name].options_schema["properties"].keys() - FILE_ONLY_KEYS
@@ -120,4 +120,4 @@ def _lane(config: Config, name: str, record: dict[str, Any]) -> Lane:
         )
     except ValidationError as invalid:
         raise UsageError(worded([error | {"loc": error["loc"][1:]} for error in invalid.errors()])) from None
-    return config.saved_lane(saved)
+    return config.saved_evaluator(saved)

@@ -6,15 +6,15 @@ from typing import Annotated
 from fastapi import APIRouter, HTTPException, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from spanjudge.alerts.states import AlertStatus, alert_states
+from spanjudge.analysis.ledger import Ledger, ledger
+from spanjudge.analysis.reports import ReportRow, report
 from spanjudge.errors import NotFound, UsageError
-from spanjudge.scheduler.alerts.states import AlertStatus, alert_states
-from spanjudge.scheduler.results.ledger import Ledger, ledger
-from spanjudge.scheduler.results.reports import Line, report
 from spanjudge.scheduler.saved import SavedMonitor
 from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.spec import Rate
+from spanjudge.server.backfills import BackfillRequest, BackfillRun
 from spanjudge.storage.annotations import Scope
-from spanjudge.supervisor.backfills import BackfillRun, Order
 from spanjudge.web.listing import Rows
 from spanjudge.web.routing import Json, Querying, Route, Using
 from spanjudge.web.services import Services
@@ -41,7 +41,7 @@ class Monitors(BaseModel):
 
 
 class Lines(BaseModel):
-    data: list[Line]
+    data: list[ReportRow]
 
 
 class Backfills(BaseModel):
@@ -109,13 +109,13 @@ async def delete_monitor(services: Using, name: str) -> None:
 @router.post("/monitors/{name}/pause", response_model=Monitor)
 def pause(services: Using, name: str) -> Json:
     """Spans that arrive while it is paused count as not sampled. A backfill can take them in."""
-    services.state.set_note("paused", services.lanes(name)[0].monitor, True)
+    services.state.set_note("paused", services.evaluators_of(name)[0].monitor, True)
     return Json(describe(services, name))
 
 
 @router.post("/monitors/{name}/resume", response_model=Monitor)
 def resume(services: Using, name: str) -> Json:
-    services.state.set_note("paused", services.lanes(name)[0].monitor, None)
+    services.state.set_note("paused", services.evaluators_of(name)[0].monitor, None)
     return Json(describe(services, name))
 
 
@@ -146,8 +146,11 @@ def list_backfills(services: Using) -> Json:
 @router.post("/backfills", response_model=BackfillRun, status_code=202)
 def start_backfill(services: Using, wanted: NewBackfill) -> Json:
     """Run a monitor on stored spans. What has a result is not evaluated again, so the same request resumes."""
-    lanes = [lane.narrowed(wanted.where and wanted.where.strip()) for lane in services.lanes(wanted.monitor)]
-    order = Order(lanes, wanted.window, wanted.sample, wanted.max_usd)
+    evaluators = [
+        evaluator.narrowed(wanted.where and wanted.where.strip())
+        for evaluator in services.evaluators_of(wanted.monitor)
+    ]
+    order = BackfillRequest(evaluators, wanted.window, wanted.sample, wanted.max_usd)
     return Json(services.monitoring.backfills.start(order, wanted.where), 202)
 
 
@@ -165,7 +168,7 @@ def cancel_backfill(services: Using, id: str) -> Json:
 
 
 def describe(services: Services, name: str) -> Monitor:
-    spec, saved = services.lanes(name)[0].spec, services.monitoring.config.saved.get(name)
+    spec, saved = services.evaluators_of(name)[0].spec, services.monitoring.config.saved.get(name)
     live, paused = name in services.monitoring.live, bool(services.state.note("paused", name))
     return Monitor(
         name, spec.scope, spec.where, spec.sample, spec.evaluators, live, paused, saved.model_dump() if saved else None
@@ -173,24 +176,26 @@ def describe(services: Services, name: str) -> Monitor:
 
 
 def alerts_of(services: Services, *monitors: str) -> list[AlertStatus]:
-    lanes = [lane for name in monitors for lane in services.lanes(name)]
-    return alert_states(services.state, services.monitoring.config.alerts, lanes)
+    evaluators = [evaluator for name in monitors for evaluator in services.evaluators_of(name)]
+    return alert_states(services.state, services.monitoring.config.alerts, evaluators)
 
 
 def ledger_of(services: Services, name: str) -> Ledger:
-    lanes = services.lanes(name)
-    return services.recent.get(("ledger", name), lambda: ledger(services.reader, services.state, lanes))
+    evaluators = services.evaluators_of(name)
+    return services.recent.get(("ledger", name), lambda: ledger(services.reader, services.state, evaluators))
 
 
-def report_of(services: Services, name: str, wanted: Report) -> list[Line]:
-    lanes, window = services.lanes(name), wanted.window
+def report_of(services: Services, name: str, wanted: Report) -> list[ReportRow]:
+    evaluators, window = services.evaluators_of(name), wanted.window
     return services.recent.get(
         ("report", name, repr(wanted)),
-        lambda: report(services.reader, services.state, lanes, by=wanted.by or None, window=window, where=wanted.where),
+        lambda: report(
+            services.reader, services.state, evaluators, by=wanted.by or None, window=window, where=wanted.where
+        ),
     )
 
 
-def current_line(services: Services, monitor: str, evaluator: str, wanted: Report) -> Line:
+def current_line(services: Services, monitor: str, evaluator: str, wanted: Report) -> ReportRow:
     for line in report_of(services, monitor, wanted):
         if line.current and line.name == evaluator:
             return line
@@ -206,5 +211,5 @@ def find_backfill(services: Services, id: str) -> BackfillRun:
 def _require_saved(services: Services, name: str) -> None:
     config = services.monitoring.config
     if name not in config.saved and name not in config.unusable:
-        services.lanes(name)
+        services.evaluators_of(name)
         raise HTTPException(409, f"the monitor {name!r} is in the config file; change it there")

@@ -9,8 +9,8 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel
 from starlette.background import BackgroundTask
 
+from spanjudge.analysis.why import Explanation, why
 from spanjudge.errors import UsageError
-from spanjudge.scheduler.results.why import Explanation, why
 from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse import totals as browse_totals
 from spanjudge.storage.export import export

@@ -48,5 +48,5 @@ def form(
 
 @router.post("/parts/preview")
 def preview(services: Querying, trial: Trial) -> HTMLResponse:
-    lane = services.monitoring.config.saved_lane(trial.monitor)
-    return render("parts/preview.html", preview=try_out(services, trial), trial=trial, lane=lane)
+    evaluator = services.monitoring.config.saved_evaluator(trial.monitor)
+    return render("parts/preview.html", preview=try_out(services, trial), trial=trial, evaluator=evaluator)

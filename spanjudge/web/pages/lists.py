@@ -61,6 +61,6 @@ def _table(services: Services, table: Table, unit: Literal["trace", "span", "ses
         problem=problem,
         results=results,
         directions=directions(services),
-        monitors={name: lanes[0].spec for name, lanes in services.monitoring.monitors.items()},
+        monitors={name: evaluators[0].spec for name, evaluators in services.monitoring.monitors.items()},
         datasets=[each["name"] for each in list_datasets(services.store)],
     )

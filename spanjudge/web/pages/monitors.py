@@ -28,11 +28,11 @@ def monitors(services: Using) -> HTMLResponse:
 
 @router.get("/monitors/{name}")
 def monitor(services: Using, name: str) -> HTMLResponse:
-    lanes = services.lanes(name)
+    evaluators = services.evaluators_of(name)
     return render(
         "monitor.html",
         monitor=describe(services, name),
-        yaml=as_yaml(name, lanes[0].spec, {lane.name: lane.recipe.spec for lane in lanes}),
+        yaml=as_yaml(name, evaluators[0].spec, {evaluator.name: evaluator.definition.spec for evaluator in evaluators}),
         alerts=alerts_of(services, name),
         backfills=[run for run in services.monitoring.backfills.runs() if run.monitor == name],
     )
@@ -45,7 +45,7 @@ def ledger(services: Querying, monitor: str, brief: bool = False) -> HTMLRespons
 
 @router.get("/parts/versions")
 def version_history(services: Querying, monitor: str) -> HTMLResponse:
-    names = [lane.name for lane in services.lanes(monitor)]
+    names = [evaluator.name for evaluator in services.evaluators_of(monitor)]
     stored = {(row["name"], row["version"]): row for row in versions(services.reader, names)}
     return render("parts/versions.html", lines=report_of(services, monitor, Report()), stored=stored)
 
@@ -53,7 +53,7 @@ def version_history(services: Querying, monitor: str) -> HTMLResponse:
 @router.get("/backfills/{id}")
 def backfill(services: Using, id: str) -> HTMLResponse:
     run = find_backfill(services, id)
-    lanes = services.monitoring.monitors.get(run.monitor)
-    table = "spans" if lanes and lanes[0].spec.scope in ("span", "document") else "traces"
+    evaluators = services.monitoring.monitors.get(run.monitor)
+    table = "spans" if evaluators and evaluators[0].spec.scope in ("span", "document") else "traces"
     judged = f"annotations[{quoted(run.evaluators[0].name)}].status IS NOT NULL"
     return render("backfill.html", run=run, results=url(table, q=run.where or judged))

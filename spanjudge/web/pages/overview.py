@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse
 
-from spanjudge.scheduler.results.reports import Line, series
+from spanjudge.analysis.reports import ReportRow, series
 from spanjudge.storage.browse import totals as browse_totals
 from spanjudge.storage.filters import quoted
 from spanjudge.text import plural
@@ -98,19 +98,19 @@ def usage(services: Querying, view: View) -> HTMLResponse:
 @router.get("/parts/scores")
 def scores(services: Querying, view: View, monitor: Annotated[str, Query()]) -> HTMLResponse:
     """A chart for each of the monitor's evaluators that has scored something in the view."""
-    lanes, where = services.lanes(monitor), _of_project(view)
+    evaluators, where = services.evaluators_of(monitor), _of_project(view)
     if (periods := _periods(services, view)) is None:
         return HTMLResponse("")
     lines = services.recent.get(
         ("scores", monitor, repr(view), periods),
         lambda: series(
-            services.reader, services.state, lanes, width_s=periods.width_s, window=view.window, where=where
+            services.reader, services.state, evaluators, width_s=periods.width_s, window=view.window, where=where
         ),
     )
     charts = [
-        (lane, _score_chart(view, periods, own))
-        for lane in lanes
-        if (own := [line for line in lines if line.name == lane.name and line.mean is not None])
+        (evaluator, _score_chart(view, periods, own))
+        for evaluator in evaluators
+        if (own := [line for line in lines if line.name == evaluator.name and line.mean is not None])
     ]
     return render("parts/scores.html", charts=charts, view=view)
 
@@ -122,7 +122,7 @@ def mean(services: Querying, view: View, monitor: Annotated[str, Query()], evalu
     return render("parts/mean.html", line=current_line(services, monitor, evaluator, wanted))
 
 
-def _score_chart(view: Selection, periods: Periods, lines: list[Line]) -> Chart:
+def _score_chart(view: Selection, periods: Periods, lines: list[ReportRow]) -> Chart:
     """The current version in colour, and each older one as a grey line of its own."""
     means = [line.mean for line in lines if line.mean is not None]
     chart = Chart(periods, 0, 1, formats.compact)

@@ -23,7 +23,11 @@ def url(*path: object, **query: object) -> str:
 
 def directions(services: Services) -> dict[str, str]:
     """Which way is better, for each evaluator that a monitor runs."""
-    return {lane.name: lane.signature.direction for lanes in services.monitoring.monitors.values() for lane in lanes}
+    return {
+        evaluator.name: evaluator.info.direction
+        for evaluators in services.monitoring.monitors.values()
+        for evaluator in evaluators
+    }
 
 
 _templates = jinja2.Environment(

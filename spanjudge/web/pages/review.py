@@ -5,10 +5,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
+from spanjudge.analysis.agreement import next_to_label
 from spanjudge.errors import NotFound
 from spanjudge.evaluators.classification import ClassificationEvaluator
-from spanjudge.scheduler.lanes import Lane
-from spanjudge.scheduler.results.agreement import next_to_label
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.browse.annotations import labels
 from spanjudge.web.api.monitors import Report, current_line
@@ -27,13 +27,16 @@ router = APIRouter(route_class=Route)
 
 @router.get("/review")
 def review(services: Using) -> HTMLResponse:
-    return render("review.html", lanes=[lane for lanes in services.monitoring.monitors.values() for lane in lanes])
+    return render(
+        "review.html",
+        evaluators=[evaluator for evaluators in services.monitoring.monitors.values() for evaluator in evaluators],
+    )
 
 
 @router.get("/review/agreement")
 def agreement(services: Querying, monitor: str, evaluator: str, reviewer: str = "") -> HTMLResponse:
-    lane, line = _lane(services, monitor, evaluator), current_line(services, monitor, evaluator, Report())
-    return render("agreement.html", lane=lane, line=line, reviewer=reviewer)
+    monitored, line = _evaluator(services, monitor, evaluator), current_line(services, monitor, evaluator, Report())
+    return render("agreement.html", evaluator=monitored, line=line, reviewer=reviewer)
 
 
 @router.get("/parts/agreement")
@@ -45,40 +48,43 @@ def agreement_part(services: Querying, monitor: str, evaluator: str) -> HTMLResp
 def label(
     services: Querying, monitor: str, evaluator: str, reviewer: Annotated[str, Query(max_length=256)] = ""
 ) -> HTMLResponse:
-    lane, reviewer = _lane(services, monitor, evaluator), reviewer.strip()
+    monitored, reviewer = _evaluator(services, monitor, evaluator), reviewer.strip()
     if not reviewer:  # a link that is opened in a new tab lacks the name, which a click adds
         return review(services)
-    scope = lane.spec.scope
-    ids = next_to_label(services.reader, services.state, lane, reviewer, limit=BATCH)
+    scope = monitored.spec.scope
+    ids = next_to_label(services.reader, services.state, monitored, reviewer, limit=BATCH)
     usual = {"session": {"conversation"}, "document": {"query", "document"}}.get(scope, {"input", "output"})
-    fields = usual | (lane.signature.fields or set()) & lane.fields
+    fields = usual | (monitored.info.fields or set()) & monitored.fields
     ordered = [field for field in _READING_ORDER if field in fields] + sorted(fields - {*_READING_ORDER})
     cards = [
         (
             {column: getattr(target, column) for column in IDS[scope]},
             {field: target.record[field] for field in ordered if target.record.get(field) is not None},
         )
-        for _, target in load_targets(services.reader, lane, ids, frozenset(usual))
+        for _, target in load_targets(services.reader, monitored, ids, frozenset(usual))
     ]
-    question, choices = _question(services, lane)
-    return render("label.html", lane=lane, reviewer=reviewer, cards=cards, question=question, choices=choices)
+    question, choices = _question(services, monitored)
+    return render("label.html", evaluator=monitored, reviewer=reviewer, cards=cards, question=question, choices=choices)
 
 
-def _lane(services: Services, monitor: str, evaluator: str) -> Lane:
-    if lane := next((lane for lane in services.lanes(monitor) if lane.name == evaluator), None):
-        return lane
+def _evaluator(services: Services, monitor: str, evaluator: str) -> MonitorEvaluator:
+    if monitored := next(
+        (monitored for monitored in services.evaluators_of(monitor) if monitored.name == evaluator), None
+    ):
+        return monitored
     raise NotFound(f"the monitor has no evaluator {evaluator!r:.80}")
 
 
-def _question(services: Services, lane: Lane) -> tuple[str, list[tuple[str | None, float | None]]]:
+def _question(services: Services, monitored: MonitorEvaluator) -> tuple[str, list[tuple[str | None, float | None]]]:
     """What the evaluator decides, and the labels with their scores that a reviewer chooses from."""
-    evaluator = None if lane.recipe.spec.python else lane.recipe.build()  # users' code never runs in this process
+    # Users' code never runs in this process.
+    evaluator = None if monitored.definition.spec.python else monitored.definition.build()
     question = evaluator.description if evaluator else ""
-    if lane.recipe.spec.use == "criteria":
-        question = ": ".join(filter(None, lane.recipe.spec.options().values()))
+    if monitored.definition.spec.use == "criteria":
+        question = ": ".join(filter(None, monitored.definition.spec.options().values()))
     if isinstance(evaluator, ClassificationEvaluator):
         return question, list(evaluator.choices.items())
-    seen = labels(services.reader, lane.name, lane.version)
+    seen = labels(services.reader, monitored.name, monitored.version)
     if not seen:
         return question, [(None, 1), (None, 0)]
     if seen.keys() <= {"true", "false"}:

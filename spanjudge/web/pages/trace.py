@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
-from spanjudge.scheduler.lanes import Lane
+from spanjudge.analysis.why import why
+from spanjudge.execution.assess import Case, bind, show
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import redact_for_judge
-from spanjudge.scheduler.results.why import why
-from spanjudge.scheduler.running.assess import Case, bind, show
-from spanjudge.scheduler.targets import Loaded, Target, load
+from spanjudge.scheduler.targets import Target, TargetGroup, load
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse.annotations import annotations, concerning, verdicts
@@ -62,7 +62,7 @@ def span_part(services: Querying, trace_id: str, span_id: str) -> HTMLResponse:
 @router.get("/parts/why")
 def why_part(services: Querying, id: str, scope: str | None = None) -> HTMLResponse:
     monitors = services.monitoring.monitors
-    monitors = {name: lanes for name, lanes in monitors.items() if scope in (None, lanes[0].spec.scope)}
+    monitors = {name: evaluators for name, evaluators in monitors.items() if scope in (None, evaluators[0].spec.scope)}
     explanations = why(services.reader, services.state, monitors, id) if monitors else []
     return render("parts/why.html", explanations=explanations[:ANNOTATIONS_SHOWN])
 
@@ -80,13 +80,20 @@ def prompt_part(
     session_id: str | None = None,
 ) -> HTMLResponse:
     """A judge's prompt is not stored. It is made again, and its inputs' digest says whether it is the same."""
-    lanes = (lane for own in services.monitoring.monitors.values() for lane in own if not lane.recipe.spec.python)
-    lane = next((each for each in lanes if (each.name, each.version, each.spec.scope) == (name, version, scope)), None)
+    evaluators = (
+        monitored
+        for own in services.monitoring.monitors.values()
+        for monitored in own
+        if not monitored.definition.spec.python
+    )
+    monitored = next(
+        (each for each in evaluators if (each.name, each.version, each.spec.scope) == (name, version, scope)), None
+    )
     ids = {"trace_id": trace_id, "span_id": span_id, "position": position, "session_id": session_id}
-    if lane is None or not (found := load_targets(services.reader, lane, [ids])):
+    if monitored is None or not (found := load_targets(services.reader, monitored, [ids])):
         return render("parts/prompt.html", prompt=None)
-    ((unit, target),), evaluator = found, lane.recipe.build()
-    redact_for_judge(services.store.folder, lane, [target])
+    ((unit, target),), evaluator = found, monitored.definition.build()
+    redact_for_judge(services.store.folder, monitored, [target])
     shown = show(evaluator, Case(target.record, unit.partial, known=None))
     same = bind(evaluator, Case(target.record, unit.partial, known=digest)) is None
     return render("parts/prompt.html", prompt=shown and shown.prompt, same=same)
@@ -115,15 +122,15 @@ def session(services: Querying, session_id: str, offset: Offset = 0) -> HTMLResp
 
 
 def load_targets(
-    reader: Reader, lane: Lane, ids: list[Row], also: frozenset[str] = frozenset()
-) -> list[tuple[Loaded, Target]]:
-    """Those of these targets that are stored, in the same order, with records that have the lane's fields."""
-    scope = lane.spec.scope
-    if lane.unit == "span":
+    reader: Reader, evaluator: MonitorEvaluator, ids: list[Row], also: frozenset[str] = frozenset()
+) -> list[tuple[TargetGroup, Target]]:
+    """Those of these targets that are stored, in the same order, with records that have the evaluator's fields."""
+    scope = evaluator.spec.scope
+    if evaluator.unit == "span":
         keys: list[int] | list[str] = browse.seqs_of_spans(reader, [row["span_id"] for row in ids])
     else:
-        keys = list({row.get(f"{lane.unit}_id") or "" for row in ids})
-    units = load(reader, keys, unit=lane.unit, scope=scope, where=Filter(), fields=lane.fields | also)
+        keys = list({row.get(f"{evaluator.unit}_id") or "" for row in ids})
+    units = load(reader, keys, unit=evaluator.unit, scope=scope, where=Filter(), fields=evaluator.fields | also)
     columns = IDS[scope]
     found = {
         tuple(getattr(target, column) for column in columns): (unit, target)

@@ -1,0 +1,129 @@
+"""Exports each stored result as a `gen_ai.evaluation.result` event, at least once and in order."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, LogRecord
+
+from spanjudge.alerts.forwarding.spec import ForwardSpec
+from spanjudge.alerts.posting import Undelivered, pause_s, post
+from spanjudge.scheduler.state import State
+from spanjudge.storage.reader import Between, Reader, Row
+from spanjudge.text import as_hex_id
+
+FORWARD_EVERY_S = 1
+BATCH_ROWS = 500
+MAX_TEXT_CHARS = 2_000  # keeps a request under the 4 MiB that receivers commonly take
+NEVER_ACCEPTED = (400, 413)
+
+log = logging.getLogger(__name__)
+
+
+class Forwarder:
+    """A new one starts with the results that are stored next; after a restart it goes on where it stopped."""
+
+    def __init__(self, reader: Reader, state: State, spec: ForwardSpec) -> None:
+        self._reader, self._state, self._spec = reader, state, spec
+        self._failures, self._retry_s = 0, 0.0
+        if state.note("forwarded") is None:
+            state.set_note("forwarded", "", state.folder.inbox.progress().written_seq)
+
+    async def step(self) -> None:
+        """Send all that is new, unless the endpoint failed a moment ago."""
+        clock = self._state.folder.inbox.clock
+        while clock() >= self._retry_s and (rows := await asyncio.to_thread(self._next_rows)):
+            problem = None
+            try:
+                if body := await asyncio.to_thread(self._request, rows):
+                    await post(self._spec.url, body, self._spec.headers())
+            except Undelivered as error:
+                dropped = error.status in NEVER_ACCEPTED
+                problem = f"{len(rows)} results were refused, and left out: {error}" if dropped else str(error)
+                log.warning("forward: %s", problem)
+                self._state.set_note("forward_error", "", problem)
+                if not dropped:
+                    self._failures += 1
+                    self._retry_s = clock() + pause_s(self._failures)
+                    return
+            self._failures = 0
+            self._state.set_note("forwarded", "", rows[-1]["seq"])
+            self._state.set_note("forward_error", "", problem)
+
+    def _next_rows(self) -> list[Row]:
+        new = Between(self._state.note("forwarded") + 1)
+        if not any(map(new.touches, self._state.folder.tables["annotations"].files())):
+            return []
+        return self._reader.rows(
+            f"""SELECT * EXCLUDE (metadata, received_at, explanation), epoch_ns(received_at) AS time_ns,
+                       left(explanation, {MAX_TEXT_CHARS}) AS explanation
+                FROM annotation_rows ORDER BY seq LIMIT {BATCH_ROWS}""",
+            within={"annotations": new},
+        )
+
+    def _request(self, rows: Sequence[Row]) -> bytes | None:
+        results = [row for row in rows if row["status"] != "skipped"]
+        if not results:
+            return None
+        spans = self._judged_spans(results)
+        events = [_event(row, *spans.get(row["seq"], (row["trace_id"], row["span_id"]))) for row in results]
+        request = ExportLogsServiceRequest()
+        sender = request.resource_logs.add()
+        sender.resource.attributes.extend(_pairs({"service.name": "spanjudge"}))
+        sender.scope_logs.add(log_records=events).scope.name = "spanjudge"
+        return request.SerializeToString()
+
+    def _judged_spans(self, rows: Sequence[Row]) -> dict[int, tuple[str, str]]:
+        """By row, both ids where it has only one: a trace's root, or the trace of a span that was named alone."""
+        rows = [row for row in rows if (row["trace_id"] is None) != (row["span_id"] is None)]
+        if not rows:
+            return {}
+        schema = pa.schema([("row_seq", pa.int64()), ("id", pa.string())])
+        wanted = pa.table([[row["seq"] for row in rows], [row["trace_id"] or row["span_id"] for row in rows]], schema)
+        found = self._reader.rows(
+            """SELECT row_seq, trace_id, span_id FROM wanted JOIN span_rows ON id = trace_id WHERE parent_id IS NULL
+               UNION ALL SELECT row_seq, trace_id, span_id FROM wanted JOIN span_rows ON id = span_id""",
+            given={"wanted": wanted},
+            within={"spans": Between(min(row["target_seq"] or 0 for row in rows))},
+        )
+        return {row["row_seq"]: (row["trace_id"], row["span_id"]) for row in found}
+
+
+def _event(row: Row, trace_id: str | None, span_id: str | None) -> LogRecord:
+    attributes = {
+        "gen_ai.evaluation.name": row["name"],
+        "gen_ai.evaluation.score.value": row["score"],
+        "gen_ai.evaluation.score.label": row["label"] and row["label"][:MAX_TEXT_CHARS],
+        "gen_ai.evaluation.explanation": row["explanation"],
+        "error.type": "_OTHER" if row["status"] == "error" else None,
+        "session.id": row["session_id"],
+        "log.record.uid": f"spanjudge-{row['seq']}",  # the same when it is sent again
+        **{f"spanjudge.{name}": row[name] for name in ("version", "scope", "position", "annotator", "monitor")},
+    }
+    return LogRecord(
+        event_name="gen_ai.evaluation.result",
+        time_unix_nano=row["time_ns"],
+        observed_time_unix_nano=row["time_ns"],
+        severity_number=SEVERITY_NUMBER_INFO,
+        trace_id=_id_bytes(trace_id, 16),
+        span_id=_id_bytes(span_id, 8),
+        attributes=_pairs(attributes),
+    )
+
+
+def _id_bytes(id: str | None, size: int) -> bytes:
+    """A result from outside may give any text as an id. OTLP cannot carry that, so its event goes without."""
+    digits = as_hex_id(id or "") or ""
+    return bytes.fromhex(digits) if len(digits) == 2 * size else b""
+
+
+def _pairs(attributes: Mapping[str, str | float | None]) -> list[KeyValue]:
+    def wrapped(value: str | float) -> AnyValue:
+        if isinstance(value, str):
+            return AnyValue(string_value=value)
+        return AnyValue(int_value=value) if isinstance(value, int) else AnyValue(double_value=value)
+
+    return [KeyValue(key=key, value=wrapped(value)) for key, value in attributes.items() if value is not None]

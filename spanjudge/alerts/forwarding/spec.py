@@ -1,0 +1,25 @@
+"""The `forward` section of the config."""
+
+from urllib.parse import unquote, urlsplit
+
+from spanjudge.alerts.posting import SecretUrl, from_environment
+from spanjudge.yaml_files import Section
+
+
+class ForwardSpec(Section):
+    """Where to export results, over OTLP/HTTP."""
+
+    endpoint: SecretUrl
+    headers_env: str | None = None  # names a variable that holds `key=value,key=value`, as OpenTelemetry's own do
+
+    @property
+    def url(self) -> str:
+        parts = urlsplit(self.endpoint.get_secret_value())
+        return parts._replace(path=parts.path.rstrip("/").removesuffix("/v1/logs") + "/v1/logs").geturl()
+
+    def headers(self) -> dict[str, str]:
+        pairs = (
+            [pair.partition("=") for pair in from_environment(self.headers_env).split(",")] if self.headers_env else []
+        )
+        given = {key.strip(): unquote(value.strip()) for key, _, value in pairs if key.strip()}
+        return given | {"Content-Type": "application/x-protobuf"}

@@ -1,0 +1,89 @@
+"""What each alert remembers across restarts, and how others see it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from spanjudge.alerts.messages import Message
+from spanjudge.alerts.rules import AlertState
+from spanjudge.alerts.spec import AlertSpec
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.state import State
+
+
+class Memory(msgspec.Struct):
+    """One note, so that a change of state and its message are stored together or not at all."""
+
+    watching: str = ""  # the rule that `state` is about
+    state: AlertState = msgspec.field(default_factory=AlertState)
+    last: Message | None = None
+    unsent: list[Message] = []
+    failures: int = 0  # to deliver the first of `unsent`
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class AlertStatus:
+    alert: str
+    monitor: str
+    evaluator: str
+    rule: str
+    limit: float
+    firing: bool
+    last: Message | None  # its latest firing or clearing, with the time and a summary
+    unsent: int
+    problem: str | None  # why it cannot be checked or delivered
+
+
+def watched(
+    alerts: Mapping[str, AlertSpec], evaluators: Sequence[MonitorEvaluator]
+) -> Iterator[tuple[str, AlertSpec, MonitorEvaluator]]:
+    for name, spec in alerts.items():
+        for evaluator in evaluators:
+            if evaluator.monitor == spec.monitor and spec.evaluator in (None, evaluator.name):
+                yield name, spec, evaluator
+
+
+def alert_states(
+    state: State, alerts: Mapping[str, AlertSpec], evaluators: Sequence[MonitorEvaluator]
+) -> list[AlertStatus]:
+    """Every alert on these evaluators, once for each evaluator that it watches, as the server last found it."""
+    states = []
+    for name, spec, evaluator in watched(alerts, evaluators):
+        memory = recall(state, name, evaluator)
+        states.append(
+            AlertStatus(
+                alert=name,
+                monitor=evaluator.monitor,
+                evaluator=evaluator.name,
+                rule=spec.rule,
+                limit=spec.limit,
+                firing=memory.state.firing,
+                last=memory.last,
+                unsent=len(memory.unsent),
+                problem=memory.problem,
+            )
+        )
+    return states
+
+
+def recall(state: State, alert: str, evaluator: MonitorEvaluator) -> Memory:
+    return msgspec.convert(state.note("alert", _subject(alert, evaluator)) or {}, Memory)
+
+
+def remember(state: State, alert: str, evaluator: MonitorEvaluator, memory: Memory) -> None:
+    state.set_note("alert", _subject(alert, evaluator), memory)
+
+
+def forget_others(state: State, alerts: Mapping[str, AlertSpec], evaluators: Sequence[MonitorEvaluator]) -> None:
+    """So that an alert that is taken out of the config, and put back a month later, starts afresh."""
+    kept = msgspec.json.encode(
+        [_subject(name, evaluator) for name, _, evaluator in watched(alerts, evaluators)]
+    ).decode()
+    sql = "DELETE FROM notes WHERE topic = 'alert' AND subject NOT IN (SELECT value FROM json_each(?))"
+    state.database.rows(sql, (kept,))
+
+
+def _subject(alert: str, evaluator: MonitorEvaluator) -> str:
+    return repr((alert, evaluator.monitor, evaluator.name))

@@ -1,0 +1,165 @@
+"""Watches one alert on one evaluator: one message when it fires and one when it clears, each sent until it is taken."""
+
+import asyncio
+import logging
+import uuid
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from spanjudge.alerts.history import History
+from spanjudge.alerts.messages import Message, body, headline
+from spanjudge.alerts.posting import Undelivered, pause_s, post
+from spanjudge.alerts.rules import Aim, AlertState, check_baseline, check_threshold
+from spanjudge.alerts.spec import AlertSpec
+from spanjudge.alerts.states import Memory, recall, remember
+from spanjudge.analysis.ledger import lag_s
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.state import State
+from spanjudge.storage.reader import Reader
+
+HISTORY_S = 86_400
+MAX_UNSENT = 20
+GIVE_UP_AFTER = 300  # failures, which take about a day
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    def __init__(self, reader: Reader, state: State, name: str, spec: AlertSpec, evaluator: MonitorEvaluator) -> None:
+        self._state, self._name, self._spec, self._evaluator = state, name, spec, evaluator
+        self._clock = state.folder.inbox.clock
+        length_s = spec.baseline or HISTORY_S + (spec.no_data or 0)
+        self._history = History(reader, state, evaluator, length_s=length_s, of_errors=spec.rule == "error_rate")
+        self._direction: Aim | None = None
+        if spec.rule == "error_rate":
+            self._direction = "minimize"
+        elif (direction := spec.direction or evaluator.info.direction) in ("maximize", "minimize"):
+            self._direction = "maximize" if direction == "maximize" else "minimize"
+        self._look_s, self._send_s = self._clock() + spec.every, 0.0
+        self._memory = recall(state, name, evaluator)
+        self._adopt_rule()
+
+    async def step(self) -> None:
+        """Look if it is time to, and send what is waiting."""
+        if self._clock() >= self._look_s:
+            self._look_s = self._clock() + self._spec.every
+            await asyncio.to_thread(self._look)
+        while self._memory.unsent and self._clock() >= self._send_s:
+            await self._send(self._memory)
+
+    def _adopt_rule(self) -> None:
+        """What was learned under another rule says nothing about this one. Nor does another version's baseline."""
+        spec, memory = self._spec, self._memory
+        watching = repr((spec.rule, spec.limit, self._direction, spec.baseline and self._evaluator.version))
+        if memory.watching != watching:
+            if memory.state.firing:
+                self._queue(self._message(AlertState(), "the alert or its evaluator was changed", None, None))
+            memory.watching, memory.state = watching, AlertState(since=self._clock() if spec.no_data else 0)
+        memory.problem = None
+        try:
+            spec.url()
+        except Undelivered as error:
+            memory.problem = str(error)
+        if spec.rule in ("threshold", "baseline") and not self._direction:
+            memory.problem = f"{self._evaluator.name} is neutral: give the alert `direction: maximize` or `minimize`"
+        if memory.problem:
+            log.warning("alert %s: %s", self._name, memory.problem)
+        self._save()
+
+    def _look(self) -> None:
+        check = {"no_data": self._check_silence, "lag": self._check_lag}.get(self._spec.rule, self._check_scores)
+        if change := check(self._memory.state):
+            self._memory.state, message = change
+            self._queue(message)
+            self._save()
+
+    def _check_silence(self, state: AlertState) -> tuple[AlertState, Message] | None:
+        """`since` is when the watch began, or the time of the last score before a change of state."""
+        now, limit_s, scored_s = self._clock(), self._spec.limit, self._history.last_scored_s()
+        if state.firing:
+            if scored_s <= state.since:
+                return None
+            after = AlertState(False, scored_s)
+            return after, self._message(after, "scores are coming again", None, limit_s)
+        silent_s = now - max(scored_s, state.since)
+        if silent_s <= limit_s or self._state.note("paused", self._evaluator.monitor):
+            return None
+        after = AlertState(True, max(scored_s, state.since))
+        return after, self._message(after, f"no score for {_spoken(silent_s)}{self._held()}", silent_s, limit_s)
+
+    def _check_lag(self, state: AlertState) -> tuple[AlertState, Message] | None:
+        lag, limit_s = lag_s(self._state, self._evaluator), self._spec.limit
+        after = replace(state, firing=lag > (limit_s / 2 if state.firing else limit_s))  # so that it does not flap
+        if after == state:
+            return None
+        summary = f"work has waited {_spoken(lag)}{self._held()}" if after.firing else "it has caught up"
+        return after, self._message(after, summary, lag, limit_s)
+
+    def _check_scores(self, state: AlertState) -> tuple[AlertState, Message] | None:
+        if not (direction := self._direction):
+            return None
+        spec, buckets = self._spec, self._history.buckets()
+        if spec.baseline:
+            after = check_baseline(state, buckets, direction=direction)
+        else:
+            after = check_threshold(state, buckets, threshold=spec.limit, direction=direction)
+        if after == state:
+            return None
+        measure = "error rate" if spec.rule == "error_rate" else "mean"
+        against = f"a {'baseline' if spec.baseline else 'threshold'} of {after.expected:.3g}"
+        summary = f"the {measure} is {after.mean:.3g} over {after.n:,} results, against {against}"
+        message = self._message(after, summary, after.mean, after.expected)
+        message.n = after.n
+        if after.firing:
+            since_s, worse = int(after.since), 1 if direction == "minimize" else -1
+            message.examples = self._history.examples(since_s, worse=worse)
+            message.moved = self._history.movers(since_s, expected=after.expected, worse=worse)
+        return after, message
+
+    def _held(self) -> str:
+        """A judge's own error text stays out of messages, as it may quote a prompt."""
+        held = self._state.note("held", self._evaluator.queue_id)
+        return "; evaluation is on hold, and `spanjudge status` says why" if held else ""
+
+    def _message(self, state: AlertState, summary: str, value: float | None, expected: float | None) -> Message:
+        return Message(
+            id=uuid.uuid4().hex,
+            alert=self._name,
+            state="firing" if state.firing else "cleared",
+            rule=self._spec.rule,
+            monitor=self._evaluator.monitor,
+            evaluator=self._evaluator.name,
+            version=self._evaluator.version,
+            time=datetime.fromtimestamp(self._clock(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            summary=summary,
+            value=value,
+            expected=expected,
+        )
+
+    def _queue(self, message: Message) -> None:
+        log.warning("alert %s", headline(message))
+        self._memory.last, self._memory.unsent = message, [*self._memory.unsent, message][-MAX_UNSENT:]
+
+    async def _send(self, memory: Memory) -> None:
+        self._save()  # if an earlier save failed, a restart would otherwise announce this change anew
+        try:
+            if url := self._spec.url():
+                await post(url, body(memory.unsent[0], url, self._spec.format), {"Content-Type": "application/json"})
+        except Undelivered as error:
+            memory.failures, memory.problem = memory.failures + 1, f"the webhook was not delivered: {error}"
+            self._send_s = self._clock() + pause_s(memory.failures)
+            log.warning("alert %s: %s", self._name, memory.problem)
+        else:
+            memory.failures, memory.problem = 0, None
+        if memory.failures in (0, GIVE_UP_AFTER):
+            memory.unsent, memory.failures = memory.unsent[1:], 0
+        self._save()
+
+    def _save(self) -> None:
+        remember(self._state, self._name, self._evaluator, self._memory)
+
+
+def _spoken(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7_200 else f"{seconds / 3_600:.0f} h"

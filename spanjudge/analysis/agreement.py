@@ -1,0 +1,120 @@
+"""How an evaluator's results compare with people's labels, and which targets people should label next."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from spanjudge.analysis.statistics import (
+    CannotCorrect,
+    Confusion,
+    Estimate,
+    Sums,
+    corrected_rate,
+    weighted_mean,
+)
+from spanjudge.analysis.tallies import Tally, Verdict
+from spanjudge.analysis.target_status import target_status
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.state import State
+from spanjudge.storage.annotations import IDS
+from spanjudge.storage.reader import Reader, Row
+from spanjudge.storage.views import literal
+
+Reviewed = Iterable[tuple[Verdict, Verdict, int]]
+
+
+@dataclass(frozen=True)
+class Cell:
+    people: str
+    judge: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Agreement:
+    n: int  # scored targets that a person has labelled
+    accuracy: Estimate | None
+    kappa: float | None
+    confusion: list[Cell]
+    corrected: Estimate | None  # the mean of a 0/1 score, had people given every score
+    corrected_labels: dict[str, Estimate]  # the same for each label's share
+    declined: str | None  # why there is no corrected rate
+
+
+def agreement_of(tally: Tally) -> Agreement | None:
+    """None if people have labelled none of the scored targets."""
+    if not tally.reviewed:
+        return None
+    scores = {label: tally.label_scores.get(label) for label in tally.labels}
+    labels = label_confusion(tally.reviewed, scores)
+    reasons = []
+
+    def correct(sums: Sums, confusion: Confusion[str], label: str) -> Estimate | None:
+        try:
+            judged = weighted_mean(sums)
+            return judged and corrected_rate(judged, confusion, label)
+        except CannotCorrect as error:
+            reasons.append(str(error))
+            return None
+
+    mean, shares = None, {}
+    strange = sorted({people for people, _ in labels.counts} - {*(scores or ("0", "1"))})
+    if not tally.labels and not tally.scores.zero_one:
+        reasons.append("only a label's share or a score that is 0 or 1 can be corrected")
+    elif strange and not any(people == judge for people, judge in labels.counts):
+        reasons.append(f"people gave labels that the evaluator does not, such as {strange[0]!r}")
+    else:
+        shares = {label: rate for label, sums in tally.labels.items() if (rate := correct(sums, labels, label))}
+        if tally.scores.zero_one:
+            mean = correct(tally.scores, _score_confusion(labels, scores), "1")
+    cells = [Cell(*pair, count) for pair, count in sorted(labels.counts.items())]
+    declined = reasons[0] if reasons and not mean else None
+    return Agreement(labels.n, labels.accuracy, labels.kappa, cells, mean, shares, declined)
+
+
+def label_confusion(reviewed: Reviewed, scores: Mapping[str, float | None]) -> Confusion[str]:
+    """People's verdicts against the evaluator's, in the evaluator's words. `scores` has its labels' scores.
+
+    A person's label counts whatever its letter case. Where it is none of the evaluator's, their score picks one.
+    """
+    spelled = {label.casefold(): label for label in scores}
+    uses = Counter(scores.values())
+    by_score = {score: label for label, score in scores.items() if score is not None and uses[score] == 1}
+
+    def word(label: str | None, score: float | None) -> str:
+        if label is not None and (known := spelled.get(label.strip().casefold())):
+            return known
+        if score is not None and (score in by_score or label is None or not scores):
+            return by_score.get(score, f"{score:g}")
+        return label or ""
+
+    counts: Counter[tuple[str, str]] = Counter()
+    for people, judge, count in reviewed:
+        counts[word(*people), word(*judge)] += count
+    return Confusion(counts)
+
+
+def next_to_label(
+    reader: Reader, state: State, evaluator: MonitorEvaluator, reviewer: str, *, limit: int = 20
+) -> list[Row]:
+    """The ids of scored targets that this reviewer has not labelled, in an order that owes nothing to the verdicts.
+
+    However many they label from the top, those are a random sample.
+    """
+    scope = evaluator.spec.scope
+    ids = ", ".join(IDS[scope])
+    return reader.rows(
+        f"""SELECT {ids} FROM ({target_status(state, [evaluator])})
+            ANTI JOIN (FROM current_annotations WHERE annotator = 'human' AND scope = '{scope}'
+                       AND name = {literal(evaluator.name)} AND identifier = $reviewer) USING ({ids})
+            WHERE stage0 = 'scored' ORDER BY md5_number(concat_ws('/', 'review', $reviewer, {ids})) LIMIT $limit""",
+        {"reviewer": reviewer, "limit": limit},
+    )
+
+
+def _score_confusion(labels: Confusion[str], scores: Mapping[str, float | None]) -> Confusion[str]:
+    as_score = {label: f"{score:g}" for label, score in scores.items() if score is not None}
+    counts: Counter[tuple[str, str]] = Counter()
+    for (people, judge), count in labels.counts.items():
+        counts[as_score.get(people, people), as_score.get(judge, judge)] += count
+    return Confusion(counts)

@@ -1,0 +1,200 @@
+"""Compares two versions of an evaluator, or two evaluators, on the same stored targets."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import pyarrow as pa
+
+from spanjudge.analysis.agreement import label_confusion
+from spanjudge.analysis.reports import stored_versions
+from spanjudge.analysis.statistics import Estimate, paired_difference
+from spanjudge.analysis.tallies import peoples_labels
+from spanjudge.analysis.target_status import target_status
+from spanjudge.errors import UsageError
+from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
+from spanjudge.scheduler.pipeline import Pipeline, running
+from spanjudge.scheduler.state import State
+from spanjudge.storage.annotations import IDS
+from spanjudge.storage.reader import Reader, Row
+from spanjudge.store import Store
+
+EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    version: str
+    mean: float | None
+    usd_per_target: float | None  # of the results that a judge was paid for
+    labelled: int  # of the compared targets, by people
+    accuracy: Estimate | None  # against those labels
+    kappa: float | None
+
+
+@dataclass(frozen=True)
+class Flip:
+    before: str
+    after: str
+    count: int
+    examples: list[str]  # of traces or sessions, for `spanjudge why`
+
+
+@dataclass(frozen=True)
+class Diff:
+    n: int  # targets that both scored; all else here is about those
+    before: Side
+    after: Side
+    difference: Estimate | None  # after - before; a sampled unit's targets are averaged first
+    flips: list[Flip]
+    failed: int  # these three: targets that only `before` scored
+    skipped: int
+    not_run: int
+    cost_usd: float  # of this run
+    stopped: str | None  # why it ended early: a spent budget, or a paused judge
+    last_error: str | None
+
+
+def stored_version(reader: Reader, evaluator: MonitorEvaluator, version: str | None) -> MonitorEvaluator:
+    """The evaluator at a version that has stored results, given by a prefix. By default, the previous one."""
+    stored = stored_versions(reader, evaluator)
+    if version is None:
+        if found := [old for old in stored if old.version != evaluator.version]:
+            return found[0]
+        raise UsageError(
+            f"{evaluator.name} has no stored results of an earlier version: edit it in the config first, "
+            "or name another evaluator with --candidate"
+        )
+    found = [old for old in stored if old.version == version] or [
+        old for old in stored if old.version.startswith(version)
+    ]
+    if len(found) != 1:
+        versions = ", ".join(old.version for old in stored) or "none"
+        raise UsageError(f"{version!r} does not name one stored version of {evaluator.name}; it has {versions}")
+    return found[0]
+
+
+async def diff(
+    store: Store, before: MonitorEvaluator, after: MonitorEvaluator, *, limit: int, max_usd: float | None = None
+) -> Diff:
+    """Run `after` on a fair sample of what `before` has scored. Stored results are used, and new ones are kept."""
+    if (before.name, before.version) == (after.name, after.version):
+        raise UsageError(f"both sides are {after.name} at version {after.version}, so there is nothing to compare")
+    await asyncio.to_thread(store.writer.catch_up)
+    state = State(store.folder)
+    chosen = [
+        row[after.key_column] for row in await asyncio.to_thread(_pairs, store.reader, state, before, after, limit)
+    ]
+    if not chosen:
+        raise UsageError(
+            f"{before.name} at version {before.version} has scored no target of this monitor; "
+            f"run `spanjudge backfill {before.monitor}` with it first"
+        )
+    async with running(store, allowance_usd=max_usd) as engine:
+        pipeline = Pipeline(engine, after)
+        stopped = await _evaluate(pipeline, list(dict.fromkeys(chosen)))
+    await asyncio.to_thread(store.writer.catch_up)
+    rows = await asyncio.to_thread(_pairs, store.reader, state, before, after, limit)
+    statuses, both = Counter(row["status1"] for row in rows), [row for row in rows if row["status1"] == "ok"]
+    scores = _unit_scores(both)
+    return Diff(
+        n=len(both),
+        before=_side(store.reader, before, 0, both, scores[0]),
+        after=_side(store.reader, after, 1, both, scores[1]),
+        difference=paired_difference(*scores),
+        flips=_flips(both),
+        failed=statuses["error"],
+        skipped=statuses["skipped"],
+        not_run=statuses[None],
+        cost_usd=pipeline.budget.usd,
+        stopped=stopped,
+        last_error=pipeline.last_error,
+    )
+
+
+async def _evaluate(pipeline: Pipeline, keys: Sequence[Key]) -> str | None:
+    """Returns why it stopped early, if it did."""
+    for start in range(0, len(keys), pipeline.batch):
+        async for _, units in pipeline.parts(keys[start : start + pipeline.batch]):
+            again = await pipeline.evaluate(units)
+            if stopped := next((failed.error for failed in again.values() if failed.waiting), None):
+                return stopped
+    return None
+
+
+def _pairs(reader: Reader, state: State, before: MonitorEvaluator, after: MonitorEvaluator, limit: int) -> list[Row]:
+    """In order of hash, so that wherever a run stops, what is done is a fair sample."""
+    ids = ", ".join(IDS[before.spec.scope])
+    return reader.rows(
+        f"""SELECT trace_id, span_id, position, session_id, sample_hash, target_seq,
+                   COLUMNS('^(status|score|label)[01]$'), human_label, human_score
+            FROM ({target_status(state, [before, after])})
+            LEFT JOIN ({peoples_labels(before, "human")}) USING ({ids})
+            WHERE matches AND status0 = 'ok' ORDER BY sample_hash, {ids} LIMIT {limit:d}"""
+    )
+
+
+def _unit_scores(rows: Sequence[Row]) -> tuple[list[float], list[float]]:
+    units = defaultdict(list)
+    for row in rows:
+        if row["score0"] is not None and row["score1"] is not None:
+            units[row["sample_hash"]].append(row)
+    before, after = ([fmean(row[score] for row in own) for own in units.values()] for score in ("score0", "score1"))
+    return before, after
+
+
+def _side(reader: Reader, evaluator: MonitorEvaluator, n: int, rows: Sequence[Row], scores: Sequence[float]) -> Side:
+    label, score = f"label{n}", f"score{n}"
+    reviewed = [
+        ((row["human_label"], row["human_score"]), (row[label], row[score]), 1)
+        for row in rows
+        if row["human_label"] is not None or row["human_score"] is not None
+    ]
+    people = label_confusion(reviewed, {row[label]: row[score] for row in rows if row[label] is not None})
+    mean = fmean(scores) if scores else None
+    return Side(
+        evaluator.name,
+        evaluator.version,
+        mean,
+        _usd_per_target(reader, evaluator, rows),
+        people.n,
+        people.accuracy,
+        people.kappa,
+    )
+
+
+def _usd_per_target(reader: Reader, evaluator: MonitorEvaluator, rows: Sequence[Row]) -> float | None:
+    ids = IDS[evaluator.spec.scope]
+    (found,) = reader.rows(
+        f"""SELECT avg(try_cast(metadata->>'cost_usd' AS DOUBLE)) AS usd
+            FROM annotation_rows SEMI JOIN compared USING ({", ".join(ids)})
+            WHERE name = ? AND version = ? AND status = 'ok' AND (metadata->>'cached') IS DISTINCT FROM 'true'""",
+        [evaluator.name, evaluator.version],
+        given={"compared": pa.table({id: [row[id] for row in rows] for id in ids})},
+    )
+    return None if found["usd"] is None else float(found["usd"])
+
+
+def _flips(rows: Sequence[Row]) -> list[Flip]:
+    """Where both sides use the same labels, or give no scores, by label. Else by the side of 0.5 that a score is on."""
+    before, after = ({row[label] for row in rows} for label in ("label0", "label1"))
+    flipped = defaultdict(list)
+    for row in rows:
+        labels, scores = (row["label0"], row["label1"]), (row["score0"], row["score1"])
+        if None in scores or (None not in labels and not before.isdisjoint(after)):
+            changed = labels[0] != labels[1]
+        else:
+            changed = (scores[0] >= 0.5) != (scores[1] >= 0.5)
+        if changed:
+            flipped[tuple(map(_verdict, labels, scores))].append(row["trace_id"] or row["session_id"])
+    flips = [Flip(said[0], said[1], len(ids), [*dict.fromkeys(ids)][:EXAMPLES]) for said, ids in flipped.items()]
+    return sorted(flips, key=lambda flip: -flip.count)
+
+
+def _verdict(label: str | None, score: float | None) -> str:
+    if label is not None or score is None:
+        return label or "no label"
+    return f"{score:g}" if score in (0, 1) else "0.5 or more" if score >= 0.5 else "under 0.5"

@@ -1,0 +1,80 @@
+"""What a report can be split by, as SQL over the rows of `target_status`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from spanjudge.errors import UsageError
+from spanjudge.scheduler.records import INSTANT, OF_LAST_CALL, TOTALS
+from spanjudge.storage.annotations import Scope
+from spanjudge.storage.filters import json_text
+from spanjudge.storage.views import JSON_COLUMNS, SPAN_COLUMNS
+
+PERIODS = {"hour": "%Y-%m-%dT%H:00:00Z", "day": "%Y-%m-%d", "week": "%Y-%m-%d"}
+NAMES = (*PERIODS, "release", *SPAN_COLUMNS)
+RELEASE_KEYS = ("service.version", "langfuse.release", "release", "vcs.ref.head.revision")
+
+# A target starts with its first span that has a credible clock. `target_status` keeps the highest, hence the signs.
+START_VALUES = {
+    "sane_start": "CASE WHEN duration_ms IS NOT NULL THEN -start_ns END",
+    "any_start": "CASE WHEN start_ns > 0 THEN -start_ns END",
+}
+START_NS = "-coalesce(sane_start, any_start)"
+
+_TOP = {"trace": "parent_id IS NULL, -start_ns, end_ns", "session": "parent_id IS NULL, start_ns, end_ns"}
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """`sql` gives a target's group from `START_VALUES`, the highest of each of `values` among its spans, and `join`."""
+
+    sql: str = "NULL::TEXT"
+    values: Mapping[str, str] = field(default_factory=dict)
+    join: str = ""
+
+
+def by_width(width_s: int) -> Grouping:
+    """Buckets of start time, each named by its first second since 1970."""
+    return Grouping(f"({START_NS}) // {width_s * 10**9:d} * {width_s:d}")
+
+
+def by_name(name: str | None, scope: Scope) -> Grouping:
+    """A period, `release`, a column of `spans` or an attribute. A trace or session has the value of its record."""
+    if name is None:
+        return Grouping()
+    column, start = name.lower(), f"make_timestamp(({START_NS}) // 1000)"
+    if column in PERIODS:
+        return Grouping(f"strftime(date_trunc('{column}', {start}), '{PERIODS[column]}')")
+    if scope not in _TOP:
+        return Grouping("grouped", {"grouped": _of_span(name)})
+    if column == "start_time":
+        return Grouping(f"strftime({start}, '{INSTANT}')")
+    if column in TOTALS:
+        key = f"{scope}_id"
+        return Grouping(
+            "total", join=f"JOIN (SELECT {key}, sum({column}) AS total FROM traces GROUP BY 1) USING ({key})"
+        )
+    value, rank = _of_span(name), _TOP[scope]
+    given = f"{value} IS NOT NULL"
+    if column in OF_LAST_CALL:
+        given, rank = "kind = 'LLM'", "dropped_attributes = 0, end_ns, start_ns"
+    elif column == "status":
+        rank = f"status = 'ERROR', {rank}"
+    return Grouping("grouped.value", {"grouped": f"CASE WHEN {given} THEN {{rank: ({rank}), value: {value}}} END"})
+
+
+def _of_span(name: str) -> str:
+    column = name.lower()
+    if column in ("start_time", "end_time", "received_at"):
+        return f"strftime({column} AT TIME ZONE 'UTC', '{INSTANT}')"
+    if column in SPAN_COLUMNS:
+        return f"{column}::TEXT" if column in JSON_COLUMNS else column
+    if column == "release":
+        return f"coalesce({', '.join(json_text('resource', [key]) for key in RELEASE_KEYS)})"
+    sources, key = ["attributes", "resource"], name
+    if named := re.fullmatch(r"""(attributes|resource)(?:\.(.+)|\[['"](.+)['"]])""", name):
+        sources, key = [named[1]], named[2] or named[3]
+    if not all(key.split(".")):
+        raise UsageError(f"{name!r} is not the name of a column or an attribute")
+    # Only the last step may lead into a value, as `metadata.tenant` does.
+    return f"coalesce({', '.join(json_text(source, [*key.rsplit('.', 1)]) for source in sources)})"

@@ -1,0 +1,134 @@
+"""Each monitor's account of its targets: seen = filtered out + not sampled + waiting + scored + skipped + failed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from spanjudge.analysis.target_status import STAGES, ranges, target_status
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.spending.budget import today
+from spanjudge.scheduler.state import State
+from spanjudge.storage.reader import Reader, Row
+
+REASONS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Counts:
+    seen: int
+    filtered_out: int
+    not_sampled: int
+    waiting: int
+    scored: int
+    skipped: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class Reason:
+    reason: str
+    count: int
+
+
+@dataclass(frozen=True)
+class EvaluatorLedger(Counts):
+    name: str
+    version: str
+    sample: float | None  # the rate that was last in force for new spans, which pacing may have lowered
+    lag_s: float
+    held: str | None  # why its work waits, if it cannot go on
+    skip_reasons: list[Reason]
+    last_error: str | None
+
+
+@dataclass(frozen=True)
+class Ledger(Counts):
+    """A target counts once: as waiting if any evaluator has yet to judge it, else as failed if any failed on it."""
+
+    monitor: str
+    scope: str
+    paused: bool
+    not_seen: int  # stored, but imported or older than this filter and these versions: a backfill takes them in
+    lag_s: float
+    usd_today: float
+    calls_today: int
+    usd_total: float
+    caps: list[str]
+    last_error: str | None
+    evaluators: list[EvaluatorLedger]
+
+
+def ledger(reader: Reader, state: State, evaluators: Sequence[MonitorEvaluator]) -> Ledger:
+    """The ledger of the monitor that has these evaluators."""
+    columns = ", ".join(
+        f"""stage{n}, CASE WHEN stage{n} = 'skipped' THEN left(explanation{n}, 300) END AS reason{n},
+            arg_max(explanation{n}, created_at{n}) FILTER (stage{n} = 'failed') AS error{n},
+            max(epoch(created_at{n})) FILTER (stage{n} = 'failed') AS error_s{n}"""
+        for n in range(len(evaluators))
+    )
+    groups = reader.rows(f"SELECT count(*) AS count, {columns} FROM ({target_status(state, evaluators)}) GROUP BY ALL")
+    overall: Counter[str | None] = Counter()
+    for group in groups:
+        stages = {group[f"stage{n}"] for n in range(len(evaluators))}
+        overall[next((stage for stage in STAGES if stage in stages), None)] += group["count"]
+    parts = [_evaluator_ledger(state, evaluator, n, groups) for n, evaluator in enumerate(evaluators)]
+    ((usd_today, calls_today, usd_total),) = state.database.rows(
+        """SELECT total(usd) FILTER (WHERE day = ?1), total(calls) FILTER (WHERE day = ?1), total(usd)
+           FROM spend WHERE monitor = ?2""",
+        (today(state), evaluators[0].monitor),
+    )
+    return Ledger(
+        **_counts(overall),
+        monitor=evaluators[0].monitor,
+        scope=evaluators[0].spec.scope,
+        paused=bool(state.note("paused", evaluators[0].monitor)),
+        not_seen=overall[None],
+        lag_s=max(part.lag_s for part in parts),
+        usd_today=round(usd_today, 9),
+        calls_today=int(calls_today),
+        usd_total=round(usd_total, 9),
+        caps=sorted({str(cap) for evaluator in evaluators for cap in evaluator.caps}),
+        last_error=next((part.held for part in parts if part.held), None)
+        or _last_error(groups, range(len(evaluators))),
+        evaluators=parts,
+    )
+
+
+def lag_s(state: State, evaluator: MonitorEvaluator) -> float:
+    """How long the oldest work that could have been done by now has waited. Quiet times and back-offs do not count."""
+    cursor, inbox = state.cursor(evaluator), state.folder.inbox
+    if cursor is None or state.note("paused", evaluator.monitor):
+        return 0
+    times_s = [inbox.progress().reached_s, state.queued(evaluator)[1] or inbox.clock()]
+    unread = (file.bounds["seq"] for file in state.folder.tables["spans"].files() if file.bounds["seq"][1] > cursor)
+    times_s += [max(low, cursor) / 1e6 for low, _ in unread]  # `seq` follows the clock in microseconds
+    return round(max(inbox.clock() - min(times_s), 0), 1)
+
+
+def _evaluator_ledger(state: State, evaluator: MonitorEvaluator, n: int, groups: Sequence[Row]) -> EvaluatorLedger:
+    stages: Counter[str | None] = Counter()
+    reasons: Counter[str] = Counter()
+    for group in groups:
+        stages[group[f"stage{n}"]] += group["count"]
+        if group[f"reason{n}"] is not None:
+            reasons[group[f"reason{n}"]] += group["count"]
+    live = [part.rate for part in ranges(state, evaluator) if part.live]
+    return EvaluatorLedger(
+        **_counts(stages),
+        name=evaluator.name,
+        version=evaluator.version,
+        sample=min(live[-2:], default=None),
+        lag_s=lag_s(state, evaluator),
+        held=state.note("held", evaluator.queue_id),
+        skip_reasons=[Reason(*item) for item in reasons.most_common(REASONS_SHOWN)],
+        last_error=_last_error(groups, [n]),
+    )
+
+
+def _counts(stages: Counter[str | None]) -> dict[str, int]:
+    return {"seen": stages.total() - stages[None]} | {stage: stages[stage] for stage in STAGES}
+
+
+def _last_error(groups: Sequence[Row], evaluators: Sequence[int]) -> str | None:
+    errors = [(group[f"error_s{n}"], group[f"error{n}"]) for group in groups for n in evaluators if group[f"error{n}"]]
+    return str(max(errors)[1]) if errors else None

@@ -1,0 +1,134 @@
+"""Adds up a monitor's results by group. Each counts for 1 / the sample rate in force, and clusters by sampled unit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping
+from spanjudge.analysis.statistics import Sums
+from spanjudge.analysis.target_status import target_status
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.state import State
+from spanjudge.storage.annotations import IDS
+from spanjudge.storage.reader import Reader, Within
+from spanjudge.storage.views import literal
+
+MAX_LABELS = 50  # per group, the commonest; free text is no label
+
+Verdict = tuple[str | None, float | None]  # a label and a score
+
+
+@dataclass
+class Tally:
+    """One evaluator's targets in one group."""
+
+    scored: int = 0
+    failed: int = 0
+    skipped: int = 0
+    waiting: int = 0
+    scores: Sums = field(default_factory=Sums)
+    labels: dict[str, Sums] = field(default_factory=dict)
+    label_scores: dict[str, float] = field(default_factory=dict)  # for labels that always come with one score
+    reviewed: list[tuple[Verdict, Verdict, int]] = field(default_factory=list)  # a person's, the evaluator's, how often
+
+
+def peoples_labels(evaluator: MonitorEvaluator, prefix: str) -> str:
+    """SQL with the newest label and score that a person gave each target under the evaluator's name."""
+    return f"""SELECT {", ".join(IDS[evaluator.spec.scope])},
+                      arg_max_null(label, seq) AS {prefix}_label, arg_max_null(score, seq) AS {prefix}_score
+               FROM current_annotations WHERE annotator = 'human' AND status = 'ok'
+               AND scope = '{evaluator.spec.scope}' AND name = {literal(evaluator.name)} GROUP BY ALL"""
+
+
+def tallies(
+    reader: Reader,
+    state: State,
+    evaluators: Sequence[MonitorEvaluator],
+    grouping: Grouping,
+    *,
+    condition: str = "true",
+    within: Within | None = None,
+    with_people: bool = False,
+) -> list[dict[Any, Tally]]:
+    """Each evaluator's tallies by group, from one pass over the spans.
+
+    `condition` picks targets by `start_ns` and by the grouping's values.
+    """
+    columns, joins = [], [grouping.join]
+    for n, evaluator in enumerate(evaluators):
+        columns += [f"stage{n}::ENUM('scored', 'failed', 'skipped', 'waiting', 'not_sampled') AS stage{n}"]
+        columns += [f"rate{n}", f"score{n}", f"label{n}"]
+        if with_people:
+            columns += [f"human{n}_label", f"human{n}_score"]
+            joins.append(
+                f"LEFT JOIN ({peoples_labels(evaluator, f'human{n}')}) USING ({', '.join(IDS[evaluator.spec.scope])})"
+            )
+    highest_rate = f"greatest({', '.join(f'rate{n}' for n in range(len(evaluators)))})"
+    statuses = target_status(state, evaluators, START_VALUES | {**grouping.values})
+    targets = reader.table(
+        f"""SELECT {grouping.sql} AS "group", sample_hash, {", ".join(columns)}
+            FROM (SELECT *, {START_NS} AS start_ns FROM ({statuses}))
+            {" ".join(joins)} WHERE matches AND sample_hash < {highest_rate} AND {condition}""",
+        within=within,
+    )
+    return [_tally(reader, targets, n, with_people=with_people) for n in range(len(evaluators))]
+
+
+def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> dict[Any, Tally]:
+    def query(sql: str) -> list[tuple[Any, ...]]:
+        # A hash is a hash of the sampled unit, so it names the cluster.
+        own = f"""SELECT *, stage{n} AS stage, 1 / rate{n} AS weight, score{n} AS score, label{n} AS label
+                  FROM targets WHERE stage{n} <> 'not_sampled'"""
+        found = reader.rows(f"WITH own AS NOT MATERIALIZED ({own}) {sql}", given={"targets": targets})
+        return [tuple(row.values()) for row in found]
+
+    counts = ", ".join(f"count(*) FILTER (stage = '{stage}')" for stage in ("scored", "failed", "skipped", "waiting"))
+    groups = {group: Tally(*row) for group, *row in query(f'SELECT "group", {counts} FROM own GROUP BY 1')}
+    for group, *sums in query(SCORE_SUMS):
+        groups[group].scores = Sums(*sums)
+    if targets[f"label{n}"].null_count < targets.num_rows:
+        for group, label, score, *sums in query(_LABELS):
+            groups[group].labels[label] = Sums(*sums)
+            if score is not None:
+                groups[group].label_scores[label] = score
+    if with_people:
+        for group, *said, count in query(
+            f"""SELECT "group", human{n}_label, human{n}_score, label, score, count(*) FROM own
+                WHERE stage = 'scored' AND (human{n}_label IS NOT NULL OR human{n}_score IS NOT NULL) GROUP BY ALL"""
+        ):
+            groups[group].reviewed.append(((said[0], said[1]), (said[2], said[3]), count))
+    return groups
+
+
+# Each group's `Sums`, with the fields in order.
+SCORE_SUMS = """
+    SELECT "group", sum(n), count(*), sum(w), sum(y), sum(w * w), sum(w * y), sum(y * y), sum(row_ww),
+           min(lowest), max(highest), bool_and(zero_one)
+    FROM (SELECT "group", count(*) AS n, sum(weight) AS w, sum(weight * score) AS y, sum(weight * weight) AS row_ww,
+                 min(score) AS lowest, max(score) AS highest, bool_and(score IN (0, 1)) AS zero_one
+          FROM own WHERE score IS NOT NULL GROUP BY "group", sample_hash)
+    GROUP BY 1
+"""
+
+# The same sums, for a score that is 1 where a row has the label. Clusters that lack it add only to the totals.
+_LABELS = f"""
+    , parts AS MATERIALIZED (
+        SELECT "group", sample_hash, label, count(*) AS n, sum(weight) AS y, sum(weight * weight) AS row_ww,
+               min(score) AS lowest, max(score) AS highest
+        FROM own WHERE label IS NOT NULL GROUP BY ALL),
+    clusters AS MATERIALIZED (
+        SELECT "group", sample_hash, sum(n) AS n, sum(y) AS w, sum(row_ww) AS row_ww FROM parts GROUP BY ALL),
+    totals AS (
+        SELECT "group", sum(n) AS n, count(*) AS clusters, sum(w) AS w, sum(w * w) AS ww, sum(row_ww) AS row_ww
+        FROM clusters GROUP BY 1),
+    shares AS (
+        SELECT p."group", label, CASE WHEN min(lowest) = max(highest) THEN min(lowest) END AS score,
+               sum(p.n) AS n, sum(y) AS y, sum(w * y) AS wy, sum(y * y) AS yy
+        FROM parts p JOIN clusters c ON p.sample_hash = c.sample_hash AND p."group" IS NOT DISTINCT FROM c."group"
+        GROUP BY 1, 2)
+    SELECT s."group", label, score, t.n, clusters, w, y, ww, wy, yy, row_ww, (s.n = t.n)::DOUBLE, 1::DOUBLE, true
+    FROM shares s JOIN totals t ON s."group" IS NOT DISTINCT FROM t."group"
+    QUALIFY row_number() OVER (PARTITION BY s."group" ORDER BY y DESC, label) <= {MAX_LABELS} ORDER BY label
+"""

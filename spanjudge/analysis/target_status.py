@@ -1,0 +1,69 @@
+"""Where each stored target stands with a monitor, worked out from the data. The ledger, `why` and reports read this.
+
+Nothing is counted as it happens, so no crash, resend or backfill can make the figures disagree.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.selection import Covered, per_target, rate_in_force
+from spanjudge.scheduler.state import State
+from spanjudge.storage.views import CURRENT_FIRST, literal
+
+# In the order in which they decide a target's stage for the monitor as a whole, if its evaluators differ.
+STAGES = ("waiting", "failed", "scored", "skipped", "not_sampled", "filtered_out")
+
+
+_RESULT = ("status", "score", "label", "explanation")
+
+
+def target_status(state: State, evaluators: Sequence[MonitorEvaluator], values: Mapping[str, str] | None = None) -> str:
+    """SQL with a row for every stored target of one monitor's scope.
+
+    It has the columns of `per_target`. For evaluator N it has `rateN`, the sample rate in force for the target, and
+    `stageN`, both null if the evaluator has not seen it; and `statusN`, `scoreN`, `labelN`, `explanationN` and
+    `created_atN` from its current annotation.
+    """
+    scope, where = evaluators[0].spec.scope, evaluators[0].filter
+    covered = [ranges(state, evaluator) for evaluator in evaluators]
+    rates = {f"rate{n}": rate_in_force(own) for n, own in enumerate(covered)}
+    targets = per_target(scope, where.source, {**rates, **(values or {})}, matching=where.sql)
+    stages = ", ".join(_stage(n, own) for n, own in enumerate(covered))
+    results = " ".join(_joined_result(n, evaluator) for n, evaluator in enumerate(evaluators))
+    return f"SELECT *, {stages} FROM ({targets}) {results}"
+
+
+def ranges(state: State, evaluator: MonitorEvaluator) -> list[Covered]:
+    """What the evaluator has covered, and what it will when it gets to the spans past its cursor."""
+    cursor = state.cursor(
+        evaluator
+    )  # read first: if the evaluator moves on meanwhile, the ranges overlap and leave no gap
+    covered = state.coverage(evaluator)
+    if cursor is None:
+        return covered
+    start = max([cursor, *(part.high for part in covered if part.live)])
+    rate = 0 if state.note("paused", evaluator.monitor) else evaluator.spec.sample
+    return [*covered, Covered(start, 2**63 - 1, rate, live=True)]
+
+
+def _stage(n: int, covered: Sequence[Covered]) -> str:
+    # Where all or none are sampled, no id has to be read and hashed.
+    left_out = f"rate{n} = 0" if all(part.rate in (0, 1) for part in covered) else f"sample_hash >= rate{n}"
+    return f"""CASE WHEN rate{n} IS NULL THEN NULL WHEN NOT matches THEN 'filtered_out'
+                    WHEN {left_out} THEN 'not_sampled' WHEN status{n} IS NULL THEN 'waiting'
+                    WHEN status{n} = 'ok' THEN 'scored' WHEN status{n} = 'error' THEN 'failed' ELSE 'skipped'
+               END AS stage{n}"""
+
+
+def _joined_result(n: int, evaluator: MonitorEvaluator) -> str:
+    """The evaluator's part of `current_annotations`. That view sorts by nine columns, at four times the cost."""
+    scope = evaluator.spec.scope
+    # Within a span, the number joins faster than the ids.
+    ids = {"span": "target_seq", "document": "target_seq, position"}.get(scope, f"{scope}_id")
+    result = ", ".join(f"{name} AS {name}{n}" for name in _RESULT)
+    return f"""LEFT JOIN (
+        SELECT {ids}, {result}, received_at AS created_at{n} FROM annotation_rows
+        WHERE scope = '{scope}' AND name = {literal(evaluator.name)} AND version = {literal(evaluator.version)}
+        AND annotator = '{evaluator.info.kind}'
+        QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY {CURRENT_FIRST}) = 1
+    ) USING ({ids})"""

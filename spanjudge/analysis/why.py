@@ -1,0 +1,132 @@
+"""What each monitor did with one trace, span or session, and why."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from spanjudge.analysis.target_status import target_status
+from spanjudge.errors import NotFound
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.state import State
+from spanjudge.storage.lookup import members
+from spanjudge.storage.reader import Among, Reader, Row
+from spanjudge.text import as_hex_id, well_formed
+
+
+@dataclass(frozen=True)
+class Explanation:
+    monitor: str
+    name: str
+    version: str
+    scope: str
+    trace_id: str | None
+    span_id: str | None
+    position: int | None
+    session_id: str | None
+    stage: str  # one of the ledger's, or not_seen
+    cause: str
+
+
+def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[MonitorEvaluator]], id: str) -> list[Explanation]:
+    """One explanation for each evaluator and each target that is, holds or lies within the thing with this id."""
+    seqs, one_span = _named(reader, id)
+    if not seqs:
+        raise NotFound(f"no stored trace, span or session has the id {id!r}; `spanjudge status` shows what was refused")
+    explanations = []
+    for evaluators in monitors.values():
+        scope, own = evaluators[0].spec.scope, seqs
+        if scope == "session":
+            sessions = reader.table("SELECT DISTINCT session_id FROM span_rows", within={"spans": Among(seqs)})
+            own = members(reader, "session", sessions["session_id"].drop_null().to_pylist())
+        # A log record that the evaluator has yet to read will bring a job, as a new span does.
+        last_seq = "greatest(seq, (SELECT max(seq) FROM log_rows WHERE NOT imported))"
+        sql = target_status(state, evaluators, {"imported": "imported", "last_seq": last_seq})
+        rows = reader.rows(f"FROM ({sql}) ORDER BY target_seq, position", within={"spans": Among(own)})
+        rows = [row for row in rows if one_span is None or row["span_id"] in (None, one_span)]
+        for n, evaluator in enumerate(evaluators):
+            about = (evaluator.monitor, evaluator.name, evaluator.version, scope)
+            for row in rows:
+                ids = (row["trace_id"], row["span_id"], row["position"], row["session_id"])
+                explanations.append(
+                    Explanation(*about, *ids, row[f"stage{n}"] or "not_seen", _cause(state, evaluator, n, row))
+                )
+            if not rows:
+                lack = "it has no session id" if scope == "session" else "it has no retrieved documents"
+                explanations.append(Explanation(*about, None, None, None, None, "not_seen", lack))
+    return explanations
+
+
+def _named(reader: Reader, id: str) -> tuple[list[int], str | None]:
+    """The spans of the traces that the id leads to and, if it is a span's, that span's id."""
+    hex_id = as_hex_id(id) or ""
+    if len(hex_id) == 16:  # span ids have no lookup, so only these cost a pass over the store
+        found = reader.table("SELECT DISTINCT trace_id FROM span_rows WHERE span_id = ?", [hex_id])
+        if found.num_rows:
+            return members(reader, "trace", found["trace_id"].to_pylist()), hex_id
+    of_trace = members(reader, "trace", [hex_id]) if len(hex_id) == 32 else []
+    return sorted({*of_trace, *members(reader, "session", [well_formed(id)])}), None
+
+
+def _cause(state: State, evaluator: MonitorEvaluator, n: int, row: Row) -> str:
+    backfill = f"`spanjudge backfill {evaluator.monitor}` would evaluate it"
+    match row[f"stage{n}"]:
+        case None | "filtered_out" if not row["matches"]:
+            where = evaluator.spec.where
+            return (
+                f"it does not match the filter: {where}" if where else "it is a trace of one of spanjudge's experiments"
+            )
+        case None:
+            origin = (
+                "it was imported" if row["imported"] else "it arrived before this monitor, filter or version was live"
+            )
+            if row[f"status{n}"]:
+                return f"it has a result from another run, which the monitor's figures leave out: {origin}"
+            return f"{origin}, and no backfill has covered it"
+        case "not_sampled" if not row[f"rate{n}"]:
+            return f"the monitor was paused, or its sample rate was 0; {backfill}"
+        case "not_sampled":
+            paced = (
+                " (lowered to keep within a budget)"
+                if row[f"rate{n}"] < evaluator.spec.sample and evaluator.judge
+                else ""
+            )
+            place, rate = row["sample_hash"], row[f"rate{n}"]
+            return f"its id draws {place:.4f}, which is not under the sample rate of {rate:.4g}{paced}"
+        case "waiting":
+            return _waits_for(state, evaluator, row) or f"it has no job; {backfill}"
+        case "scored":
+            result = ", ".join(
+                f"{name} {_rounded(row[f'{name}{n}'])}" for name in ("score", "label") if row[f"{name}{n}"] is not None
+            )
+            return f"{result}: {row[f'explanation{n}']}" if row[f"explanation{n}"] else result
+        case _:
+            return str(row[f"explanation{n}"])
+
+
+def _rounded(value: object) -> object:
+    return round(value, 4) if isinstance(value, float) else value
+
+
+def _waits_for(state: State, evaluator: MonitorEvaluator, row: Row) -> str | None:
+    queued = state.job(evaluator, row[evaluator.key_column])
+    cursor = state.cursor(evaluator)
+    if cursor is None or (queued is None and row["last_seq"] <= cursor):
+        return None
+    if not state.folder.has_server():
+        return "no server is running; it will be evaluated when one starts"
+    if held := state.note("held", evaluator.queue_id) or (
+        state.note("paused", evaluator.monitor) and "the monitor is paused"
+    ):
+        return str(held)
+    if queued is None or queued[1] <= state.folder.inbox.clock():
+        return "it is next in the queue"
+    job, due_s = queued
+    if due_s == math.inf:
+        return "it is being evaluated"
+    until = f"until {datetime.fromtimestamp(due_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
+    if due_s <= job.last_s + evaluator.spec.quiet_s:
+        return f"it must be quiet for {evaluator.spec.quiet_s:g} s, {until}"
+    if evaluator.spec.scope == "trace" and due_s == job.since_s + evaluator.spec.max_wait_s:
+        return f"its root span has not arrived; it waits {until}"
+    return f"its content may still come as log records; it waits {until}"

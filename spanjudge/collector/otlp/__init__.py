@@ -1,0 +1,1 @@
+"""Decodes OTLP requests, from protobuf and from JSON, into one form."""

@@ -1,0 +1,75 @@
+"""Binds a record and evaluates it, unless the same inputs have a result already. Runs in worker processes too."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.evaluators.result import NotApplicable, Outcome
+from spanjudge.evaluators.runner import attempt, attempt_now, failure
+
+_encode = msgspec.json.Encoder(enc_hook=repr).encode
+
+
+class Case(msgspec.Struct, gc=False):
+    record: dict[str, Any]
+    partial: bool  # part of the digest, so that a result on a partial trace is replaced once the trace is whole
+    known: int | None  # the digest of the target's current result
+    refusal: str | None = None  # why it must be skipped whatever its inputs
+
+
+class Preview(msgspec.Struct):
+    inputs: dict[str, Any] | None = None
+    prompt: list[dict[str, Any]] | None = None  # the exact messages that the judge would get
+    outcome: Outcome | None = None  # set if that is settled without evaluating: a skip, or a mapping that fails
+
+
+# The digest of the bound inputs with their outcome, or None if the current result is of those very inputs.
+Assessment = tuple[int, Outcome] | None
+
+
+def bind(evaluator: Evaluator, case: Case) -> tuple[int, dict[str, Any] | Outcome] | None:
+    """The digest and the inputs to evaluate, or the outcome if there are none, or None if there is nothing to do."""
+    bound: dict[str, Any] | Outcome
+    try:
+        if case.refusal:
+            raise NotApplicable(case.refusal)
+        bound = evaluator.bind(case.record)
+        digest = _digest(case.partial, bound)
+    except Exception as error:
+        bound = failure(error)
+        digest = _digest(case.partial, repr(bound))
+    return None if digest == case.known else (digest, bound)
+
+
+def assess_now(evaluator: Evaluator, case: Case) -> Assessment:
+    if (bound := bind(evaluator, case)) is None:
+        return None
+    digest, inputs = bound
+    return digest, attempt_now(evaluator, inputs) if isinstance(inputs, dict) else inputs
+
+
+async def assess(evaluator: Evaluator, case: Case, *, timeout_s: float | None = None) -> Assessment:
+    if (bound := bind(evaluator, case)) is None:
+        return None
+    digest, inputs = bound
+    return digest, await attempt(evaluator, inputs, timeout_s=timeout_s) if isinstance(inputs, dict) else inputs
+
+
+def show(evaluator: Evaluator, case: Case) -> Preview | None:
+    """What `assess` would evaluate, if anything."""
+    if (bound := bind(evaluator, case)) is None:
+        return None
+    inputs = bound[1]
+    if not isinstance(inputs, dict):
+        return Preview(outcome=inputs)
+    plain = msgspec.to_builtins(inputs, enc_hook=repr)
+    try:
+        return Preview(plain, evaluator.prompt(inputs))
+    except Exception as error:
+        return Preview(plain, outcome=failure(error))
+
+
+def _digest(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(_encode(parts), digest_size=8).digest(), signed=True)

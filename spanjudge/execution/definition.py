@@ -1,0 +1,38 @@
+"""How an evaluator travels between processes: as the means to build it, and as what is known of it once built."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.evaluators.judge.client import Judge
+from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec, build_evaluator
+
+
+@dataclass(frozen=True)
+class EvaluatorDefinition:
+    name: str
+    spec: EvaluatorSpec
+    judge: JudgeSpec | None
+    base_dir: Path
+
+    def build(self, clients: dict[str, Judge] | None = None) -> Evaluator:
+        """Evaluators built with the same `clients` share one client, and so one limiter, for each judge."""
+        clients = {} if clients is None else clients
+        if self.spec.judge_name and self.judge and self.spec.judge_name not in clients:
+            clients[self.spec.judge_name] = Judge(self.judge, name=self.spec.judge_name)
+        return build_evaluator(self.name, self.spec, clients, self.base_dir)
+
+
+@dataclass(frozen=True)
+class EvaluatorInfo:
+    """What the scheduler knows of an evaluator without running users' code in its own process."""
+
+    version: str
+    kind: Literal["code", "llm"]
+    direction: str
+    fields: frozenset[str] | None
+
+    @classmethod
+    def of(cls, evaluator: Evaluator) -> Self:
+        return cls(evaluator.version, evaluator.kind, evaluator.direction, evaluator.fields)

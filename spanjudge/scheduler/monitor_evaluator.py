@@ -1,0 +1,101 @@
+"""One evaluator of one monitor. Each has its own cursor, queue and sample rate, so none holds up another."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
+from spanjudge.scheduler.records import ALL_FIELDS
+from spanjudge.scheduler.spec import MonitorSpec
+from spanjudge.storage.filters import Filter, parse_filter
+
+Unit = Literal["span", "trace", "session"]
+Key = int | str  # a unit: a span's `seq`, a trace id or a session id
+
+
+@dataclass(frozen=True)
+class Cap:
+    """A daily limit on the judge calls of one monitor, of one judge, or of all."""
+
+    unit: Literal["usd", "calls"]
+    limit: float
+    monitor: str | None = None
+    judge: str | None = None
+
+    def __str__(self) -> str:
+        owner = f"monitor {self.monitor}" if self.monitor else f"judge {self.judge}" if self.judge else "all monitors"
+        return f"{self.limit:,g} {'USD' if self.unit == 'usd' else 'calls'} a day for {owner}"
+
+
+@dataclass(frozen=True)
+class MonitorEvaluator:
+    monitor: str
+    spec: MonitorSpec
+    definition: EvaluatorDefinition
+    info: EvaluatorInfo
+    caps: tuple[Cap, ...] = ()
+
+    def __getstate__(self) -> dict[str, object]:
+        """An evaluator takes its parsed filter to other processes, which then need not load the parser."""
+        return {**vars(self), "filter": self.filter}
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def version(self) -> str:
+        return self.info.version
+
+    @property
+    def judge(self) -> str | None:
+        return self.definition.spec.judge_name
+
+    @property
+    def calls_a_model(self) -> bool:
+        """Through a judge of the config, or one that the user's own code builds."""
+        return self.judge is not None or self.info.kind == "llm"
+
+    def narrowed(self, where: str | None) -> "MonitorEvaluator":
+        """For a one-off run on some of the targets. That is no fair sample, so the monitor's figures leave it out."""
+        if not where:
+            return self
+        parse_filter(where)  # on its own, so that its brackets must balance
+        both = f"({self.spec.where}\n) AND ({where}\n)" if self.spec.where else where
+        return replace(self, spec=self.spec.model_copy(update={"where": both}))
+
+    @cached_property
+    def fields(self) -> frozenset[str]:
+        """The fields of a record that the evaluator may read."""
+        return ALL_FIELDS if self.info.fields is None else self.info.fields & ALL_FIELDS
+
+    @cached_property
+    def unit(self) -> Unit:
+        """What is queued and loaded as a whole. A span's `reference` comes from the rest of its trace."""
+        if self.spec.scope == "span":
+            return "trace" if "reference" in self.fields else "span"
+        return "span" if self.spec.scope == "document" else self.spec.scope
+
+    @property
+    def key_column(self) -> str:
+        """Where a row of `per_target` has the key of its unit."""
+        return "target_seq" if self.unit == "span" else f"{self.unit}_id"
+
+    @cached_property
+    def queue_id(self) -> str:
+        """Names the cursor and the jobs, which outlive an edit of the monitor or the evaluator."""
+        return _short_hash(self.monitor, self.name)
+
+    @cached_property
+    def coverage_id(self) -> str:
+        """Names the record of what was sampled, which holds only for this filter and version."""
+        return _short_hash(self.monitor, self.spec.scope, self.spec.where, self.name, self.version)
+
+    @cached_property
+    def filter(self) -> Filter:
+        return parse_filter(self.spec.where).without_own_projects()
+
+
+def _short_hash(*parts: str | None) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

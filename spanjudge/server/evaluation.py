@@ -1,0 +1,75 @@
+"""The server's evaluation process: runs the live evaluators, pacing, alerts and forwarding until it is told to stop."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from spanjudge.alerts.forwarding.spec import ForwardSpec
+from spanjudge.alerts.spec import AlertSpec
+from spanjudge.alerts.states import forget_others, watched
+from spanjudge.alerts.watch import Watch
+from spanjudge.errors import SpanjudgeError
+from spanjudge.scheduler.live import LiveEvaluator
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.pipeline import Engine, Pipeline, running
+from spanjudge.scheduler.spending.pacer import PACE_EVERY_S, Pacer
+from spanjudge.store import Store
+
+FINISH_WITHIN_S = 2  # calls under way when it stops are paid for, so they get a moment to end
+WATCH_EVERY_S = 1  # an alert looks less often, and only sends what waits in between
+AFTER_FAULT_S = 10
+
+log = logging.getLogger(__name__)
+
+PeriodicTask = tuple[Callable[[], Awaitable[None]], float]  # a step, and the seconds between two
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the evaluation process takes from the config."""
+
+    evaluators: Sequence[MonitorEvaluator]
+    alerts: Mapping[str, AlertSpec]
+    forward: ForwardSpec | None
+
+
+async def run_plan(store: Store, plan: Plan, stop: asyncio.Event) -> None:
+    async with running(store) as engine:
+        live = [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in plan.evaluators]
+        stepping = [asyncio.create_task(_repeat(*periodic)) for periodic in periodic_tasks(engine, plan, live)]
+        stepping += [asyncio.create_task(evaluator.run()) for evaluator in live]
+        try:
+            await stop.wait()
+        finally:
+            for task in stepping:
+                task.cancel()
+            await asyncio.gather(*stepping, return_exceptions=True)
+            await asyncio.gather(*(evaluator.finish(FINISH_WITHIN_S) for evaluator in live))
+
+
+def periodic_tasks(engine: Engine, plan: Plan, live: Sequence[LiveEvaluator]) -> list[PeriodicTask]:
+    """What goes on beside the evaluators. Call it before they first step."""
+    reader, state = engine.store.reader, engine.state
+    found: list[PeriodicTask] = [(Pacer(state, live).step, PACE_EVERY_S)]
+    forget_others(state, plan.alerts, plan.evaluators)
+    for name, spec, evaluator in watched(plan.alerts, plan.evaluators):
+        found.append((Watch(reader, state, name, spec, evaluator).step, min(spec.every, WATCH_EVERY_S)))
+    if plan.forward:
+        from spanjudge.alerts.forwarding.forwarder import FORWARD_EVERY_S, Forwarder  # and with it protobuf
+
+        found.append((Forwarder(reader, state, plan.forward).step, FORWARD_EVERY_S))
+    else:
+        for topic in ("forwarded", "forward_error"):
+            state.set_note(topic, "", None)
+    return found
+
+
+async def _repeat(step: Callable[[], Awaitable[None]], every_s: float) -> None:
+    while True:
+        await asyncio.sleep(every_s)
+        try:
+            await step()
+        except Exception as error:
+            log.error("%s failed: %s", step.__qualname__, error, exc_info=not isinstance(error, SpanjudgeError))
+            await asyncio.sleep(AFTER_FAULT_S)

@@ -1,0 +1,92 @@
+"""The writer, the evaluation process and a backfill, as `children.py` starts them. Each imports only what it needs."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spanjudge.errors import SpanjudgeError
+from spanjudge.processes import log_to_stderr, run_lean
+
+if TYPE_CHECKING:
+    from spanjudge.server.backfills import BackfillRequest
+    from spanjudge.server.evaluation import Plan
+
+BEAT_EVERY_S = 2
+
+_telling = threading.Lock()
+
+
+def write(line: Connection, data: Path) -> None:
+    from spanjudge.collector.writer import Writer
+    from spanjudge.storage.folder import Folder
+
+    stop = threading.Event()
+    writer = Writer(Folder(data))
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    _beat(line)
+    writer.run(stop)
+    with suppress(SpanjudgeError, OSError):  # what is not written, or not in time, stays safe in the inbox
+        writer.catch_up()
+
+
+def evaluate(line: Connection, data: Path, plan: "Plan") -> None:
+    import asyncio
+
+    import uvloop
+
+    from spanjudge.server.evaluation import run_plan
+    from spanjudge.store import Store
+
+    async def main() -> None:
+        store, stop = Store(data), asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+        _beat(line)
+        await run_plan(store, plan, stop)
+
+    uvloop.run(main())
+
+
+def backfill(line: Connection, data: Path, order: "BackfillRequest") -> None:
+    from spanjudge.server.backfills import carry_out
+
+    os.nice(5)
+    _beat(line)
+    carry_out(data, order, tell=lambda news: _tell(line, news))
+
+
+def _tell(line: Connection, news: object = None) -> None:
+    with _telling:  # a beat must not land inside a long message
+        line.send(news)
+
+
+def _beat(line: Connection) -> None:
+    """Tell the server that this process is ready and, from then on, that it still runs. Exit if the server dies."""
+
+    def beat() -> None:
+        with suppress(OSError):
+            _tell(line)
+            while not line.poll(BEAT_EVERY_S):  # the server says no more, so this can only be its end
+                _tell(line)
+        os._exit(1)
+
+    threading.Thread(target=beat, name="beat", daemon=True).start()
+
+
+def _main(role: str, descriptor: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which stops its processes in order
+    log_to_stderr()
+    run_lean(without=["numpy"] if role == "writer" else [])  # which pyarrow would import, for 6 MB
+    line = Connection(int(descriptor))
+    os.set_inheritable(line.fileno(), False)
+    roles: dict[str, Callable[..., None]] = {"writer": write, "evaluation": evaluate, "backfill": backfill}
+    roles[role](line, *line.recv())
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])
