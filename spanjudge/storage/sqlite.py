@@ -21,7 +21,10 @@ class Database:
     A commit always survives the death of the process. With `durable`, it also survives a power cut.
     """
 
-    def __init__(self, path: Path, schema: str, *, durable: bool = False, page_bytes: int = 4_096) -> None:
+    def __init__(
+        self, path: Path, schema: str, *, upgrade: str = "", durable: bool = False, page_bytes: int = 4_096
+    ) -> None:
+        """`upgrade` is the SQL that brings a file of format 1 up to date. It runs once, atomically, before `schema`."""
         self.path = path
         self._lock = threading.RLock()
         # SQLite does not wait for its own lock when it first switches to WAL, so openers take turns.
@@ -35,8 +38,15 @@ class Database:
                 PRAGMA journal_size_limit = {WAL_KEPT_BYTES};
                 PRAGMA synchronous = {"FULL" if durable else "NORMAL"};
                 PRAGMA secure_delete = OFF;
-                {schema}
             """)
+            if upgrade:
+                self._upgrade(upgrade)
+            self._connection.executescript(schema)
+
+    def _upgrade(self, script: str) -> None:
+        if not self.rows("PRAGMA user_version")[0][0]:
+            needed = script if self.rows("SELECT 1 FROM sqlite_master") else ""  # a new file has nothing to upgrade
+            self._connection.executescript(f"BEGIN IMMEDIATE; {needed}; PRAGMA user_version = 2; COMMIT;")
 
     def rows(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         """Run one statement, in a transaction of its own."""
