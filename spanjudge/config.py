@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from spanjudge.alerts.forwarding.spec import ForwardSpec
 from spanjudge.alerts.spec import AlertSpec
-from spanjudge.collector.privacy.spec import RedactSpec, RetentionSpec
 from spanjudge.collector.server_spec import ServerSpec
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.judge.client import Judge
@@ -16,6 +15,7 @@ from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
 from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.execution.pools import inspect_evaluator
 from spanjudge.experiments.suites.spec import SuiteSpec
+from spanjudge.privacy.spec import RedactSpec, RetentionSpec
 from spanjudge.scheduler.monitor_evaluator import Cap, MonitorEvaluator
 from spanjudge.scheduler.saved import SavedMonitor, read_saved
 from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec

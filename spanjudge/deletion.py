@@ -4,10 +4,10 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from spanjudge.collector.privacy.erasure_orders import failure, request_erasure
 from spanjudge.collector.writer import POLL_S
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.experiments.datasets.from_traces import erase_traces
+from spanjudge.privacy.orders import failure, request_erasure
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.layout import erasure_orders
 from spanjudge.store import Store

@@ -14,7 +14,7 @@ import pytest
 from spanjudge import Example, Store, add_traces, create_dataset, get_dataset, get_experiment, run_experiment
 from spanjudge.collector.checking import check
 from spanjudge.collector.dead_letters import MAX_DEATHS
-from spanjudge.collector.privacy.erasure_orders import request_erasure
+from spanjudge.privacy.orders import request_erasure
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.inbox import Entry

@@ -53,7 +53,7 @@ def backup(
     """Copy the data folder, even while a server runs on it. To restore, point --data at the copy."""
     from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say
-    from spanjudge.storage.lifecycle.backup import back_up
+    from spanjudge.privacy.backup import back_up
 
     back_up(open_existing(data).folder, target)
     print_json({"folder": str(target)}) if as_json else say(f"copied {data} to {target}")

@@ -34,8 +34,8 @@ def open_existing(data: Path) -> Store:
 
 def open_with_policy(data: Path, config_path: Path | None, *, only_reads: bool = False) -> tuple[Store, "Config"]:
     """For a command that stores spans or shows them to a judge. The config's redaction and retention hold from here."""
-    from spanjudge.collector.privacy.spec import offer_policy
     from spanjudge.config import load_config  # which takes a while to import
+    from spanjudge.privacy.spec import offer_policy
 
     config, store = load_config(config_path, data), open_to_read(data) if only_reads else Store(data)
     offer_policy(store.folder, config.retention, config.redact)

@@ -14,7 +14,7 @@ from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log
 from spanjudge.collector.limits import MAX_REPEATED_BYTES
 from spanjudge.collector.otlp import messages as otlp
 from spanjudge.collector.otlp.messages import Message
-from spanjudge.collector.privacy.redaction import MARK, Redact, redacted
+from spanjudge.privacy.redaction import MARK, Redact, redacted
 from spanjudge.storage import schema
 from spanjudge.storage.inbox import Queued
 from spanjudge.storage.schema import PROJECT_KEY

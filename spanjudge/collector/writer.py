@@ -13,18 +13,19 @@ import pyarrow as pa
 from filelock import Timeout
 
 from spanjudge.collector.dead_letters import DeadLetters, Decode, expire_set_aside
-from spanjudge.collector.privacy.erasure_orders import Eraser, is_erasing
-from spanjudge.collector.privacy.redaction import redacted_annotations
-from spanjudge.collector.privacy.screening import PrivacyFilter
+from spanjudge.collector.erased_requests import erase_from_set_aside
 from spanjudge.collector.rows import BatchTooLarge, log_rows, span_rows
 from spanjudge.errors import StorageUnavailable
+from spanjudge.privacy.orders import Eraser, is_erasing
+from spanjudge.privacy.policy import read_policy
+from spanjudge.privacy.redaction import redacted_annotations
+from spanjudge.privacy.retention import Retention
+from spanjudge.privacy.screening import PrivacyFilter
 from spanjudge.storage import compaction
 from spanjudge.storage.annotations import decode_annotations
 from spanjudge.storage.deduplication import Deduplicator
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Queued
-from spanjudge.storage.lifecycle.policy import read_policy
-from spanjudge.storage.lifecycle.retention import Retention
 from spanjudge.storage.schema import TableName
 
 FLUSH_BYTES = 24 << 20
@@ -46,7 +47,7 @@ class Writer:
         self._lock = folder.lock("writer")
         self._turn = threading.Lock()
         self._dead_letters, self._privacy = DeadLetters(folder), PrivacyFilter(folder)
-        self._eraser, self._retention = Eraser(folder), Retention(folder)
+        self._eraser, self._retention = Eraser(folder, erase_from_set_aside), Retention(folder)
         self._deduplicators: dict[TableName, Deduplicator] = {
             "spans": Deduplicator(folder.tables["spans"], ["span_id", "trace_id"], "start_ns"),
             "logs": Deduplicator(folder.tables["logs"], ["record_id", "span_id", "trace_id"], "time_ns"),

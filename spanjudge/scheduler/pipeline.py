@@ -8,13 +8,15 @@ from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any
 
-from spanjudge.collector.privacy.redaction import redacted, redactor
 from spanjudge.errors import StorageUnavailable, UsageError
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome, Scored, Skipped
 from spanjudge.execution.assess import Assessment, Case
 from spanjudge.execution.pools import InProcess, LocalProcesses, Pool, StartProcesses, Workers
+from spanjudge.privacy.policy import read_policy
+from spanjudge.privacy.redaction import redacted, redactor
+from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.spending.budget import Budget, SharedBudget, require_price
 from spanjudge.scheduler.spending.reply_cache import CachedReplies, open_cache
@@ -22,8 +24,6 @@ from spanjudge.scheduler.state import State
 from spanjudge.scheduler.targets import Target, TargetGroup, TooManySpans, load
 from spanjudge.storage.annotations import Annotation, annotation_entry
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.lifecycle.policy import read_policy
-from spanjudge.storage.lifecycle.tombstones import Tombstones
 from spanjudge.storage.reader import Among, Within
 from spanjudge.storage.sqlite import Database
 from spanjudge.store import Store

@@ -5,9 +5,9 @@ import logging
 from contextlib import suppress
 from pathlib import Path
 
-from spanjudge.collector.privacy.spec import keep_policy
 from spanjudge.config import DEFAULT_PATH, Config, Monitors, load_config
 from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.privacy.spec import keep_policy
 from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
 from spanjudge.scheduler.state import State
 from spanjudge.server import children

@@ -4,8 +4,8 @@ import asyncio
 import time
 from contextlib import suppress
 
-from spanjudge.collector.privacy.erasure_orders import is_erasing
 from spanjudge.errors import StorageUnavailable
+from spanjudge.privacy.orders import is_erasing
 from spanjudge.storage.inbox import Clock
 from spanjudge.web.services import Services
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spanjudge.collector.checking import check
-from spanjudge.collector.privacy.redaction import redactor
+from spanjudge.privacy.policy import Redaction
+from spanjudge.privacy.redaction import redactor
 from spanjudge.storage.annotations import Annotation
-from spanjudge.storage.lifecycle.policy import Redaction
 from tests.otlp import log_record, request, span
 from tests.scheduler.configs import GROUNDED, answer, configure
 from tests.search import files_with

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from spanjudge.collector.checking import check
-from spanjudge.collector.privacy.erasure_orders import request_erasure
+from spanjudge.privacy.orders import request_erasure
 from spanjudge.web.health import Health
 from tests.otlp import request, span
 from tests.scheduler.configs import answers, configure

@@ -4,7 +4,7 @@ import threading
 
 from spanjudge import Store
 from spanjudge.collector.checking import check
-from spanjudge.collector.privacy.erasure_orders import request_erasure
+from spanjudge.privacy.orders import request_erasure
 from tests.otlp import request, span
 from tests.project import Project
 from tests.scheduler.configs import configure

@@ -1,5 +1,5 @@
 from spanjudge.collector.checking import check
-from spanjudge.collector.privacy.spec import RedactSpec, RetentionSpec, keep_policy
+from spanjudge.privacy.spec import RedactSpec, RetentionSpec, keep_policy
 from spanjudge.storage.inbox import Entry
 from tests.judge_server import verdict
 from tests.otlp import log_record, request, span

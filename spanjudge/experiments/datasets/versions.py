@@ -166,7 +166,7 @@ def _versions(store: "Store", condition: str, values: Sequence[object]) -> list[
 
 def _not_erased(db: sqlite3.Connection, store: "Store", examples: Sequence[Example]) -> list[Example]:
     """Ask within the transaction that writes them: an erasure has its tombstones by then, or has yet to look here."""
-    from spanjudge.storage.lifecycle.tombstones import Tombstones
+    from spanjudge.privacy.tombstones import Tombstones
 
     trace_ids = [example.trace_id for example in examples if example.trace_id]
     erased = erased_among(db, trace_ids).union(Tombstones(store.folder).traces_among(trace_ids))

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.lifecycle.tombstones import Tombstones
 from spanjudge.storage.sqlite import Database
 
 MAX_REPLIES = 1_000_000

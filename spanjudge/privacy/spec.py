@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from spanjudge.durations import Seconds
 from spanjudge.errors import UsageError
+from spanjudge.privacy.policy import Before, Policy, Redaction, RuleName, read_policy, write_policy
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.lifecycle.policy import Before, Policy, Redaction, RuleName, read_policy, write_policy
 from spanjudge.yaml_files import Section
 
 log = logging.getLogger(__name__)

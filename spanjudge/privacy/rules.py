@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from spanjudge.storage.lifecycle.policy import RuleName
+from spanjudge.privacy.policy import RuleName
 
 Place = tuple[int, int]
 Finder = Callable[[str], Iterator[Place]]

@@ -9,12 +9,11 @@ from pathlib import Path
 import msgspec
 from filelock import Timeout
 
-from spanjudge.collector.privacy.erased_requests import erase_from_set_aside
+from spanjudge.privacy.derived import shrink_databases
+from spanjudge.privacy.erasure import erase_rows
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.lifecycle.derived import shrink_databases
-from spanjudge.storage.lifecycle.erasure import erase_rows
 
 RETRY_S = 10
 
@@ -39,8 +38,8 @@ def is_erasing(folder: Folder) -> bool:
 
 
 class Eraser:
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, erase_requests: Callable[[Folder, Collection[str]], None]) -> None:
+        self._folder, self._erase_requests = folder, erase_requests
         self._failed: tuple[list[Path], float] = ([], 0)  # these orders, at this time
 
     def has_work(self) -> bool:
@@ -71,5 +70,5 @@ class Eraser:
         erase_rows(self._folder, trace_ids)
         # This clears out what was resent meanwhile, and tells a session's later results from its earlier ones.
         drain(inbox.mark())
-        erase_from_set_aside(self._folder, trace_ids)
+        self._erase_requests(self._folder, trace_ids)
         shrink_databases(self._folder)

@@ -4,11 +4,11 @@ import time
 
 import pyarrow as pa
 
-from spanjudge.collector.privacy.redaction import Redact, redactor
+from spanjudge.privacy.derived import shrink
+from spanjudge.privacy.policy import read_policy
+from spanjudge.privacy.redaction import Redact, redactor
+from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.lifecycle.derived import shrink
-from spanjudge.storage.lifecycle.policy import read_policy
-from spanjudge.storage.lifecycle.tombstones import Tombstones
 
 SCRUB_EVERY_S = 2
 SCRUB_UNDER_BYTES = 32 << 20  # scrubbing copies what still waits, and holds senders up for that long

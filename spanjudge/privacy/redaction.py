@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from spanjudge.collector.privacy.sensitive import FINDERS, matches
-from spanjudge.storage.lifecycle.policy import Redaction
+from spanjudge.privacy.policy import Redaction
+from spanjudge.privacy.rules import FINDERS, matches
 
 Redact = Callable[[str], str]
 Found = tuple[int, int, str]  # from, to, and the rule's name

@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spanjudge.privacy.derived import forget_traces
+from spanjudge.privacy.tombstones import ANNOTATION_KEYS, Erased, Session, Tombstones
 from spanjudge.storage.damage import DamagedFile, notice
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.lifecycle.derived import forget_traces
-from spanjudge.storage.lifecycle.tombstones import ANNOTATION_KEYS, Erased, Session, Tombstones
 from spanjudge.storage.parquet import read_file
 from spanjudge.storage.tables import DataFile, Table
 

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from spanjudge.privacy import derived
+from spanjudge.privacy.policy import Policy
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.lifecycle import derived
-from spanjudge.storage.lifecycle.policy import Policy
 from spanjudge.storage.parquet import read_file
 from spanjudge.storage.tables import DataFile, Table
 

@@ -1,1 +1,0 @@
-"""What the writer keeps out of the tables: redacted text, and erased traces."""

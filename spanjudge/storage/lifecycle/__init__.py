@@ -1,1 +1,0 @@
-"""How stored data is copied, expires and is erased."""
