@@ -1,0 +1,94 @@
+"""The views of spans and traces, defined on `span_rows` and `log_rows`."""
+
+from spanjudge.storage.schema import ARRIVAL, SPANS
+
+SPAN_COLUMNS: tuple[str, ...] = (
+    *("project", "trace_id", "span_id", "parent_id", "name", "kind", "status", "start_time", "end_time"),
+    *("duration_ms", "model", "provider", "input", "output", "input_messages", "output_messages", "tool_calls"),
+    *("tool_name", "documents", "prompt_tokens", "completion_tokens", "cost_usd", "session_id", "user_id"),
+    *("attributes", "resource", "events"),
+)
+SPAN_COLUMNS += tuple(name for name in SPANS.names + ARRIVAL.names if name not in SPAN_COLUMNS)
+
+_FROM_LOGS = ("input", "output", "input_messages", "output_messages", "tool_calls", "available_tools")
+JSON_COLUMNS = frozenset({*_FROM_LOGS[2:], "documents", "attributes", "resource", "events", "links", "otel"})
+
+HAS_USAGE = "coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL"
+
+TRACE_DURATION_NS = "max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns) FILTER (duration_ms IS NOT NULL)"
+
+# The top of a trace is its root, or, while that is missing, the span that encloses the most.
+_TOP = "(parent_id IS NOT NULL, start_ns, -end_ns, span_id)"
+
+
+def _spans(*, with_logs: bool) -> str:
+    def column(name: str) -> str:
+        value = f"coalesce(s.{name}, l.{name})" if with_logs and name in _FROM_LOGS else f"s.{name}"
+        return f"{value}{'::JSON' if name in JSON_COLUMNS else ''} AS {name}"
+
+    join = "LEFT JOIN log_content l USING (trace_id, span_id)" if with_logs else ""
+    return f"SELECT {', '.join(map(column, SPAN_COLUMNS))} FROM span_rows s {join}"
+
+
+def _joined_lists(column: str) -> str:
+    return f"'[' || string_agg({column}[2:-2], ',' ORDER BY time_ns, seq) || ']' AS {column}"
+
+
+_LOG_CONTENT = f"""
+    SELECT trace_id, span_id,
+           nullif(arg_max(input, (time_ns, seq)), '') AS input,  -- a last turn with no text hides the older ones
+           arg_min(output, (time_ns, seq)) AS output,
+           {", ".join(map(_joined_lists, _FROM_LOGS[2:]))}
+    FROM log_rows GROUP BY trace_id, span_id
+"""
+
+# Libraries repeat a model call's usage on the spans above it, so a span counts only if none below it has usage.
+# A model call that reaches another through a tool is no repeat. UNION ends the walk on a cycle.
+_REPEATS = f"""
+    WITH RECURSIVE above(trace_id, span_id, past_tool) AS (
+        SELECT trace_id, parent_id, false FROM span_rows
+        WHERE {HAS_USAGE} AND parent_id <> span_id
+        UNION
+        SELECT s.trace_id, s.parent_id, a.past_tool OR s.kind = 'TOOL'
+        FROM above a JOIN span_rows s USING (trace_id, span_id) WHERE s.parent_id <> s.span_id)
+    SELECT trace_id, span_id, bool_and(past_tool) AS past_tool FROM above GROUP BY ALL
+"""
+
+# Whether a span's usage counts, once `usage_repeats r` is joined onto it.
+USAGE_COUNTS = "r.past_tool IS NULL OR (r.past_tool AND kind = 'LLM')"
+
+_SESSION_OF_TRACE = f"SELECT trace_id, arg_min(session_id, {_TOP}) AS session_id FROM span_rows GROUP BY trace_id"
+
+_TRACES = f"""
+    WITH s AS NOT MATERIALIZED (
+        SELECT spans.*, {_TOP} AS top, {USAGE_COUNTS} AS counts,
+               parent_id IS NULL AS is_root,
+               kind <> 'LLM' OR dropped_attributes = 0 AS whole  -- else its last user message may be among the lost
+        FROM spans LEFT JOIN usage_repeats r USING (trace_id, span_id))
+    SELECT arg_min(project, top) AS project, trace_id, arg_min(name, top) AS name,
+           coalesce(min(start_time) FILTER (duration_ms IS NOT NULL), min(start_time)) AS start_time,
+           ({TRACE_DURATION_NS}) / 1e6 AS duration_ms,
+           CASE WHEN bool_or(status = 'ERROR') THEN 'ERROR' ELSE arg_min(status, top) END AS status,
+           coalesce(arg_min(input, top) FILTER (is_root AND whole),
+                    arg_min(input, top) FILTER (kind IN ('AGENT', 'LLM') AND whole)) AS input,
+           coalesce(arg_min(output, top) FILTER (is_root),
+                    arg_max(output, (end_ns, -start_ns, span_id)) FILTER (kind IN ('AGENT', 'LLM'))) AS output,
+           count(*) AS span_count,
+           try_cast(sum(prompt_tokens) FILTER (counts) AS BIGINT) AS prompt_tokens,
+           try_cast(sum(completion_tokens) FILTER (counts) AS BIGINT) AS completion_tokens,
+           sum(cost_usd) FILTER (counts) AS cost_usd,
+           arg_min(session_id, top) AS session_id, arg_min(user_id, top) AS user_id,
+           arg_min(span_id, top) AS top_span_id, bool_or(is_root) AS has_root
+    FROM s GROUP BY trace_id
+"""
+
+
+def definitions(*, with_logs: bool) -> dict[str, str]:
+    """Most stores have no log records, and are spared the join."""
+    return {
+        "log_content": _LOG_CONTENT,
+        "spans": _spans(with_logs=with_logs),
+        "usage_repeats": _REPEATS,
+        "session_of_trace": _SESSION_OF_TRACE,
+        "traces": _TRACES,
+    }
