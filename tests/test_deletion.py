@@ -16,6 +16,7 @@ from spanjudge.collector.checking import check
 from spanjudge.collector.dead_letters import MAX_DEATHS
 from spanjudge.privacy.orders import request_erasure
 from spanjudge.scheduler.state import State
+from spanjudge.scheduler.state.values import StoredValue
 from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.inbox import Entry
 from spanjudge.storage.layout import set_aside
@@ -158,15 +159,16 @@ def test_queued_work_goes_with_its_trace(project):
 def test_notes_lose_what_may_come_from_a_trace(project):
     project.send(span(trace_id=ERASED_ID, output=MARKER))
     state, message = State(project.store.folder), {"id": "a", "examples": [{"trace_id": ERASED_ID}], "moved": [MARKER]}
-    state.set_note("alert", "drop", {"last": message, "unsent": [message], "failures": 2})
-    state.set_note("held", "lane", f"cannot read {MARKER}")
-    state.set_note("paused", "m", True)
+    alerts = StoredValue(state.database, "alert", dict)
+    alerts.set({"last": message, "unsent": [message], "failures": 2}, "drop")
+    state.held.set(f"cannot read {MARKER}", "lane")
+    state.paused.set(True, "m")
     delete(project)
 
     assert traces_left(project) == set()
-    assert state.note("alert", "drop") == {"last": {"id": "a"}, "unsent": [{"id": "a"}], "failures": 2}
-    assert state.note("held", "lane")
-    assert state.note("paused", "m")
+    assert alerts.get("drop") == {"last": {"id": "a"}, "unsent": [{"id": "a"}], "failures": 2}
+    assert state.held.get("lane")
+    assert state.paused.get("m")
 
 
 def test_requests_that_were_set_aside_lose_the_trace_and_keep_the_rest(project):

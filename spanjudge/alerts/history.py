@@ -83,7 +83,7 @@ class History:
         """The first bucket that results since the last look belong to, if any, and how far that takes in."""
         evaluator, files = self._evaluator, self._state.folder.tables["annotations"].files()
         newest = max((file.bounds["seq"][1] for file in files), default=0)
-        read = newest, sum(not part.live for part in self._state.coverage(evaluator))
+        read = newest, sum(not part.live for part in self._state.coverage.of(evaluator))
         if read == self._read:
             return None, read
         if not self._read[0] or read[1] != self._read[1]:  # a backfill changes the weights of what is known

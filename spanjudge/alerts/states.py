@@ -10,10 +10,11 @@ from spanjudge.alerts.rules import AlertState
 from spanjudge.alerts.spec import AlertSpec
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
+from spanjudge.scheduler.state.values import StoredValue
 
 
 class Memory(msgspec.Struct):
-    """One note, so that a change of state and its message are stored together or not at all."""
+    """One value, so that a change of state and its message are stored together or not at all."""
 
     watching: str = ""  # the rule that `state` is about
     state: AlertState = msgspec.field(default_factory=AlertState)
@@ -69,20 +70,20 @@ def alert_states(
 
 
 def recall(state: State, alert: str, evaluator: MonitorEvaluator) -> Memory:
-    return msgspec.convert(state.note("alert", _subject(alert, evaluator)) or {}, Memory)
+    return _memories(state).get(_subject(alert, evaluator)) or Memory()
 
 
 def remember(state: State, alert: str, evaluator: MonitorEvaluator, memory: Memory) -> None:
-    state.set_note("alert", _subject(alert, evaluator), memory)
+    _memories(state).set(memory, _subject(alert, evaluator))
 
 
 def forget_others(state: State, alerts: Mapping[str, AlertSpec], evaluators: Sequence[MonitorEvaluator]) -> None:
     """So that an alert that is taken out of the config, and put back a month later, starts afresh."""
-    kept = msgspec.json.encode(
-        [_subject(name, evaluator) for name, _, evaluator in watched(alerts, evaluators)]
-    ).decode()
-    sql = "DELETE FROM notes WHERE topic = 'alert' AND subject NOT IN (SELECT value FROM json_each(?))"
-    state.database.rows(sql, (kept,))
+    _memories(state).keep_only(_subject(name, evaluator) for name, _, evaluator in watched(alerts, evaluators))
+
+
+def _memories(state: State) -> StoredValue[Memory]:
+    return StoredValue(state.database, "alert", Memory)
 
 
 def _subject(alert: str, evaluator: MonitorEvaluator) -> str:

@@ -82,7 +82,7 @@ class Watch:
             after = AlertState(False, scored_s)
             return after, self._message(after, "scores are coming again", None, limit_s)
         silent_s = now - max(scored_s, state.since)
-        if silent_s <= limit_s or self._state.note("paused", self._evaluator.monitor):
+        if silent_s <= limit_s or self._state.paused.get(self._evaluator.monitor):
             return None
         after = AlertState(True, max(scored_s, state.since))
         return after, self._message(after, f"no score for {_spoken(silent_s)}{self._held()}", silent_s, limit_s)
@@ -118,7 +118,7 @@ class Watch:
 
     def _held(self) -> str:
         """A judge's own error text stays out of messages, as it may quote a prompt."""
-        held = self._state.note("held", self._evaluator.queue_id)
+        held = self._state.held.get(self._evaluator.queue_id)
         return "; evaluation is on hold, and `spanjudge status` says why" if held else ""
 
     def _message(self, state: AlertState, summary: str, value: float | None, expected: float | None) -> Message:

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from spanjudge.analysis.target_status import STAGES, ranges, target_status
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.spending.budget import today
 from spanjudge.scheduler.state import State
 from spanjudge.storage.reader import Reader, Row
 
@@ -72,21 +71,14 @@ def ledger(reader: Reader, state: State, evaluators: Sequence[MonitorEvaluator])
         stages = {group[f"stage{n}"] for n in range(len(evaluators))}
         overall[next((stage for stage in STAGES if stage in stages), None)] += group["count"]
     parts = [_evaluator_ledger(state, evaluator, n, groups) for n, evaluator in enumerate(evaluators)]
-    ((usd_today, calls_today, usd_total),) = state.database.rows(
-        """SELECT total(usd) FILTER (WHERE day = ?1), total(calls) FILTER (WHERE day = ?1), total(usd)
-           FROM spend WHERE monitor = ?2""",
-        (today(state), evaluators[0].monitor),
-    )
     return Ledger(
         **_counts(overall),
         monitor=evaluators[0].monitor,
         scope=evaluators[0].spec.scope,
-        paused=bool(state.note("paused", evaluators[0].monitor)),
+        paused=bool(state.paused.get(evaluators[0].monitor)),
         not_seen=overall[None],
         lag_s=max(part.lag_s for part in parts),
-        usd_today=round(usd_today, 9),
-        calls_today=int(calls_today),
-        usd_total=round(usd_total, 9),
+        **asdict(state.spend.of(evaluators[0].monitor)),
         caps=sorted({str(cap) for evaluator in evaluators for cap in evaluator.caps}),
         last_error=next((part.held for part in parts if part.held), None)
         or _last_error(groups, range(len(evaluators))),
@@ -96,10 +88,10 @@ def ledger(reader: Reader, state: State, evaluators: Sequence[MonitorEvaluator])
 
 def lag_s(state: State, evaluator: MonitorEvaluator) -> float:
     """How long the oldest work that could have been done by now has waited. Quiet times and back-offs do not count."""
-    cursor, inbox = state.cursor(evaluator), state.folder.inbox
-    if cursor is None or state.note("paused", evaluator.monitor):
+    cursor, inbox = state.queue(evaluator).cursor(), state.folder.inbox
+    if cursor is None or state.paused.get(evaluator.monitor):
         return 0
-    times_s = [inbox.progress().reached_s, state.queued(evaluator)[1] or inbox.clock()]
+    times_s = [inbox.progress().reached_s, state.queue(evaluator).queued()[1] or inbox.clock()]
     unread = (file.bounds["seq"] for file in state.folder.tables["spans"].files() if file.bounds["seq"][1] > cursor)
     times_s += [max(low, cursor) / 1e6 for low, _ in unread]  # `seq` follows the clock in microseconds
     return round(max(inbox.clock() - min(times_s), 0), 1)
@@ -119,7 +111,7 @@ def _evaluator_ledger(state: State, evaluator: MonitorEvaluator, n: int, groups:
         version=evaluator.version,
         sample=min(live[-2:], default=None),
         lag_s=lag_s(state, evaluator),
-        held=state.note("held", evaluator.queue_id),
+        held=state.held.get(evaluator.queue_id),
         skip_reasons=[Reason(*item) for item in reasons.most_common(REASONS_SHOWN)],
         last_error=_last_error(groups, [n]),
     )

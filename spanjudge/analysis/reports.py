@@ -117,7 +117,7 @@ def _lines(
         older = (
             old
             for old in stored_versions(reader, evaluator)
-            if old.version != evaluator.version and state.coverage(old)
+            if old.version != evaluator.version and state.coverage.of(old)
         )
         versions += [(evaluator, True), *((old, False) for old in older)]
     found = tallies(

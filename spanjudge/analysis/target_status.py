@@ -35,14 +35,12 @@ def target_status(state: State, evaluators: Sequence[MonitorEvaluator], values: 
 
 def ranges(state: State, evaluator: MonitorEvaluator) -> list[Covered]:
     """What the evaluator has covered, and what it will when it gets to the spans past its cursor."""
-    cursor = state.cursor(
-        evaluator
-    )  # read first: if the evaluator moves on meanwhile, the ranges overlap and leave no gap
-    covered = state.coverage(evaluator)
+    cursor = state.queue(evaluator).cursor()  # first, so that if it moves on meanwhile the ranges leave no gap
+    covered = state.coverage.of(evaluator)
     if cursor is None:
         return covered
     start = max([cursor, *(part.high for part in covered if part.live)])
-    rate = 0 if state.note("paused", evaluator.monitor) else evaluator.spec.sample
+    rate = 0 if state.paused.get(evaluator.monitor) else evaluator.spec.sample
     return [*covered, Covered(start, 2**63 - 1, rate, live=True)]
 
 

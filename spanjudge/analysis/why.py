@@ -109,15 +109,13 @@ def _rounded(value: object) -> object:
 
 
 def _waits_for(state: State, evaluator: MonitorEvaluator, row: Row) -> str | None:
-    queued = state.job(evaluator, row[evaluator.key_column])
-    cursor = state.cursor(evaluator)
+    queued = state.queue(evaluator).job(row[evaluator.key_column])
+    cursor = state.queue(evaluator).cursor()
     if cursor is None or (queued is None and row["last_seq"] <= cursor):
         return None
     if not state.folder.has_server():
         return "no server is running; it will be evaluated when one starts"
-    if held := state.note("held", evaluator.queue_id) or (
-        state.note("paused", evaluator.monitor) and "the monitor is paused"
-    ):
+    if held := state.held.get(evaluator.queue_id) or (state.paused.get(evaluator.monitor) and "the monitor is paused"):
         return str(held)
     if queued is None or queued[1] <= state.folder.inbox.clock():
         return "it is next in the queue"

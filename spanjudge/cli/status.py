@@ -35,14 +35,14 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     (warn if as_json else say)("; ".join([f"{spans:,} spans stored", server, *counted]))
     for path in set_aside(folder.path):
         warn(f"a request could not be stored, and was set aside as {path}")
-    if error := folder.has_server() and state.note("config_error"):
+    if folder.has_server() and (error := state.config_error.get()):
         warn(f"the server still runs its old config: {error}")
     for alert in alert_states(
         state, loaded.alerts, [evaluator for evaluators in monitors.values() for evaluator in evaluators]
     ):
         if alert.firing or alert.problem:
             warn(f"alert {alert.alert} on {alert.monitor}/{alert.evaluator}: {alert.problem or 'firing'}")
-    if error := loaded.forward and state.note("forward_error"):
+    if loaded.forward and (error := state.forward_error.get()):
         warn(f"results are not being forwarded: {error}")
     if as_json:
         print_json(ledgers)

@@ -102,10 +102,10 @@ class _EvaluatorRun:
         finally:
             await engine.save()
             if finished.all():
-                engine.state.cover(evaluator, Covered(0, through, rate, live=False, window=window))
+                engine.state.coverage.add(evaluator, Covered(0, through, rate, live=False, window=window))
             elif by_hash and finished[0]:
                 reached = plan["sample_hash"][int(finished.argmin())].as_py()
-                engine.state.cover(evaluator, Covered(0, through, reached, live=False, window=window))
+                engine.state.coverage.add(evaluator, Covered(0, through, reached, live=False, window=window))
 
     async def _batch(self, keys: list[Key], finished: np.ndarray) -> None:
         progress = self._progress
@@ -145,5 +145,5 @@ def _live_work_waits(engine: Engine, evaluator: MonitorEvaluator) -> bool:
     if evaluator.judge is None:
         return False
     state, now = engine.state, engine.store.folder.inbox.clock()
-    behind = state.note("behind", evaluator.judge)
+    behind = state.behind.get(evaluator.judge)
     return behind is not None and now - behind < STAND_ASIDE_S

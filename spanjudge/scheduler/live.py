@@ -12,7 +12,7 @@ from spanjudge.evaluators.result import Failed
 from spanjudge.scheduler.monitor_evaluator import Key
 from spanjudge.scheduler.pipeline import Pipeline
 from spanjudge.scheduler.selection import Arrival, Covered, arrivals, continued, has_logs
-from spanjudge.scheduler.state import Job
+from spanjudge.scheduler.state.queue import Job
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.storage.reader import Between
 
@@ -29,13 +29,14 @@ class LiveEvaluator:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.evaluator = pipeline, pipeline.evaluator
         self.state, self._folder = pipeline.engine.state, pipeline.engine.store.folder
+        self.queue = self.state.queue(self.evaluator)
         self.share = 1.0  # of the configured sample rate; pacing lowers it
         self.settled = 0  # units
         self.reopened = 0  # units queued again only because a higher rate had sampled them
         self._in_hand: dict[asyncio.Task[None], int] = {}
         self._held: tuple[str, float] | None = None  # why nothing can be evaluated, and until when not to try
-        self.state.release(self.evaluator)
-        self.state.set_note("held", self.evaluator.queue_id, None)
+        self.queue.release()
+        self.state.held.set(None, self.evaluator.queue_id)
 
     async def run(self) -> None:
         """Step until cancelled."""
@@ -51,21 +52,21 @@ class LiveEvaluator:
     async def step(self) -> bool:
         """Queue what has arrived and start on what is due. Returns whether there was anything."""
         progress = self._folder.inbox.progress()
-        cursor, paused = self.state.cursor(self.evaluator), self.state.note("paused", self.evaluator.monitor)
+        cursor, paused = self.queue.cursor(), self.state.paused.get(self.evaluator.monitor)
         busy = cursor is not None and cursor < progress.written_seq
         while cursor is not None and cursor < progress.written_seq:
             rate = 0 if paused else self.evaluator.spec.sample * self.share
             cursor = await asyncio.to_thread(self._scan, cursor, progress.written_seq, rate)
         # Behind a backlog every trace looks quiet, so time here is the arrival time that the writer has reached.
-        while not paused and (room := self._room()) and self.state.next_due_s(self.evaluator) <= progress.reached_s:
-            jobs = await asyncio.to_thread(self.state.take, self.evaluator, due_by_s=progress.reached_s, most=room)
+        while not paused and (room := self._room()) and self.queue.next_due_s() <= progress.reached_s:
+            jobs = await asyncio.to_thread(self.queue.take, due_by_s=progress.reached_s, most=room)
             task = asyncio.create_task(self._work(jobs, progress.reached_s))
             self._in_hand[task], busy = len(jobs), True
             task.add_done_callback(self._in_hand.pop)
-        if self._held and not self._in_hand and self.state.next_due_s(self.evaluator) == math.inf:
+        if self._held and not self._in_hand and self.queue.next_due_s() == math.inf:
             self._hold(None)  # no work is left that could end it
         if self.evaluator.judge and not self._held and sum(self._in_hand.values()) > self.pipeline.batch:
-            self.state.set_note("behind", self.evaluator.judge, self._folder.inbox.clock())  # backfills stand aside
+            self.state.behind.set(self._folder.inbox.clock(), self.evaluator.judge)  # backfills stand aside
         return busy or bool(self._in_hand)
 
     async def finish(self, within_s: float | None = None) -> None:
@@ -84,15 +85,15 @@ class LiveEvaluator:
         scanned = Between(cursor + 1, high)
         touched = new or has_logs(self.pipeline.engine.store.reader, scanned)
         found = self._sampled(scanned, rate) if touched else []
-        self.state.advance(self.evaluator, Covered(cursor, high, rate, live=True), found)
+        self.queue.advance(Covered(cursor, high, rate, live=True), found)
         return high
 
     def _sampled(self, rows: Between, rate: float) -> list[Arrival]:
         reader, evaluator = self.pipeline.engine.store.reader, self.evaluator
         found = arrivals(reader, evaluator, rows, rate) if rate else []
         if rate < 1 and (evaluator.unit != "span" or has_logs(reader, rows)):
-            earlier = continued(reader, evaluator, rows, rate, self.state.coverage(evaluator))
-            self.reopened += sum(self.state.job(evaluator, key) is None for key, _, _ in earlier)
+            earlier = continued(reader, evaluator, rows, rate, self.state.coverage.of(evaluator))
+            self.reopened += sum(self.queue.job(key) is None for key, _, _ in earlier)
             found += earlier
         return found
 
@@ -140,7 +141,7 @@ class LiveEvaluator:
     async def _settle(self, done: Sequence[Job], postponed: Sequence[tuple[Job, float]]) -> None:
         while True:
             try:
-                await asyncio.to_thread(self.state.settle, self.evaluator, done, postponed)
+                await asyncio.to_thread(self.queue.settle, done, postponed)
             except SpanjudgeError as error:
                 self._fault(error)
                 await asyncio.sleep(1)
@@ -168,7 +169,7 @@ class LiveEvaluator:
         if reason != before:
             if reason:
                 log.warning("%s/%s waits: %s", self.evaluator.monitor, self.evaluator.name, reason)
-            self.state.set_note("held", self.evaluator.queue_id, reason)
+            self.state.held.set(reason, self.evaluator.queue_id)
 
     def _fault(self, error: Exception) -> None:
         """Something other than an evaluation failed. The work is kept, and `status` says why it waits."""

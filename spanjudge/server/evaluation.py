@@ -60,8 +60,8 @@ def periodic_tasks(engine: Engine, plan: Plan, live: Sequence[LiveEvaluator]) ->
 
         found.append((Forwarder(reader, state, plan.forward).step, FORWARD_EVERY_S))
     else:
-        for topic in ("forwarded", "forward_error"):
-            state.set_note(topic, "", None)
+        state.forwarded.set(None)
+        state.forward_error.set(None)
     return found
 
 

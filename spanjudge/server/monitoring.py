@@ -67,7 +67,7 @@ class Monitoring:
         await asyncio.gather(self._stop_process(), asyncio.to_thread(self.backfills.close), self.on_demand.close())
 
     async def watch(self) -> None:
-        self._state.set_note("config_error", "", None)
+        self._state.config_error.set(None)
         while True:
             await asyncio.sleep(WATCH_EVERY_S)
             if (stamp := self._stamp_files()) != self._stamp:
@@ -76,13 +76,13 @@ class Monitoring:
                     await self.reload()
                 except (SpanjudgeError, OSError) as error:
                     log.error("the config was not changed, and the old one still runs: %s", error)
-                    self._state.set_note("config_error", "", str(error))
+                    self._state.config_error.set(str(error))
 
     async def reload(self) -> None:
         async with self._changing:
             if await self._adopt(*await asyncio.to_thread(self._read)):
                 log.info("the config was reloaded")
-            self._state.set_note("config_error", "", None)
+            self._state.config_error.set(None)
 
     async def save(self, name: str, monitor: SavedMonitor | None) -> None:
         """Add or replace a monitor made in the UI, or with None remove it. It returns once the change is in force."""
@@ -118,7 +118,7 @@ class Monitoring:
         saved = {each.name: each for each in read_saved(self._state.folder.path)}
         if monitor is None:
             saved.pop(name, None)
-            self._state.set_note("paused", name, None)
+            self._state.paused.set(None, name)
         else:
             saved[name] = monitor
         if len(saved) > MAX_SAVED:

@@ -88,13 +88,13 @@ class _Figures(Collector):
         }
         lags = {key: lag_s(state, evaluator) for key, evaluator in evaluators.items()}
         yield _gauges("lag_seconds", "How long the oldest work that could be done has waited.", _LANE, lags)
-        held = {key: bool(state.note("held", evaluator.queue_id)) for key, evaluator in evaluators.items()}
+        held = {key: bool(state.held.get(evaluator.queue_id)) for key, evaluator in evaluators.items()}
         yield _gauges("held", "1 while a spent budget or a failing judge holds the work up.", _LANE, held)
         alerts = alert_states(state, monitoring.config.alerts, list(evaluators.values()))
         firing = {(each.alert, each.monitor, each.evaluator): each.firing for each in alerts}
         yield _gauges("alert_firing", "1 while the alert is firing.", ("alert", *_LANE), firing)
-        yield _gauge("config_error", "1 while the config on disk is bad.", bool(state.note("config_error")))
-        yield _gauge("forward_error", "1 while results cannot be forwarded.", bool(state.note("forward_error")))
+        yield _gauge("config_error", "1 while the config on disk is bad.", bool(state.config_error.get()))
+        yield _gauge("forward_error", "1 while results cannot be forwarded.", bool(state.forward_error.get()))
 
     def _recent_ledgers(self) -> list[Ledger]:
         services = self._services

@@ -2,7 +2,7 @@
 
 import pytest
 
-from spanjudge.scheduler.state import MAX_CARRIED
+from spanjudge.scheduler.state.edits import MAX_CARRIED
 from tests.judge_server import error
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure

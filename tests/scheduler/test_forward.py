@@ -57,14 +57,14 @@ def test_each_new_result_is_sent_once_across_outages_and_restarts(project, colle
     collector.status = 503
     project.send(*(span(trace_id=n + 1, output="a refund") for n in range(700)))
     run_once(project)
-    assert State(project.store.folder).note("forward_error") == "the server answered 503"
+    assert State(project.store.folder).forward_error.get() == "the server answered 503"
 
     collector.status = 200
     run_once(project)
     run_once(project)
 
     assert sorted(int.from_bytes(event.trace_id) for event in events(collector)) == list(range(1, 701))
-    assert State(project.store.folder).note("forward_error") is None
+    assert State(project.store.folder).forward_error.get() is None
 
 
 def test_a_result_with_an_id_that_otlp_cannot_carry_holds_nothing_up(project, collector):

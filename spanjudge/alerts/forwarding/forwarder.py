@@ -29,8 +29,8 @@ class Forwarder:
     def __init__(self, reader: Reader, state: State, spec: ForwardSpec) -> None:
         self._reader, self._state, self._spec = reader, state, spec
         self._failures, self._retry_s = 0, 0.0
-        if state.note("forwarded") is None:
-            state.set_note("forwarded", "", state.folder.inbox.progress().written_seq)
+        if state.forwarded.get() is None:
+            state.forwarded.set(state.folder.inbox.progress().written_seq)
 
     async def step(self) -> None:
         """Send all that is new, unless the endpoint failed a moment ago."""
@@ -44,17 +44,17 @@ class Forwarder:
                 dropped = error.status in NEVER_ACCEPTED
                 problem = f"{len(rows)} results were refused, and left out: {error}" if dropped else str(error)
                 log.warning("forward: %s", problem)
-                self._state.set_note("forward_error", "", problem)
+                self._state.forward_error.set(problem)
                 if not dropped:
                     self._failures += 1
                     self._retry_s = clock() + pause_s(self._failures)
                     return
             self._failures = 0
-            self._state.set_note("forwarded", "", rows[-1]["seq"])
-            self._state.set_note("forward_error", "", problem)
+            self._state.forwarded.set(rows[-1]["seq"])
+            self._state.forward_error.set(problem)
 
     def _next_rows(self) -> list[Row]:
-        new = Between(self._state.note("forwarded") + 1)
+        new = Between((self._state.forwarded.get() or 0) + 1)
         if not any(map(new.touches, self._state.folder.tables["annotations"].files())):
             return []
         return self._reader.rows(

@@ -4,10 +4,8 @@ A reservation is written as spend at once. So it holds between processes, and a 
 """
 
 import asyncio
-import sqlite3
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.judge.hooks import OverBudget
@@ -42,17 +40,6 @@ def require_price(judge: str, *, priced: bool) -> None:
             f"a cap in USD needs a price, and none is known for the model of judge {judge!r}. Add "
             f"`price: {{input: 0.15, output: 0.60}}` (USD per million tokens) to judges.{judge}, or cap calls_per_day"
         )
-
-
-def today(state: State) -> str:
-    return datetime.fromtimestamp(state.folder.inbox.clock(), UTC).date().isoformat()
-
-
-def spent_today(state: State, cap: Cap) -> float:
-    """What counts against the cap so far, with the calls under way."""
-    sql = f"""SELECT total({cap.unit}) FROM spend WHERE day = ?1 AND budgeted
-              AND (?2 IS NULL OR monitor = ?2) AND (?3 IS NULL OR judge = ?3)"""
-    return float(state.database.rows(sql, (today(state), cap.monitor, cap.judge))[0][0])
 
 
 @dataclass(frozen=True)
@@ -99,10 +86,10 @@ class Budget:
         async with self._turn:  # first come, first served, which keeps a backfill in its order
             while True:
                 reservation = self._reservation(max_cost_usd or 0)
-                with self._state.database.transaction() as db:
+                with self._state.database.transaction():
                     full = next((cap for cap in self._caps if not self._has_room(cap, reservation)), None)
                     if full is None:
-                        self._add(db, reservation.day, reservation.usd, 1)
+                        self._add(reservation.day, reservation.usd, 1)
                         break
                 if not (others := self._caps[full]).calls:
                     raise OverBudget(self._refusal(full))
@@ -121,16 +108,15 @@ class Budget:
             in_flight.calls -= 1
             in_flight.margin_usd -= reservation.margin_usd
             in_flight.settled.set()
-        with self._state.database.transaction() as db:
-            self._add(db, reservation.day, usd - reservation.usd, billed - 1)
+        self._add(reservation.day, usd - reservation.usd, billed - 1)
 
     def _reservation(self, usd: float) -> Reservation:
         worst_usd = usd if self._is_bounded else max(usd, HEADROOM * (self._max_cost_usd or usd))
-        return Reservation(today(self._state), usd, worst_usd - usd)
+        return Reservation(self._state.spend.today(), usd, worst_usd - usd)
 
     def _has_room(self, cap: Cap, reservation: Reservation) -> bool:
         """A call that goes alone needs no margin. So the cap can be used up, and only that call can pass it."""
-        spent = spent_today(self._state, cap) if self._shared.allowance_usd is None else self._shared.spent_usd
+        spent = self._state.spend.against(cap) if self._shared.allowance_usd is None else self._shared.spent_usd
         if cap.unit == "calls":
             return spent + 1 <= cap.limit
         others = self._caps[cap]
@@ -143,10 +129,7 @@ class Budget:
             return f"the budget of {cap} is spent until midnight UTC"
         return f"the allowance of {cap.limit:g} USD has no room for another call"
 
-    def _add(self, db: sqlite3.Connection, day: str, usd: float, calls: int) -> None:
-        db.execute(
-            """INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?)
-               ON CONFLICT DO UPDATE SET usd = usd + excluded.usd, calls = calls + excluded.calls""",
-            (day, self._evaluator.monitor, self._evaluator.judge, self._shared.allowance_usd is None, usd, calls),
-        )
+    def _add(self, day: str, usd: float, calls: int) -> None:
+        evaluator, budgeted = self._evaluator, self._shared.allowance_usd is None
+        self._state.spend.add(day, evaluator.monitor, evaluator.judge, budgeted=budgeted, usd=usd, calls=calls)
         self._shared.spent_usd += usd

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from spanjudge.scheduler.live import LiveEvaluator
 from spanjudge.scheduler.monitor_evaluator import Cap
-from spanjudge.scheduler.spending.budget import spent_today
 from spanjudge.scheduler.spending.pacing import DAY_S, Pace, next_pace
 from spanjudge.scheduler.state import State
+from spanjudge.scheduler.state.values import StoredValue
 
 PACE_EVERY_S = 60
 COST_MEMORY_UNITS = 1_000
@@ -33,13 +33,14 @@ class _Meter:
 
     def __init__(self, live: LiveEvaluator) -> None:
         self.live = live
-        self.costs = _Costs(**live.state.note("costs", live.evaluator.queue_id) or {})
-        self.arrived, self.queued = 0, live.state.queued(live.evaluator)[0]
+        self._stored = StoredValue(live.state.database, "costs", _Costs)
+        self.costs = self._stored.get(live.evaluator.queue_id) or _Costs()
+        self.arrived, self.queued = 0, live.state.queue(live.evaluator).queued()[0]
         self._totals = self._read_totals()
 
     def read(self) -> None:
         live, before, costs = self.live, self._totals, self.costs
-        self._totals, queued = self._read_totals(), live.state.queued(live.evaluator)[0]
+        self._totals, queued = self._read_totals(), live.state.queue(live.evaluator).queued()[0]
         settled, reopened, usd, calls = (now - then for now, then in zip(self._totals, before, strict=True))
         unpriced = 0 if costs.units else self.arrived  # these have yet to count as demand
         # Reopened units would come at any rate, so they say nothing of what a higher one would cost.
@@ -47,7 +48,7 @@ class _Meter:
         if settled or calls:
             kept = COST_MEMORY_UNITS / max(costs.units, COST_MEMORY_UNITS)
             self.costs = _Costs(costs.units * kept + settled, costs.usd * kept + usd, costs.calls * kept + calls)
-            live.state.set_note("costs", live.evaluator.queue_id, self.costs)
+            self._stored.set(self.costs, live.evaluator.queue_id)
 
     def _read_totals(self) -> tuple[float, float, float, float]:
         budget = self.live.pipeline.budget
@@ -59,11 +60,13 @@ class Pacer:
 
     def __init__(self, state: State, evaluators: Sequence[LiveEvaluator]) -> None:
         self._state = state
+        self._stored = StoredValue(state.database, "pace", Pace)
+        self._stored_at = StoredValue(state.database, "paced_at", float)
         self._meters = [_Meter(live) for live in evaluators if live.evaluator.caps]
         # A cap's name holds its limit, so a changed budget starts afresh.
         caps = {cap for live in evaluators for cap in live.evaluator.caps}
-        self._paces = {cap: Pace(**state.note("pace", str(cap)) or {}) for cap in caps}
-        self._at_s: float = state.note("paced_at") or state.folder.inbox.clock()
+        self._paces = {cap: self._stored.get(str(cap)) or Pace() for cap in caps}
+        self._at_s: float = self._stored_at.get() or state.folder.inbox.clock()
         self._set_shares()
 
     async def step(self) -> None:
@@ -79,14 +82,14 @@ class Pacer:
                 pace,
                 day_s=now % DAY_S,
                 cap=cap.limit,
-                spent=spent_today(self._state, cap) + sum(meter.costs.of(meter.queued, cap) for meter in meters),
+                spent=self._state.spend.against(cap) + sum(meter.costs.of(meter.queued, cap) for meter in meters),
                 # By this cap's share and not the evaluator's: what a tighter cap holds back is no demand on this one.
                 demand=sum(meter.costs.of(meter.arrived, cap) for meter in meters) / pace.limit,
                 interval_s=now - self._at_s,
             )
-            self._state.set_note("pace", str(cap), asdict(self._paces[cap]))
+            self._stored.set(self._paces[cap], str(cap))
         self._at_s = now
-        self._state.set_note("paced_at", "", now)
+        self._stored_at.set(now)
         self._set_shares()
 
     def _set_shares(self) -> None:

@@ -109,13 +109,13 @@ async def delete_monitor(services: Using, name: str) -> None:
 @router.post("/monitors/{name}/pause", response_model=Monitor)
 def pause(services: Using, name: str) -> Json:
     """Spans that arrive while it is paused count as not sampled. A backfill can take them in."""
-    services.state.set_note("paused", services.evaluators_of(name)[0].monitor, True)
+    services.state.paused.set(True, services.evaluators_of(name)[0].monitor)
     return Json(describe(services, name))
 
 
 @router.post("/monitors/{name}/resume", response_model=Monitor)
 def resume(services: Using, name: str) -> Json:
-    services.state.set_note("paused", services.evaluators_of(name)[0].monitor, None)
+    services.state.paused.set(None, services.evaluators_of(name)[0].monitor)
     return Json(describe(services, name))
 
 
@@ -169,7 +169,7 @@ def cancel_backfill(services: Using, id: str) -> Json:
 
 def describe(services: Services, name: str) -> Monitor:
     spec, saved = services.evaluators_of(name)[0].spec, services.monitoring.config.saved.get(name)
-    live, paused = name in services.monitoring.live, bool(services.state.note("paused", name))
+    live, paused = name in services.monitoring.live, bool(services.state.paused.get(name))
     return Monitor(
         name, spec.scope, spec.where, spec.sample, spec.evaluators, live, paused, saved.model_dump() if saved else None
     )

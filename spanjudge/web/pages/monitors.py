@@ -20,7 +20,7 @@ def monitors(services: Using) -> HTMLResponse:
         "monitors.html",
         monitors=[describe(services, name) for name in monitoring.monitors],
         unusable=monitoring.config.unusable,
-        config_error=services.state.note("config_error"),
+        config_error=services.state.config_error.get(),
         alerts=alerts_of(services, *monitoring.monitors),
         backfills=monitoring.backfills.runs(),
     )

@@ -1,0 +1,33 @@
+"""What the scheduler remembers between runs, and shares between processes. All SQL on `scheduler.db` is in here."""
+
+from collections.abc import Sequence
+
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.state.coverage import Coverage
+from spanjudge.scheduler.state.edits import make_live
+from spanjudge.scheduler.state.queue import Queue
+from spanjudge.scheduler.state.schema import open_database
+from spanjudge.scheduler.state.spend import Spend
+from spanjudge.scheduler.state.values import StoredValue
+from spanjudge.storage.folder import Folder
+
+
+class State:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.database = database = open_database(folder)
+        self.coverage = Coverage(database)
+        self.spend = Spend(database, folder.inbox)
+        self.paused = StoredValue(database, "paused", bool)  # by monitor
+        self.held = StoredValue(database, "held", str)  # by queue: why none of its work can go on
+        self.behind = StoredValue(database, "behind", float)  # by judge: when live evaluation last had a backlog
+        self.config_error = StoredValue(database, "config_error", str)
+        self.forwarded = StoredValue(database, "forwarded", int)  # the `seq` of the last result that was sent on
+        self.forward_error = StoredValue(database, "forward_error", str)
+
+    def queue(self, evaluator: MonitorEvaluator) -> Queue:
+        return Queue(self.database, evaluator)
+
+    def start(self, evaluators: Sequence[MonitorEvaluator]) -> None:
+        """Make these the live evaluators, all or nothing. A new one starts with the next spans."""
+        make_live(self.folder, self.database, evaluators)
