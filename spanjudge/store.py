@@ -15,6 +15,7 @@ from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Entry
 from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.layout import is_data_folder
+from spanjudge.storage.paths import local_path
 from spanjudge.storage.reader import Reader, Row, Values, is_json, plain_rows, plain_values
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Store:
         A single folder is made if need be. Of several, each must be there, or totals would be partial.
         """
         paths = [path] if isinstance(path, str | os.PathLike) else path
-        unique = dict.fromkeys(Path(each).expanduser().resolve() for each in paths or [default_folder()])
+        unique = dict.fromkeys(local_path(each) for each in paths or [default_folder()])
         if len(unique) > 1:
             require_folders(*unique)
         self._folders = [Folder(each) for each in unique]

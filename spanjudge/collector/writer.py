@@ -57,6 +57,13 @@ class Writer:
         """Return once all that is now in the inbox can be queried: write it, or wait for whoever is the writer."""
         progress = self.folder.inbox.progress()
         wanted, written, moved = progress.last_seq, progress.written_seq, time.monotonic()
+        if self.folder.read_only and not self.folder.has_server():
+            if progress.waiting_bytes or self._eraser.has_work():
+                raise StorageUnavailable(
+                    f"{self.folder.path} is read-only, and has rows or an erasure that are not yet in its tables; "
+                    "copy it to a place where it can be written"
+                )
+            return
         if self._eraser.has_work():
             self.write_if_free(through=wanted)
             written = self.folder.inbox.progress().written_seq
@@ -76,6 +83,8 @@ class Writer:
 
         `expire` applies retention, for a caller that has just read the config: the stored one may be stale.
         """
+        if self.folder.read_only:
+            return False
         with self._turn:
             try:
                 self._lock.acquire(blocking=False)

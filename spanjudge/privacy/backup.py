@@ -9,6 +9,7 @@ from spanjudge.storage import layout
 from spanjudge.storage.durable import sync, write_durably
 from spanjudge.storage.folder import FORMAT, UNFINISHED, Folder
 from spanjudge.storage.inbox import Inbox
+from spanjudge.storage.paths import local_path
 from spanjudge.storage.schema import TableName
 from spanjudge.storage.sqlite import Database
 from spanjudge.storage.tables import Table
@@ -20,7 +21,7 @@ _TABLES: tuple[TableName, ...] = ("annotations", "logs", "spans")
 
 def back_up(folder: Folder, target: Path) -> None:
     """The copy has all that was acknowledged before this call."""
-    target = target.expanduser().resolve()
+    target = local_path(target)
     if target.is_relative_to(folder.path):
         raise UsageError(f"{target} is inside the data folder; choose a place outside it")
     if target.exists() and (target.is_file() or any(target.iterdir())):

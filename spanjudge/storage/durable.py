@@ -1,10 +1,13 @@
 """Files that are written whole or not at all."""
 
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
+
+from spanjudge.storage.paths import local_path
 
 
 def write_durably(path: Path, content: bytes) -> None:
@@ -21,7 +24,7 @@ def write_durably(path: Path, content: bytes) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """For a user's file. Gives a draft to write, which takes the place of `path` unless the block fails."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    local_path(path).parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid4()}.part")
     try:
         yield draft
@@ -33,6 +36,9 @@ def replacing(path: Path) -> Iterator[Path]:
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+        else:
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from spanjudge.errors import SpanjudgeError
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.inbox import Inbox
+from spanjudge.storage.paths import is_read_only, local_path
 from spanjudge.storage.schema import CONTENT, TableName
 from spanjudge.storage.tables import Table
 
-FORMAT = 1
+FORMAT = 2
 UNFINISHED = "unfinished backup"  # the marker of a copy that is still being made
 
 
@@ -23,7 +24,8 @@ class Folder:
     """Opens a data folder, making it first if need be."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().resolve()
+        self.path = local_path(path)
+        self.read_only = is_read_only(self.path)
         if self.path.is_file():
             raise SpanjudgeError(f"the data folder {path} is a file")
         marker = self.path / layout.MARKER
@@ -32,46 +34,46 @@ class Folder:
         found = marker.read_text().strip()
         if found == UNFINISHED:
             raise SpanjudgeError(f"{path} is a backup that was cut short; remove it, and make it again")
-        if found != str(FORMAT):
+        if found not in ("1", str(FORMAT)):
             raise SpanjudgeError(
                 f"{path} is in data format {found[:20]!r}, and this spanjudge reads format {FORMAT}. "
                 "A newer release wrote it: upgrade spanjudge."
             )
-        self.inbox = Inbox(self.path / layout.INBOX)
         self.tables: dict[TableName, Table] = {name: Table(self.path / name, name) for name in CONTENT}
+        if found == "1" and not self.read_only:
+            self._upgrade(marker)
+        self.inbox = Inbox(self.path / layout.INBOX)
 
     def lock(self, role: str) -> FileLock:
         """The lock that makes its holder the folder's one `writer` or `server`. It dies with its process."""
         return FileLock(self.path / f"{role}.lock", thread_local=False)
 
     def has_server(self) -> bool:
-        try:
-            with self.lock("server").acquire(blocking=False):
-                return False
-        except Timeout:
-            return True
+        return _is_locked(self.path / "server.lock")
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Ask the writer to keep files that compaction has replaced. This holds up no write."""
-        with self._flock(fcntl.LOCK_SH):
+        with _flock(self.path, fcntl.LOCK_SH):
             yield
 
     def is_being_read(self) -> bool:
-        try:
-            with self._flock(fcntl.LOCK_EX | fcntl.LOCK_NB):
-                return False
-        except BlockingIOError:
-            return True
+        return _is_locked(self.path, against=fcntl.LOCK_EX)
 
-    @contextmanager
-    def _flock(self, mode: int) -> Iterator[None]:
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, mode)
-            yield
-        finally:
-            os.close(descriptor)
+    def _upgrade(self, marker: Path) -> None:
+        """From format 1. Safe to kill at any line.
+
+        Once the marker has changed no older release opens the folder, so each SQLite file can upgrade itself when it
+        is next opened.
+        """
+        with self.lock("open"):
+            if marker.read_text().strip() != "1":
+                return
+            if self.has_server():
+                raise SpanjudgeError(f"an older spanjudge is serving {self.path}; stop it, then try again")
+            with self.lock("writer"):
+                self.tables["annotations"].restate()  # the one table that has nulls in a column with bounds
+                write_durably(marker, f"{FORMAT}\n".encode())
 
     def _create(self, marker: Path) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
@@ -82,3 +84,24 @@ class Folder:
                 for name in CONTENT:
                     Table(self.path / name, name).create()
                 write_durably(marker, f"{FORMAT}\n".encode())
+
+
+def _is_locked(path: Path, *, against: int = fcntl.LOCK_SH) -> bool:
+    try:
+        with _flock(path, against | fcntl.LOCK_NB):
+            return False
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+
+
+@contextmanager
+def _flock(path: Path, mode: int) -> Iterator[None]:
+    """Unlike a `FileLock`, this can be shared, and needs no right to write."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)

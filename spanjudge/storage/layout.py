@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from spanjudge.storage.paths import local_path
+
 MARKER = "format"
 
 INBOX = "inbox.db"
@@ -19,7 +21,7 @@ ERASURES = "erasures"
 
 
 def is_data_folder(path: Path) -> bool:
-    return (path.expanduser() / MARKER).exists()
+    return (local_path(path) / MARKER).exists()
 
 
 def databases(folder: Path) -> list[Path]:

@@ -94,6 +94,11 @@ def column_bounds(file: pq.FileMetaData, column: str) -> tuple[int, int] | None:
     return (min(stats.min for stats in known), max(stats.max for stats in known)) if known else None
 
 
+def null_count(file: pq.FileMetaData, column: str) -> int:
+    index = file.schema.names.index(column)
+    return sum(file.row_group(group).column(index).statistics.null_count for group in range(file.num_row_groups))
+
+
 def _row_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
     held: list[pa.Table] = []
     rows = size = 0

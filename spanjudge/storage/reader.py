@@ -137,9 +137,9 @@ class Reader:
                 raise QueryError("give one SELECT statement: the views cannot be changed through SQL")
             for name, body in needed.items():
                 cursor.execute(f"CREATE TEMP VIEW {name} AS {body}")
+            # As a subquery it cannot hide a write in a WITH clause. query() also takes SHOW, but no values.
             if values:
-                return cursor.sql(sql, params=values).select("*")  # which tells apart columns of one name
-            # query() also refuses a write that hides in a WITH clause, but it cannot pass values on.
+                return cursor.sql(f"FROM ({_without_semicolon(sql)}\n)", params=values)
             return cursor.sql(f"FROM query({literal(sql)})")
 
         listing = re.search(r"(?i)\bshow\b|information_schema|duckdb_", sql)
@@ -281,6 +281,11 @@ def _is_file_trouble(error: duckdb.Error) -> bool:
     if isinstance(error, duckdb.InvalidInputException):
         return re.search(r"(?i)parquet|zstd|utf-?8", str(error)) is not None
     return type(error) in (duckdb.Error, duckdb.IOException, duckdb.InternalException, duckdb.SerializationException)
+
+
+def _without_semicolon(statement: str) -> str:
+    raw = statement.encode()  # the tokens' places count bytes
+    return raw[: next((at for at, _ in duckdb.tokenize(statement) if raw[at : at + 1] == b";"), None)].decode()
 
 
 def _unglobbed(path: Path) -> str:

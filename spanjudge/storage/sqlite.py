@@ -3,14 +3,16 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from spanjudge.errors import StorageUnavailable
+from spanjudge.errors import SpanjudgeError, StorageUnavailable
+from spanjudge.storage.paths import is_read_only
 
+OLDEST_SQLITE = (3, 35)  # for RETURNING
 BUSY_TIMEOUT_S = 30
 WAL_KEPT_BYTES = 64 << 20
 
@@ -25,23 +27,25 @@ class Database:
         self, path: Path, schema: str, *, upgrade: str = "", durable: bool = False, page_bytes: int = 4_096
     ) -> None:
         """`upgrade` is the SQL that brings a file of format 1 up to date. It runs once, atomically, before `schema`."""
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise SpanjudgeError(
+                f"this Python uses SQLite {sqlite3.sqlite_version}, and spanjudge needs 3.35 or newer; "
+                "install a newer Python, such as one from `uv python install`"
+            )
         self.path = path
         self._lock = threading.RLock()
+        read_only = is_read_only(path.parent)
+        # Before SQLite 3.51.3, a commit during another process's checkpoint can lose a later one ("the WAL-reset
+        # bug"). A checkpoint runs inside the commit that sets it off, so taking turns at writing rules that out.
+        self._turn: AbstractContextManager[object] = nullcontext()
+        if durable and not read_only:
+            self._turn = FileLock(path.with_suffix(".lock"), BUSY_TIMEOUT_S, thread_local=False, poll_interval=0.001)
         # SQLite does not wait for its own lock when it first switches to WAL, so openers take turns.
-        with FileLock(path.parent / "open.lock"), self._guard():
-            if not path.exists():  # opening and closing a live file would drop this process's locks on it
-                path.touch(mode=0o600)
-            self._connection = sqlite3.connect(path, BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
-            self._connection.executescript(f"""
-                PRAGMA page_size = {page_bytes};
-                PRAGMA journal_mode = WAL;
-                PRAGMA journal_size_limit = {WAL_KEPT_BYTES};
-                PRAGMA synchronous = {"FULL" if durable else "NORMAL"};
-                PRAGMA secure_delete = OFF;
-            """)
+        with nullcontext() if read_only else FileLock(path.parent / "open.lock"), self._guard():
+            self._connection = _open_read_only(path) if read_only else _open(path, durable, page_bytes)
             if upgrade:
                 self._upgrade(upgrade)
-            self._connection.executescript(schema)
+            self._connection.executescript(f"{schema}; PRAGMA query_only = {read_only}")
 
     def _upgrade(self, script: str) -> None:
         if not self.rows("PRAGMA user_version")[0][0]:
@@ -62,15 +66,16 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """Hold the write lock; commit on leaving, or roll back on an error."""
-        with self._guard(), self._connection:
+        with self._guard(), self._turn, self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
 
     def shrink(self) -> None:
         """Give free pages back to the file system, and with them all trace of deleted rows."""
-        self.rows("VACUUM")
-        if self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-            raise StorageUnavailable(f"{self.path.name} is in use by a long read; try again")
+        with self._guard(), self._turn:
+            self.rows("VACUUM")
+            if self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                raise StorageUnavailable(f"{self.path.name} is in use by a long read; try again")
 
     def close(self) -> None:
         with self._lock:
@@ -85,5 +90,37 @@ class Database:
         with self._lock:
             try:
                 yield
+            except Timeout as error:
+                raise StorageUnavailable(f"{self.path.name}: database is locked") from error
             except sqlite3.DatabaseError as error:
                 raise StorageUnavailable(f"{self.path.name}: {error}") from error
+
+
+def _open(path: Path, durable: bool, page_bytes: int) -> sqlite3.Connection:
+    if not path.exists():  # opening and closing a live file would drop this process's locks on it
+        path.touch(mode=0o600)
+    connection = _connect(path.absolute().as_uri())
+    connection.executescript(f"""
+        PRAGMA page_size = {page_bytes};
+        PRAGMA journal_mode = WAL;
+        PRAGMA journal_size_limit = {WAL_KEPT_BYTES};
+        PRAGMA synchronous = {"FULL" if durable else "NORMAL"};
+        PRAGMA fullfsync = ON;
+        PRAGMA secure_delete = OFF;
+    """)
+    return connection
+
+
+def _open_read_only(path: Path) -> sqlite3.Connection:
+    """A file that a server has open is followed. Any other is copied into memory, where it can be upgraded."""
+    if Path(f"{path}-wal").exists():
+        return _connect(f"{path.absolute().as_uri()}?mode=ro")
+    copy = _connect(":memory:")
+    if path.exists():
+        with closing(_connect(f"{path.absolute().as_uri()}?immutable=1")) as stored:
+            stored.backup(copy)
+    return copy
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    return sqlite3.connect(uri, BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)

@@ -19,7 +19,7 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import damage
-from spanjudge.storage.parquet import QUICK, Compression, column_bounds, write_file
+from spanjudge.storage.parquet import QUICK, Compression, column_bounds, is_damaged, null_count, write_file
 from spanjudge.storage.schema import ARRIVAL, CONTENT, TableName
 
 _APP_ID = "spanjudge-inbox"
@@ -103,6 +103,12 @@ class Table:
         copy._commit(added, [Transaction(_APP_ID, position)])
         return position
 
+    def restate(self) -> None:
+        """Write each file's statistics to the log again. Format 1 left out the null counts, which other engines use."""
+        readable = [file.path for file in self.files() if not is_damaged(file.path)]
+        if added := [self._added(path, pq.read_metadata(path), data_change=False) for path in readable]:
+            self._commit(added, [])
+
     def retired(self) -> list[Path]:
         """Files on disk that the table does not hold: replaced, or written and never committed."""
         on_disk = set(self.path.glob("part-*.parquet"))
@@ -165,5 +171,6 @@ class Table:
             "numRecords": written.num_rows,
             "minValues": {column: low for column, (low, _) in bounds.items()},
             "maxValues": {column: high for column, (_, high) in bounds.items()},
+            "nullCount": {column: null_count(written, column) for column in self._bounded},
         }
         return AddAction(path.name, path.stat().st_size, {}, int(time.time() * 1_000), data_change, json.dumps(stats))
