@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
@@ -62,6 +63,11 @@ class Config(BaseModel):
         """Where users' modules and files are looked for."""
         return self._path.resolve().parent
 
+    @property
+    def files(self) -> set[Path]:
+        """The modules and metric files of the evaluators that have been built."""
+        return {self.base_dir / file for info in list(self._infos.values()) for file in info.sources.files}
+
     def definition(self, name: str) -> EvaluatorDefinition:
         _require("evaluator", name, self.evaluators)
         spec = self.evaluators[name]
@@ -82,9 +88,9 @@ class Config(BaseModel):
         with self._at("evaluators", definition.name):
             if definition.name not in self._infos:
                 self._infos[definition.name] = inspect_evaluator(definition)
-        return MonitorEvaluator(
-            monitor, spec, definition, self._infos[definition.name], self._caps(monitor, spec, definition)
-        )
+        info = self._infos[definition.name]
+        definition = replace(definition, sources=info.sources)
+        return MonitorEvaluator(monitor, spec, definition, info, self._caps(monitor, spec, definition))
 
     def saved_evaluator(self, saved: SavedMonitor) -> MonitorEvaluator:
         """The evaluator of a monitor from the UI, whether or not it has been saved."""

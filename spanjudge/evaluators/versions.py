@@ -57,7 +57,7 @@ class _Reader:
             return inner([value.__func__, value.__self__])
         if isinstance(value, CodeType):
             return inner([value.co_code.hex(), value.co_names, value.co_consts])
-        if isinstance(value, FunctionType) and _is_users(value.__code__.co_filename):
+        if isinstance(value, FunctionType) and is_users(value.__code__.co_filename):
             self._seen.add(id(value))
             closure = inspect.getclosurevars(value)
             # Without a source file, as in a notebook, there are only the bytecode and the values that it uses.
@@ -67,7 +67,7 @@ class _Reader:
             return inner(value.__wrapped__)
         kind = value if hasattr(value, "__qualname__") else type(value)
         module = sys.modules.get(getattr(kind, "__module__", None) or "")
-        if module and _is_users(getattr(module, "__file__", None)):
+        if module and is_users(getattr(module, "__file__", None)):
             self._seen.add(id(value))
             self._follow(vars(module), kind.__qualname__.partition(".")[0], set())
             return [kind.__qualname__, None if kind is value else inner(getattr(value, "__dict__", None))]
@@ -100,7 +100,7 @@ class _Reader:
             return
         self._seen.add(visit)
         if isinstance(module := namespace.get(name), ModuleType):
-            for attribute in attributes if _is_users(getattr(module, "__file__", None)) else ():
+            for attribute in attributes if is_users(getattr(module, "__file__", None)) else ():
                 self._follow(vars(module), attribute, attributes)
             return
         for statement in _tree(namespace).body:
@@ -115,11 +115,11 @@ class _Reader:
             if (alias.asname or alias.name) in (name, "*"):
                 relative = "." * statement.level + (statement.module or "")
                 source = sys.modules.get(resolve_name(relative, namespace.get("__package__")))
-                if source and _is_users(getattr(source, "__file__", None)):
+                if source and is_users(getattr(source, "__file__", None)):
                     self._follow(vars(source), name if alias.name == "*" else alias.name, set())
 
 
-def _is_users(filename: str | None) -> bool:
+def is_users(filename: str | None) -> bool:
     if not filename or filename.startswith("<frozen"):
         return False
     path = Path(filename)

@@ -1,12 +1,13 @@
 """How an evaluator travels between processes: as the means to build it, and as what is known of it once built."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec, build_evaluator
+from spanjudge.execution.sources import Sources, pinned, read_sources
 
 
 @dataclass(frozen=True)
@@ -15,13 +16,14 @@ class EvaluatorDefinition:
     spec: EvaluatorSpec
     judge: JudgeSpec | None
     base_dir: Path
+    sources: Sources = field(default_factory=Sources)  # with none, it is built from the files on disk
 
     def build(self, clients: dict[str, Judge] | None = None) -> Evaluator:
         """Evaluators built with the same `clients` share one client, and so one limiter, for each judge."""
         clients = {} if clients is None else clients
         if self.spec.judge_name and self.judge and self.spec.judge_name not in clients:
             clients[self.spec.judge_name] = Judge(self.judge, name=self.spec.judge_name)
-        return build_evaluator(self.name, self.spec, clients, self.base_dir)
+        return build_evaluator(self.name, pinned(self.spec, self.sources, self.base_dir), clients, self.base_dir)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,11 @@ class EvaluatorInfo:
     kind: Literal["code", "llm"]
     direction: str
     fields: frozenset[str] | None
+    sources: Sources = field(default_factory=Sources)
 
     @classmethod
-    def of(cls, evaluator: Evaluator) -> Self:
-        return cls(evaluator.version, evaluator.kind, evaluator.direction, evaluator.fields)
+    def of(cls, definition: EvaluatorDefinition) -> Self:
+        """Builds it in this process."""
+        evaluator = definition.build()
+        sources = read_sources(definition.spec, definition.base_dir)
+        return cls(evaluator.version, evaluator.kind, evaluator.direction, evaluator.fields, sources)

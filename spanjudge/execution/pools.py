@@ -205,7 +205,7 @@ def inspect_evaluator(definition: EvaluatorDefinition) -> EvaluatorInfo:
     """Build the evaluator to learn its version and inputs; a user's, in a process of its own."""
     memory.limit_bytes()  # a bad setting is reported here, and not by workers that die as they start
     if not definition.spec.python:
-        return EvaluatorInfo.of(definition.build())
+        return EvaluatorInfo.of(definition)
     with ProcessPool(1, initializer=worker.start, context=SPAWN) as pool:
         try:
             return pool.schedule(worker.describe, [definition], timeout=LOAD_TIMEOUT_S).result()

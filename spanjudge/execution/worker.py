@@ -47,7 +47,7 @@ def start(definition: EvaluatorDefinition | None = None) -> None:
 
 
 def describe(definition: EvaluatorDefinition) -> EvaluatorInfo:
-    return EvaluatorInfo.of(_evaluator(definition))
+    return EvaluatorInfo.of(definition)
 
 
 def show_all(definition: EvaluatorDefinition, cases: Sequence[Case]) -> list[Preview | None]:

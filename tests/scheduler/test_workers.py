@@ -1,11 +1,15 @@
 """Users' own Python, which runs in processes that can be killed."""
 
+import asyncio
 import json
+import shutil
 
 import pytest
 
+from spanjudge.config import load_config
+from spanjudge.scheduler.backfill import Backfill
 from tests.otlp import span
-from tests.scheduler.configs import configure
+from tests.scheduler.configs import answer, configure
 
 RESULTS = (
     "SELECT s.output, a.status, a.score, a.explanation FROM annotations a JOIN spans s USING (span_id) ORDER BY s.seq"
@@ -72,6 +76,31 @@ def test_editing_the_code_gives_a_new_version(project):
     assert project.sql("SELECT count(DISTINCT version), list(score ORDER BY created_at) FROM annotations") == [
         (2, [1, 0])
     ]
+
+
+def test_a_process_that_starts_after_an_edit_runs_the_files_as_they_were_loaded(project, judge):
+    (project.path / "evals").mkdir()
+    project.write("evals/checks.py", "def check(output):\n    from . import weights\n    return weights.OF_ANSWER")
+    project.write("evals/weights.py", "OF_ANSWER = 0.25")
+    project.write(
+        "tone.yaml",
+        """
+        {name: tone, description: d, optimization_direction: maximize, choices: {kind: 1, rude: 0},
+         messages: [{role: user, content: "Is {{output}} kind?"}]}
+        """,
+    )
+    project.configure(f"""
+        judges: {{default: {{model: test-judge, base_url: "{judge.url}"}}}}
+        evaluators: {{own: {{python: "evals.checks:check"}}, tone: {{metric: tone.yaml}}}}
+        monitors: {{m: {{evaluators: [own, tone]}}}}
+    """)
+    project.send(answer(1))
+    evaluators = load_config(None).evaluators_of("m")
+    shutil.rmtree(project.path / "evals")
+    project.write("tone.yaml", "messages: [")
+    asyncio.run(Backfill(project.store, evaluators).run())
+
+    assert project.sql("SELECT name, score FROM annotations ORDER BY name") == [("own", 0.25), ("tone", 1)]
 
 
 @pytest.mark.parametrize(
