@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -5,6 +6,7 @@ from spanjudge import get_dataset, get_experiment
 from tests.otlp import span
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
+WITH_JUDGES = FORMAT_1.with_name("format-1-judges")
 
 
 def test_a_folder_of_format_1_is_read_whole_and_work_on_it_goes_on(project):
@@ -26,3 +28,23 @@ def test_a_folder_of_format_1_is_read_whole_and_work_on_it_goes_on(project):
     assert [run.output for run in get_experiment("baseline").runs.values()] == ["2"]
     project.monitor(after_s=10**9)  # whatever the clock said when the folder was made
     assert project.sql(f"SELECT label FROM annotations WHERE trace_id = '{3:032x}'") == [("true",)]
+
+
+def figures(rows):
+    kept = ("name", "current", "n", "mean", "low", "high", "failed", "skipped", "waiting", "labels")
+    return [{name: row[name] for name in kept} for row in rows]
+
+
+def test_paid_results_of_format_1_give_the_same_reports_and_are_not_paid_for_again(project, judge):
+    shutil.copytree(WITH_JUDGES / "data", ".spanjudge")
+    shutil.copy(WITH_JUDGES / "checks.py", ".")
+    project.configure((WITH_JUDGES / "spanjudge.yaml").read_text().replace("JUDGE_URL", judge.url))
+    stored = project.sql("FROM annotations ORDER BY ALL")
+
+    for monitor, before in json.loads((WITH_JUDGES / "reports.json").read_text()).items():
+        assert figures(project.cli("report", monitor, "--json").json) == figures(before)
+        project.cli("backfill", monitor)
+        assert figures(project.cli("report", monitor, "--json").json) == figures(before)
+
+    assert judge.calls == 0
+    assert project.sql("FROM annotations ORDER BY ALL") == stored
