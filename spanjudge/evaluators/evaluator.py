@@ -1,15 +1,18 @@
 """The one evaluator type: a function, the inputs that it needs, and where in a record they are."""
 
+import asyncio
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args, overload
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import Binding, InputMapping, Need, compile_source
-from spanjudge.evaluators.result import EvaluationResult, Outcome, to_result
-from spanjudge.evaluators.runner import attempt, failure, is_async, run_each, run_sync
+from spanjudge.evaluators.judge.hooks import call_deadline
+from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, to_result
+from spanjudge.evaluators.runner import failure, is_async, is_being_cancelled, run_each, run_sync, timed_out
 from spanjudge.evaluators.versions import version_of
 
 if TYPE_CHECKING:
@@ -108,6 +111,39 @@ class Evaluator:
         returned = self.function(**inputs)
         return to_result(await returned if inspect.iscoroutine(returned) else returned)
 
+    async def attempt(self, inputs: Mapping[str, Any], *, timeout_s: float | None = None) -> Outcome:
+        """Evaluate bound inputs. Only cancellation escapes.
+
+        The timeout stops coroutines; blocking code needs a process that can be killed. For a judge it replaces the
+        judge's own deadline, so time in the judge's queue does not count.
+        """
+        timeout = None
+        try:
+            if timeout_s is None:
+                return Scored(await self.run(inputs))
+            if self.judge:
+                with call_deadline(timeout_s):
+                    return Scored(await self.run(inputs))
+            async with asyncio.timeout(timeout_s) as timeout:
+                return Scored(await self.run(inputs))
+        except Exception as error:
+            if timeout_s is not None and timeout and timeout.expired():
+                return timed_out(timeout_s, was_blocking=False)
+            return failure(error)
+        except asyncio.CancelledError:
+            if is_being_cancelled():
+                raise
+            return Failed("the evaluator awaited something that was cancelled")
+
+    def attempt_now(self, inputs: Mapping[str, Any]) -> Outcome:
+        """`attempt` for a sync evaluator, with no event loop."""
+        try:
+            returned = self.function(**inputs)
+            # A plain wrapper around an async function looks sync until it is called.
+            return Scored(to_result(run_sync(returned) if type(returned) is CoroutineType else returned))
+        except Exception as error:
+            return failure(error)
+
     def evaluate_many(
         self, records: Iterable[Any], *, concurrency: int | None = None, on_outcome: OnOutcome | None = None
     ) -> list[Outcome]:
@@ -130,7 +166,7 @@ class Evaluator:
             except Exception as error:
                 outcome = failure(error)
             else:
-                outcome = await attempt(self, inputs)
+                outcome = await self.attempt(inputs)
             if on_outcome and inspect.isawaitable(returned := on_outcome(position, outcome)):
                 await returned
             return outcome

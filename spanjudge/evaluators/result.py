@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.values import fields_of
@@ -84,6 +84,26 @@ class Failed:
 
 
 Outcome = Scored | Skipped | Failed
+
+
+@dataclass(slots=True)
+class FlatOutcome:
+    """An outcome as it is stored and shown. Only `ok` has a score or label; the others' explanation is their reason."""
+
+    status: Literal["ok", "skipped", "error"]
+    score: float | None = None
+    label: str | None = None
+    explanation: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+def flatten(outcome: Outcome) -> FlatOutcome:
+    match outcome:
+        case Scored(result):
+            return FlatOutcome("ok", result.score, result.label, result.explanation, result.metadata)
+        case Skipped(reason):
+            return FlatOutcome("skipped", explanation=reason)
+    return FlatOutcome("error", explanation=outcome.error, metadata=outcome.metadata)
 
 
 def to_result(returned: Any) -> EvaluationResult:

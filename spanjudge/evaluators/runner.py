@@ -1,70 +1,21 @@
-"""Running evaluators: one attempt that cannot raise, one bounded map, and one way from sync code into async."""
+"""What running evaluators needs: the outcome of an exception, one bounded map, and one way from sync into async."""
 
 import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
-from types import CoroutineType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from spanjudge.errors import SpanjudgeError, UsageError
-from spanjudge.evaluators.judge.hooks import call_deadline
-from spanjudge.evaluators.result import (
-    EvaluationError,
-    Failed,
-    MissingInput,
-    NotApplicable,
-    Outcome,
-    Scored,
-    Skipped,
-    to_result,
-)
-
-if TYPE_CHECKING:
-    from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.evaluators.result import EvaluationError, Failed, MissingInput, NotApplicable, Skipped
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_ERROR_CHARS = 2_000
-
-
-async def attempt(evaluator: "Evaluator", inputs: Mapping[str, Any], *, timeout_s: float | None = None) -> Outcome:
-    """Evaluate bound inputs. Only cancellation escapes.
-
-    The timeout stops coroutines; blocking code needs a process that can be killed. For a judge it replaces the
-    judge's own deadline, so time in the judge's queue does not count.
-    """
-    timeout = None
-    try:
-        if timeout_s is None:
-            return Scored(await evaluator.run(inputs))
-        if evaluator.judge:
-            with call_deadline(timeout_s):
-                return Scored(await evaluator.run(inputs))
-        async with asyncio.timeout(timeout_s) as timeout:
-            return Scored(await evaluator.run(inputs))
-    except Exception as error:
-        if timeout_s is not None and timeout and timeout.expired():
-            return timed_out(timeout_s, was_blocking=False)
-        return failure(error)
-    except asyncio.CancelledError:
-        if _is_being_cancelled():
-            raise
-        return Failed("the evaluator awaited something that was cancelled")
-
-
-def attempt_now(evaluator: "Evaluator", inputs: Mapping[str, Any]) -> Outcome:
-    """`attempt` for a sync evaluator, with no event loop."""
-    try:
-        returned = evaluator.function(**inputs)
-        # A plain wrapper around an async function looks sync until it is called.
-        return Scored(to_result(run_sync(returned) if type(returned) is CoroutineType else returned))
-    except Exception as error:
-        return failure(error)
 
 
 def failure(error: Exception) -> Skipped | Failed:
@@ -115,7 +66,7 @@ async def run_each(
             try:
                 results[position] = await work(item)
             except asyncio.CancelledError as error:
-                if _is_being_cancelled():
+                if is_being_cancelled():
                     raise
                 # The group would ignore this, and the results would have a hole.
                 raise RuntimeError("the work awaited something that was cancelled") from error
@@ -132,7 +83,7 @@ async def run_each(
     raise first
 
 
-def _is_being_cancelled() -> bool:
+def is_being_cancelled() -> bool:
     task = asyncio.current_task()
     return task is None or task.cancelling() > 0
 

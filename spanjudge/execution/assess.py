@@ -7,7 +7,7 @@ import msgspec
 
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.result import NotApplicable, Outcome
-from spanjudge.evaluators.runner import attempt, attempt_now, failure
+from spanjudge.evaluators.runner import failure
 
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
@@ -47,14 +47,14 @@ def assess_now(evaluator: Evaluator, case: Case) -> Assessment:
     if (bound := bind(evaluator, case)) is None:
         return None
     digest, inputs = bound
-    return digest, attempt_now(evaluator, inputs) if isinstance(inputs, dict) else inputs
+    return digest, evaluator.attempt_now(inputs) if isinstance(inputs, dict) else inputs
 
 
 async def assess(evaluator: Evaluator, case: Case, *, timeout_s: float | None = None) -> Assessment:
     if (bound := bind(evaluator, case)) is None:
         return None
     digest, inputs = bound
-    return digest, await attempt(evaluator, inputs, timeout_s=timeout_s) if isinstance(inputs, dict) else inputs
+    return digest, await evaluator.attempt(inputs, timeout_s=timeout_s) if isinstance(inputs, dict) else inputs
 
 
 def show(evaluator: Evaluator, case: Case) -> Preview | None:

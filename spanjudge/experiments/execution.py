@@ -14,7 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import DEFAULT_CONCURRENCY, Evaluator
 from spanjudge.evaluators.result import Failed, Outcome
-from spanjudge.evaluators.runner import attempt, attempt_now, described, failure, run_each, run_sync
+from spanjudge.evaluators.runner import described, failure, run_each, run_sync
 from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.rate_limits import paced
 from spanjudge.experiments.runs import Run, RunResult
@@ -121,7 +121,7 @@ class _Steps:
         for evaluator in filter(run.lacks, self._awaited):
             async with self._judgements if evaluator.judge else self._evaluations:
                 with _evaluating(run, evaluator):
-                    _note(run, evaluator, await attempt(evaluator, evaluator.bind(_record(run))))
+                    _note(run, evaluator, await evaluator.attempt(evaluator.bind(_record(run))))
 
     def _complete_blocking(self, run: Run, task: Task | None) -> None:
         if task:
@@ -129,7 +129,7 @@ class _Steps:
                 run.output = _whole(self._waited_for(task.call, run.example))
         for evaluator in filter(run.lacks, self._blocking):
             with _evaluating(run, evaluator):
-                _note(run, evaluator, attempt_now(evaluator, evaluator.bind(_record(run))))
+                _note(run, evaluator, evaluator.attempt_now(evaluator.bind(_record(run))))
 
     def _waited_for(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call from a thread. A lambda around an async function looks blocking, and its coroutine needs the loop."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.evaluators.result import EvaluationResult, Outcome, Scored, Skipped
+from spanjudge.evaluators.result import EvaluationResult, Outcome, Scored, flatten
 from spanjudge.experiments.datasets.examples import Example
 
 NOT_RUN = "the task did not finish"
@@ -27,12 +27,9 @@ class RunResult:
 
     @classmethod
     def of(cls, outcome: Outcome, evaluator: Evaluator) -> "RunResult":
-        if isinstance(outcome, Scored):
-            result, passed = outcome.result, _passes(outcome.result, evaluator)
-            return cls("ok", evaluator.version, result.explanation, result.score, result.label, passed, result.metadata)
-        if isinstance(outcome, Skipped):
-            return cls("skipped", evaluator.version, outcome.reason)
-        return cls("error", evaluator.version, outcome.error, metadata=outcome.metadata)
+        flat = flatten(outcome)
+        passed = _passes(outcome.result, evaluator) if isinstance(outcome, Scored) else None
+        return cls(flat.status, evaluator.version, flat.explanation, flat.score, flat.label, passed, flat.metadata)
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from typing import Any
 from spanjudge.errors import StorageUnavailable, UsageError
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import judge_hooks
-from spanjudge.evaluators.result import Failed, Outcome, Scored, Skipped
+from spanjudge.evaluators.result import Failed, Outcome, Skipped, flatten
 from spanjudge.execution.assess import Assessment, Case
 from spanjudge.execution.pools import InProcess, LocalProcesses, Pool, StartProcesses, Workers
 from spanjudge.privacy.policy import read_policy
@@ -214,7 +214,7 @@ class Pipeline:
         return again
 
     def annotation(self, unit: TargetGroup, target: Target, digest: int, outcome: Outcome) -> Annotation:
-        evaluator = self.evaluator
+        evaluator, flat = self.evaluator, flatten(outcome)
         row = Annotation(
             name=evaluator.name,
             version=evaluator.version,
@@ -228,15 +228,14 @@ class Pipeline:
             digest=digest,
             target_seq=target.seq,
             as_of=unit.as_of,
+            status=flat.status,
+            score=flat.score,
+            label=flat.label,
+            explanation=flat.explanation,
+            metadata=flat.metadata,
         )
-        match outcome:
-            case Scored(result):
-                row.score, row.label, row.explanation = result.score, result.label, result.explanation
-                row.metadata = result.metadata
-            case Skipped():
-                row.status, row.explanation = "skipped", _explained(outcome, target)
-            case Failed():
-                row.status, row.explanation, row.metadata = "error", outcome.error, outcome.metadata
+        if isinstance(outcome, Skipped):
+            row.explanation = _explained(outcome, target)
         if unit.partial or target.gap:
             marks: dict[str, Any] = {"partial": unit.partial, "incomplete": target.gap}
             row.metadata = {**(row.metadata or {}), **{key: value for key, value in marks.items() if value}}

@@ -10,7 +10,6 @@ import pytest
 
 from spanjudge import LLM, CoherenceEvaluator, Failed, OpenAIModel, Scored, UsageError
 from spanjudge.evaluators.judge.hooks import OverBudget, judge_hooks
-from spanjudge.evaluators.runner import attempt
 from tests.judge_server import JudgeServer, Reply, error, verdict
 
 RECORD = {"output": "text"}
@@ -128,7 +127,7 @@ def test_a_stated_rate_holds_the_next_request_back(server, limits):
 def test_waiting_for_a_turn_does_not_count_against_the_deadline(server):
     server.script(error(429, retry_after=1.2))
 
-    assert isinstance(asyncio.run(attempt(CoherenceEvaluator(server.judge()), RECORD, timeout_s=1)), Scored)
+    assert isinstance(asyncio.run(CoherenceEvaluator(server.judge()).attempt(RECORD, timeout_s=1)), Scored)
 
 
 def test_a_dripping_reply_ends_at_the_deadline(server):

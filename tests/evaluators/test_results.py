@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from spanjudge import EvaluationResult, Failed, NotApplicable, Scored, Skipped, UsageError, create_evaluator
-from spanjudge.evaluators.runner import attempt, attempt_now
 
 
 class Tone(enum.StrEnum):
@@ -56,7 +55,7 @@ def test_each_return_form_becomes_a_result(returned, expected):
     "returned", [None, math.nan, -math.inf, np.nan, {"score": math.nan}, {"scor": 1}, ("a", "b", "c"), [1], 10**400]
 )
 def test_what_is_no_verdict_is_a_failure_and_never_a_score(returned):
-    assert isinstance(attempt_now(echo, {"value": returned}), Failed)
+    assert isinstance(echo.attempt_now({"value": returned}), Failed)
 
 
 def test_a_decorated_function_keeps_its_name_and_can_still_be_called():
@@ -78,7 +77,7 @@ def test_async_functions_work_from_sync_and_async_code_even_behind_a_plain_wrapp
 
         assert evaluator.evaluate(output="calm").label == "calm"
         assert asyncio.run(evaluator.async_evaluate(output="calm")).label == "calm"
-        assert attempt_now(evaluator, {"output": "calm"}).result.label == "calm"
+        assert evaluator.attempt_now({"output": "calm"}).result.label == "calm"
 
 
 def test_many_records_each_get_their_own_outcome_and_outcomes_pickle():
@@ -103,7 +102,7 @@ def test_a_coroutine_that_overruns_its_timeout_is_a_retryable_failure():
     async def stuck():
         await asyncio.Event().wait()
 
-    assert asyncio.run(attempt(stuck, {}, timeout_s=0.01)) == Failed("timed out after 0.01s", retryable=True)
+    assert asyncio.run(stuck.attempt({}, timeout_s=0.01)) == Failed("timed out after 0.01s", retryable=True)
 
 
 def test_misuse_is_explained():

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from spanjudge.config import Config
 from spanjudge.errors import NotFound, UsageError, suggestion
 from spanjudge.evaluators.catalogue import catalogue
-from spanjudge.evaluators.result import Scored, Skipped
+from spanjudge.evaluators.result import Failed, FlatOutcome, flatten
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.preview import Forecast, TargetPreview, forecast, preview
 from spanjudge.scheduler.saved import FILE_ONLY_KEYS, SavedMonitor, as_yaml
@@ -26,17 +26,6 @@ CALLER = "api"  # stands for the monitor in the record of what was spent
 PREVIEWED = 3
 
 router = APIRouter(route_class=Route, tags=["Evaluators"])
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Only an `ok` one has a score or label. The others' explanation is their reason."""
-
-    status: Literal["ok", "skipped", "error"]
-    score: float | None
-    label: str | None
-    explanation: str | None
-    metadata: dict[str, Any]
 
 
 class Trial(BaseModel):
@@ -72,19 +61,17 @@ def list_evaluators(services: Using) -> Json:
     return Json({"data": own + built_in})
 
 
-@router.post("/evaluators/{name}/evaluate", response_model=Evaluation)
+@router.post("/evaluators/{name}/evaluate", response_model=FlatOutcome)
 async def evaluate(
     services: Using, name: str, record: Annotated[dict[str, Any], Body(examples=[{"output": "Hello."}])]
 ) -> Json:
     """Evaluate one record, and store nothing. A built-in takes its options, such as `keyword`, from the record."""
     evaluator = await run_in_threadpool(_evaluator, services.monitoring.config, name, record)
-    match outcome := await services.monitoring.on_demand.evaluate(evaluator, record):
-        case Scored(result):
-            return Json(Evaluation("ok", result.score, result.label, result.explanation, result.metadata))
-        case Skipped(reason):
-            return Json(Evaluation("skipped", None, None, reason, {}))
-    metadata = outcome.metadata | {"retryable": outcome.retryable}
-    return Json(Evaluation("error", None, None, outcome.error, metadata))
+    outcome = await services.monitoring.on_demand.evaluate(evaluator, record)
+    flat = flatten(outcome)
+    if isinstance(outcome, Failed):
+        flat.metadata = flat.metadata | {"retryable": outcome.retryable}
+    return Json(flat)
 
 
 @router.post("/previews", response_model=Preview)
