@@ -17,7 +17,7 @@ from spanjudge.errors import SpanjudgeError
 from spanjudge.scheduler.backfill import Backfill, EvaluatorProgress
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.selection import Window
-from spanjudge.server.children import STOP_WITHIN_S, spawn
+from spanjudge.server.children import STOP_WITHIN_S, send_arguments, spawn
 from spanjudge.store import Store
 
 AT_ONCE = 3
@@ -88,7 +88,8 @@ class Backfills:
         with self._lock:
             if len(self._running) >= AT_ONCE:
                 raise TooManyBackfills(f"{AT_ONCE} backfills are running; wait for one, or cancel it")
-            process, line = spawn("backfill", self._data, order)
+            process, line = spawn("backfill")
+            send_arguments(line, self._data, order)
             follower = threading.Thread(target=self._follow, args=(run, process, line), daemon=True)
             self._runs[run.id], self._running[run.id] = run, (process, follower)
             for old in [id for id in self._runs if id not in self._running][:-REMEMBERED]:

@@ -16,16 +16,19 @@ STOP_WITHIN_S = 4
 log = logging.getLogger(__name__)
 
 
-def spawn(role: str, *arguments: object) -> tuple[subprocess.Popen[bytes], Connection]:
+def spawn(role: str) -> tuple[subprocess.Popen[bytes], Connection]:
     """A role's process, and the line to it. Not through multiprocessing, whose resource tracker would be one more."""
     line, theirs = multiprocessing.Pipe()
     with theirs:
         # -P: a user's file in the current folder must not stand in for a library.
         command = [sys.executable, "-P", "-m", "spanjudge.server.roles", role, str(theirs.fileno())]
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
-    with suppress(ConnectionError):  # it has died already, which whoever listens will find
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]), line
+
+
+def send_arguments(line: Connection, *arguments: object) -> None:
+    """Large ones wait until the new process reads them."""
+    with suppress(OSError):  # it has died already, which whoever listens will find
         line.send(arguments)
-    return process, line
 
 
 class Child:
@@ -36,48 +39,47 @@ class Child:
         self.ready = asyncio.Event()
         self.heard_at = time.monotonic()
         self._arguments = arguments
-        self._process, self._line = spawn(role, *arguments)
         self._keeper = asyncio.create_task(self._keep_running())
 
     async def stop(self) -> None:
         self._keeper.cancel()
         await asyncio.wait([self._keeper])
-        self._process.terminate()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._listen(), STOP_WITHIN_S)
-        self._reap()
-
-    async def _listen(self) -> None:
-        """Return when the process has ended."""
-        with suppress(EOFError, OSError):
-            while True:
-                await _readable(self._line.fileno())
-                self._line.recv_bytes()
-                self.heard_at = time.monotonic()
-                self.ready.set()
-
-    def _reap(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._line.close()
-        self.ready.clear()
 
     async def _keep_running(self) -> None:
         while True:
-            await self._listen()
-            self._reap()
-            if code := self._process.returncode:  # 0 is after SIGTERM, which systemd sends to the server's whole group
-                log.error("the %s process ended with code %s, and will be started again", self.name, code)
-            await self._restart()
-
-    async def _restart(self) -> None:
-        while True:
-            await asyncio.sleep(RESTART_AFTER_S)
             try:
-                self._process, self._line = spawn(self.name, *self._arguments)
-                return
+                process, line = spawn(self.name)
             except OSError as error:  # such as no memory, which may be what ended it
                 log.error("the %s process cannot be started, and will be tried again: %s", self.name, error)
+            else:
+                await self._run(process, line)
+                if code := process.returncode:  # 0 is after SIGTERM, which systemd sends to the server's whole group
+                    log.error("the %s process ended with code %s, and will be started again", self.name, code)
+            await asyncio.sleep(RESTART_AFTER_S)
+
+    async def _run(self, process: subprocess.Popen[bytes], line: Connection) -> None:
+        try:
+            await asyncio.to_thread(send_arguments, line, *self._arguments)
+            await self._listen(line)
+        except asyncio.CancelledError:
+            process.terminate()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._listen(line), STOP_WITHIN_S)
+            raise
+        finally:
+            process.kill()
+            process.wait()
+            line.close()
+            self.ready.clear()
+
+    async def _listen(self, line: Connection) -> None:
+        """Return when the process has ended."""
+        with suppress(EOFError, OSError):
+            while True:
+                await _readable(line.fileno())
+                line.recv_bytes()
+                self.heard_at = time.monotonic()
+                self.ready.set()
 
 
 async def _readable(descriptor: int) -> None:

@@ -34,12 +34,13 @@ class Plan:
     forward: ForwardSpec | None
 
 
-async def run_plan(store: Store, plan: Plan, stop: asyncio.Event) -> None:
+async def run_plan(store: Store, plan: Plan, stop: asyncio.Event, *, ready: Callable[[], None]) -> None:
     async with running(store) as engine:
         live = [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in plan.evaluators]
         stepping = [asyncio.create_task(_repeat(*periodic)) for periodic in periodic_tasks(engine, plan, live)]
         stepping += [asyncio.create_task(evaluator.run()) for evaluator in live]
         try:
+            ready()
             await stop.wait()
         finally:
             for task in stepping:

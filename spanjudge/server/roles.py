@@ -46,8 +46,7 @@ def evaluate(line: Connection, data: Path, plan: "Plan") -> None:
     async def main() -> None:
         store, stop = Store(data), asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-        _beat(line)
-        await run_plan(store, plan, stop)
+        await run_plan(store, plan, stop, ready=lambda: _beat(line))
 
     uvloop.run(main())
 

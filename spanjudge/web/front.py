@@ -15,7 +15,8 @@ from spanjudge.collector.intake import Intake
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.state import State
 from spanjudge.server import children
-from spanjudge.server.monitoring import WATCH_EVERY_S, Monitoring
+from spanjudge.server.monitoring import Monitoring
+from spanjudge.server.reload import WATCH_EVERY_S, Reloader
 from spanjudge.storage import lookup
 from spanjudge.store import Store
 from spanjudge.web.access.guard import guarded, is_loopback
@@ -64,7 +65,8 @@ async def serving(data: Path, config_path: Path | None, *, http: Address, grpc: 
     """Serve for as long as the block runs. Then stop in order: receivers, evaluation, and last the writer."""
     store = Store(data)
     state = State(store.folder)
-    monitoring = Monitoring(state, config_path)
+    reloader = Reloader(config_path)
+    monitoring = Monitoring(store.folder, reloader.read())
     spec = monitoring.config.server
     tokens = _tokens(monitoring, http, grpc)
     tls = load_tls(spec.tls, monitoring.config.base_dir) if spec.tls else None
@@ -74,14 +76,15 @@ async def serving(data: Path, config_path: Path | None, *, http: Address, grpc: 
         except Timeout:
             raise SpanjudgeError(f"another server is running on {store.folder.path}") from None
         listener = stack.enter_context(_listen(http))
-        monitoring.keep_policy()  # before there is a writer to apply a stale one
+        monitoring.keep_policy(monitoring.config)  # before there is a writer to apply a stale one
         writer = children.Child("writer", store.folder.path)
         stack.push_async_callback(writer.stop)
         monitoring.start()
         stack.push_async_callback(monitoring.stop)
         services = Services(store, state, monitoring, writer)
         health = Health(services)
-        for watch in (monitoring.watch(), health.watch(), _watch_server_section(monitoring), _learn_ids(services)):
+        watches = reloader.watch(monitoring), health.watch(), _watch_server_section(monitoring), _learn_ids(services)
+        for watch in watches:
             stack.callback(asyncio.create_task(watch).cancel)
 
         intake = Intake(store.folder.inbox, max_request_bytes=spec.max_request_mib << 20)

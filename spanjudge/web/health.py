@@ -22,8 +22,10 @@ class Health:
 
     def problem(self) -> str | None:
         """Why the server is not healthy, if it is not."""
-        now = self._clock()
-        for child in filter(None, (self._services.writer, self._services.monitoring.process)):
+        now, monitoring = self._clock(), self._services.monitoring
+        if monitoring.live and not monitoring.process:
+            return "the evaluation process is not running"
+        for child in filter(None, (self._services.writer, monitoring.process)):
             if not child.ready.is_set():
                 return f"the {child.name} process is starting"
             if now - child.heard_at > STUCK_AFTER_S:

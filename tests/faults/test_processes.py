@@ -73,7 +73,7 @@ def test_a_hung_evaluator_does_not_outlive_a_killed_server(hung):
 
 def test_a_backlog_is_healthy_for_as_long_as_the_writer_gets_on_with_it_or_erases(project):
     inbox, now = project.store.folder.inbox, 0
-    services = SimpleNamespace(store=project.store, writer=None, monitoring=SimpleNamespace(process=None))
+    services = SimpleNamespace(store=project.store, writer=None, monitoring=SimpleNamespace(process=None, live={}))
     health = Health(services, lambda: now)
     *written, _ = [inbox.put([check(request(span()), "spans", "protobuf").entry]) for _ in range(5)]
     for seq in written:
@@ -90,6 +90,9 @@ def test_a_backlog_is_healthy_for_as_long_as_the_writer_gets_on_with_it_or_erase
     now += 600
     health.look()
     assert health.problem() is None
+
+    services.monitoring.live = {"m": []}
+    assert health.problem() == "the evaluation process is not running"
 
 
 def test_health_fails_while_the_writer_stands_still_and_spans_are_taken_meanwhile(project):

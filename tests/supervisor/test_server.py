@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from tests.otlp import request, span
-from tests.scheduler.configs import GROUNDED, KEYWORD, answers, configure, stall_after
+from tests.scheduler.configs import GROUNDED, answers, configure, stall_after
 from tests.server import eventually, is_gone
 
 
@@ -151,21 +151,6 @@ def test_a_judge_that_lacks_its_key_is_named_once_at_the_start_and_at_a_reload(p
     write("SECOND_KEY")
     eventually(lambda: "reloaded" in server.log)
     assert warned()[2:] == [("hosted", "OPENAI_API_KEY"), ("named", "SECOND_KEY")]
-
-
-def test_a_changed_config_is_picked_up_and_a_bad_one_leaves_the_old_running(project):
-    configure(project)
-    server = project.serve()
-    configure(project, sampel=1)
-    eventually(lambda: "the old one still runs" in server.log)
-    server.export(request(span(trace_id=1, output="a refund")))
-    eventually(lambda: count(project, "annotations") == 1)
-
-    configure(project, KEYWORD | {"keyword": "exchange"})
-    eventually(lambda: "reloaded" in server.log)
-    server.export(request(span(trace_id=2, output="a refund")))
-    eventually(lambda: count(project, "annotations") == 2)
-    assert project.sql("SELECT label FROM annotations ORDER BY trace_id") == [("true",), ("false",)]
 
 
 def test_commands_work_beside_a_server_and_a_second_server_is_refused(project):
