@@ -8,8 +8,8 @@ import typer
 from spanjudge.cli.serve import DEFAULT_GRPC, DEFAULT_HTTP, run_server
 
 if TYPE_CHECKING:
+    from spanjudge.server.front import Running
     from spanjudge.store import Store
-    from spanjudge.web.front import Running
 
 ANY_PORT = "127.0.0.1:0"
 SCORED_WITHIN_S = 120
@@ -49,7 +49,7 @@ def demo(
 def _if_free(default: str) -> str:
     import socket
 
-    from spanjudge.web.front import Address
+    from spanjudge.server.front import Address
 
     address = Address.parse(default)
     try:
@@ -90,21 +90,21 @@ async def _run(running: "Running", *, once: bool, where: str | None) -> None:
     from spanjudge.demo.results import until_scored
     from spanjudge.demo.traffic import Traffic
     from spanjudge.errors import SpanjudgeError
-    from spanjudge.web.access.tokens import ADMIN_VARIABLE
+    from spanjudge.server.tokens import ADMIN_VARIABLE
 
-    services, url = running.services, running.url
-    inbox = services.store.folder.inbox
+    front, url = running.front, running.url
+    inbox = front.store.folder.inbox
     seq_before = inbox.progress().last_seq
-    evaluators = [evaluator for own in services.monitoring.monitors.values() for evaluator in own]
+    evaluators = [evaluator for own in front.monitoring.monitors.values() for evaluator in own]
     with closing(Traffic(str(running.grpc), os.environ.get(ADMIN_VARIABLE, "").strip())) as traffic:
         await asyncio.to_thread(traffic.send_history)
         if inbox.progress().last_seq == seq_before:
             raise SpanjudgeError(f"the bot's traces did not reach {running.grpc}")
         try:
-            await asyncio.wait_for(until_scored(services.store, services.state, evaluators), SCORED_WITHIN_S)
+            await asyncio.wait_for(until_scored(front.store, front.state, evaluators), SCORED_WITHIN_S)
         except TimeoutError:
             raise SpanjudgeError(f"the traces were not all scored within {SCORED_WITHIN_S} s") from None
-        await asyncio.to_thread(_print_results, services.store)
+        await asyncio.to_thread(_print_results, front.store)
         _print_next_steps(where, once=once)
         if once:
             return

@@ -9,7 +9,7 @@ import typer
 from spanjudge.cli.options import DEFAULT_DATA, ConfigFile, Data
 
 if TYPE_CHECKING:
-    from spanjudge.web.front import Running
+    from spanjudge.server.front import Running
 
 DEFAULT_HTTP, DEFAULT_GRPC = "127.0.0.1:4318", "127.0.0.1:4317"
 
@@ -44,13 +44,14 @@ def run_server(
 
     from spanjudge.cli.output import warn
     from spanjudge.processes import log_to_stderr
-    from spanjudge.web.front import Address, serving
+    from spanjudge.server.front import Address, serving
+    from spanjudge.web.app import application
 
     async def main() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        async with serving(data, config, http=Address.parse(http), grpc=Address.parse(grpc)) as running:
+        async with serving(application, data, config, http=Address.parse(http), grpc=Address.parse(grpc)) as running:
             warn(f"spanjudge is at {running.url} (UI, OTLP/HTTP) and {running.grpc} (OTLP/gRPC); data in {data}")
             tasks = [asyncio.ensure_future(body(running)), asyncio.ensure_future(stop.wait())]
             done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,4 +1,4 @@
-"""The server's processes beside the front one: starts them, restarts them, and keeps them on the current config.
+"""The server's processes: the front one, and those that it starts, restarts and keeps on the current config.
 
-It knows nothing of HTTP. `web/front.py` is the process that holds it.
+It owns the ports, and knows nothing of pages or routes: `web` supplies the application that the HTTP port serves.
 """

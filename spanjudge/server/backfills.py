@@ -17,7 +17,7 @@ from spanjudge.errors import SpanjudgeError
 from spanjudge.scheduler.backfill import Backfill, EvaluatorProgress
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.selection import Window
-from spanjudge.server.children import STOP_WITHIN_S, send_arguments, spawn
+from spanjudge.server.supervisor import STOP_WITHIN_S, send_arguments, spawn
 from spanjudge.store import Store
 
 AT_ONCE = 3

@@ -10,9 +10,9 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
 from spanjudge.scheduler.state import State
 from spanjudge.server.backfills import Backfills
-from spanjudge.server.children import Child
 from spanjudge.server.evaluation import Plan
 from spanjudge.server.on_demand import OnDemand
+from spanjudge.server.supervisor import Child
 from spanjudge.storage.folder import Folder
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""The writer, the evaluation process and a backfill, as `children.py` starts them. Each imports only what it needs."""
+"""The writer, the evaluation process and a backfill, as the supervisor starts them. Each imports only what it needs."""
 
 import os
 import signal

@@ -1,5 +1,9 @@
 """The HTTP port, behind its guard: OTLP goes straight to its receiver, and the rest to FastAPI."""
 
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
 from fastapi.responses import PlainTextResponse
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.routing import Match
@@ -7,13 +11,37 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from spanjudge.collector.http_receiver import PATHS, HttpReceiver
 from spanjudge.collector.intake import Intake
-from spanjudge.web.health import Health
+from spanjudge.errors import SpanjudgeError
+from spanjudge.server.front import Front
+from spanjudge.server.health import Health
+from spanjudge.storage import lookup
+from spanjudge.web.access.guard import guarded
 from spanjudge.web.prometheus import metrics_routes
 from spanjudge.web.services import Services
 from spanjudge.web.site import make_site
 
+LEARN_EVERY_S = 5
 
-def make_app(services: Services, intake: Intake, health: Health) -> ASGIApp:
+
+@asynccontextmanager
+async def application(front: Front) -> AsyncIterator[ASGIApp]:
+    services = Services(front.store, front.state, front.monitoring)
+    learning = asyncio.create_task(_learn_ids(services))
+    try:
+        yield guarded(_dispatcher(services, front.intake, front.health), front.monitoring.config.server, front.tokens)
+    finally:
+        learning.cancel()
+
+
+async def _learn_ids(services: Services) -> None:
+    """So that the first trace opened in a large store comes as quickly as the next."""
+    while True:
+        with suppress(SpanjudgeError):  # a search will meet the same fault, and show it
+            await asyncio.to_thread(lookup.prepare, services.reader)
+        await asyncio.sleep(LEARN_EVERY_S)
+
+
+def _dispatcher(services: Services, intake: Intake, health: Health) -> ASGIApp:
     receiver = HttpReceiver(intake)
     site = make_site(services)
     site.include_router(metrics_routes(services))

@@ -6,7 +6,6 @@ from functools import cached_property
 from spanjudge.errors import NotFound, suggestion
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
-from spanjudge.server.children import Child
 from spanjudge.server.monitoring import Monitoring
 from spanjudge.store import Store
 from spanjudge.web.queries import Recent, TimedReader
@@ -17,7 +16,6 @@ class Services:
     store: Store
     state: State
     monitoring: Monitoring
-    writer: Child
     recent: Recent = field(default_factory=Recent)
 
     @cached_property

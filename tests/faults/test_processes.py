@@ -12,7 +12,7 @@ import pytest
 
 from spanjudge.collector.checking import check
 from spanjudge.privacy.orders import request_erasure
-from spanjudge.web.health import Health
+from spanjudge.server.health import Health
 from tests.otlp import request, span
 from tests.scheduler.configs import answers, configure
 from tests.server import eventually, is_gone
@@ -73,8 +73,8 @@ def test_a_hung_evaluator_does_not_outlive_a_killed_server(hung):
 
 def test_a_backlog_is_healthy_for_as_long_as_the_writer_gets_on_with_it_or_erases(project):
     inbox, now = project.store.folder.inbox, 0
-    services = SimpleNamespace(store=project.store, writer=None, monitoring=SimpleNamespace(process=None, live={}))
-    health = Health(services, lambda: now)
+    monitoring = SimpleNamespace(process=None, live={})
+    health = Health(project.store.folder, None, monitoring, lambda: now)
     *written, _ = [inbox.put([check(request(span()), "spans", "protobuf").entry]) for _ in range(5)]
     for seq in written:
         now += 10
@@ -91,7 +91,7 @@ def test_a_backlog_is_healthy_for_as_long_as_the_writer_gets_on_with_it_or_erase
     health.look()
     assert health.problem() is None
 
-    services.monitoring.live = {"m": []}
+    monitoring.live = {"m": []}
     assert health.problem() == "the evaluation process is not running"
 
 

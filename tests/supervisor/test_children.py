@@ -3,7 +3,7 @@ import os
 import signal
 import sys
 
-from spanjudge.server.children import Child
+from spanjudge.server.supervisor import Child
 
 
 def test_a_process_that_cannot_be_started_again_at_once_is_started_later(tmp_path, monkeypatch, caplog):

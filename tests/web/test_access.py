@@ -17,9 +17,9 @@ from google.rpc import code_pb2, status_pb2
 from starlette.responses import PlainTextResponse
 
 from spanjudge.collector.grpc_receiver import SERVICES
+from spanjudge.server.http_server import serving_http
+from spanjudge.server.tokens import LOGIN_LASTS_S, cookie_for
 from spanjudge.web.access.login import COOKIE
-from spanjudge.web.access.tokens import LOGIN_LASTS_S, cookie_for
-from spanjudge.web.http_server import serving_http
 from tests.judge_server import error
 from tests.otlp import request, span
 from tests.project import Project

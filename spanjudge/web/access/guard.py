@@ -1,6 +1,5 @@
 """The one gate in front of the HTTP port. A path that it has no rule for needs a right like any other."""
 
-import ipaddress
 import re
 from functools import partial
 
@@ -11,8 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spanjudge.collector import http_receiver
 from spanjudge.collector.server_spec import Right, ServerSpec
+from spanjudge.server.tokens import Tokens, is_loopback
 from spanjudge.web.access import login
-from spanjudge.web.access.tokens import Tokens
 from spanjudge.web.pages.rendering import has_login
 
 _READING = ("GET", "HEAD")
@@ -31,13 +30,6 @@ Headers = dict[bytes, bytes]
 class _Refused(Exception):
     def __init__(self, status: int, reason: str) -> None:
         self.status, self.reason = status, reason
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def guarded(app: ASGIApp, spec: ServerSpec, tokens: Tokens) -> ASGIApp:

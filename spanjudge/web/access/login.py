@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 
-from spanjudge.web.access.tokens import LOGIN_LASTS_S, Tokens, cookie_for
+from spanjudge.server.tokens import LOGIN_LASTS_S, Tokens, cookie_for
 from spanjudge.web.pages.rendering import render
 
 PATH = "/login"

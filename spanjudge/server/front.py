@@ -3,31 +3,26 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import Timeout
+from starlette.types import ASGIApp
 
 from spanjudge.collector.grpc_receiver import start_grpc
 from spanjudge.collector.intake import Intake
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.state import State
-from spanjudge.server import children
+from spanjudge.server.health import Health
+from spanjudge.server.http_server import FINISH_REQUESTS_S, serving_http
 from spanjudge.server.monitoring import Monitoring
 from spanjudge.server.reload import WATCH_EVERY_S, Reloader
-from spanjudge.storage import lookup
+from spanjudge.server.supervisor import Child
+from spanjudge.server.tls import load_tls
+from spanjudge.server.tokens import ADMIN_VARIABLE, Tokens, is_loopback
 from spanjudge.store import Store
-from spanjudge.web.access.guard import guarded, is_loopback
-from spanjudge.web.access.tls import load_tls
-from spanjudge.web.access.tokens import ADMIN_VARIABLE, Tokens
-from spanjudge.web.app import make_app
-from spanjudge.web.health import Health
-from spanjudge.web.http_server import FINISH_REQUESTS_S, serving_http
-from spanjudge.web.services import Services
-
-LEARN_EVERY_S = 5
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +44,23 @@ class Address:
 
 
 @dataclass(frozen=True)
+class Front:
+    """The parts of the front process that the HTTP application is built on."""
+
+    store: Store
+    state: State
+    monitoring: Monitoring
+    intake: Intake
+    health: Health
+    tokens: Tokens
+
+
+Application = Callable[[Front], AbstractAsyncContextManager[ASGIApp]]
+
+
+@dataclass(frozen=True)
 class Running:
-    services: Services
+    front: Front
     http: Address  # as bound, so with the real port where 0 was asked for
     grpc: Address
     tls: bool
@@ -61,7 +71,9 @@ class Running:
 
 
 @asynccontextmanager
-async def serving(data: Path, config_path: Path | None, *, http: Address, grpc: Address) -> AsyncIterator[Running]:
+async def serving(
+    application: Application, data: Path, config_path: Path | None, *, http: Address, grpc: Address
+) -> AsyncIterator[Running]:
     """Serve for as long as the block runs. Then stop in order: receivers, evaluation, and last the writer."""
     store = Store(data)
     state = State(store.folder)
@@ -77,14 +89,12 @@ async def serving(data: Path, config_path: Path | None, *, http: Address, grpc: 
             raise SpanjudgeError(f"another server is running on {store.folder.path}") from None
         listener = stack.enter_context(_listen(http))
         monitoring.keep_policy(monitoring.config)  # before there is a writer to apply a stale one
-        writer = children.Child("writer", store.folder.path)
+        writer = Child("writer", store.folder.path)
         stack.push_async_callback(writer.stop)
         monitoring.start()
         stack.push_async_callback(monitoring.stop)
-        services = Services(store, state, monitoring, writer)
-        health = Health(services)
-        watches = reloader.watch(monitoring), health.watch(), _watch_server_section(monitoring), _learn_ids(services)
-        for watch in watches:
+        health = Health(store.folder, writer, monitoring)
+        for watch in (reloader.watch(monitoring), health.watch(), _watch_server_section(monitoring)):
             stack.callback(asyncio.create_task(watch).cancel)
 
         intake = Intake(store.folder.inbox, max_request_bytes=spec.max_request_mib << 20)
@@ -93,10 +103,11 @@ async def serving(data: Path, config_path: Path | None, *, http: Address, grpc: 
             intake, str(grpc), rights=tokens.header_rights if tokens else None, credentials=tls.grpc if tls else None
         )
         stack.push_async_callback(grpc_server.stop, FINISH_REQUESTS_S)
-        app = guarded(make_app(services, intake, health), spec, tokens)
+        front = Front(store, state, monitoring, intake, health, tokens)
+        app = await stack.enter_async_context(application(front))
         await stack.enter_async_context(serving_http(app, listener, tls.http if tls else None))
         http_port = listener.getsockname()[1]
-        yield Running(services, Address(http.host, http_port), Address(grpc.host, grpc_port), tls is not None)
+        yield Running(front, Address(http.host, http_port), Address(grpc.host, grpc_port), tls is not None)
 
 
 def _tokens(monitoring: Monitoring, *addresses: Address) -> Tokens:
@@ -117,14 +128,6 @@ async def _watch_server_section(monitoring: Monitoring) -> None:
         if monitoring.config.server not in (started, seen):
             log.warning("the config's `server:` section has changed, which takes effect only after a restart")
         seen = monitoring.config.server
-
-
-async def _learn_ids(services: Services) -> None:
-    """So that the first trace opened in a large store comes as quickly as the next."""
-    while True:
-        with suppress(SpanjudgeError):  # a search will meet the same fault, and show it
-            await asyncio.to_thread(lookup.prepare, services.reader)
-        await asyncio.sleep(LEARN_EVERY_S)
 
 
 def _listen(address: Address) -> socket.socket:

@@ -6,8 +6,10 @@ from contextlib import suppress
 
 from spanjudge.errors import StorageUnavailable
 from spanjudge.privacy.orders import is_erasing
+from spanjudge.server.monitoring import Monitoring
+from spanjudge.server.supervisor import Child
+from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Clock
-from spanjudge.web.services import Services
 
 LOOK_EVERY_S = 1
 STUCK_AFTER_S = 12
@@ -16,16 +18,16 @@ STUCK_AFTER_S = 12
 class Health:
     """Answers from memory, since whatever holds up the writer could hold up a look at the inbox too."""
 
-    def __init__(self, services: Services, clock: Clock = time.monotonic) -> None:
-        self._services, self._clock = services, clock
+    def __init__(self, folder: Folder, writer: Child, monitoring: Monitoring, clock: Clock = time.monotonic) -> None:
+        self._folder, self._writer, self._monitoring, self._clock = folder, writer, monitoring, clock
         self._written_seq, self._moved_at = -1, clock()
 
     def problem(self) -> str | None:
         """Why the server is not healthy, if it is not."""
-        now, monitoring = self._clock(), self._services.monitoring
+        now, monitoring = self._clock(), self._monitoring
         if monitoring.live and not monitoring.process:
             return "the evaluation process is not running"
-        for child in filter(None, (self._services.writer, monitoring.process)):
+        for child in filter(None, (self._writer, monitoring.process)):
             if not child.ready.is_set():
                 return f"the {child.name} process is starting"
             if now - child.heard_at > STUCK_AFTER_S:
@@ -41,7 +43,7 @@ class Health:
             await asyncio.sleep(LOOK_EVERY_S)
 
     def look(self) -> None:
-        folder = self._services.store.folder
+        folder = self._folder
         progress = folder.inbox.progress()
         if progress.written_seq != self._written_seq or progress.written_seq == progress.last_seq or is_erasing(folder):
             self._written_seq, self._moved_at = progress.written_seq, self._clock()

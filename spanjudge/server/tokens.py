@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import ipaddress
 import os
 import re
 import time
@@ -53,6 +54,13 @@ class Tokens:
             if hmac.compare_digest(cookie.encode(), _signed(token, expires).encode()) and int(expires) > time.time():
                 return self.rights(token)
         return frozenset()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def cookie_for(token: bytes, *, now_s: float) -> str:
