@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
@@ -42,13 +44,31 @@ def verdict(passed: bool, explanation: str | None = None) -> EvaluationResult:
     return EvaluationResult(float(passed), "true" if passed else "false", explanation)
 
 
+def comparable(text: str, *, case_sensitive: bool = True) -> str:
+    """One spelling for text that reads the same, whether its accents are composed or stand apart."""
+    return unicodedata.normalize("NFC", text if case_sensitive else unicodedata.normalize("NFD", text).casefold())
+
+
+def comparable_json(value: Any) -> Hashable:
+    """Equal for equal JSON values. True is not 1, and 1 is 1.0."""
+    if isinstance(value, str):
+        return comparable(value)
+    if isinstance(value, dict):
+        return frozenset([(comparable_json(key), comparable_json(each)) for key, each in value.items()])
+    if isinstance(value, list | tuple):
+        return tuple(map(comparable_json, value))
+    return (bool, value) if isinstance(value, bool) else value
+
+
 class _KeywordCheck(Check):
+    REVISION = 2
+
     def __init__(self, keywords: Keywords, name: str | None = None, *, case_sensitive: bool = True) -> None:
         self.keywords = [keywords] if isinstance(keywords, str) else list(keywords)
         if not self.keywords or not all(isinstance(keyword, str) and keyword for keyword in self.keywords):
             raise UsageError(f"keywords must be text and not empty, unlike {keywords!r:.80}")
-        self._fold: Callable[[str], str] = str if case_sensitive else str.casefold
-        super().__init__(name, keywords=self.keywords, case_sensitive=case_sensitive)
+        self._fold = partial(comparable, case_sensitive=case_sensitive)
+        super().__init__(name, keywords=sorted({*map(self._fold, self.keywords)}), case_sensitive=case_sensitive)
 
     def _found(self, output: Any) -> list[str]:
         text = self._fold(as_text(output))
@@ -117,12 +137,18 @@ class MatchesRegex(Check):
         full_match: bool = False,
     ) -> None:
         self.pattern = _compiled(pattern)
+        # A pattern that spells out an accented letter means it in either Unicode form.
+        self._composes = not self.pattern.pattern.isascii()
+        if self._composes:
+            self.pattern = re.compile(comparable(self.pattern.pattern), self.pattern.flags)
         self._match = self.pattern.fullmatch if full_match else self.pattern.search
-        super().__init__(name, pattern=self.pattern, full_match=full_match)
+        super().__init__(
+            name, pattern=self.pattern, full_match=full_match, **({"form": "NFC"} if self._composes else {})
+        )
 
     def check(self, output: Any) -> EvaluationResult:
         # The match is not quoted: patterns often look for secrets.
-        match = self._match(as_text(output))
+        match = self._match(comparable(as_text(output)) if self._composes else as_text(output))
         return verdict(bool(match), f"matches at character {match.start()}" if match else "no match")
 
 
@@ -130,7 +156,7 @@ class ExactMatch(Check):
     """Whether the output equals the expected value."""
 
     NAME = "exact_match"
-    REVISION = 2
+    REVISION = 3
 
     def __init__(self, name: str | None = None, *, case_sensitive: bool = True, strip: bool = False) -> None:
         self._case_sensitive, self._strip = case_sensitive, strip
@@ -141,22 +167,13 @@ class ExactMatch(Check):
         if texts and self._normal(output) == self._normal(expected):
             return verdict(True)
         try:  # Beside a value that is not text, text stands for the JSON that it holds.
-            return verdict(texts < 2 and _same_json(parse_json(output), parse_json(expected)))
+            return verdict(texts < 2 and comparable_json(parse_json(output)) == comparable_json(parse_json(expected)))
         except ValueError:
             return verdict(False)
 
     def _normal(self, value: Any) -> str:
         text = as_text(value).strip() if self._strip else as_text(value)
-        return text if self._case_sensitive else text.casefold()
-
-
-def _same_json(left: Any, right: Any) -> bool:
-    """Equality in which true is not 1."""
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(_same_json(value, right[key]) for key, value in left.items())
-    if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(_same_json, left, right))
-    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+        return comparable(text, case_sensitive=self._case_sensitive)
 
 
 def parse_json(value: Any) -> Any:

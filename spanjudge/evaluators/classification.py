@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import islice, permutations
 from pathlib import Path
 from typing import Any, ClassVar, TypedDict, Unpack
 
@@ -19,6 +20,9 @@ from spanjudge.text import as_text
 
 Template = str | Sequence[Mapping[str, str]] | PromptTemplate
 Choices = Mapping[str, float] | Sequence[str]
+
+MAX_FORMER_ORDERS = 24  # every order of up to four labels
+_LISTED_FIRST = {"factual", "answered", "non-toxic"}  # as in the built-in prompts, whose stored results must stay valid
 
 
 class ClassificationEvaluator(Evaluator):
@@ -44,7 +48,7 @@ class ClassificationEvaluator(Evaluator):
         self.llm = as_judge(llm or model)
         self.prompt_template, self.choices = PromptTemplate(prompt_template), _scores(choices)
         self.prompt_template.require_placeholder()
-        self._format = LabelFormat(list(self.choices))
+        self._format = LabelFormat(_in_order(self.choices))
         self._schema, self._described, self._constants = input_schema, inputs or {}, dict(constants or {})
         needs = input_needs(self.prompt_template, self._described)
         for field_name, field in input_schema.model_fields.items() if input_schema else ():
@@ -56,9 +60,16 @@ class ClassificationEvaluator(Evaluator):
             direction=direction,
             description=description,
             inputs={name: need for name, need in needs.items() if name not in self._constants},
-            identity=[self._format.messages(self.prompt_template.messages), self.choices, self._constants],
+            identity=self._identity_with(self._format),
             judge=self.llm,
         )
+
+    def _identity_with(self, labels: LabelFormat) -> object:
+        return [labels.messages(self.prompt_template.messages), self.choices, self._constants]
+
+    def _former_identities(self) -> list[object]:
+        orders = [*islice(permutations(self.choices), MAX_FORMER_ORDERS), sorted(self.choices)]
+        return [self._identity_with(LabelFormat(order)) for order in orders]
 
     @cached_property
     def input_schema(self) -> type[BaseModel]:
@@ -174,6 +185,11 @@ def _input_schema(name: str, needs: Mapping[str, Need], described: Mapping[str, 
 
 def pascal_case(name: str) -> str:
     return "".join(word.capitalize() for word in name.split("_"))
+
+
+def _in_order(choices: Mapping[str, float | None]) -> list[str]:
+    """The highest score first, so that the order in which they were written changes neither prompt nor version."""
+    return sorted(choices, key=lambda label: (label not in _LISTED_FIRST, -(choices[label] or 0), label))
 
 
 def _scores(choices: Choices) -> dict[str, float | None]:

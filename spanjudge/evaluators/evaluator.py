@@ -13,7 +13,7 @@ from spanjudge.evaluators.binding import Binding, InputMapping, Need, compile_so
 from spanjudge.evaluators.judge.hooks import call_deadline
 from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, to_result
 from spanjudge.evaluators.runner import failure, is_async, is_being_cancelled, run_each, run_sync, timed_out
-from spanjudge.evaluators.versions import version_of
+from spanjudge.evaluators.versions import former_version_of, version_of
 
 if TYPE_CHECKING:
     from spanjudge.evaluators.judge.client import Judge
@@ -69,8 +69,19 @@ class Evaluator:
     @cached_property
     def version(self) -> str:
         """A short hash of all that decides a result: code or prompt, options, model settings and mapping."""
+        return version_of(self._identity, *self._version_parts())
+
+    @cached_property
+    def former_versions(self) -> tuple[str, ...]:
+        """The hashes that this same evaluator may have in a data folder of format 1, the likeliest first."""
+        return tuple(former_version_of(identity, *self._version_parts()) for identity in self._former_identities())
+
+    def _former_identities(self) -> Iterable[object]:
+        return [self._identity]
+
+    def _version_parts(self) -> tuple[object, object]:
         mapped = {name: source for name, source in self._binding.sources.items() if source != name}
-        return version_of(self._identity, mapped, self.judge and self.judge.spec.model_settings)
+        return mapped, self.judge and self.judge.spec.model_settings
 
     @property
     def fields(self) -> frozenset[str] | None:
@@ -95,6 +106,7 @@ class Evaluator:
             other.input_mapping = {**self.input_mapping, **input_mapping}
             other._binding = Binding(self.inputs, other.input_mapping, takes_any=self.takes_any_input)
             vars(other).pop("version", None)
+            vars(other).pop("former_versions", None)
         return other
 
     def evaluate(self, record: Any = None, /, **fields: Any) -> EvaluationResult:

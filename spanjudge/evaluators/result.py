@@ -39,7 +39,7 @@ class EvaluationError(SpanjudgeError, ValueError):
 
 @dataclass(frozen=True, slots=True)
 class EvaluationResult:
-    """A verdict on one record. A score is always a finite float."""
+    """A verdict on one record. A score is always a finite float; a bool also stands in for a missing label."""
 
     score: float | None = None
     label: str | None = None
@@ -48,6 +48,8 @@ class EvaluationResult:
 
     def __post_init__(self) -> None:
         if self.score is not None and not (type(self.score) is float and math.isfinite(self.score)):
+            if self.label is None and isinstance(_from_numpy(self.score), bool):
+                object.__setattr__(self, "label", self.score)
             object.__setattr__(self, "score", _score(self.score))
         if self.label is not None and type(self.label) is not str:
             object.__setattr__(self, "label", _label(self.label))

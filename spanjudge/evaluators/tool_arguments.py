@@ -8,11 +8,14 @@ from typing import Any
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.checks import Check, parse_json, verdict
 from spanjudge.evaluators.json_schemas import schema_checker
+from spanjudge.evaluators.openapi_schemas import as_json_schema
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
 from spanjudge.evaluators.values import opened
 
 _ARGUMENT_KEYS = ("arguments", "args", "input")
-_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
+_WRAPPER_KEYS = ("function", "function_call", "functionCall", "toolSpec", "toolUse")
+_GROUP_KEYS = ("function_declarations", "functionDeclarations")
 _ALLOWS_MORE_KEYS = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"}
 
 
@@ -20,7 +23,7 @@ class ToolArgumentsValid(Check):
     """Whether each tool call names a tool on offer and fits that tool's JSON Schema."""
 
     NAME = "tool_arguments"
-    REVISION = 2
+    REVISION = 3
     CAN_HANG = True
 
     def __init__(self, name: str | None = None) -> None:
@@ -35,13 +38,18 @@ class ToolArgumentsValid(Check):
 
 
 def _functions(value: Any) -> list[dict[str, Any]]:
-    """Calls or tools as flat dicts, also from OpenAI's `{"function": {...}}` form."""
+    """Calls or tools as flat dicts, also from the forms in which OpenAI, Gemini and Bedrock wrap them."""
     value = opened(value) if isinstance(value, str) else parse_json(value)
     entries = [opened(entry) for entry in (value if isinstance(value, list) else [value])]
-    flat = [entry.get("function", entry) if isinstance(entry, dict) else None for entry in entries]
+    members = [member for entry in entries for member in _inside(entry, _GROUP_KEYS, list) or [entry]]
+    flat = [_inside(member, _WRAPPER_KEYS, dict) or member for member in members]
     if not all(isinstance(entry, dict) for entry in flat):
         raise EvaluationError(f"tools and tool calls should be objects with a name, not {value!r:.80}")
     return [{"name": None} | entry for entry in flat if entry]
+
+
+def _inside(entry: Any, keys: tuple[str, ...], kind: type) -> Any:
+    return next((entry[key] for key in keys if isinstance(entry, dict) and isinstance(entry.get(key), kind)), None)
 
 
 def _problem(call: dict[str, Any], tools: dict[str, dict[str, Any]]) -> str | None:
@@ -66,6 +74,7 @@ def _problem(call: dict[str, Any], tools: dict[str, dict[str, Any]]) -> str | No
 @lru_cache(maxsize=1_024)
 def _checker(schema_json: str) -> Callable[[Any], str | None]:
     schema = json.loads(schema_json)
+    schema = as_json_schema(schema["json"] if schema.keys() == {"json"} else schema)  # Bedrock wraps it
     if "properties" in schema and not schema.keys() & _ALLOWS_MORE_KEYS:
         # JSON Schema allows unknown keys by default, but a function called with one fails.
         schema["additionalProperties"] = False

@@ -2,43 +2,51 @@
 
 Code is hashed by its syntax tree, so comments, docstrings and layout do not count. From a function the hash follows
 the names that it uses to the top-level statements that make them, and through imports into the user's other modules.
-Installed packages are not entered.
+Of installed packages only the settings of their objects count.
 """
 
 import ast
 import hashlib
 import inspect
 import json
-import linecache
 import re
 import sys
-import sysconfig
-from collections.abc import Iterator, Mapping
-from functools import lru_cache, partial
+from collections.abc import Mapping
+from enum import Enum
+from functools import partial
 from importlib.util import resolve_name
-from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from spanjudge.evaluators import object_settings, source_code
+from spanjudge.evaluators.source_code import is_users
+
 _MAX_DEPTH = 20
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+_KEY_OR_PLACE = re.compile(r"(^|_)(key|path|file|home|root|dsn)$", re.IGNORECASE)
 
 
 def version_of(*parts: object) -> str:
     """A short hash of plain data and of the code behind any functions in it."""
-    reader = _Reader()
-    described = [reader.describe(parts), sorted(reader.statements)]
-    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:12]
+    return _Reader().hash(parts)
+
+
+def former_version_of(*parts: object) -> str:
+    """The hash under which a data folder of format 1 has the results."""
+    return _Format1Reader().hash(parts)
 
 
 class _Reader:
     def __init__(self) -> None:
-        self.statements: set[str] = set()
+        self._statements: set[str] = set()
         self._seen: set[object] = set()
 
-    def describe(self, value: Any, depth: int = 0) -> Any:
+    def hash(self, parts: object) -> str:
+        described = [self._describe(parts), sorted(self._statements)]
+        return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:12]
+
+    def _describe(self, value: Any, depth: int = 0) -> Any:
         """JSON that stands for a value, the same in every process."""
-        inner = partial(self.describe, depth=depth + 1)
+        inner = partial(self._describe, depth=depth + 1)
         if isinstance(value, str | int | float | None):
             return value
         if isinstance(value, list | tuple) and depth < _MAX_DEPTH:
@@ -50,7 +58,8 @@ class _Reader:
         if id(value) in self._seen or depth >= _MAX_DEPTH:
             return None
         if isinstance(value, Mapping):
-            return sorted(([str(key), inner(each)] for key, each in value.items()), key=lambda pair: pair[0])
+            pairs = ([str(key), inner(each)] for key, each in value.items() if self._counts(str(key), each))
+            return sorted(pairs, key=lambda pair: pair[0])
         if isinstance(value, partial):
             return inner([value.func, value.args, value.keywords])
         if isinstance(value, MethodType):
@@ -70,22 +79,52 @@ class _Reader:
         if module and is_users(getattr(module, "__file__", None)):
             self._seen.add(id(value))
             self._follow(vars(module), kind.__qualname__.partition(".")[0], set())
-            return [kind.__qualname__, None if kind is value else inner(getattr(value, "__dict__", None))]
-        return [kind.__qualname__, inner(getattr(value, "version", None))]
+            return [kind.__qualname__, None if kind is value else inner(self._own_state(value))]
+        return [kind.__qualname__, *map(inner, self._library_state(value))]
+
+    def _counts(self, name: str, value: object) -> bool:
+        return not (isinstance(value, str) and object_settings.is_api_key(name))
+
+    def _own_state(self, value: object) -> object:
+        """What counts of an object of one of the user's classes."""
+        return value.value if isinstance(value, Enum) else object_settings.attributes_of(value)
+
+    def _library_state(self, value: object) -> list[object]:
+        """What counts of any other object."""
+        version = getattr(value, "version", None)
+        if hasattr(type(value), "former_versions") or not (settings := object_settings.settings_of(value)):
+            return [version]
+        self._seen.add(id(value))
+        return [version, settings]
+
+    def _text(self, node: ast.AST) -> str:
+        return source_code.stable_text(node)
+
+    def _local_names(self, code: CodeType, parts: list[ast.AST]) -> set[str]:
+        parameters = {node.arg for node in ast.walk(parts[0]) if isinstance(node, ast.arg)} if parts else set()
+        return parameters | {*code.co_varnames, *code.co_cellvars} - source_code.comprehension_names(parts)
+
+    def _note_value(self, name: str, value: object, attributes: set[str], statements: list[ast.stmt]) -> None:
+        """Note the settings of a global that its statements may not show, as when they come from the environment."""
+        if object_settings.is_operational(name):
+            return
+        is_read = any(map(source_code.reads_environment, statements)) and not _KEY_OR_PLACE.search(name)
+        if (settings := object_settings.scalar_settings(value, attributes, plain=is_read)) not in (None, {}):
+            self._statements.add(json.dumps([name, settings], sort_keys=True))
 
     def _source(self, function: FunctionType) -> list[str]:
         """The function's own text, less its name and decorators. Notes the statements that it relies on."""
         if function.__code__.co_filename != function.__globals__.get("__file__"):
             return []
         parts: list[ast.AST] = []
-        for node in ast.walk(_tree(function.__globals__)):
+        for node in ast.walk(source_code.module_tree(function.__globals__)):
             if isinstance(node, ast.Lambda) and function.__name__ == "<lambda>":
                 parts += [node] if node.lineno == function.__code__.co_firstlineno else []
-            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            elif isinstance(node, source_code.Function):
                 first_line = min(each.lineno for each in [node, *node.decorator_list])
                 parts += [node.args, *node.body] if first_line == function.__code__.co_firstlineno else []
-        self._follow_names(function.__globals__, parts, local={*function.__code__.co_varnames})
-        return [ast.unparse(part) for part in parts]
+        self._follow_names(function.__globals__, parts, local=self._local_names(function.__code__, parts))
+        return [self._text(part) for part in parts]
 
     def _follow_names(self, namespace: dict[str, Any], parts: list[ast.AST], *, local: set[str]) -> None:
         nodes = [node for part in parts for node in ast.walk(part)]
@@ -103,66 +142,46 @@ class _Reader:
             for attribute in attributes if is_users(getattr(module, "__file__", None)) else ():
                 self._follow(vars(module), attribute, attributes)
             return
-        for statement in _tree(namespace).body:
+        making = []
+        for statement in source_code.module_tree(namespace).body:
             if isinstance(statement, ast.ImportFrom):
-                self._follow_import(namespace, statement, name)
-            elif name in _names_made(statement):
-                self.statements.add(ast.unparse(statement))
-                self._follow_names(namespace, [statement], local=_local_names(statement))
+                self._follow_import(namespace, statement, name, attributes)
+            elif name in source_code.names_made(statement):
+                making.append(statement)
+                self._statements.add(self._text(statement))
+                self._follow_names(namespace, [statement], local={name, *source_code.parameter_names(statement)})
+        if making:
+            self._note_value(name, namespace.get(name), attributes, making)
 
-    def _follow_import(self, namespace: dict[str, Any], statement: ast.ImportFrom, name: str) -> None:
+    def _follow_import(
+        self, namespace: dict[str, Any], statement: ast.ImportFrom, name: str, attributes: set[str]
+    ) -> None:
         for alias in statement.names:
             if (alias.asname or alias.name) in (name, "*"):
                 relative = "." * statement.level + (statement.module or "")
                 source = sys.modules.get(resolve_name(relative, namespace.get("__package__")))
                 if source and is_users(getattr(source, "__file__", None)):
-                    self._follow(vars(source), name if alias.name == "*" else alias.name, set())
+                    self._follow(vars(source), name if alias.name == "*" else alias.name, attributes)
 
 
-def is_users(filename: str | None) -> bool:
-    if not filename or filename.startswith("<frozen"):
-        return False
-    path = Path(filename)
-    ours_or_pythons = (Path(__file__).parent.parent, Path(sysconfig.get_path("stdlib")))
-    return not ({"site-packages", "dist-packages"} & {*path.parts} or any(map(path.is_relative_to, ours_or_pythons)))
+class _Format1Reader(_Reader):
+    """Format 1 saw no settings in libraries' objects or in globals, and took code as this Python prints it."""
 
+    def _counts(self, name: str, value: object) -> bool:
+        return True
 
-def _tree(namespace: dict[str, Any]) -> ast.Module:
-    filename = namespace.get("__file__") or ""
-    linecache.checkcache(filename)
-    return _parse("".join(linecache.getlines(filename)))
+    def _own_state(self, value: object) -> object:
+        return getattr(value, "__dict__", None)
 
+    def _library_state(self, value: Any) -> list[object]:
+        is_evaluator = hasattr(type(value), "former_versions")
+        return [value.former_versions[0] if is_evaluator else getattr(value, "version", None)]
 
-@lru_cache(maxsize=32)
-def _parse(source: str) -> ast.Module:
-    tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, _Definition) and ast.get_docstring(node) is not None:
-            node.body = node.body[1:] or [ast.Pass()]
-    return tree
+    def _text(self, node: ast.AST) -> str:
+        return ast.unparse(node)
 
+    def _local_names(self, code: CodeType, parts: list[ast.AST]) -> set[str]:
+        return {*code.co_varnames}
 
-def _names_made(node: ast.AST) -> Iterator[str]:
-    """The names that a top-level statement defines, assigns, or changes in place as `WORDS.append(...)` does."""
-    if isinstance(node, _Definition):
-        yield node.name
-    elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and isinstance(node.value.func, ast.Attribute):
-        yield from _base_name(node.value.func)
-    elif isinstance(getattr(node, "ctx", None), ast.Store) and not isinstance(node, ast.Tuple | ast.List):
-        yield from _base_name(node)
-    elif isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
-        return
-    elif not isinstance(node, ast.comprehension):
-        for child in ast.iter_child_nodes(node):
-            yield from _names_made(child)
-
-
-def _base_name(node: ast.AST) -> list[str]:
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Starred):
-        node = node.value
-    return [node.id] if isinstance(node, ast.Name) else []
-
-
-def _local_names(statement: ast.stmt) -> set[str]:
-    is_function = isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef)
-    return {node.arg for node in ast.walk(statement) if is_function and isinstance(node, ast.arg)}
+    def _note_value(self, name: str, value: object, attributes: set[str], statements: list[ast.stmt]) -> None:
+        pass

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.judge.client import Judge
+from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec, build_evaluator
 from spanjudge.execution.sources import Sources, pinned, read_sources
 
@@ -35,10 +36,13 @@ class EvaluatorInfo:
     direction: str
     fields: frozenset[str] | None
     sources: Sources = field(default_factory=Sources)
+    pass_mark: PassMark = field(default_factory=PassMark)
+    former_versions: tuple[str, ...] = ()  # under which a folder of format 1 may have its results
 
     @classmethod
     def of(cls, definition: EvaluatorDefinition) -> Self:
         """Builds it in this process."""
         evaluator = definition.build()
         sources = read_sources(definition.spec, definition.base_dir)
-        return cls(evaluator.version, evaluator.kind, evaluator.direction, evaluator.fields, sources)
+        about = (evaluator.version, evaluator.kind, evaluator.direction, evaluator.fields)
+        return cls(*about, sources, PassMark.of(evaluator), evaluator.former_versions)

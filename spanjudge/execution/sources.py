@@ -17,8 +17,8 @@ from typing import Any
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.metric import read_metric
+from spanjudge.evaluators.source_code import is_users
 from spanjudge.evaluators.spec import EvaluatorSpec
-from spanjudge.evaluators.versions import is_users
 
 
 @dataclass(frozen=True)

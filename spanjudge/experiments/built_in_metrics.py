@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from spanjudge.errors import UsageError
-from spanjudge.evaluators.checks import Check, ExactMatch, verdict
+from spanjudge.evaluators.checks import Check, ExactMatch, comparable, verdict
 from spanjudge.evaluators.evaluator import Evaluator, Messages
 from spanjudge.evaluators.judge.client import Judge, as_judge
 from spanjudge.evaluators.judge.replies import ReplyFormat
@@ -45,9 +46,10 @@ class _Contains(Check):
     """Whether the output contains what is expected."""
 
     NAME = "contains"
+    REVISION = 2
 
     def __init__(self, name: str, case_sensitive: bool) -> None:
-        self._fold: Callable[[str], str] = str if case_sensitive else str.casefold
+        self._fold = partial(comparable, case_sensitive=case_sensitive)
         super().__init__(name, case_sensitive=case_sensitive)
 
     def check(self, output: Any, expected: Any) -> EvaluationResult:
@@ -59,7 +61,7 @@ class _Contains(Check):
 
     def _holds(self, text: str, part: Any) -> bool:
         if isinstance(part, re.Pattern):
-            return part.search(text) is not None
+            return re.search(comparable(part.pattern), comparable(text), part.flags) is not None
         return self._fold(as_text(part)) in self._fold(text)
 
 

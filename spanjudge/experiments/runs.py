@@ -4,13 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.evaluators.result import EvaluationResult, Outcome, Scored, flatten
+from spanjudge.evaluators.pass_mark import PassMark
+from spanjudge.evaluators.result import Outcome, flatten
 from spanjudge.experiments.datasets.examples import Example
 
 NOT_RUN = "the task did not finish"
-
-_VERDICTS = dict.fromkeys(("passed", "pass", "true", "yes", "correct"), True)
-_VERDICTS |= dict.fromkeys(("failed", "fail", "false", "no", "incorrect"), False)
 
 
 @dataclass(slots=True)
@@ -28,7 +26,7 @@ class RunResult:
     @classmethod
     def of(cls, outcome: Outcome, evaluator: Evaluator) -> "RunResult":
         flat = flatten(outcome)
-        passed = _passes(outcome.result, evaluator) if isinstance(outcome, Scored) else None
+        passed = PassMark.of(evaluator).passes(flat.score, flat.label)
         return cls(flat.status, evaluator.version, flat.explanation, flat.score, flat.label, passed, flat.metadata)
 
 
@@ -52,20 +50,3 @@ class Run:
         """Whether there is an output of which this version of the evaluator has yet to give its judgement."""
         known = self.results.get(evaluator.name)
         return self.error is None and (not known or known.status == "error" or known.version != evaluator.version)
-
-
-def _passes(result: EvaluationResult, evaluator: Evaluator) -> bool | None:
-    """A metric's own verdict; else whether the score is on the good side of its threshold or of its range's middle."""
-    if result.label in ("passed", "failed"):
-        return result.label == "passed"
-    if evaluator.direction == "neutral":
-        return None
-    if result.score is None:
-        is_high = _VERDICTS.get((result.label or "").lower())
-    elif (threshold := getattr(evaluator, "threshold", None)) is not None:
-        is_high = result.score >= threshold
-    else:
-        scale = getattr(evaluator, "choices", None)
-        low, high = (min(scale.values()), max(scale.values())) if scale else (0, 1)
-        is_high = result.score >= (low + high) / 2 if low <= result.score <= high else None
-    return None if is_high is None else is_high == (evaluator.direction == "maximize")

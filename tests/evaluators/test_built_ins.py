@@ -1,5 +1,6 @@
 import asyncio
 import re
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -204,6 +205,22 @@ def test_exact_match_compares_text_or_structure(options, output, expected, score
     assert sj.ExactMatch(**options).evaluate(output=output, expected=expected).score == score
 
 
+@pytest.mark.parametrize(("ours", "theirs"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_composed_and_decomposed_text_are_the_same_text(ours, theirs):
+    wanted, output = (unicodedata.normalize(form, "café 환불") for form in (ours, theirs))
+    same = [sj.ExactMatch(), sj.contains(), sj.ContainsKeyword(wanted), sj.MatchesRegex(wanted, full_match=True)]
+    same += [sj.ContainsAllKeywords([wanted.upper()], case_sensitive=False), sj.contains(re.compile(wanted))]
+
+    assert [each.evaluate(output=output, expected=wanted).score for each in same] == [1] * len(same)
+    assert sj.ExactMatch().evaluate(output={output: [output]}, expected={wanted: [wanted]}).score == 1
+    assert sj.ContainsKeyword("cafe").evaluate(output=output).score == 0
+
+
+@pytest.mark.parametrize("returned", [(True, "why"), (True, None, "why"), {"score": True, "explanation": "why"}])
+def test_a_bool_has_its_label_beside_an_explanation_too(returned):
+    assert sj.create_evaluator(lambda: returned).evaluate() == sj.EvaluationResult(1.0, "true", "why")
+
+
 def test_a_schemas_reference_is_never_fetched(server):
     with pytest.raises(sj.EvaluationError, match="not inside it"):
         sj.MatchesJSONSchema({"$ref": f"{server.url}/schema.json"}).evaluate(output="1")
@@ -230,6 +247,30 @@ def test_tool_arguments_are_checked_against_the_tools_schema(call, problem):
     assert problem is None or problem in result.explanation
 
 
+@pytest.mark.parametrize(
+    ("schema", "fits", "misfits"),
+    [
+        ({"type": "INTEGER"}, 2, None),
+        ({"type": "STRING", "enum": ["a"], "nullable": True}, None, "b"),
+        ({"type": "ARRAY", "items": {"type": "NUMBER"}, "maxItems": "1"}, [1.5], [1, 2]),
+        ({"type": "STRING", "min_length": "2", "max_length": None, "items": None}, "ab", "a"),
+        ({"any_of": [{"type_": 1}, {"type": "BOOLEAN"}], "type": "TYPE_UNSPECIFIED", "nullable": True}, None, 1),
+        ({"type": "INTEGER", "format": "enum", "enum": ["101"]}, 101, 102),
+        ({"type": "number", "minimum": 0, "exclusiveMinimum": True}, 1, 0),
+        ({"ref": "#/defs/room_name"}, "blue", 1),
+    ],
+)
+def test_tool_arguments_are_checked_against_geminis_schemas(schema, fits, misfits):
+    parameters = {"type": "OBJECT", "properties": {"type_": schema}, "defs": {"room_name": {"type": "STRING"}}}
+    tools = [{"function_declarations": [{"name": "book", "parameters": parameters}]}]
+    calls = [{"function_call": {"name": "book", "args": {"type_": value}}} for value in (fits, misfits)]
+
+    assert [sj.ToolArgumentsValid().evaluate(tool_calls=[call], available_tools=tools).score for call in calls] == [
+        1,
+        0,
+    ]
+
+
 def test_tool_arguments_are_not_judged_without_a_call_or_a_schema():
     outcomes = sj.ToolArgumentsValid().evaluate_many(
         [RECORD | {"tool_calls": []}, RECORD | {"available_tools": [{"name": "weather", "parameters": None}]}]
@@ -245,6 +286,11 @@ def test_tool_arguments_are_not_judged_without_a_call_or_a_schema():
         ("Refunds take 60 days.", "Refunds take 30 days.", 0.75),
         ("Penguins waddle.", "Refunds take 30 days.", 0),
         ("返金は三十日", "返金は三十日以内です", 1),
+        ("배송은 3일이 걸립니다.", "배송에는 보통 3일 걸리며 주말은 제외됩니다.", 1),
+        ("API를 서울에서 씁니다.", "서울의 API는 누구나 쓰고 있습니다.", 1),
+        ("가게는 내일 닫습니다.", "배송은 오늘 왔습니다.", 0),
+        ("ສະບາຍດີ", "ທ່ານສະບາຍດີບໍ", 1),
+        ("كَتَبَ", "كتب", 1),
     ],
 )
 def test_word_overlap_is_the_share_of_content_words_in_the_reference(output, reference, score):

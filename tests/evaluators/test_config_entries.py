@@ -1,11 +1,9 @@
 import pickle
-import subprocess
-import sys
 
 import pytest
 from pydantic import Field
 
-from spanjudge import LLM, ContainsKeyword, HallucinationEvaluator, UsageError, bind_evaluator, create_evaluator
+from spanjudge import UsageError
 from spanjudge.evaluators.catalogue import catalogue
 from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec, build_evaluator
 from spanjudge.yaml_files import Section, located, read_model
@@ -157,99 +155,6 @@ def test_the_catalogue_describes_every_built_in():
     assert all(each.description and each.inputs and each.options_schema for each in catalogue().values())
     assert catalogue()["json_schema"].options_schema["required"] == ["schema"]
     assert catalogue()["criteria"].inputs == {"output": True}
-
-
-@pytest.fixture
-def build(tmp_path):
-    """Build a `python:` entry from some modules, as a fresh process would."""
-    folders = []
-
-    def build(python, **modules):
-        folders.append(folder := tmp_path / str(len(folders)))
-        folder.mkdir()
-        for name, source in modules.items():
-            (folder / f"{name}.py").write_text(source)
-        try:
-            return build_evaluator("mine", EvaluatorSpec(python=python), {}, folder)
-        finally:
-            sys.path.remove(str(folder))
-            for name in modules.keys() - sys.stdlib_module_names:
-                sys.modules.pop(name, None)
-
-    return build
-
-
-CHECKS = '''
-import time
-import my_limits
-from my_words import BANNED
-from spanjudge import create_evaluator
-
-STARTED = time.time()
-SCALE = 2
-WEIGHTS = {"a", "b", "c"}
-WEIGHTS.add("d")
-
-def helper(text):
-    return len(text) * SCALE + len(WEIGHTS)
-
-def unrelated():
-    return 1
-
-@create_evaluator(name="first")
-def check(output, bonus=3):
-    """A docstring."""
-    return helper(output) + bonus < my_limits.LONGEST and BANNED not in output and STARTED > 0
-'''
-MODULES = {"my_checks": CHECKS, "my_limits": "LONGEST = 80\nUNUSED = 5", "my_words": "BANNED = 'darn'"}
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "changes"),
-    [
-        ("+ bonus", "- bonus", True),
-        ("bonus=3", "bonus=4", True),
-        ("len(text) *", "len(text) /", True),
-        ("SCALE = 2", "SCALE = 3", True),
-        ('add("d")', 'add("e")', True),
-        ("LONGEST = 80", "LONGEST = 81", True),
-        ("darn", "drat", True),
-        ("return 1", "return 2", False),
-        ("UNUSED = 5", "UNUSED = 6", False),
-        ("A docstring.", "Another.", False),
-        ('name="first"', 'name="second"', False),
-        ("SCALE = 2", "\n\n# A comment.\nSCALE = (2)", False),
-    ],
-)
-def test_the_version_follows_the_code_that_an_evaluator_uses_and_no_other(build, old, new, changes):
-    edited = {name: source.replace(old, new) for name, source in MODULES.items()}
-
-    assert (build("my_checks:check", **MODULES).version != build("my_checks:check", **edited).version) == changes
-
-
-def test_the_version_is_the_same_in_another_process_and_folder(build, tmp_path):
-    version = build("my_checks:check", **MODULES).version
-    copy = (tmp_path / "0").rename(tmp_path / "elsewhere")
-    command = [sys.executable, "-c", "import my_checks; print(my_checks.check.version)"]
-
-    assert subprocess.check_output(command, cwd=copy, text=True).strip() == version
-
-
-def test_the_version_follows_closures_options_mapping_and_model_but_not_name_limits_or_price():
-    def longer_than(limit, **options):
-        return create_evaluator(lambda output: len(output) > limit, **options)
-
-    def judged(model="m", **options):
-        return HallucinationEvaluator(LLM(model=model, **options))
-
-    keyword = ContainsKeyword("a")
-    different = [longer_than(1), longer_than(2), longer_than(2, version="1"), keyword, ContainsKeyword("b")]
-    different += [bind_evaluator(keyword, {"output": "x"}), judged(), judged("n"), judged(temperature=0)]
-
-    assert len({evaluator.version for evaluator in different}) == len(different)
-    assert longer_than(1, version="1").version == longer_than(2, version="1").version
-    assert ContainsKeyword("a", name="other").version == keyword.version
-    assert judged(limits={"concurrency": 1}, price={"input": 1}, timeout=5, api_key="k").version == judged().version
 
 
 def test_a_plain_function_works_undecorated(build):
