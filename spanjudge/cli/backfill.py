@@ -6,6 +6,7 @@ import typer
 
 from spanjudge.cli.options import (
     DEFAULT_DATA,
+    FAILED,
     INCONCLUSIVE,
     AsJson,
     ConfigFile,
@@ -78,7 +79,9 @@ def backfill(
             warn(f"{progress.evaluator.name} last failed with: {progress.last_error}")
         if progress.stopped:
             warn(f"{progress.evaluator.name} stopped early: {progress.stopped}. The same command resumes.")
-    raise typer.Exit(INCONCLUSIVE if any(progress.stopped for progress in run.progress) else 0)
+    if any(progress.stopped for progress in run.progress):
+        raise typer.Exit(INCONCLUSIVE)
+    raise typer.Exit(FAILED if any(progress.all_failed for progress in run.progress) else 0)
 
 
 @commands.command()
@@ -110,6 +113,7 @@ def preview(
 async def _with_progress_bar(run: "Backfill") -> None:
     import asyncio
 
+    from spanjudge.cli.output import warn
     from spanjudge.experiments.display import progress_bars
 
     with progress_bars() as bars:
@@ -126,7 +130,7 @@ async def _with_progress_bar(run: "Backfill") -> None:
 
         refreshing = asyncio.create_task(keep_refreshing())
         try:
-            await run.run()
+            await run.run(on_drain=lambda: warn("waiting for the calls under way; Ctrl-C again drops them"))
         finally:
             refreshing.cancel()
             refresh()

@@ -1,23 +1,36 @@
 """Runs evaluators over stored spans. It keeps no cursor: a rerun skips the targets that have a result."""
 
 import asyncio
+import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from filelock import Timeout
 
+from spanjudge.errors import SpanjudgeError
+from spanjudge.evaluators.draining import Drain
 from spanjudge.evaluators.runner import run_each
 from spanjudge.execution.pools import LocalProcesses, StartProcesses
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.selection import Covered, Window, history
 from spanjudge.scheduler.targets import TargetGroup
+from spanjudge.storage.folder import Folder
 from spanjudge.store import Store
 
 WRITE_EVERY_S = 1
 STAND_ASIDE_S = 2  # after a live evaluator last said that it was behind
+
+
+class AlreadyRunning(SpanjudgeError):
+    """Two backfills of one monitor would both pay for the targets that they share."""
+
+    def __init__(self, monitor: str) -> None:
+        super().__init__(f"a backfill of {monitor} is running already; wait for it to end, or cancel it")
 
 
 @dataclass
@@ -32,14 +45,31 @@ class EvaluatorProgress:
     last_error: str | None = None
     stopped: str | None = None  # why it ended early: a spent budget, or a paused judge
 
+    @property
+    def all_failed(self) -> bool:
+        """It scored nothing. Retrying the few failures of an earlier run in vain does not count."""
+        return not self.counts["scored"] and self.counts["failed"] > self.counts["already_done"]
+
     def summary(self) -> dict[str, Any]:
         counts = {name: self.counts[name] for name in ("scored", "skipped", "failed", "already_done")}
         return counts | {"cost_usd": self.cost_usd}
 
 
-class Backfill:
-    """Cancelling `run` keeps all that is finished."""
+@contextmanager
+def sole_backfill(folder: Folder, monitor: str) -> Iterator[None]:
+    """Keep any other process from running one of this monitor, or raise `AlreadyRunning`."""
+    lock = folder.lock(f"backfill-{hashlib.sha256(monitor.encode()).hexdigest()[:16]}")
+    try:
+        lock.acquire(timeout=0.2)  # a server may be checking just now
+    except Timeout:
+        raise AlreadyRunning(monitor) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
+
+class Backfill:
     def __init__(
         self,
         store: Store,
@@ -54,7 +84,24 @@ class Backfill:
         self._processes = processes
         self.progress = [EvaluatorProgress(evaluator) for evaluator in evaluators]
 
-    async def run(self) -> None:
+    async def run(self, *, on_drain: Callable[[], None] = lambda: None) -> None:
+        """Cancelled, it calls `on_drain`, and waits to keep the calls under way. Cancelled again, it drops them."""
+        with sole_backfill(self._store.folder, self.progress[0].evaluator.monitor):
+            drain = Drain()
+            work = drain.start(self._run())
+            try:
+                await asyncio.shield(work)
+            except asyncio.CancelledError:
+                drain.close()
+                if drain.calls:
+                    on_drain()
+                await drain.idle()
+                raise
+            finally:
+                work.cancel()
+                await asyncio.wait([work])
+
+    async def _run(self) -> None:
         await asyncio.to_thread(self._store.writer.catch_up)
         through = self._store.folder.inbox.progress().written_seq
         writing = asyncio.create_task(self._keep_writing())
@@ -100,6 +147,7 @@ class _EvaluatorRun:
             starts = range(0, plan.num_rows, pipeline.batch)
             await run_each(starts, batch, concurrency=pipeline.at_once // pipeline.batch)
         finally:
+            self._progress.cost_usd, self._progress.last_error = pipeline.budget.usd, pipeline.last_error
             await engine.save()
             if finished.all():
                 engine.state.coverage.add(evaluator, Covered(0, through, rate, live=False, window=window))

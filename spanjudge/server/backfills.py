@@ -4,7 +4,8 @@ import asyncio
 import secrets
 import signal
 import threading
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,15 +15,17 @@ from subprocess import Popen
 from typing import Literal
 
 from spanjudge.errors import SpanjudgeError
-from spanjudge.scheduler.backfill import Backfill, EvaluatorProgress
+from spanjudge.scheduler.backfill import AlreadyRunning, Backfill, EvaluatorProgress, sole_backfill
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.selection import Window
 from spanjudge.server.supervisor import STOP_WITHIN_S, send_arguments, spawn
+from spanjudge.storage.folder import Folder
 from spanjudge.store import Store
 
 AT_ONCE = 3
 REMEMBERED = 100
 REPORT_EVERY_S = 0.2
+CANCELLED = 128 + signal.SIGTERM  # its exit code, so that a SIGTERM from elsewhere is not taken for the end
 
 RunState = Literal["running", "done", "stopped", "cancelled", "failed"]
 
@@ -54,6 +57,7 @@ class BackfillRun:
     evaluators: list[Progress]
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     state: RunState = "running"
+    cancelled: bool = False  # it goes on running until its calls under way have ended
     error: str | None = None
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
@@ -69,11 +73,10 @@ class BackfillRequest:
 class Backfills:
     """Safe to share between threads. Runs are forgotten when the server stops; their results are not."""
 
-    def __init__(self, data: Path) -> None:
-        self._data = data
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
         self._runs: dict[str, BackfillRun] = {}
         self._running: dict[str, tuple[Popen[bytes], threading.Thread]] = {}
-        self._cancelled: set[str] = set()
         self._lock = threading.Lock()
 
     def runs(self) -> list[BackfillRun]:
@@ -82,47 +85,50 @@ class Backfills:
             return list(reversed(self._runs.values()))
 
     def start(self, order: BackfillRequest, where: str | None) -> BackfillRun:
-        run = BackfillRun(
-            order.evaluators[0].monitor, where, [Progress(evaluator.name) for evaluator in order.evaluators]
-        )
-        with self._lock:
+        monitor = order.evaluators[0].monitor
+        run = BackfillRun(monitor, where, [Progress(evaluator.name) for evaluator in order.evaluators])
+        with self._lock, sole_backfill(self._folder, monitor):  # which its process takes again once it has started
+            if any(self._runs[id].monitor == monitor for id in self._running):
+                raise AlreadyRunning(monitor)
             if len(self._running) >= AT_ONCE:
                 raise TooManyBackfills(f"{AT_ONCE} backfills are running; wait for one, or cancel it")
             process, line = spawn("backfill")
-            send_arguments(line, self._data, order)
-            follower = threading.Thread(target=self._follow, args=(run, process, line), daemon=True)
+            follower = threading.Thread(target=self._follow, args=(run, order, process, line), daemon=True)
             self._runs[run.id], self._running[run.id] = run, (process, follower)
             for old in [id for id in self._runs if id not in self._running][:-REMEMBERED]:
                 del self._runs[old]
             follower.start()
         return run
 
-    def cancel(self, id: str) -> None:
-        """Return once it has ended. What it had finished is kept."""
+    def cancel(self, runs: Iterable[BackfillRun], *, wait_s: float) -> None:
+        """Each starts no further call, and ends once those under way have. This waits at most `wait_s` for that."""
+        deadline = time.monotonic() + wait_s
         with self._lock:
-            if id not in self._running:
-                return
-            process, follower = self._running[id]
-            self._cancelled.add(id)
-        process.terminate()
-        follower.join(STOP_WITHIN_S)
-        process.kill()
-        follower.join()
+            ending = [(run, *self._running[run.id]) for run in runs if run.id in self._running]
+            for run, process, _ in ending:
+                run.cancelled = True
+                process.terminate()
+        for _, _, follower in ending:
+            follower.join(deadline - time.monotonic())
 
     def close(self) -> None:
-        for run in self.runs():
-            self.cancel(run.id)
+        self.cancel(self.runs(), wait_s=STOP_WITHIN_S)
+        with self._lock:
+            left = list(self._running.values())
+        for process, follower in left:
+            process.kill()
+            follower.join()
 
-    def _follow(self, run: BackfillRun, process: Popen[bytes], line: Connection) -> None:
+    def _follow(self, run: BackfillRun, order: BackfillRequest, process: Popen[bytes], line: Connection) -> None:
         with line, suppress(EOFError, OSError):
+            send_arguments(line, self._folder.path, order)
             while True:
                 if news := line.recv():  # else a beat
                     run.evaluators, run.error = news
         code = process.wait()
         with self._lock:
             del self._running[run.id]
-            if run.id in self._cancelled:
-                self._cancelled.remove(run.id)
+            if run.cancelled:
                 run.state = "cancelled"
             elif run.error or code:
                 run.error, run.state = run.error or f"its process ended with code {code}", "failed"
@@ -139,17 +145,23 @@ def carry_out(data: Path, order: BackfillRequest, *, tell: Callable[[object], No
 
     async def run() -> None:
         running = asyncio.create_task(backfill.run())
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, running.cancel)
+        # Only once: a double click on Cancel must not drop the calls under way.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, lambda: running.cancelling() or running.cancel())
         while not running.done():
             await asyncio.wait([running], timeout=REPORT_EVERY_S)
             report()
-        if not running.cancelled():
-            running.result()
+        if running.cancelled():
+            raise SystemExit(CANCELLED)
+        running.result()
 
     try:
         asyncio.run(run())
     except SpanjudgeError as error:
         report(str(error))
+    else:
+        failed = [each.evaluator.name for each in backfill.progress if each.all_failed]
+        if failed and not any(each.stopped for each in backfill.progress):
+            report(f"every target of {', '.join(failed)} failed")
 
 
 def _progress(evaluator: EvaluatorProgress) -> Progress:

@@ -10,6 +10,7 @@ from spanjudge.alerts.spec import AlertSpec
 from spanjudge.alerts.states import forget_others, watched
 from spanjudge.alerts.watch import Watch
 from spanjudge.errors import SpanjudgeError
+from spanjudge.evaluators.draining import Drain
 from spanjudge.scheduler.live import LiveEvaluator
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
@@ -37,12 +38,14 @@ class Plan:
 async def run_plan(store: Store, plan: Plan, stop: asyncio.Event, *, ready: Callable[[], None]) -> None:
     async with running(store) as engine:
         live = [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in plan.evaluators]
+        drain = Drain()
         stepping = [asyncio.create_task(_repeat(*periodic)) for periodic in periodic_tasks(engine, plan, live)]
-        stepping += [asyncio.create_task(evaluator.run()) for evaluator in live]
+        stepping += [drain.start(evaluator.run()) for evaluator in live]
         try:
             ready()
             await stop.wait()
         finally:
+            drain.close()
             for task in stepping:
                 task.cancel()
             await asyncio.gather(*stepping, return_exceptions=True)

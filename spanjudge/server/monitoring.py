@@ -26,7 +26,7 @@ class Monitoring:
         self.state = State(folder)  # its own connection, so that no page waits while this waits for a lock
         self.config, self.monitors = self._with_saved(config)
         self.process: Child | None = None
-        self.backfills, self.on_demand = Backfills(folder.path), OnDemand(folder)
+        self.backfills, self.on_demand = Backfills(folder), OnDemand(folder)
         self._changing = asyncio.Lock()
 
     @property
@@ -69,7 +69,11 @@ class Monitoring:
         self.config, self.monitors = config, monitors
         if changed:
             self._start_process()
+        await asyncio.to_thread(self._cancel_orphans)
         return changed
+
+    def _cancel_orphans(self) -> None:
+        self.backfills.cancel([run for run in self.backfills.runs() if run.monitor not in self.monitors], wait_s=0)
 
     def _await_database(self) -> None:
         """Raises if it stays locked. What runs is not stopped for a change that could not be recorded."""

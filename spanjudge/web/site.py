@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from spanjudge.errors import NotFound, SpanjudgeError, UsageError
+from spanjudge.scheduler.backfill import AlreadyRunning
 from spanjudge.server.backfills import TooManyBackfills
 from spanjudge.web.api import annotations, datasets, evaluators, monitors, traces
 from spanjudge.web.pages import add_evaluator, experiments, lists, overview, review, trace
@@ -22,7 +23,7 @@ from spanjudge.web.services import Services
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 # Any other error of ours means that the store is busy or that a query ran too long.
-_STATUSES = ((NotFound, 404), (UsageError, 400), (TooManyBackfills, 429), (SpanjudgeError, 503))
+_STATUSES = ((NotFound, 404), (UsageError, 400), (AlreadyRunning, 409), (TooManyBackfills, 429), (SpanjudgeError, 503))
 
 
 class Problem(BaseModel):

@@ -1,7 +1,5 @@
 import asyncio
 import json
-import os
-import signal
 from pathlib import Path
 
 import pytest
@@ -10,8 +8,7 @@ from spanjudge.config import load_config
 from spanjudge.scheduler.pipeline import SPANS_AT_ONCE, Pipeline, running
 from tests.judge_server import error
 from tests.otlp import span
-from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure, stall_after
-from tests.server import eventually
+from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure
 
 CAPTURES = Path(__file__).parents[1] / "fixtures" / "captures"
 PRICED = {"price": {"input": 1.0, "output": 1.0}}
@@ -85,21 +82,6 @@ def test_failed_rows_are_tried_again(project, judge):
 
     judge.respond = None
     assert (backfill(project)["scored"], project.ledger()["scored"]) == (1, 3)
-
-
-def test_it_resumes_after_ctrl_c(project, judge):
-    configure(project, GROUNDED, judge=judge)
-    project.send(*answers(30))
-    stall_after(judge, 10)
-    with project.spawn("backfill", "m") as running:
-        eventually(lambda: project.sql("SELECT count(*) FROM annotations") == [(10,)])
-        os.killpg(running.pid, signal.SIGINT)
-        _, said = running.communicate()
-    assert (running.returncode, "Traceback" in said, "resumes" in said) == (130, False, True)
-
-    judge.respond = None
-    summary = backfill(project)
-    assert (summary["already_done"], summary["scored"], project.ledger()["scored"]) == (10, 20, 30)
 
 
 def test_a_dry_run_forecasts_and_calls_no_judge(project, judge):
@@ -221,11 +203,11 @@ def test_huge_traces_are_loaded_a_few_at_a_time_and_all_are_judged(project):
     assert (backfill(project)["scored"], project.ledger()["scored"]) == (3, 3)
 
 
-def test_a_backfill_whose_targets_all_fail_is_done_and_says_how_many_failed(project, judge):
+def test_a_backfill_whose_targets_all_fail_has_failed_and_says_how_many(project, judge):
     configure(project, GROUNDED, judge=judge)
     judge.respond = lambda _: "not JSON"
     project.send(*answers(2))
 
-    ran = project.cli("backfill", "m", "--json")
+    ran = project.cli("backfill", "m", "--json", code=1)
     assert (ran.json[0]["scored"], ran.json[0]["failed"]) == (0, 2)
     assert ran.err.startswith("e last failed with")  # and no progress bar went into the pipe

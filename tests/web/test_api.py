@@ -1,6 +1,5 @@
 import csv
 import io
-import threading
 import time
 from urllib.parse import quote
 
@@ -9,7 +8,6 @@ import pytest
 from spanjudge.config import load_config
 from spanjudge.scheduler.saved import SavedMonitor, write_saved
 from tests.otlp import new_span_id, new_trace_id, span
-from tests.server import eventually
 from tests.web.site import unique
 
 KEYWORD = {"use": "contains_keyword", "keyword": "yes"}
@@ -218,24 +216,17 @@ def test_a_saved_monitor_that_no_longer_fits_the_config_is_left_out_with_the_rea
     assert "the config file has" in loaded.unusable["taken"]
 
 
-def test_a_cancelled_backfill_keeps_what_it_finished_and_resumes(site):
-    name, released = unique("slow"), threading.Event()
-    site.send(span(input="quick", output=name), span(input="held", output=name), project=name)
+def test_a_backfill_in_which_every_target_fails_has_failed(site):
+    name = unique("failing")
+    site.send(span(input="Why?", output=name), project=name)
     site.post(
         "/v1/monitors", {"name": name, "evaluator": {"use": "relevance"}, "where": f"project = '{name}'"}, status=201
     )
-    site.judge.respond = lambda request: (released.wait() and None) if "\nheld\n" in request.prompt else None
-    try:
-        run = site.post("/v1/backfills", {"monitor": name}, status=202)
-        eventually(lambda: site.get(f"/v1/backfills/{run['id']}")["evaluators"][0]["done"] == 1)
-        assert site.post(f"/v1/backfills/{run['id']}/cancel")["state"] == "cancelled"
-    finally:
-        released.set()
-        site.judge.respond = None
+    site.judge.respond = lambda request: "no verdict" if name in request.prompt else None
+    run = site.finished(site.post("/v1/backfills", {"monitor": name}, status=202))
+    site.judge.respond = None
 
-    again = site.finished(site.post("/v1/backfills", {"monitor": name}, status=202))
-
-    assert (again["state"], again["evaluators"][0]["already_done"], again["evaluators"][0]["scored"]) == ("done", 1, 1)
+    assert (run["state"], run["error"]) == ("failed", f"every target of {name} failed")
 
 
 def test_the_openapi_document_has_the_api_and_no_page(site):

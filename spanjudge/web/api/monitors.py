@@ -19,6 +19,8 @@ from spanjudge.web.listing import Rows
 from spanjudge.web.routing import Json, Querying, Route, Using
 from spanjudge.web.services import Services
 
+CANCEL_WAIT_S = 10
+
 router = APIRouter(route_class=Route, tags=["Monitors"])
 
 
@@ -101,7 +103,7 @@ async def replace_monitor(services: Using, name: str, monitor: SavedMonitor) -> 
 
 @router.delete("/monitors/{name}", status_code=204, response_class=Response)
 async def delete_monitor(services: Using, name: str) -> None:
-    """Remove a saved monitor. Its results stay."""
+    """Remove a saved monitor, and cancel its backfill. Its results stay."""
     _require_saved(services, name)
     await services.monitoring.save(name, None)
 
@@ -161,9 +163,9 @@ def get_backfill(services: Using, id: str) -> Json:
 
 @router.post("/backfills/{id}/cancel", response_model=BackfillRun)
 def cancel_backfill(services: Using, id: str) -> Json:
-    """What it has finished is kept."""
+    """It starts no further call, and keeps those under way. While they last, it is `cancelled` and still running."""
     run = find_backfill(services, id)
-    services.monitoring.backfills.cancel(id)
+    services.monitoring.backfills.cancel([run], wait_s=CANCEL_WAIT_S)
     return Json(run)
 
 
