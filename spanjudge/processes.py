@@ -5,17 +5,13 @@ import ctypes
 import gc
 import itertools
 import logging
-import multiprocessing
 import os
 import platform
-import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.abc import MetaPathFinder
-
-SPAWN = multiprocessing.get_context("spawn")  # a fork would copy the locks of gRPC's and DuckDB's threads
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
@@ -27,21 +23,6 @@ _ALLOCATORS = {
     "DUCKDB_JE_MALLOC_CONF": "background_thread:true",  # else the last query's memory stays until the next
     _RUST_ALLOCATOR: "narenas:1,tcache:false",  # deltalake's, whose many threads would each keep a cache
 }
-
-
-def follow_parent(check: Callable[[], None]) -> None:
-    """Exit when the parent dies, and leave Ctrl-C to it. `check` is called a few times a second meanwhile."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-
-    def watch() -> None:
-        while parent.is_alive():
-            parent.join(0.25)
-            check()
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, name="follow-parent", daemon=True).start()
 
 
 class _Unwanted(MetaPathFinder):

@@ -52,7 +52,7 @@ def backfill(
 
     from spanjudge.cli.opening import open_with_policy
     from spanjudge.cli.output import print_json, print_table, warn
-    from spanjudge.execution.pools import LocalProcesses
+    from spanjudge.execution.processes import LocalProcesses
     from spanjudge.execution.ray_pool import connected
     from spanjudge.scheduler.backfill import Backfill
     from spanjudge.scheduler.preview import forecast

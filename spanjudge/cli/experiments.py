@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -37,7 +38,6 @@ def run_suites(
     """Run eval suites, by default all in the config. Exits 0 if they pass, 1 if one fails, 3 if one is inconclusive."""
     import sys
     from contextlib import redirect_stdout
-    from dataclasses import replace
 
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.experiments import JUnitReporter, StoreReporter
@@ -184,8 +184,8 @@ def _find_suites(wanted: list[str], config_path: Path | None, store: "Store", wo
     from spanjudge.config import DEFAULT_PATH, load_config
     from spanjudge.errors import suggestion
     from spanjudge.evaluators.judge.client import Judge
+    from spanjudge.execution.pools import open_pool
     from spanjudge.experiments.suites.discovery import build_suite, suites_in
-    from spanjudge.experiments.suites.timeouts import time_limited
     from spanjudge.yaml_files import located
 
     config, suites = load_config(config_path), []
@@ -195,9 +195,12 @@ def _find_suites(wanted: list[str], config_path: Path | None, store: "Store", wo
             suites += suites_in(Path(name))
         elif spec := config.suites.get(name):
             try:
-                definitions = map(config.definition, spec.evaluators)
-                metrics = [workers.enter_context(time_limited(each.build(judges), each)) for each in definitions]
-                suites.append(build_suite(name, spec, metrics, config.base_dir, store))
+                metrics, pools = [], {}
+                for each in map(config.definition, spec.evaluators):
+                    metrics.append(built := each.build(judges))
+                    if each.spec.timeout:
+                        pools[each.name] = workers.enter_context(closing(open_pool(each, built.version, built=built)))
+                suites.append(replace(build_suite(name, spec, metrics, config.base_dir, store), pools=pools))
             except UsageError as error:
                 raise located(config_path or DEFAULT_PATH, ("suites", name), str(error)) from None
         else:

@@ -4,6 +4,7 @@ import functools
 import os
 import resource
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ VARIABLE = "SPANJUDGE_WORKER_MEMORY_MIB"
 DEFAULT_BYTES = 2 << 30
 UNTOUCHED_BYTES = 2 << 30  # what threads and allocators may reserve and never use
 EXIT_CODE = 86
+CHECK_EVERY_S = 0.25
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _RESIDENT, _DATA = 1, 5  # fields of /proc/self/statm
@@ -35,11 +37,10 @@ def explanation() -> str:
     return f"it used more than {limit_bytes() >> 20:,} MiB of memory; {VARIABLE} sets that limit"
 
 
-def exit_if_over_limit() -> None:
-    # Linux's ru_maxrss starts at the parent's size, so it would blame the worker for a large parent.
-    used = _own_bytes(_RESIDENT) if sys.platform == "linux" else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    if used > limit_bytes():
-        os._exit(EXIT_CODE)
+def exit_when_over_limit() -> None:
+    while _used_bytes() <= limit_bytes():
+        time.sleep(CHECK_EVERY_S)
+    os._exit(EXIT_CODE)
 
 
 def refuse_huge_allocations() -> None:
@@ -48,6 +49,11 @@ def refuse_huge_allocations() -> None:
         _, hard = resource.getrlimit(resource.RLIMIT_DATA)
         with suppress(ValueError):  # a lower limit is in force
             resource.setrlimit(resource.RLIMIT_DATA, (_own_bytes(_DATA) + limit_bytes() + UNTOUCHED_BYTES, hard))
+
+
+def _used_bytes() -> int:
+    # Linux's ru_maxrss starts at the parent's size, so it would blame the worker for a large parent.
+    return _own_bytes(_RESIDENT) if sys.platform == "linux" else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _own_bytes(field: int) -> int:

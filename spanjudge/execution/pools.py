@@ -1,33 +1,30 @@
 """Where an evaluator runs: in this process if it is ours and cannot hang, else in workers that can be killed."""
 
-import asyncio
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-from pebble import CONSTS, ProcessExpired, ProcessPool
-
-from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.result import Failed, Outcome
-from spanjudge.evaluators.runner import run_each, timed_out
+from spanjudge.evaluators.runner import run_each, run_sync, timed_out
+from spanjudge.evaluators.spec import DEFAULT_CODE_TIMEOUT_S
 from spanjudge.execution import memory, worker
 from spanjudge.execution.assess import Assessment, Case, Preview, assess, assess_now, show
 from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
-from spanjudge.processes import SPAWN
+from spanjudge.execution.processes import (
+    LOAD_TIMEOUT_S,
+    LocalProcesses,
+    Processes,
+    StartProcesses,
+    WorkerDied,
+    WorkerProcess,
+)
 
-LOAD_TIMEOUT_S = 300  # for importing a user's module, which may load a model
-MAX_STARTS = 5
 KILL_AFTER_S = 1  # past an evaluator's own timeout
 
-# Between SIGTERM and SIGKILL. A worker holds nothing to save, and one that hangs in C code never hears the first.
-CONSTS.term_timeout = 0.5
-
-T = TypeVar("T")
-Work = Callable[[EvaluatorDefinition, Sequence[Case]], T]  # runs in a worker
 Deliver = Callable[[int, Assessment], None]  # takes a case's index
 Surround = Callable[[int], AbstractContextManager[object]]  # wraps the judge calls of the case with that index
 
@@ -63,84 +60,11 @@ class InProcess:
         pass
 
 
-class WorkerDied(Exception):
-    """A worker's process ended in the middle of a call."""
-
-
-class Processes(Protocol):
-    """The worker processes of one definition, here or on other machines. One that dies is replaced."""
-
-    @property
-    def count(self) -> int: ...
-
-    async def call(self, function: Work[T], cases: Sequence[Case], *, timeout_s: float) -> T:
-        """Run `function(definition, cases)` in one of them. Raises WorkerDied, or TimeoutError after killing it."""
-
-    def close(self) -> None: ...
-
-
-StartProcesses = Callable[[EvaluatorDefinition], Processes]
-
-
-class LocalProcesses:
-    """Long-lived, and started on first use.
-
-    Each has a pool to itself, which is dropped when it dies: a pebble pool does not survive a worker that is killed
-    while idle or in the middle of a message.
-    """
-
-    def __init__(self, definition: EvaluatorDefinition, count: int | None = None) -> None:
-        self._definition, self.count = definition, count or definition.spec.workers
-        self._pools = [self._new_pool() for _ in range(self.count)]
-        self._free: asyncio.LifoQueue[int] = asyncio.LifoQueue()
-        for slot in range(self.count):
-            self._free.put_nowait(slot)
-
-    async def call(self, function: Work[T], cases: Sequence[Case], *, timeout_s: float) -> T:
-        slot = await self._free.get()
-        try:
-            for _ in range(MAX_STARTS):
-                with suppress(BrokenProcessPool):  # it died before it took the call, so the call is not to blame
-                    if (pool := self._pools[slot]).active:
-                        called = pool.schedule(function, [self._definition, cases], timeout=timeout_s)
-                        # pebble's own limit counts only from when the worker takes the call.
-                        async with asyncio.timeout(LOAD_TIMEOUT_S + timeout_s):
-                            return await asyncio.wrap_future(called)
-                await self._replace(slot)
-            raise SpanjudgeError(
-                f"the process of {self._definition.name} ended {MAX_STARTS} times while it was starting"
-            )
-        except ProcessExpired as error:
-            await self._replace(slot)
-            cause = memory.explanation() if error.exitcode == memory.EXIT_CODE else f"code {error.exitcode}"
-            raise WorkerDied(f"the evaluator's process exited ({cause})") from None
-        finally:
-            self._free.put_nowait(slot)
-
-    def close(self) -> None:
-        _stop(*self._pools)
-
-    def _new_pool(self) -> ProcessPool:
-        return ProcessPool(1, initializer=worker.start, initargs=[self._definition], context=SPAWN)
-
-    async def _replace(self, slot: int) -> None:
-        old, self._pools[slot] = self._pools[slot], self._new_pool()
-        await asyncio.to_thread(_stop, old)
-
-
-def _stop(*pools: ProcessPool) -> None:
-    for pool in pools:
-        pool.stop()  # type: ignore[no-untyped-call]
-    with ThreadPoolExecutor(len(pools)) as threads:  # or the waits for hung workers would add up
-        list(threads.map(ProcessPool.join, pools))
-
-
 class Workers:
     """Gives cases to processes in batches, and finds the case that hangs or kills one."""
 
-    def __init__(self, definition: EvaluatorDefinition, version: str, start: StartProcesses = LocalProcesses) -> None:
-        self._definition, self._version = definition, version
-        self._processes = start(definition)
+    def __init__(self, processes: Processes, timeout_s: float) -> None:
+        self._processes, self._timeout_s = processes, timeout_s
         self._batch = 256
 
     async def assess(self, cases: Sequence[Case], deliver: Deliver, surround: Surround = nullcontext) -> None:
@@ -175,7 +99,7 @@ class Workers:
                 deliver(index, (0, Failed(str(error))))
                 return done
             except TimeoutError:
-                deliver(index, (0, timed_out(worker.time_limit_s(self._definition), was_blocking=True)))
+                deliver(index, (0, timed_out(self._timeout_s, was_blocking=True)))
                 return done
         return len(suspects)
 
@@ -185,8 +109,26 @@ class Workers:
         return (await self._work([case]))[0]
 
     async def _work(self, cases: Sequence[Case]) -> list[Assessment]:
-        timeout_s = worker.SLICE_S + worker.time_limit_s(self._definition) + KILL_AFTER_S
-        return await self._processes.call(partial(worker.work, version=self._version), cases, timeout_s=timeout_s)
+        timeout_s = worker.SLICE_S + self._timeout_s + KILL_AFTER_S
+        return await self._processes.call(partial(worker.work, timeout_s=self._timeout_s), cases, timeout_s=timeout_s)
+
+
+def open_pool(
+    definition: EvaluatorDefinition,
+    version: str,
+    *,
+    built: Evaluator | None = None,
+    judges: dict[str, Judge] | None = None,
+    processes: StartProcesses = LocalProcesses,
+) -> Pool:
+    """The place for a config's evaluator to run. Those that run here with the same `judges` share their clients.
+
+    `built` is for a caller that runs users' code itself. It needs a worker only to stop code that blocks.
+    """
+    spec = definition.spec
+    if spec.isolated and not (built and built.is_async):
+        return Workers(processes(definition, version), spec.timeout_s or DEFAULT_CODE_TIMEOUT_S)
+    return InProcess(built or definition.build(judges), spec.timeout_s)
 
 
 async def outcomes(pool: Pool, records: Sequence[dict[str, Any]], surround: Surround = nullcontext) -> list[Outcome]:
@@ -206,8 +148,8 @@ def inspect_evaluator(definition: EvaluatorDefinition) -> EvaluatorInfo:
     memory.limit_bytes()  # a bad setting is reported here, and not by workers that die as they start
     if not definition.spec.python:
         return EvaluatorInfo.of(definition)
-    with ProcessPool(1, initializer=worker.start, context=SPAWN) as pool:
+    with closing(WorkerProcess()) as process:
         try:
-            return pool.schedule(worker.describe, [definition], timeout=LOAD_TIMEOUT_S).result()
-        except (ProcessExpired, TimeoutError):
+            return run_sync(process.call(partial(EvaluatorInfo.of, definition), timeout_s=LOAD_TIMEOUT_S))
+        except (WorkerDied, TimeoutError):
             raise UsageError(f"importing {definition.spec.python} hung or ended the process") from None

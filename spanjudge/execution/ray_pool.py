@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import cache
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,10 +24,11 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 
 from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.evaluators.draining import paid_call
 from spanjudge.execution.assess import Case
 from spanjudge.execution.batches import pack, unpack
 from spanjudge.execution.definition import EvaluatorDefinition
-from spanjudge.execution.pools import LocalProcesses, StartProcesses, Work, WorkerDied
+from spanjudge.execution.processes import LocalProcesses, StartProcesses, Work, WorkerDied
 from spanjudge.execution.shipping import copy_code
 
 LOCAL = "local"
@@ -50,10 +50,10 @@ T = TypeVar("T")
 class RayProcesses:
     """One worker for each CPU of the cluster."""
 
-    def __init__(self, definition: EvaluatorDefinition) -> None:
+    def __init__(self, definition: EvaluatorDefinition, version: str) -> None:
         import ray
 
-        self._definition = definition
+        self._definition, self._version = definition, version
         self._task = ray.remote(num_cpus=1, max_retries=LOSSES_PER_CALL)(_call_on_node)
 
     @property
@@ -68,7 +68,8 @@ class RayProcesses:
         from ray.exceptions import RayError
 
         try:
-            returned: T = await self._task.remote(self._definition, function, pack(cases), timeout_s)
+            async with paid_call():
+                returned: T = await self._task.remote(self._definition, self._version, function, pack(cases), timeout_s)
         except RayError as error:
             cause = getattr(error, "cause", None) or error
             if isinstance(cause, WorkerDied | TimeoutError):
@@ -146,7 +147,7 @@ def _ray_kept_to_this_machine() -> Iterator[None]:
             stack.enter_context(patch("ray._private.node.Node.start_api_server"))
         except (AttributeError, ImportError) as error:
             raise SpanjudgeError(
-                f"--ray local cannot keep Ray {version('ray')} on loopback and away from cloud metadata services, so "
+                f"--ray local cannot keep this Ray on loopback and away from cloud metadata services, so "
                 f"it was not started ({error}). Install 'ray=={TESTED_RAY}', or start a cluster and give its address."
             ) from None
         yield
@@ -169,9 +170,12 @@ def _last_line(error: BaseException) -> str:
 _on_node: dict[str, LocalProcesses] = {}
 
 
-def _call_on_node(definition: EvaluatorDefinition, function: Work[T], batch: pa.RecordBatch, timeout_s: float) -> T:
+def _call_on_node(
+    definition: EvaluatorDefinition, version: str, function: Work[T], batch: pa.RecordBatch, timeout_s: float
+) -> T:
     if definition.name not in _on_node:
-        _on_node[definition.name] = LocalProcesses(replace(definition, base_dir=_enter_shipped_folder()), count=1)
+        shipped = replace(definition, base_dir=_enter_shipped_folder())
+        _on_node[definition.name] = LocalProcesses(shipped, version, count=1)
     return asyncio.run(_on_node[definition.name].call(function, unpack(batch), timeout_s=timeout_s))
 
 

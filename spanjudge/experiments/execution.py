@@ -4,7 +4,7 @@ import asyncio
 import copy
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -15,6 +15,7 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import DEFAULT_CONCURRENCY, Evaluator
 from spanjudge.evaluators.result import Failed, Outcome
 from spanjudge.evaluators.runner import described, failure, run_each, run_sync
+from spanjudge.execution.pools import Pool, outcomes
 from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.rate_limits import paced
 from spanjudge.experiments.runs import Run, RunResult
@@ -60,6 +61,7 @@ async def execute(
     done: Callable[[Run], Awaitable[None]],
     around_task: Callable[[Run], AbstractContextManager[object]] = nullcontext,
     rate_limit_errors: tuple[type[Exception], ...] = (),
+    pools: Mapping[str, Pool] | None = None,
 ) -> None:
     """Fill in what each run lacks: an output, if there is a task, and then each evaluator's result.
 
@@ -68,7 +70,7 @@ async def execute(
     for evaluator in evaluators:
         _ = evaluator.version  # Read the code here and once, before a thread needs it or a call changes its closure.
     with closing(Threads(concurrency or DEFAULT_BLOCKING_CALLS)) as threads:
-        steps = _Steps(task, evaluators, threads, concurrency, around_task, rate_limit_errors)
+        steps = _Steps(task, evaluators, threads, concurrency, around_task, rate_limit_errors, pools or {})
 
         async def complete(run: Run) -> None:
             try:
@@ -97,6 +99,7 @@ class _Steps:
         concurrency: int | None,
         around_task: Callable[[Run], AbstractContextManager[object]],
         rate_limit_errors: tuple[type[Exception], ...],
+        pools: Mapping[str, Pool],
     ) -> None:
         self._threads, self._around_task, self._errors = threads, around_task, rate_limit_errors
         self._at_once = concurrency or DEFAULT_ASYNC_CALLS
@@ -105,9 +108,9 @@ class _Steps:
         if rate_limit_errors:
             task = task and Task(self._paced(task.call, task.is_async), is_async=True)
             evaluators = [self._paced_evaluator(each) for each in evaluators]
-        self._task = task
-        self._blocking = [each for each in evaluators if not each.is_async]
-        self._awaited = [each for each in evaluators if each.is_async]
+        self._task, self._pools = task, pools
+        self._blocking = [each for each in evaluators if not each.is_async and each.name not in pools]
+        self._awaited = [each for each in evaluators if each not in self._blocking]
 
     async def complete(self, run: Run) -> None:
         task = None if run.error is None else self._task
@@ -121,7 +124,14 @@ class _Steps:
         for evaluator in filter(run.lacks, self._awaited):
             async with self._judgements if evaluator.judge else self._evaluations:
                 with _evaluating(run, evaluator):
-                    _note(run, evaluator, await evaluator.attempt(evaluator.bind(_record(run))))
+                    _note(run, evaluator, await self._evaluate(evaluator, _record(run)))
+
+    async def _evaluate(self, evaluator: Evaluator, record: dict[str, Any]) -> Outcome:
+        if evaluator.name not in self._pools:
+            return await evaluator.attempt(evaluator.bind(record))
+        # The pool gets only what it needs, since the rest may not travel to a worker.
+        needed = {name: value for name, value in record.items() if evaluator.fields is None or name in evaluator.fields}
+        return (await outcomes(self._pools[evaluator.name], [needed]))[0]
 
     def _complete_blocking(self, run: Run, task: Task | None) -> None:
         if task:

@@ -14,7 +14,7 @@ from filelock import Timeout
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.draining import Drain
 from spanjudge.evaluators.runner import run_each
-from spanjudge.execution.pools import LocalProcesses, StartProcesses
+from spanjudge.execution.processes import LocalProcesses, StartProcesses
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.selection import Covered, Window, history

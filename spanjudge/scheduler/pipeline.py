@@ -13,7 +13,8 @@ from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome, Skipped, flatten
 from spanjudge.execution.assess import Assessment, Case
-from spanjudge.execution.pools import InProcess, LocalProcesses, Pool, StartProcesses, Workers
+from spanjudge.execution.pools import Pool, open_pool
+from spanjudge.execution.processes import LocalProcesses, StartProcesses
 from spanjudge.privacy.policy import read_policy
 from spanjudge.privacy.redaction import redacted, redactor
 from spanjudge.privacy.tombstones import Tombstones
@@ -103,11 +104,7 @@ class Pipeline:
         self.budget = Budget(engine.state, evaluator, engine.shared_budget)
         self.counts: Counter[str] = Counter()  # of targets: scored, skipped, failed, already_done
         self.last_error: str | None = None
-        self.pool: Pool
-        if evaluator.definition.spec.isolated:
-            self.pool = Workers(evaluator.definition, evaluator.version, processes)
-        else:
-            self.pool = InProcess(evaluator.definition.build(engine.judges), evaluator.definition.spec.timeout_s)
+        self.pool = open_pool(evaluator.definition, evaluator.version, judges=engine.judges, processes=processes)
         engine.pools.append(self.pool)
         has_allowance = engine.shared_budget.allowance_usd is not None
         if has_allowance and evaluator.judge:

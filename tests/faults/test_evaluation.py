@@ -3,7 +3,7 @@
 from tests.judge_server import error
 from tests.otlp import request, span
 from tests.scheduler.configs import GROUNDED, answers, configure
-from tests.server import eventually
+from tests.server import eventually, is_gone
 
 RESULTS = "SELECT s.output, a.status, a.explanation FROM annotations a JOIN spans s USING (span_id)"
 
@@ -61,7 +61,7 @@ def test_a_worker_that_is_killed_while_idle_is_replaced(project):
     ((pid,),) = eventually(lambda: project.sql("SELECT score::INT FROM annotations"))
     (worker,) = [child for child in server.children() if child.pid == pid]
     worker.kill()
-    eventually(lambda: not worker.is_running())
+    eventually(lambda: is_gone(worker))
     server.export(request(span(output="after")))
 
     eventually(lambda: sorted(project.sql(RESULTS)) == [("after", "ok", None), ("before", "ok", None)], timeout_s=30)

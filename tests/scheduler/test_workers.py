@@ -3,6 +3,8 @@
 import asyncio
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -139,3 +141,23 @@ def test_an_evaluator_sees_the_users_setting_for_polars_allocator_and_not_ours(p
     project.spawn("backfill", "m").communicate()
 
     assert project.sql("SELECT label FROM annotations") == [(own or "unset",)]
+
+
+def test_a_script_that_starts_workers_needs_no_main_guard(project):
+    project.write("checks.py", "def check(output): return 1")
+    configure(project, {"python": "checks:check"})
+    project.send(span(output="a"))
+    project.write(
+        "script.py",
+        """
+        from spanjudge.cli.app import main
+        with open("starts", "a") as starts:
+            starts.write("once")
+        main(["backfill", "m"])
+        """,
+    )
+
+    subprocess.run([sys.executable, "script.py"], check=True, capture_output=True)
+
+    assert (project.path / "starts").read_text() == "once"
+    assert project.sql("SELECT score FROM annotations") == [(1,)]

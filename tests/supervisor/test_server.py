@@ -86,7 +86,7 @@ def test_a_dead_child_is_replaced_and_no_child_outlives_the_server(project):
     server.export(request(span(output="x")))
     eventually(lambda: count(project, "annotations") == 1)
     for child in server.children():
-        if "spawn_main" in " ".join(child.cmdline()):
+        if "execution.worker" in " ".join(child.cmdline()):
             child.kill()
     server.export(request(span(output="x")))
     eventually(lambda: count(project, "annotations") == 2)

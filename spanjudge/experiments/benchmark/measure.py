@@ -123,14 +123,9 @@ def run_benchmark(definition: EvaluatorDefinition, examples: Sequence[Labelled],
     expected, known = {example.label for example in examples}, pools.inspect_evaluator(definition)
     records = [_respelled(example.record, known.fields or ()) for example in examples]
     _check_mapping(definition.spec.input_mapping, {name for record in records for name in record})
-    pool: pools.Pool
-    if definition.spec.isolated:
-        pool = pools.Workers(definition, known.version)
-    else:
-        pool = pools.InProcess(evaluator := definition.build(), definition.spec.timeout_s)
-        if isinstance(evaluator, ClassificationEvaluator):
-            _check_choices(evaluator.choices, examples, rule)
-    with closing(pool):
+    if not definition.spec.isolated and isinstance(evaluator := definition.build(), ClassificationEvaluator):
+        _check_choices(evaluator.choices, examples, rule)
+    with closing(pools.open_pool(definition, known.version)) as pool:
         outcomes = run_sync(pools.outcomes(pool, records))
     if isinstance(first := outcomes[0], Skipped) and all(isinstance(outcome, Skipped) for outcome in outcomes):
         raise UsageError(

@@ -11,6 +11,7 @@ from typing import Any
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.runner import is_async
+from spanjudge.execution.pools import Pool
 from spanjudge.experiments.arguments import Arguments, ByName
 from spanjudge.experiments.database import StoreLike, open_store
 from spanjudge.experiments.datasets.examples import Example, ExampleSource, read_examples
@@ -44,6 +45,7 @@ class Suite:
     fail_on_reporter_error: bool = False
     gates: Gates | Mapping[str, Any] | None = None
     store: StoreLike = None
+    pools: Mapping[str, Pool] | None = None
 
     def run(self) -> SuiteResult:
         return run_eval_suite(**vars(self))
@@ -61,13 +63,15 @@ async def async_run_eval_suite(
     fail_on_reporter_error: bool = False,
     gates: Gates | Mapping[str, Any] | None = None,
     store: StoreLike = None,
+    pools: Mapping[str, Pool] | None = None,
 ) -> SuiteResult:
     """Call `target` with each case's input, and judge its output with each metric.
 
     A case whose target fails, or that lacks what a metric needs, is invalid: neither a pass nor a fail. A reporter is
     a function, or an object with `report`, called for each outcome; its `finish`, if any, is given the result.
     A baseline is looked for in `store`: by default that of a `StoreReporter`, or else of the dataset.
-    A call of the target fails if it outlasts `timeout`, in seconds or as in "2m".
+    A call of the target fails if it outlasts `timeout`, in seconds or as in "2m". `pools` has the place to run
+    each metric that has a time limit of its own, by its name.
     """
     began = time.perf_counter()
     check_count("concurrency", concurrency)
@@ -91,7 +95,7 @@ async def async_run_eval_suite(
             advance()
             await reporting.report(case)
 
-        await execute(runs, task, evaluators, concurrency=concurrency, done=done)
+        await execute(runs, task, evaluators, concurrency=concurrency, done=done, pools=pools)
 
     results = [finished.get(run.example.id) or CaseResult.of(run, names) for run in runs]
     counts = Counter(metric.outcome.status for case in results for metric in case.metrics)

@@ -1,0 +1,137 @@
+"""Worker processes, as their parent sees them.
+
+A worker is a plain subprocess. One from `multiprocessing` would run the user's main script again as it starts.
+"""
+
+import asyncio
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Protocol, TypeVar
+
+from spanjudge.errors import SpanjudgeError
+from spanjudge.evaluators.draining import paid_call
+from spanjudge.execution import memory, messages, worker
+from spanjudge.execution.assess import Case
+from spanjudge.execution.definition import EvaluatorDefinition
+
+LOAD_TIMEOUT_S = 300  # for importing a user's module, which may load a model
+MAX_STARTS = 5
+
+_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from spanjudge.execution.worker import main; main()"
+
+T = TypeVar("T")
+Work = Callable[[Sequence[Case]], T]  # runs in a worker
+
+
+class WorkerDied(Exception):
+    """A worker's process ended in the middle of a call."""
+
+
+class WorkerProcess:
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(False)
+        with theirs:
+            # -B: cached bytecode would hide an edit of the same size within the same second.
+            command = [sys.executable, "-B", "-u", "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)]
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()])
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    async def call(self, function: Callable[[], T], *, timeout_s: float) -> T:
+        """Raises WorkerDied, or TimeoutError. A call that is cut short in any way kills the process."""
+        message = messages.framed(messages.CALL, function)
+        try:
+            async with asyncio.timeout(timeout_s):
+                body = await self._exchange(message)
+        except BaseException as error:
+            self.close()
+            if not isinstance(error, ConnectionError):
+                raise
+            code = self._process.returncode
+            cause = memory.explanation() if code == memory.EXIT_CODE else f"code {code}"
+            raise WorkerDied(f"the evaluator's process exited ({cause})") from None
+        returned: T = messages.unwrap(body)
+        return returned
+
+    def close(self) -> None:
+        """A worker holds nothing to save, and one that hangs in C code would hear no other signal."""
+        with self._process, self._socket:
+            self._process.kill()
+
+    async def _exchange(self, message: bytes) -> bytearray:
+        await asyncio.get_running_loop().sock_sendall(self._socket, message)
+        _, size = messages.HEADER.unpack(await self._receive(messages.HEADER.size))
+        return await self._receive(size)
+
+    async def _receive(self, size: int) -> bytearray:
+        left = memoryview(received := bytearray(size))
+        while left:
+            if not (count := await asyncio.get_running_loop().sock_recv_into(self._socket, left)):
+                raise ConnectionResetError
+            left = left[count:]
+        return received
+
+
+class Processes(Protocol):
+    """The worker processes of one definition, here or on other machines. One that dies is replaced."""
+
+    @property
+    def count(self) -> int: ...
+
+    async def call(self, function: Work[T], cases: Sequence[Case], *, timeout_s: float) -> T:
+        """Run `function(cases)` in one of them. Raises WorkerDied, or TimeoutError after killing it."""
+
+    def close(self) -> None: ...
+
+
+StartProcesses = Callable[[EvaluatorDefinition, str], Processes]  # takes the version that was planned
+
+
+class LocalProcesses:
+    """Long-lived, and started on first use."""
+
+    def __init__(self, definition: EvaluatorDefinition, version: str, count: int | None = None) -> None:
+        self._definition, self._version, self.count = definition, version, count or definition.spec.workers
+        self._workers: dict[int, WorkerProcess] = {}
+        self._free: asyncio.LifoQueue[int] = asyncio.LifoQueue()
+        for slot in range(self.count):
+            self._free.put_nowait(slot)
+
+    async def call(self, function: Work[T], cases: Sequence[Case], *, timeout_s: float) -> T:
+        slot = await self._free.get()
+        try:
+            process = await self._ready(slot)
+            async with paid_call():
+                return await process.call(partial(function, cases), timeout_s=timeout_s)
+        finally:
+            self._free.put_nowait(slot)
+
+    def close(self) -> None:
+        for process in self._workers.values():
+            process.close()
+
+    async def _ready(self, slot: int) -> WorkerProcess:
+        """No record is blamed for the time that a worker takes to load, or for its death while idle or starting."""
+        if process := self._workers.get(slot):
+            if process.is_alive:
+                return process
+            process.close()
+        for _ in range(MAX_STARTS):
+            self._workers[slot] = process = WorkerProcess()
+            try:
+                await process.call(partial(worker.load, self._definition, self._version), timeout_s=LOAD_TIMEOUT_S)
+            except WorkerDied:
+                continue
+            except TimeoutError:
+                raise SpanjudgeError(f"{self._definition.name} took over {LOAD_TIMEOUT_S} s to load") from None
+            except SpanjudgeError:
+                process.close()  # the next call starts afresh, and may find the cause put right
+                raise
+            return process
+        raise SpanjudgeError(f"the process of {self._definition.name} ended {MAX_STARTS} times while it was starting")
