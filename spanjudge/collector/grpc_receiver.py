@@ -1,7 +1,7 @@
 """OTLP over gRPC. Requests stay bytes, as that is how the inbox keeps them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
@@ -16,7 +16,7 @@ from spanjudge.collector.otlp.messages import Message, Signal
 from spanjudge.collector.server_spec import Right
 from spanjudge.errors import SpanjudgeError, StorageUnavailable
 
-Rights = Callable[[str], Collection[Right]]  # of the token in an `authorization` header
+Rights = Callable[[str, str], Awaitable[Collection[Right]]]  # of an `authorization` header, from that sender
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
 SERVICES: dict[Signal, str] = {
@@ -69,7 +69,7 @@ class _Receiver:
     async def export(self, signal: Signal, _requests: object, context: Context) -> bytes:
         if self._rights:
             tokens = (str(value) for key, value in context.invocation_metadata() or () if key == "authorization")
-            if not (rights := self._rights(next(tokens, ""))):
+            if not (rights := await self._rights(next(tokens, ""), context.peer())):
                 await context.abort(grpc.StatusCode.UNAUTHENTICATED, "send a valid token: `authorization: Bearer ...`")
             if "ingest" not in rights:
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this needs the ingest token")

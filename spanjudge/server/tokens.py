@@ -1,18 +1,26 @@
-"""The tokens in the environment, the rights of each, and the cookie that stands in for one in a browser."""
+"""The tokens in the environment, the rights of each, and what happens to wrong ones."""
 
+import asyncio
 import base64
 import hmac
 import ipaddress
+import logging
+import math
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from spanjudge.collector.server_spec import Right
 from spanjudge.errors import UsageError
 
 ADMIN_VARIABLE = "SPANJUDGE_TOKEN"
-LOGIN_LASTS_S = 7 * 86_400
+MIN_TOKEN_CHARS = 16
+FREE_GUESSES, GUESS_EVERY_S, MAX_GUESS_WAIT_S = 20, 0.5, 5
+LOG_EVERY_S = 10
+
+log = logging.getLogger(__name__)
 
 Rights = frozenset[Right]
 
@@ -31,29 +39,57 @@ class Tokens:
         self._known = [(_read(right, variable), _GRANTS[right]) for right, variable in variables.items()]
         if os.environ.get(ADMIN_VARIABLE):
             self._known.append((_read("admin", ADMIN_VARIABLE), _GRANTS["admin"]))
+        self._guesses = Guesses()
 
     def __bool__(self) -> bool:
         return bool(self._known)
 
-    def rights(self, token: bytes) -> Rights:
-        return frozenset(right for known, own in self._known if hmac.compare_digest(token, known) for right in own)
+    async def rights(self, token: bytes, sender: str) -> Rights:
+        """A wrong token is logged, and its answer held back. A right one never waits, so no guesser can lock it out."""
+        rights = frozenset(right for known, own in self._known if hmac.compare_digest(token, known) for right in own)
+        if token and not rights:
+            await asyncio.sleep(self._guesses.count(sender))
+        return rights
 
-    def header_rights(self, authorization: str) -> Rights:
+    async def header_rights(self, authorization: str, sender: str) -> Rights:
         """Of `Bearer TOKEN`, or of Basic auth with the token as its password."""
         scheme, _, value = authorization.strip().partition(" ")
-        try:
+        token = b""
+        with suppress(ValueError):
             if scheme.lower() == "basic":
-                return self.rights(base64.b64decode(value).partition(b":")[2])
-            return self.rights(value.strip().encode()) if scheme.lower() == "bearer" else frozenset()
-        except ValueError:
-            return frozenset()
+                token = base64.b64decode(value).partition(b":")[2]
+            elif scheme.lower() == "bearer":
+                token = value.strip().encode()
+        return await self.rights(token, sender)
 
-    def cookie_rights(self, cookie: str) -> Rights:
-        expires = cookie.partition(".")[0]
-        for token, _ in self._known:
-            if hmac.compare_digest(cookie.encode(), _signed(token, expires).encode()) and int(expires) > time.time():
-                return self.rights(token)
-        return frozenset()
+    def signer_rights(self, text: str, signed: str) -> Rights:
+        """Of the token that made this `signature` of the text."""
+        signers = (own for token, own in self._known if hmac.compare_digest(signed, signature(token, text)))
+        return frozenset(right for own in signers for right in own)
+
+
+class Guesses:
+    """Paces the answers to wrong tokens, from all senders together, since addresses are cheap."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._count = 0
+        self._answer_at = self._logged_at = -math.inf
+
+    def count(self, sender: str) -> float:
+        """Returns the seconds for which to hold back the answer."""
+        now = self._clock()
+        self._count += 1
+        if now - self._logged_at >= LOG_EVERY_S:
+            self._logged_at = now
+            log.warning("a wrong token came from %s; there have been %d since the start", sender, self._count)
+        turn = max(self._answer_at, now - FREE_GUESSES * GUESS_EVERY_S) + GUESS_EVERY_S
+        self._answer_at = min(turn, now + MAX_GUESS_WAIT_S)
+        return max(self._answer_at - now, 0)
+
+
+def signature(token: bytes, text: str) -> str:
+    return hmac.digest(token, f"spanjudge login {text}".encode(), "sha256").hex()
 
 
 def is_loopback(host: str) -> bool:
@@ -61,15 +97,6 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
-
-
-def cookie_for(token: bytes, *, now_s: float) -> str:
-    """Signed with the token, so a login outlasts a restart and ends when the token is changed."""
-    return _signed(token, str(int(now_s + LOGIN_LASTS_S)))
-
-
-def _signed(token: bytes, expires: str) -> str:
-    return f"{expires}.{hmac.digest(token, f'spanjudge login until {expires}'.encode(), 'sha256').hex()}"
 
 
 def _read(right: Right, variable: str) -> bytes:
@@ -80,4 +107,9 @@ def _read(right: Right, variable: str) -> bytes:
         raise UsageError(f"server.tokens.{right}: the environment variable {name} is not set, or is empty")
     if not (token.isascii() and token.isprintable()):
         raise UsageError(f"the token in {variable} must be printable ASCII, or no header could carry it")
+    if len(token) < MIN_TOKEN_CHARS:
+        raise UsageError(
+            f"the token in {variable} is short enough to guess: it needs at least {MIN_TOKEN_CHARS} characters. "
+            "Set it to what `openssl rand -hex 32` prints, here and wherever it is sent from"
+        )
     return token.encode()

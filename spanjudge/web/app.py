@@ -16,6 +16,7 @@ from spanjudge.server.front import Front
 from spanjudge.server.health import Health
 from spanjudge.storage import lookup
 from spanjudge.web.access.guard import guarded
+from spanjudge.web.access.logins import LOGINS_FILE, Logins
 from spanjudge.web.prometheus import metrics_routes
 from spanjudge.web.services import Services
 from spanjudge.web.site import make_site
@@ -26,9 +27,11 @@ LEARN_EVERY_S = 5
 @asynccontextmanager
 async def application(front: Front) -> AsyncIterator[ASGIApp]:
     services = Services(front.store, front.state, front.monitoring)
+    app = _dispatcher(services, front.intake, front.health)
+    logins = Logins(front.store.folder.path / LOGINS_FILE, front.tokens)
     learning = asyncio.create_task(_learn_ids(services))
     try:
-        yield guarded(_dispatcher(services, front.intake, front.health), front.monitoring.config.server, front.tokens)
+        yield guarded(app, front.monitoring.config.server, front.tokens, logins)
     finally:
         learning.cancel()
 

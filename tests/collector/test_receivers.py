@@ -270,7 +270,10 @@ def test_a_stalled_upload_is_cut_off(tmp_path):
 
 
 def test_grpc_checks_the_token_before_it_takes_anything(tmp_path):
-    with running(tmp_path, rights=lambda value: ["ingest"] if value == "Bearer right" else []) as server:
+    async def rights(value, sender):
+        return ["ingest"] if value == "Bearer right" else []
+
+    with running(tmp_path, rights=rights) as server:
         tokens = [(), [("authorization", "Bearer wrong")], [("authorization", "Bearer right")]]
         outcomes = [server.send("grpc", request(span()), metadata=metadata).outcome for metadata in tokens]
 

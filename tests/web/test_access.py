@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import logging
 import socket
 import subprocess
 import time
@@ -18,15 +19,16 @@ from starlette.responses import PlainTextResponse
 
 from spanjudge.collector.grpc_receiver import SERVICES
 from spanjudge.server.http_server import serving_http
-from spanjudge.server.tokens import LOGIN_LASTS_S, cookie_for
+from spanjudge.server.tokens import Tokens
 from spanjudge.web.access.login import COOKIE
+from spanjudge.web.access.logins import LOGIN_LASTS_S, Logins
 from tests.judge_server import error
 from tests.otlp import request, span
 from tests.project import Project
 from tests.scheduler.configs import GROUNDED, answer, configure
 from tests.server import eventually
 
-TOKENS = {right: f"{right}-4f9c2e71" for right in ("ingest", "read", "annotate", "admin")}
+TOKENS = {right: f"{right}-4f9c2e71a6d0" for right in ("ingest", "read", "annotate", "admin")}
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 BROWSER = {"Accept": "text/html,*/*"}
 LISTED = "https://app.example.com"
@@ -154,13 +156,35 @@ def test_a_login_leads_only_to_this_server(locked, wanted):
     assert done.headers["location"] == "/"
 
 
-def test_a_cookie_holds_only_as_it_was_signed_and_until_it_expires(locked):
-    token, now = TOKENS["read"].encode(), time.time()
-    good, old = cookie_for(token, now_s=now), cookie_for(token, now_s=now - LOGIN_LASTS_S - 1)
-    cookies = [good, old, f"9{old}", cookie_for(b"an earlier token", now_s=now), TOKENS["read"], "é.é"]
-    statuses = [ask(locked, "GET", "/v1/openapi.json", {"Cookie": f"{COOKIE}={each}"}).status_code for each in cookies]
+def test_a_login_outlasts_a_restart_until_it_expires_or_is_ended_or_its_token_changes(tmp_path, monkeypatch):
+    def restarted(token=TOKENS["admin"], after_s=0):
+        monkeypatch.setenv("SPANJUDGE_TOKEN", token)
+        return Logins(tmp_path / "logins.json", Tokens({}), lambda: time.time() + after_s)
 
-    assert statuses == [200, 401, 401, 401, 401, 401]
+    kept, ended = (restarted().begin(TOKENS["admin"].encode()) for _ in range(2))
+    restarted().end(ended)
+    cookies = [kept, ended, f"9{kept}", TOKENS["admin"], "é.é", ""]
+
+    assert [cookie for cookie in cookies if restarted().rights(cookie)] == [kept]
+    assert not restarted(after_s=LOGIN_LASTS_S).rights(kept)
+    assert not restarted(TOKENS["read"]).rights(kept)
+    assert kept not in (tmp_path / "logins.json").read_text()
+
+
+def test_wrong_tokens_are_slowed_and_logged_and_a_right_one_does_not_wait_behind_them(monkeypatch, caplog):
+    monkeypatch.setenv("SPANJUDGE_TOKEN", TOKENS["admin"])
+    monkeypatch.setattr(logging.getLogger("spanjudge"), "handlers", [caplog.handler])
+    tokens = Tokens({})
+
+    async def main():
+        guesses = [asyncio.create_task(tokens.header_rights(f"Bearer {n}", "127.0.0.1")) for n in range(300)]
+        await asyncio.sleep(0)
+        assert "admin" in await tokens.header_rights(f"Bearer {TOKENS['admin']}", "127.0.0.1")
+        await asyncio.sleep(0)
+        return sum(guess.done() for guess in guesses)
+
+    assert 10 <= asyncio.run(main()) < 50
+    assert "a wrong token came from 127.0.0.1" in caplog.text
 
 
 def test_no_other_site_can_act_as_whoever_is_logged_in(locked):
@@ -183,9 +207,12 @@ def test_logging_out_ends_the_login_and_may_be_done_twice(locked):
     with requests.Session() as browser:
         browser.headers.update(BROWSER | {"Origin": locked.url})
         assert browser.post(f"{locked.url}/login", {"token": TOKENS["read"]}).url == f"{locked.url}/"
+        copied, other = {"Cookie": f"{COOKIE}={browser.cookies[COOKIE]}"}, log_in(locked, "read")
+        assert ask(locked, "GET", "/traces", copied).headers["cache-control"] == "no-store"
 
         assert [browser.post(f"{locked.url}/logout").url for _ in range(2)] == [f"{locked.url}/login"] * 2
         assert browser.get(f"{locked.url}/v1/openapi.json", allow_redirects=False).status_code == 303
+    assert [ask(locked, "GET", "/v1/openapi.json", cookie).status_code for cookie in (copied, other)] == [401, 200]
 
 
 @pytest.mark.parametrize(("method", "origin"), [("POST", "https://example.com"), ("POST", LISTED), ("GET", None)])
@@ -277,6 +304,7 @@ def test_an_address_that_others_can_reach_needs_a_token(project, option, host):
     [
         ({"tokens": {"read": "UNSET_TOKEN"}}, "UNSET_TOKEN is not set"),
         ({"tokens": {"read": "EMPTY_TOKEN"}}, "EMPTY_TOKEN is not set, or is empty"),
+        ({"tokens": {"read": "SHORT_TOKEN"}}, "SHORT_TOKEN is short enough to guess"),
         ({"tokens": {"read": "s3cret-by-mistake"}}, "server.tokens.read"),
         ({"tokens": {"write": "EMPTY_TOKEN"}}, "'ingest'"),
         ({"cors_origins": ["*"]}, "not an origin"),
@@ -287,6 +315,7 @@ def test_an_address_that_others_can_reach_needs_a_token(project, option, host):
 )
 def test_a_mistake_in_the_server_section_stops_the_start(project, monkeypatch, spec, message):
     monkeypatch.setenv("EMPTY_TOKEN", " ")
+    monkeypatch.setenv("SHORT_TOKEN", "s3cret")
     project.configure(json.dumps({"server": spec}))
     said = project.cli("serve", *LOOPBACK, code=2).err
 
@@ -330,4 +359,5 @@ def test_tokens_keys_and_prompts_are_never_logged(project, judge):
 
     assert prompt in judge.requests[0].prompt
     assert "A request was refused" in server.log
+    assert "a wrong token came from 127.0.0.1" in server.log
     assert [secret for secret in (key, prompt, guess, TOKENS["admin"]) if secret in server.log] == []

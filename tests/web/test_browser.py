@@ -228,3 +228,19 @@ def test_the_theme_follows_the_system_until_it_is_switched(page):
     click(page, "Theme")
     page.goto("/datasets")
     assert not is_dark()
+
+
+def test_back_after_logging_out_shows_no_trace(browser, project):
+    token = "0123456789abcdef"
+    project.send(span(input="Where is my parcel?"))
+    with browser.new_context(base_url=project.serve(env={"SPANJUDGE_TOKEN": token}).url) as context:
+        page = context.new_page()
+        page.goto("/traces")
+        page.fill("[name=token]", token)
+        page.keyboard.press("Enter")
+        see(page, "Where is my parcel?")
+        click(page, "Log out")
+        page.wait_for_url("**/login")
+        page.go_back()
+
+        assert ("/login?next=" in page.url, "parcel" in page.content()) == (True, False)

@@ -10,8 +10,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spanjudge.collector import http_receiver
 from spanjudge.collector.server_spec import Right, ServerSpec
-from spanjudge.server.tokens import Tokens, is_loopback
+from spanjudge.server.tokens import Rights, Tokens, is_loopback
 from spanjudge.web.access import login
+from spanjudge.web.access.logins import Logins
 from spanjudge.web.pages.rendering import has_login
 
 _READING = ("GET", "HEAD")
@@ -22,6 +23,7 @@ _BROWSER_HEADERS = [
     (b"x-frame-options", b"DENY"),
     (b"referrer-policy", b"same-origin"),
 ]
+_NO_STORE = [(b"cache-control", b"no-store")]  # or Back would show a page after its reader has logged out
 _CHALLENGE = {"www-authenticate": "Bearer"}
 
 Headers = dict[bytes, bytes]
@@ -32,8 +34,8 @@ class _Refused(Exception):
         self.status, self.reason = status, reason
 
 
-def guarded(app: ASGIApp, spec: ServerSpec, tokens: Tokens) -> ASGIApp:
-    guard = _Guard(app, spec, tokens)
+def guarded(app: ASGIApp, spec: ServerSpec, tokens: Tokens, logins: Logins) -> ASGIApp:
+    guard = _Guard(app, spec, tokens, logins)
     if not spec.cors_origins:
         return guard
     return CORSMiddleware(
@@ -47,30 +49,30 @@ def guarded(app: ASGIApp, spec: ServerSpec, tokens: Tokens) -> ASGIApp:
 
 
 class _Guard:
-    def __init__(self, app: ASGIApp, spec: ServerSpec, tokens: Tokens) -> None:
-        self._app, self._spec, self._tokens = app, spec, tokens
+    def __init__(self, app: ASGIApp, spec: ServerSpec, tokens: Tokens, logins: Logins) -> None:
+        self._app, self._spec, self._tokens, self._logins = app, spec, tokens, logins
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
         right = _needed(method, path)
         if right != "ingest":
-            send = partial(_send_with_browser_headers, send)
+            send = partial(_send_with, _BROWSER_HEADERS + (_NO_STORE if self._tokens and right else []), send)
         try:
             if not self._tokens and path != "/healthz":
                 self._check_host(headers)
             if method not in _READING:
                 self._check_origin(headers)
             if self._tokens and right:
-                self._check_right(headers, right)
+                await self._check_right(headers, right, login.sender_of(scope))
         except _Refused as refusal:
             await _response(Request(scope), refusal)(scope, receive, send)
             return
         has_login.set(bool(self._tokens))
         app = self._app
         if path == login.PATH:
-            app = await login.login(Request(scope, receive), self._tokens)
+            app = await login.login(Request(scope, receive), self._tokens, self._logins)
         elif path == login.LOGOUT_PATH and method == "POST":
-            app = login.logout()
+            app = await login.logout(Request(scope), self._logins)
         await app(scope, receive, send)
 
     def _check_host(self, headers: Headers) -> None:
@@ -83,12 +85,14 @@ class _Guard:
         if _is_from_another_site(headers) and headers[b"origin"].decode("latin-1") not in self._spec.cors_origins:
             raise _Refused(403, "a page of another site sent this request; list its origin in server.cors_origins")
 
-    def _check_right(self, headers: Headers, right: Right) -> None:
-        rights = self._tokens.header_rights(headers.get(b"authorization", b"").decode("latin-1"))
+    async def _check_right(self, headers: Headers, right: Right, sender: str) -> None:
+        rights: Rights = frozenset()
         # A listed origin brings a token of its own: it may not act as whoever is logged in.
-        if not rights and not _is_from_another_site(headers):
+        if not _is_from_another_site(headers):
             cookies = cookie_parser(headers.get(b"cookie", b"").decode("latin-1"))
-            rights = self._tokens.cookie_rights(cookies.get(login.COOKIE, ""))
+            rights = self._logins.rights(cookies.get(login.COOKIE, ""))
+        if right not in rights:  # beside a login, the header may be a proxy's own, and no guess
+            rights |= await self._tokens.header_rights(headers.get(b"authorization", b"").decode("latin-1"), sender)
         if not rights:
             raise _Refused(401, "send a valid token as `Authorization: Bearer ...`")
         if right not in rights:
@@ -129,7 +133,7 @@ def _response(request: Request, refusal: _Refused) -> Response:
     return Response(body, refusal.status, headers, content_type.decode())
 
 
-async def _send_with_browser_headers(send: Send, message: Message) -> None:
+async def _send_with(headers: list[tuple[bytes, bytes]], send: Send, message: Message) -> None:
     if message["type"] == "http.response.start":
-        message = {**message, "headers": [*message.get("headers", ()), *_BROWSER_HEADERS]}
+        message = {**message, "headers": [*message.get("headers", ()), *headers]}
     await send(message)

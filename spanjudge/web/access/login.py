@@ -1,13 +1,15 @@
 """The login page, which trades a token for a cookie, and the way out."""
 
+import asyncio
 import re
-import time
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
+from starlette.types import Scope
 
-from spanjudge.server.tokens import LOGIN_LASTS_S, Tokens, cookie_for
+from spanjudge.server.tokens import Tokens
+from spanjudge.web.access.logins import LOGIN_LASTS_S, Logins
 from spanjudge.web.pages.rendering import render
 
 PATH = "/login"
@@ -21,7 +23,7 @@ def redirect_to_login(request: Request) -> Response:
     return RedirectResponse(_login_url(wanted.decode("latin-1")), 303)
 
 
-async def login(request: Request, tokens: Tokens) -> Response:
+async def login(request: Request, tokens: Tokens, logins: Logins) -> Response:
     wanted = request.query_params.get("next", "/")
     # Browsers take //host and /\host for other sites, and drop tabs and line breaks before they look.
     wanted = wanted if re.fullmatch(r"/(?![/\\])[!-~]*", wanted) else "/"
@@ -30,22 +32,28 @@ async def login(request: Request, tokens: Tokens) -> Response:
     if request.method != "POST":
         return _page(wanted)
     token = await _posted_token(request)
-    if not (rights := tokens.rights(token)):
+    if not (rights := await tokens.rights(token, sender_of(request.scope))):
         return _page(wanted, "That is not a token of this server.", 401)
     if "read" not in rights:
         return _page(wanted, "That token may only send traces. Use one that may read.", 403)
     # Behind a proxy that ends TLS, only the browser's Origin tells that the page came over it.
     secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
     response = RedirectResponse(wanted, 303)
-    cookie = cookie_for(token, now_s=time.time())
+    cookie = await asyncio.to_thread(logins.begin, token)
     response.set_cookie(COOKIE, cookie, max_age=LOGIN_LASTS_S, secure=secure, httponly=True, samesite="lax")
     return response
 
 
-def logout() -> Response:
+async def logout(request: Request, logins: Logins) -> Response:
+    if cookie := request.cookies.get(COOKIE):
+        await asyncio.to_thread(logins.end, cookie)
     response = RedirectResponse(PATH, 303)
     response.delete_cookie(COOKIE)
     return response
+
+
+def sender_of(scope: Scope) -> str:
+    return str((scope.get("client") or ["an unknown address"])[0])
 
 
 async def _posted_token(request: Request) -> bytes:

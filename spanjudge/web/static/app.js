@@ -154,3 +154,6 @@ on("keydown", "[data-tip]", (link, { key }) => {
   const next = { ArrowLeft: link.previousElementSibling, ArrowRight: link.nextElementSibling }[key];
   if (next?.matches("[data-tip]")) next.focus();
 });
+
+// Safari brings a page back from memory even if it was told not to store it, and its reader may have logged out since.
+addEventListener("pageshow", ({ persisted }) => persisted && one("[action='/logout']") && location.reload());
