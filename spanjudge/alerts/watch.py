@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class Watch:
     def __init__(self, reader: Reader, state: State, name: str, spec: AlertSpec, evaluator: MonitorEvaluator) -> None:
         self._state, self._name, self._spec, self._evaluator = state, name, spec, evaluator
-        self._clock = state.folder.inbox.clock
+        self._reader, self._clock = reader, state.folder.inbox.clock
         length_s = spec.baseline or HISTORY_S + (spec.no_data or 0)
         self._history = History(reader, state, evaluator, length_s=length_s, of_errors=spec.rule == "error_rate")
         self._direction: Aim | None = None
@@ -88,7 +88,7 @@ class Watch:
         return after, self._message(after, f"no score for {_spoken(silent_s)}{self._held()}", silent_s, limit_s)
 
     def _check_lag(self, state: AlertState) -> tuple[AlertState, Message] | None:
-        lag, limit_s = lag_s(self._state, self._evaluator), self._spec.limit
+        lag, limit_s = lag_s(self._reader, self._state, self._evaluator), self._spec.limit
         after = replace(state, firing=lag > (limit_s / 2 if state.firing else limit_s))  # so that it does not flap
         if after == state:
             return None

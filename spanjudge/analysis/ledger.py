@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from spanjudge.analysis.target_status import STAGES, ranges, target_status
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
+from spanjudge.scheduler.state.queue import Shed
+from spanjudge.storage.arrival import arrived_s
 from spanjudge.storage.reader import Reader, Row
 
 REASONS_SHOWN = 3
@@ -36,6 +38,7 @@ class EvaluatorLedger(Counts):
     sample: float | None  # the rate that was last in force for new spans, which pacing may have lowered
     lag_s: float
     held: str | None  # why its work waits, if it cannot go on
+    shed: Shed | None  # the last time that its backlog was thinned; what went counts as not sampled
     skip_reasons: list[Reason]
     last_error: str | None
 
@@ -70,7 +73,8 @@ def ledger(reader: Reader, state: State, evaluators: Sequence[MonitorEvaluator])
     for group in groups:
         stages = {group[f"stage{n}"] for n in range(len(evaluators))}
         overall[next((stage for stage in STAGES if stage in stages), None)] += group["count"]
-    parts = [_evaluator_ledger(state, evaluator, n, groups) for n, evaluator in enumerate(evaluators)]
+    parts = [_evaluator_ledger(reader, state, evaluator, n, groups) for n, evaluator in enumerate(evaluators)]
+    spend = state.spend.of(evaluators[0].monitor)
     return Ledger(
         **_counts(overall),
         monitor=evaluators[0].monitor,
@@ -78,26 +82,26 @@ def ledger(reader: Reader, state: State, evaluators: Sequence[MonitorEvaluator])
         paused=bool(state.paused.get(evaluators[0].monitor)),
         not_seen=overall[None],
         lag_s=max(part.lag_s for part in parts),
-        **asdict(state.spend.of(evaluators[0].monitor)),
-        caps=sorted({str(cap) for evaluator in evaluators for cap in evaluator.caps}),
+        **asdict(spend),
+        caps=sorted({str(cap) for each in evaluators if each.calls_a_model or spend.calls_today for cap in each.caps}),
         last_error=next((part.held for part in parts if part.held), None)
         or _last_error(groups, range(len(evaluators))),
         evaluators=parts,
     )
 
 
-def lag_s(state: State, evaluator: MonitorEvaluator) -> float:
-    """How long the oldest work that could have been done by now has waited. Quiet times and back-offs do not count."""
-    cursor, inbox = state.queue(evaluator).cursor(), state.folder.inbox
-    if cursor is None or state.paused.get(evaluator.monitor):
+def lag_s(reader: Reader, state: State, evaluator: MonitorEvaluator) -> float:
+    """How long the oldest unfinished work has waited since it could first have been done."""
+    queue, inbox = state.queue(evaluator), state.folder.inbox
+    if (cursor := queue.cursor()) is None or state.paused.get(evaluator.monitor):
         return 0
-    times_s = [inbox.progress().reached_s, state.queue(evaluator).queued()[1] or inbox.clock()]
-    unread = (file.bounds["seq"] for file in state.folder.tables["spans"].files() if file.bounds["seq"][1] > cursor)
-    times_s += [max(low, cursor) / 1e6 for low, _ in unread]  # `seq` follows the clock in microseconds
-    return round(max(inbox.clock() - min(times_s), 0), 1)
+    since_s = min(inbox.progress().reached_s, arrived_s(reader, cursor + 1), queue.waiting_since_s())
+    return round(max(inbox.clock() - since_s, 0), 1)
 
 
-def _evaluator_ledger(state: State, evaluator: MonitorEvaluator, n: int, groups: Sequence[Row]) -> EvaluatorLedger:
+def _evaluator_ledger(
+    reader: Reader, state: State, evaluator: MonitorEvaluator, n: int, groups: Sequence[Row]
+) -> EvaluatorLedger:
     stages: Counter[str | None] = Counter()
     reasons: Counter[str] = Counter()
     for group in groups:
@@ -110,8 +114,9 @@ def _evaluator_ledger(state: State, evaluator: MonitorEvaluator, n: int, groups:
         name=evaluator.name,
         version=evaluator.version,
         sample=min(live[-2:], default=None),
-        lag_s=lag_s(state, evaluator),
+        lag_s=lag_s(reader, state, evaluator),
         held=state.held.get(evaluator.queue_id),
+        shed=state.shed.get(evaluator.coverage_id),
         skip_reasons=[Reason(*item) for item in reasons.most_common(REASONS_SHOWN)],
         last_error=_last_error(groups, [n]),
     )

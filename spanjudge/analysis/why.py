@@ -1,6 +1,5 @@
 """What each monitor did with one trace, span or session, and why."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -109,22 +108,25 @@ def _rounded(value: object) -> object:
 
 
 def _waits_for(state: State, evaluator: MonitorEvaluator, row: Row) -> str | None:
-    queued = state.queue(evaluator).job(row[evaluator.key_column])
-    cursor = state.queue(evaluator).cursor()
-    if cursor is None or (queued is None and row["last_seq"] <= cursor):
+    queue = state.queue(evaluator)
+    job, cursor = queue.job(row[evaluator.key_column]), queue.cursor()
+    if cursor is None or (job is None and row["last_seq"] <= cursor):
         return None
     if not state.folder.has_server():
         return "no server is running; it will be evaluated when one starts"
-    if held := state.held.get(evaluator.queue_id) or (state.paused.get(evaluator.monitor) and "the monitor is paused"):
-        return str(held)
-    if queued is None or queued[1] <= state.folder.inbox.clock():
-        return "it is next in the queue"
-    job, due_s = queued
-    if due_s == math.inf:
+    if state.paused.get(evaluator.monitor):
+        return "the monitor is paused"
+    if held := state.held.get(evaluator.queue_id):
+        return held
+    if job and job.status == "running":
         return "it is being evaluated"
-    until = f"until {datetime.fromtimestamp(due_s, UTC):%Y-%m-%d %H:%M:%S} UTC"
-    if due_s <= job.last_s + evaluator.spec.quiet_s:
-        return f"it must be quiet for {evaluator.spec.quiet_s:g} s, {until}"
-    if evaluator.spec.scope == "trace" and due_s == job.since_s + evaluator.spec.max_wait_s:
-        return f"its root span has not arrived; it waits {until}"
-    return f"its content may still come as log records; it waits {until}"
+    if job is None or job.due_s <= state.folder.inbox.clock():
+        return "it waits its turn in the queue"
+    reasons = {
+        "quiet": f"it must be quiet for {evaluator.spec.quiet_s:g} s",
+        "root": "its root span has not arrived",
+        "logs": "its content may still come as log records",
+        "retry": "an attempt failed",
+        "held": "evaluation was held up",
+    }
+    return f"{reasons[job.reason]}; it waits until {datetime.fromtimestamp(job.due_s, UTC):%Y-%m-%d %H:%M:%S} UTC"

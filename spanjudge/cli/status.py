@@ -84,6 +84,7 @@ def why(
 
 def _print_ledger(ledger: "Ledger") -> None:
     from dataclasses import fields
+    from datetime import UTC, datetime
 
     from spanjudge.analysis.ledger import Counts
     from spanjudge.cli.output import print_table, say
@@ -108,5 +109,10 @@ def _print_ledger(ledger: "Ledger") -> None:
             for title, text in (("waits", evaluator.held), ("last error", evaluator.last_error))
             if text
         ]
+        if shed := evaluator.shed:
+            notes.append(
+                f"could not pay for {shed.backlog:,} queued on {datetime.fromtimestamp(shed.at_s, UTC):%Y-%m-%d}, "
+                f"and kept a sample of {shed.rate:.3g}; `spanjudge backfill {ledger.monitor}` takes in the rest"
+            )
         for note in notes:
             say(f"{evaluator.name} {note}")

@@ -15,9 +15,8 @@ async def until_scored(store: Store, state: State, evaluators: Sequence[MonitorE
     """Wait until the live evaluators have judged every span that was acknowledged so far."""
     last_seq = store.folder.inbox.progress().last_seq
     for evaluator in evaluators:
-        while ((cursor := state.queue(evaluator).cursor()) is not None and cursor < last_seq) or state.queue(
-            evaluator
-        ).queued()[0]:
+        queue = state.queue(evaluator)
+        while ((cursor := queue.cursor()) is not None and cursor < last_seq) or queue.size():
             await asyncio.sleep(POLL_S)
 
 

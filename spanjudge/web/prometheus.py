@@ -86,7 +86,7 @@ class _Figures(Collector):
         evaluators = {
             (evaluator.monitor, evaluator.name): evaluator for own in monitoring.monitors.values() for evaluator in own
         }
-        lags = {key: lag_s(state, evaluator) for key, evaluator in evaluators.items()}
+        lags = {key: lag_s(self._services.store.reader, state, evaluator) for key, evaluator in evaluators.items()}
         yield _gauges("lag_seconds", "How long the oldest work that could be done has waited.", _LANE, lags)
         held = {key: bool(state.held.get(evaluator.queue_id)) for key, evaluator in evaluators.items()}
         yield _gauges("held", "1 while a spent budget or a failing judge holds the work up.", _LANE, held)

@@ -2,7 +2,6 @@
 
 import pytest
 
-from spanjudge.scheduler.state.edits import MAX_CARRIED
 from tests.judge_server import error
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure
@@ -80,15 +79,15 @@ def test_a_span_that_waits_for_a_retry_counts_under_the_version_that_judges_it(p
 def test_an_edit_counts_any_number_of_traces_that_wait_for_their_roots(project):
     configure(project, scope="trace")
     project.monitor()
-    project.send(*(span(trace_id=n + 1, parent_id=1, output="refund") for n in range(MAX_CARRIED + 50)))
+    project.send(*(span(trace_id=n + 1, parent_id=1, output="refund") for n in range(250)))
     project.monitor(after_s=11)
 
     for keyword in ("days", "weeks", "days"):
         configure(project, KEYWORD | {"keyword": keyword}, scope="trace")
         project.monitor()
-        assert counts(project)[:2] == (0, MAX_CARRIED + 50)
+        assert counts(project)[:2] == (0, 250)
     project.monitor(after_s=900)
-    assert project.ledger()["seen"] == project.sql("SELECT count(*) FROM annotations")[0][0] == MAX_CARRIED + 50
+    assert project.ledger()["seen"] == project.sql("SELECT count(*) FROM annotations")[0][0] == 250
 
 
 @pytest.mark.parametrize("scope", ["trace", "session"])

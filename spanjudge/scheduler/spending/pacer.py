@@ -12,6 +12,7 @@ from spanjudge.scheduler.state.values import StoredValue
 
 PACE_EVERY_S = 60
 COST_MEMORY_UNITS = 1_000
+MAX_BACKLOG_DAYS = 3  # of a cap; a backlog that would cost more is thinned to one day's
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,17 @@ class _Meter:
         self.live = live
         self._stored = StoredValue(live.state.database, "costs", _Costs)
         self.costs = self._stored.get(live.evaluator.queue_id) or _Costs()
-        self.arrived, self.queued = 0, live.state.queue(live.evaluator).queued()[0]
+        self.arrived, self.queued = 0, live.queue.size()
         self._totals = self._read_totals()
+
+    @property
+    def spends(self) -> bool:
+        """A user's function is under the caps in case it calls a judge, which most never do."""
+        return bool(self.live.evaluator.judge or self.costs.calls)
 
     def read(self) -> None:
         live, before, costs = self.live, self._totals, self.costs
-        self._totals, queued = self._read_totals(), live.state.queue(live.evaluator).queued()[0]
+        self._totals, queued = self._read_totals(), live.queue.size()
         settled, reopened, usd, calls = (now - then for now, then in zip(self._totals, before, strict=True))
         unpriced = 0 if costs.units else self.arrived  # these have yet to count as demand
         # Reopened units would come at any rate, so they say nothing of what a higher one would cost.
@@ -49,6 +55,10 @@ class _Meter:
             kept = COST_MEMORY_UNITS / max(costs.units, COST_MEMORY_UNITS)
             self.costs = _Costs(costs.units * kept + settled, costs.usd * kept + usd, costs.calls * kept + calls)
             self._stored.set(self.costs, live.evaluator.queue_id)
+
+    async def shed(self, share: float) -> None:
+        await self.live.shed(share)
+        self.queued, self._totals = self.live.queue.size(), self._read_totals()  # none of that was new demand
 
     def _read_totals(self) -> tuple[float, float, float, float]:
         budget = self.live.pipeline.budget
@@ -77,7 +87,11 @@ class Pacer:
         for meter in self._meters:
             meter.read()
         for cap, pace in self._paces.items():
-            meters = [meter for meter in self._meters if cap in meter.live.evaluator.caps]
+            meters = [meter for meter in self._meters if meter.spends and cap in meter.live.evaluator.caps]
+            backlog = sum(meter.costs.of(meter.queued, cap) for meter in meters)
+            if 0 < cap.limit < backlog / MAX_BACKLOG_DAYS:
+                for meter in meters:
+                    await meter.shed(cap.limit / backlog)
             self._paces[cap] = next_pace(
                 pace,
                 day_s=now % DAY_S,
@@ -93,7 +107,7 @@ class Pacer:
         self._set_shares()
 
     def _set_shares(self) -> None:
-        for live in (meter.live for meter in self._meters):
+        for live in (meter.live for meter in self._meters if meter.spends):
             evaluator = live.evaluator
             cap = min(evaluator.caps, key=lambda cap: self._paces[cap].limit)
             if (share := self._paces[cap].limit) != live.share:

@@ -10,6 +10,8 @@ HEAD_START = 0.3
 MARGIN_S = 1_800
 MEMORY_S = 3_600
 HYSTERESIS = 1.2
+# The share of the cap that new work still gets while a backlog is paid off.
+NEW_WORK_SHARE = 0.25
 # Every change of rate is stored, so there are few to choose from.
 LADDER = (1.0, *(step / 10**digits for digits in range(2, 8) for step in (70, 50, 30, 20, 15, 10)))
 
@@ -33,8 +35,10 @@ def next_pace(pace: Pace, *, day_s: float, cap: float, spent: float, demand: flo
     demand_per_s = _smooth(pace.demand_per_s, demand, interval_s, memory_s=min(MEMORY_S, horizon_s / 4))
     left = cap - spent
     if left <= 0:
-        # No rate helps now, and a tiny one would give tomorrow's first scores enormous weights.
-        return Pace(pace.limit, demand_per_s)
+        # What is sampled from here on is paid for tomorrow, with the backlog, and so is all of tomorrow's work.
+        spare_per_s = max(cap + left, NEW_WORK_SHARE * cap) / (horizon_s + DAY_S)
+        affordable = spare_per_s / demand_per_s if cap and demand_per_s else math.inf
+        return Pace(_step(pace.limit, affordable=affordable), demand_per_s)
     ahead = 1 - (left / cap) / (horizon_s / (DAY_S + MARGIN_S))
     affordable = left / horizon_s / demand_per_s if demand_per_s else math.inf
     # Demand a little over budget may be just the day's peak, so an evaluator that is on pace gets its head start back.

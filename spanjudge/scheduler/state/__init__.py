@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state.coverage import Coverage
 from spanjudge.scheduler.state.edits import make_live
-from spanjudge.scheduler.state.queue import Queue
+from spanjudge.scheduler.state.queue import Queue, Shed
 from spanjudge.scheduler.state.schema import open_database
 from spanjudge.scheduler.state.spend import Spend
 from spanjudge.scheduler.state.values import StoredValue
@@ -20,6 +20,7 @@ class State:
         self.spend = Spend(database, folder.inbox)
         self.paused = StoredValue(database, "paused", bool)  # by monitor
         self.held = StoredValue(database, "held", str)  # by queue: why none of its work can go on
+        self.shed = StoredValue(database, "shed", Shed)  # by coverage id: the last time
         self.behind = StoredValue(database, "behind", float)  # by judge: when live evaluation last had a backlog
         self.config_error = StoredValue(database, "config_error", str)
         self.forwarded = StoredValue(database, "forwarded", int)  # the `seq` of the last result that was sent on

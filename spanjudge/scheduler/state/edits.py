@@ -1,80 +1,106 @@
-"""Brings the queues in line with the config: new evaluators, removed ones, and work queued before an edit."""
+"""Brings the queues in line with the config: new evaluators, removed ones, and work queued before an edit.
 
+A queue outlives edits, but coverage belongs to one filter and version. Jobs that an earlier one still counts as waiting
+are parked under its `coverage_id`, and return to the queue if it is ever live again.
+"""
+
+import math
 from collections.abc import Sequence
 
 import msgspec
 
-from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator, Unit
-from spanjudge.scheduler.selection import standing_for
-from spanjudge.scheduler.state.queue import Queue
-from spanjudge.scheduler.state.values import StoredValue
+from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator, Unit
+from spanjudge.scheduler.selection import Covered, per_target, rate_in_force, spans_in
+from spanjudge.scheduler.state.coverage import Coverage
+from spanjudge.scheduler.state.queue import Job, Queue
+from spanjudge.scheduler.state.values import StoredValue, as_json
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.reader import Reader
+from spanjudge.storage.reader import Among, Reader, Row
 from spanjudge.storage.sqlite import Database
 
-MAX_CARRIED = 200  # put-off jobs that an edit takes over one by one; each is a term in every ledger's query
-MAX_CARRIED_TARGETS = 2_000  # likewise; any more are still judged, and count once a backfill has covered them
+
+class _Owner(msgspec.Struct, array_like=True):
+    """The filter and version that a queue's jobs were made for."""
+
+    coverage_id: str
+    unit: Unit
 
 
 def make_live(folder: Folder, database: Database, evaluators: Sequence[MonitorEvaluator]) -> None:
     """Make these the live evaluators. A new one starts with the next spans; a removed one loses its cursor."""
-    queues = {evaluator.queue_id for evaluator in evaluators}
-    queued_for = StoredValue(database, "queued_for", tuple[str, Unit, float, float])
+    owners, live = StoredValue(database, "queued_for", _Owner), {evaluator.queue_id for evaluator in evaluators}
     newest = folder.inbox.progress().last_seq
     reader = Reader(folder)  # one for all evaluators, since each reader learns the store's ids anew
     with database.transaction() as db:
-        gone = {queue for (queue,) in db.execute("SELECT queue FROM cursors")} - queues
-        db.executemany("DELETE FROM cursors WHERE queue = ?", [(queue,) for queue in gone])
+        for queue_id, cursor in database.rows("SELECT queue, seq FROM cursors"):
+            if queue_id not in live:
+                db.execute("DELETE FROM cursors WHERE queue = ?", (queue_id,))
+                if owner := owners.get(queue_id):
+                    Coverage(database).drop(owner.coverage_id, after=cursor)
         for evaluator in evaluators:
-            if (before := queued_for.get(evaluator.queue_id)) and before[0] != evaluator.coverage_id:
-                _hand_over(database, reader, evaluator, *before)
-            now = (evaluator.coverage_id, evaluator.unit, evaluator.spec.quiet_s, evaluator.spec.max_wait_s)
-            queued_for.set(now, evaluator.queue_id)
-        db.executemany("INSERT OR IGNORE INTO cursors VALUES (?, ?)", [(queue, newest) for queue in queues])
+            queue_id, owner = evaluator.queue_id, owners.get(evaluator.queue_id)
+            if owner and owner.coverage_id != evaluator.coverage_id:
+                _hand_over(reader, database, evaluator, owner)
+                db.execute("UPDATE OR IGNORE jobs SET queue = ? WHERE queue = ?", (queue_id, evaluator.coverage_id))
+                db.execute("DELETE FROM jobs WHERE queue = ?", (evaluator.coverage_id,))
+            owners.set(_Owner(evaluator.coverage_id, evaluator.unit), queue_id)
+            db.execute("INSERT OR IGNORE INTO cursors (queue, seq, began_seq) VALUES (?1, ?2, ?2)", (queue_id, newest))
 
 
-def _hand_over(
-    database: Database,
-    reader: Reader,
-    evaluator: MonitorEvaluator,
-    old_coverage_id: str,
-    unit: Unit,
-    quiet_s: float,
-    max_wait_s: float,
-) -> None:
-    """After an edit, go back to where the queue begins, so that the new filter and version cover that work.
+def _hand_over(reader: Reader, database: Database, evaluator: MonitorEvaluator, old: _Owner) -> None:
+    """Give the backlog to the edited evaluator, at the rates at which it was sampled, or its own if that is lower.
 
-    Jobs that are put off, for a root or a retry, do not count: all since them would be paid for again. Their
-    targets get ranges of their own, unless there are too many. So do other queued targets whose spans came
-    earlier, as when a job's last row is a log record. The other arguments describe the one that queued the jobs.
+    The cursor goes back to where the backlog starts, so that the new filter applies to it. Queued targets that began
+    before that are carried over one by one.
     """
-    run, queue, cursor = database.rows, evaluator.queue_id, Queue(database, evaluator).cursor()
-    ((start,),) = run(
-        """SELECT min(last_seq) - 1 FROM jobs
-           WHERE queue = ?1 AND (NOT attempts AND (due_s <= last_s + ?2 OR due_s <> since_s + ?3)
-               OR last_seq = (SELECT last_seq FROM jobs WHERE queue = ?1 ORDER BY last_seq LIMIT 1 OFFSET ?4))""",
-        (queue, quiet_s, max_wait_s, MAX_CARRIED),
-    )
-    if cursor is None or unit != evaluator.unit:
-        carried = []
-        run("DELETE FROM jobs WHERE queue = ?", (queue,))
+    queue, coverage = Queue(database, evaluator), Coverage(database)
+    parked = queue.keys()
+    keeps_jobs = queue.cursor() is not None and old.unit == evaluator.unit
+    if queue.cursor() is not None:
+        start, sample = queue.backlog_start(), evaluator.spec.sample
+        target = "span" if keeps_jobs and evaluator.spec.scope == "span" else old.unit
+        earlier = _began_by(reader, start, old.unit, parked, target, coverage.live(old.coverage_id))
+        parked = [row["key"] for row in earlier]
+        coverage.move(old.coverage_id, evaluator.coverage_id, after=start)
+        coverage.lower(evaluator.coverage_id, after=start, rate=sample)
+        if keeps_jobs:
+            carried = (row for row in earlier if row["rate"] > min(row["later_rate"] or -math.inf, sample))
+            coverage.add_spans(evaluator, ((row["seq"], row["rate"]) for row in carried))
+        _park(database, evaluator, parked, old)
+        queue.rewind(start)
+        database.rows("UPDATE cursors SET began_seq = seq WHERE queue = ?", (evaluator.queue_id,))
     else:
-        keys = [key for (key,) in run("SELECT key FROM jobs WHERE queue = ?", (queue,))]
-        carried = standing_for(reader, evaluator, keys, cursor)
-    if start is not None:
-        both = (start, old_coverage_id, evaluator.coverage_id)
-        run("DELETE FROM coverage WHERE live AND low >= ?1 AND lane IN (?2, ?3)", both)
-        run("UPDATE coverage SET high = ?1 WHERE live AND high > ?1 AND lane IN (?2, ?3)", both)
-        run("UPDATE cursors SET seq = ? WHERE queue = ?", (start, queue))
-        run("DELETE FROM jobs WHERE queue = ? AND last_seq > ?", (queue, start))
-    run(
-        """INSERT INTO coverage SELECT ?3, seq - 1, seq, rate, live, NULL, NULL
-           FROM (SELECT value AS seq FROM json_each(?1))
-           JOIN coverage ON lane = ?2 AND live AND low < seq AND seq <= high
-           WHERE NOT EXISTS (SELECT 1 FROM coverage WHERE lane = ?3 AND live AND low < seq AND seq <= high)""",
-        (
-            msgspec.json.encode(sorted(carried)[:MAX_CARRIED_TARGETS]).decode(),
-            old_coverage_id,
-            evaluator.coverage_id,
-        ),
+        _park(database, evaluator, parked, old)
+    if not keeps_jobs:
+        database.rows("DELETE FROM jobs WHERE queue = ?", (evaluator.queue_id,))
+
+
+def _began_by(
+    reader: Reader, start: int, unit: Unit, keys: Sequence[Key], target: Unit, covered: Sequence[Covered]
+) -> list[Row]:
+    """The targets in these units that were sampled by `start`.
+
+    Each has its unit's `key`, the `seq` of a span and its `rate` up to there, and its `later_rate` if it went on.
+    """
+    if not keys:
+        return []
+    rate = rate_in_force(covered)
+    values = {
+        "earlier_seq": f"CASE WHEN seq <= {start:d} THEN seq END",
+        "rate": f"CASE WHEN seq <= {start:d} THEN {rate} END",
+        "later_rate": f"CASE WHEN seq > {start:d} THEN {rate} END",
+    }
+    return reader.rows(
+        f"""SELECT {"target_seq" if unit == "span" else f"{unit}_id"} AS key, earlier_seq AS seq, rate, later_rate
+            FROM ({per_target(target, "span_rows", values, matching="false")}) WHERE rate > 0""",
+        within={"spans": Among(spans_in(reader, unit, keys))},
+    )
+
+
+def _park(database: Database, evaluator: MonitorEvaluator, keys: Sequence[Key], owner: _Owner) -> None:
+    columns = ", ".join(Job.__struct_fields__)
+    database.rows(
+        f"""REPLACE INTO jobs (queue, {columns}) SELECT ?, {columns} FROM jobs
+            WHERE queue = ? AND key IN (SELECT value FROM json_each(?))""",
+        (owner.coverage_id, evaluator.queue_id, as_json(keys)),
     )
