@@ -170,13 +170,24 @@ def compare(
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print each evaluator's paired difference with its 95% interval, and the examples that flipped."""
+    """Print each evaluator's verdict, its paired difference with a 95% interval, and the examples that flipped."""
     from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say
     from spanjudge.experiments import compare_experiments
 
     comparison = compare_experiments(before, after, store=open_existing(data))
     print_json(list(comparison.differences.values())) if as_json else say(str(comparison))
+
+
+@experiments.command("set-baseline")
+def accept_as_baseline(experiment: ExperimentId, data: Data = DEFAULT_DATA, config: ConfigFile = None) -> None:
+    """Make a run its suite's only baseline, to accept a drop or a change of the cases or metrics."""
+    from spanjudge.cli.opening import open_existing
+    from spanjudge.cli.output import say
+    from spanjudge.experiments import set_baseline
+
+    found = set_baseline(experiment, store=open_existing(data))
+    say(f"{found.id} is now the baseline of {found.name}")
 
 
 def _find_suites(wanted: list[str], config_path: Path | None, store: "Store", workers: ExitStack) -> "list[Suite]":

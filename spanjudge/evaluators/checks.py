@@ -13,6 +13,7 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.json_schemas import schema_checker
 from spanjudge.evaluators.result import EvaluationResult
+from spanjudge.evaluators.versions import version_of
 from spanjudge.text import as_text, jsonable
 
 # Not any number: YAML has already turned 1.10 into 1.1.
@@ -32,8 +33,13 @@ class Check(Evaluator):
     check: Callable[..., Any]
 
     def __init__(self, name: str | None, **options: object) -> None:
-        identity = [self.NAME, self.REVISION, options]
+        self._options, identity = options, [self.NAME, self.REVISION, options]
         super().__init__(self.check, name=name or self.NAME, description=self.summary(), identity=identity)
+
+    @property
+    def earlier_revisions(self) -> list[str]:
+        """The versions that it had with these options before its code was corrected."""
+        return [version_of([self.NAME, n, self._options], *self._version_parts()) for n in range(1, self.REVISION)]
 
     @classmethod
     def summary(cls) -> str:
@@ -68,7 +74,7 @@ class _KeywordCheck(Check):
         if not self.keywords or not all(isinstance(keyword, str) and keyword for keyword in self.keywords):
             raise UsageError(f"keywords must be text and not empty, unlike {keywords!r:.80}")
         self._fold = partial(comparable, case_sensitive=case_sensitive)
-        super().__init__(name, keywords=sorted({*map(self._fold, self.keywords)}), case_sensitive=case_sensitive)
+        super().__init__(name, keywords=sorted(self.keywords), case_sensitive=case_sensitive)
 
     def _found(self, output: Any) -> list[str]:
         text = self._fold(as_text(output))

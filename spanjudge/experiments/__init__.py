@@ -16,6 +16,7 @@ from spanjudge.experiments.experiments import (
 )
 from spanjudge.experiments.metrics import EvalOutcome, as_experiment_evaluator, define_metric
 from spanjudge.experiments.stored import Experiment, get_experiment
+from spanjudge.experiments.suites.baselines import set_baseline
 from spanjudge.experiments.suites.reporters import ConsoleReporter, JUnitReporter, StoreReporter
 from spanjudge.experiments.suites.results import SuiteResult
 from spanjudge.experiments.suites.running import Suite, agent_eval_target, async_run_eval_suite, run_eval_suite
@@ -54,4 +55,5 @@ __all__ = [
     "run_eval_suite",
     "run_experiment",
     "semantic_similarity",
+    "set_baseline",
 ]

@@ -41,6 +41,9 @@ _SCHEMA = """
     CREATE TABLE IF NOT EXISTS task_traces (source TEXT, trace_id TEXT, PRIMARY KEY (source, trace_id));
     CREATE TABLE IF NOT EXISTS erased (trace_id TEXT PRIMARY KEY);
 """
+# Format 1 marked every run that passed, and only the last of them was the baseline.
+_UPGRADE = """UPDATE experiments SET is_baseline = 0
+              WHERE seq NOT IN (SELECT max(seq) FROM experiments WHERE is_baseline GROUP BY name)"""
 _ENCODER = msgspec.json.Encoder(enc_hook=jsonable)
 _SORTING = msgspec.json.Encoder(enc_hook=jsonable, order="deterministic")
 
@@ -52,7 +55,7 @@ def open_store(store: StoreLike) -> "Store":
 
 
 def open_database(store: "Store") -> Database:
-    return Database(store.folder.path / layout.EXPERIMENTS, _SCHEMA)
+    return Database(store.folder.path / layout.EXPERIMENTS, _SCHEMA, upgrade=_UPGRADE)
 
 
 def erased_among(db: sqlite3.Connection, trace_ids: Iterable[str | None]) -> set[str]:

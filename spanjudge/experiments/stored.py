@@ -106,15 +106,11 @@ def get_experiment(experiment_id: Experiment | str, *, store: StoreLike = None) 
     if isinstance(experiment_id, Experiment):
         store, experiment_id = store or experiment_id.store, experiment_id.id
     store = open_store(store)
-    if found := _load(store, "?1 IN (id, name) ORDER BY id = ?1 DESC, seq DESC", experiment_id):
+    if found := _load(store, experiment_id):
         return found
     raise UsageError(
         f"there is no experiment {experiment_id!r} in {store.folder.path}; see `spanjudge experiment list`"
     )
-
-
-def latest_baseline(store: "Store", suite: str) -> Experiment | None:
-    return _load(store, "name = ? AND is_baseline ORDER BY seq DESC", suite)
 
 
 def list_experiments(store: "Store", dataset: str | None = None, *, limit: int = -1) -> list[dict[str, Any]]:
@@ -169,12 +165,12 @@ def _row(run: Run) -> tuple[object, ...]:
     return run.example.id, run.repetition, *outcome, to_json(results)
 
 
-def _load(store: "Store", condition: str, value: str) -> Experiment | None:
+def _load(store: "Store", id_or_name: str) -> Experiment | None:
     with closing(open_database(store)) as database:
         found = database.rows(
-            f"""SELECT id, name, dataset, version, repetitions, description, metadata, evaluators, created_at
-                FROM experiments WHERE {condition} LIMIT 1""",
-            (value,),
+            """SELECT id, name, dataset, version, repetitions, description, metadata, evaluators, created_at
+               FROM experiments WHERE ?1 IN (id, name) ORDER BY id = ?1 DESC, seq DESC LIMIT 1""",
+            (id_or_name,),
         )
         if not found:
             return None

@@ -233,10 +233,10 @@ def test_a_comparison_pairs_examples_and_lists_the_flips(dataset):
     comparison = compare_experiments(before.id, after)
     change = comparison["exact_match"]
 
-    assert (change.n, change.unpaired, change.before, change.after) == (5, 1, 0.4, 0.8)
-    assert change.low < 0 < change.difference == pytest.approx(0.4)
-    assert change.high > 0.4
-    assert {flip.example_id: flip.improved for flip in change.flipped} == {f"e{n}": n < 3 for n in (0, 1, 2, 4)}
+    assert (change.n, change.unpaired, change.before, change.after) == (6, 0, 0.5, 4 / 6)
+    assert change.low < 0 < change.difference == pytest.approx(1 / 6)
+    assert change.high > 1 / 6
+    assert {flip.example_id: flip.improved for flip in change.flipped} == {f"e{n}": n < 3 for n in (0, 1, 2, 4, 5)}
     assert "exact_match worse: e4" in str(comparison)
 
 

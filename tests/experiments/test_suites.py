@@ -118,7 +118,6 @@ def test_reporters_get_each_outcome_and_their_failures_are_kept():
         (wrong_below(3), {"min_pass_rate": 0.8}, "failed"),
         (wrong_below(3), {"min_score": {"exact_match": 0.7}}, "passed"),
         (wrong_below(4), {"min_score": {"exact_match": 0.7}}, "failed"),
-        (int, {"max_score": {"exact_match": 0.9}}, "failed"),
         (lambda n: n * n // n, None, "inconclusive"),
         (lambda n: n * n // n, {"max_invalid": 0.1}, "passed"),
         (lambda n: 1 // n, None, "failed"),
@@ -145,7 +144,7 @@ def test_an_outage_or_an_empty_suite_is_never_green(judge):
         outage.assert_passed()
 
 
-def test_a_drop_is_measured_from_the_last_run_that_passed(tmp_path):
+def test_a_drop_is_measured_by_the_metrics_direction(tmp_path):
     def gated(limit, **gates):
         errors = create_evaluator(lambda output: output < 0, name="errors", direction="minimize")
         reporters = [StoreReporter(tmp_path)]

@@ -216,11 +216,12 @@ def test_labelling_with_no_name_asks_for_one(site, name):
     assert "Your name" in words(page)
 
 
-def test_an_evaluator_with_no_pair_of_scores_gets_no_verdict(site):
+def test_a_crash_is_a_regression(site):
     dataset = create_dataset(unique("set"), ["a"], store=site.project.store)
     before, after = (run_experiment(dataset, task, [lambda output: True]).id for task in (str, lambda: 1 / 0))
 
-    assert "No scores to compare" in words(site.page("/compare", before=before, after=after))
+    page = words(site.page("/compare", before=before, after=after))
+    assert "The task crashed on 0 examples before and 1 after; a crash counts as the worst score Worse" in page
 
 
 def test_the_prompt_shown_is_the_redacted_one_that_the_judge_got(project, judge):

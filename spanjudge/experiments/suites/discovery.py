@@ -9,6 +9,7 @@ from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.spec import import_beside
 from spanjudge.experiments.datasets.examples import read_examples
 from spanjudge.experiments.datasets.versions import get_dataset
+from spanjudge.experiments.suites.gates import validate_gates
 from spanjudge.experiments.suites.running import Suite
 from spanjudge.experiments.suites.spec import SuiteSpec
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 def build_suite(name: str, spec: SuiteSpec, metrics: Sequence[Evaluator], base_dir: Path, store: "Store") -> Suite:
     """The suite of a config entry. This reads its cases and imports its target."""
+    validate_gates(spec.gates, metrics)
     source = base_dir / spec.cases if isinstance(spec.cases, Path) else spec.cases or []
     return Suite(
         name=name,

@@ -1,16 +1,19 @@
 """Whether a suite's results clear its gates. What could not be measured is inconclusive, and never a pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from spanjudge.experiments.comparison import difference
+from spanjudge.errors import UsageError, suggestion
+from spanjudge.evaluators.checks import Check
+from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.experiments.stored import Experiment
+from spanjudge.experiments.suites.baselines import MIN_COVERED, ROUNDING, Drop, measure_drop
 from spanjudge.experiments.suites.spec import Gates
+from spanjudge.text import plural
 
 Verdict = Literal["passed", "failed", "inconclusive"]
-
-_ROUNDING = 1e-9  # 0.8 - 0.7 is a drop of 0.1, whatever floats say
 
 
 @dataclass(frozen=True)
@@ -26,61 +29,104 @@ def overall(verdicts: list[Verdict]) -> Verdict:
     return "failed" if "failed" in verdicts else "inconclusive" if "inconclusive" in verdicts else "passed"
 
 
-def check_gates(experiment: Experiment, gates: Gates, baseline: Experiment | None) -> list[GateResult]:
-    if not experiment.runs or not experiment.directions:
+def validate_gates(gates: Gates, metrics: Sequence[Evaluator]) -> None:
+    """Refuse a bound that names no metric, or that a worse result would meet more easily."""
+    by_name = {metric.name: metric for metric in metrics}
+    for gate, bounds, wrong in (("min_score", gates.min_score, "minimize"), ("max_score", gates.max_score, "maximize")):
+        for name, bound in bounds.items():
+            if not (metric := by_name.get(name)):
+                raise UsageError(f"a gate names {name!r}, which is not a metric{suggestion(name, by_name)}")
+            mark, has_scale = PassMark.of(metric), isinstance(metric, Check) or hasattr(metric, "choices")
+            # A function that counts something has the default direction, whether or not more is better.
+            is_count = gate == "max_score" and bound > mark.high and not has_scale and gates.max_drop is None
+            if metric.direction == wrong and not is_count:
+                better, other = ("lower", "max_score") if gate == "min_score" else ("higher", "min_score")
+                raise UsageError(
+                    f"{gate} points against the direction of {name!r}, for which {better} is better ({wrong}): "
+                    f"use {other}, or give the evaluator another `direction`"
+                )
+            if gate == "max_score" and has_scale and bound > mark.high:
+                raise UsageError(f"max_score of {name!r} is {bound:g}, but its scores end at {mark.high:g}")
+
+
+def check_gates(
+    experiment: Experiment, metrics: Sequence[Evaluator], gates: Gates, baselines: list[Experiment]
+) -> list[GateResult]:
+    if not experiment.runs or not metrics:
         return [
             GateResult(None, "not_empty", "inconclusive", f"there are no {'metrics' if experiment.runs else 'cases'}")
         ]
-    return [result for name in experiment.directions for result in _check_metric(experiment, name, gates, baseline)]
+    return [result for metric in metrics for result in _check_metric(experiment, metric, gates, baselines)]
 
 
-def _check_metric(experiment: Experiment, name: str, gates: Gates, baseline: Experiment | None) -> Iterator[GateResult]:
+def _check_metric(
+    experiment: Experiment, metric: Evaluator, gates: Gates, baselines: list[Experiment]
+) -> Iterator[GateResult]:
+    name = metric.name
     results = [result for each in experiment.judged(name).values() for result in each]
     verdicts = [result.passed for result in results if result.passed is not None]
     scores = [result.score for result in results if result.score is not None]
     has_bounds = name in gates.min_score or name in gates.max_score
-    has_drop = gates.max_drop is not None and experiment.directions[name] != "neutral"
+    has_drop = gates.needs_baseline and metric.direction != "neutral"
     # A mean with bounds of its own needs no verdicts, which a count or a latency does not have.
     min_pass_rate = None if has_bounds else gates.min_pass_rate
-    must_all_pass = min_pass_rate is None and not has_bounds and not has_drop
+    must_all_pass = min_pass_rate is None and not has_bounds and not (has_drop and gates.max_drop is not None)
     judged = len(verdicts if must_all_pass or min_pass_rate is not None else scores)
     if has_drop:
         judged = min(judged, len(scores))
 
     total = len(experiment.runs)
-    is_measured = judged > 0 and (total - judged) / total <= gates.max_invalid + _ROUNDING
+    is_measured = judged > 0 and (total - judged) / total <= gates.max_invalid + ROUNDING
     detail = f"{total - judged} of {total} cases could not be judged; at most {gates.max_invalid:.4g} of them may be"
     yield GateResult(name, "max_invalid", "passed" if is_measured else "inconclusive", detail)
     if must_all_pass and (is_measured or not all(verdicts)):
         yield _result(name, "all_pass", all(verdicts), f"{verdicts.count(False)} of {judged} cases failed")
+    if has_drop:  # Crashes count in it, so it can fail for certain with few cases judged.
+        drop = _check_drop(experiment, metric, gates.max_drop or 0, baselines)
+        if is_measured or drop.verdict == "failed":
+            yield drop
     if not is_measured:
         return
     if min_pass_rate is not None:
         rate = sum(verdicts) / len(verdicts)
         detail = f"the pass rate is {rate:.4g}; the minimum is {min_pass_rate:g}"
-        yield _result(name, "min_pass_rate", rate >= min_pass_rate - _ROUNDING, detail)
+        yield _result(name, "min_pass_rate", rate >= min_pass_rate - ROUNDING, detail)
     for gate, bounds, sign in (("min_score", gates.min_score, 1), ("max_score", gates.max_score, -1)):
         if name in bounds:
             mean = sum(scores) / len(scores)
             detail = f"the mean is {mean:.4g}; the {'minimum' if sign > 0 else 'maximum'} is {bounds[name]:g}"
-            yield _result(name, gate, sign * (mean - bounds[name]) >= -_ROUNDING, detail)
-    if has_drop:
-        yield _check_drop(experiment, name, gates.max_drop or 0, baseline)
+            yield _result(name, gate, sign * (mean - bounds[name]) >= -ROUNDING, detail)
 
 
-def _check_drop(experiment: Experiment, name: str, max_drop: float, baseline: Experiment | None) -> GateResult:
-    change = baseline and difference(baseline, experiment, name)
-    if not baseline or not change or change.difference is None:
-        lack = f"the baseline {baseline.id} has no score for these cases" if baseline else "there is no baseline yet"
+def _check_drop(experiment: Experiment, metric: Evaluator, max_drop: float, baselines: list[Experiment]) -> GateResult:
+    name = metric.name
+    drops = [measure_drop(each, experiment, metric) for each in baselines if each.scores(name)]
+    accept = f"; to accept this run once it is stored: spanjudge experiment set-baseline {experiment.id}"
+    if not drops:
+        if baselines and (gone := baselines[0].directions.keys() - experiment.directions.keys()):
+            detail = f"the baseline {baselines[0].id} has {min(gone)!r} in place of this metric"
+            return GateResult(name, "max_drop", "inconclusive", detail + accept)
+        lack = f"the baseline {baselines[0].id} lacks this metric" if baselines else "there is no baseline yet"
         return GateResult(name, "baseline", "inconclusive", f"{lack}; if this run is stored, the next compares with it")
-    drop = -change.difference if change.direction == "maximize" else change.difference
-    detail = f"{change.before:.4g} in {baseline.id} and now {change.after:.4g}, on {change.n} cases"
+    worst = max(drops, key=lambda drop: (drop.obstacle is None, drop.size))
+    if worst.size <= max_drop + ROUNDING and (doubt := _doubt(drops, max_drop, len(experiment.scores(name)))):
+        return GateResult(name, "max_drop", "inconclusive", doubt + accept)
+    detail = f"{worst.before:.4g} in {worst.baseline} and now {worst.after:.4g}, on {plural(worst.cases, 'case')}"
     detail += f"; it may worsen by {max_drop:g}"
-    if worse := [flip.example_id for flip in change.flipped if flip.improved is False]:
+    if worse := worst.worse:
         detail += f"; worse on {', '.join(worse[:10])}" + (f" and {len(worse) - 10} more" if len(worse) > 10 else "")
-    if not change.same_version:
-        detail += "; the metric itself has changed since"
-    return _result(name, "max_drop", drop <= max_drop + _ROUNDING, detail)
+    return _result(name, "max_drop", worst.size <= max_drop + ROUNDING, detail)
+
+
+def _doubt(drops: list[Drop], max_drop: float, cases: int) -> str | None:
+    """Why a drop that is small enough on the paired cases does not show that all is well."""
+    for drop in drops:
+        if drop.obstacle:
+            return f"it cannot be compared with the baseline {drop.baseline}: {drop.obstacle}"
+        if drop.hidden > max_drop + ROUNDING:
+            return f"cases changed or lost their score since {drop.baseline}, so it may be {drop.hidden:.4g} worse"
+    covered = max(drop.cases for drop in drops)
+    return f"the baseline has only {covered} of these {cases} cases" if covered < MIN_COVERED * cases else None
 
 
 def _result(name: str, gate: str, is_met: bool, detail: str) -> GateResult:

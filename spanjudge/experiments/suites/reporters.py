@@ -9,6 +9,7 @@ from spanjudge.experiments.database import StoreLike, open_database, open_store
 from spanjudge.experiments.datasets.versions import stored_in
 from spanjudge.experiments.display import one_line, show
 from spanjudge.experiments.stored import save_experiment, save_runs
+from spanjudge.experiments.suites.baselines import replaced_by
 from spanjudge.experiments.suites.results import SuiteResult
 
 
@@ -30,9 +31,11 @@ class StoreReporter:
         dataset = stored_in(self.store, result.dataset or [each.case for each in result.results])
         experiment.dataset, experiment.dataset_version, experiment.store = dataset.name, dataset.version, self.store
         # A first run has no baseline to meet, and there would never be one if that counted against it.
-        is_baseline = all(gate.verdict == "passed" or gate.gate == "baseline" for gate in result.gates)
+        is_good = all(gate.verdict == "passed" or gate.gate == "baseline" for gate in result.gates)
+        replaced = replaced_by(experiment, result.metrics, self.store) if is_good else None
         with closing(open_database(self.store)) as database, database.transaction() as db:
-            save_experiment(db, experiment, verdict=result.verdict, is_baseline=is_baseline)
+            save_experiment(db, experiment, verdict=result.verdict, is_baseline=replaced is not None)
+            db.executemany("UPDATE experiments SET is_baseline = 0 WHERE id = ?", [(id,) for id in replaced or ()])
             save_runs(db, experiment.id, experiment.runs.values())
 
 

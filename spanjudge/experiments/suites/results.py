@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.datasets.versions import Dataset
 from spanjudge.experiments.display import table
@@ -62,6 +63,7 @@ class SuiteResult:
     gates: list[GateResult]
     results: list[CaseResult] = field(repr=False)
     experiment: Experiment = field(repr=False)  # the same results, to compare or to put in pandas
+    metrics: list[Evaluator] = field(repr=False)
     dataset: Dataset | None = field(default=None, repr=False)
     reporter_errors: list[Exception] = field(default_factory=list)  # from the reporters' `finish`
 

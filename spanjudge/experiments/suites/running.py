@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from spanjudge.errors import UsageError, suggestion
+from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.runner import is_async
 from spanjudge.execution.pools import Pool
@@ -20,8 +20,9 @@ from spanjudge.experiments.display import progress_bar
 from spanjudge.experiments.execution import Task, blocking, check_count, execute
 from spanjudge.experiments.metrics import Evaluators, named_evaluators
 from spanjudge.experiments.runs import Run
-from spanjudge.experiments.stored import Experiment, get_experiment, latest_baseline
-from spanjudge.experiments.suites.gates import check_gates
+from spanjudge.experiments.stored import Experiment
+from spanjudge.experiments.suites.baselines import find_baselines
+from spanjudge.experiments.suites.gates import check_gates, validate_gates
 from spanjudge.experiments.suites.reporters import StoreReporter
 from spanjudge.experiments.suites.results import CaseResult, SuiteResult
 from spanjudge.experiments.suites.spec import Gates
@@ -81,10 +82,12 @@ async def async_run_eval_suite(
     experiment = Experiment(name=name, runs={run.id: run for run in runs})
     experiment.add_evaluators(evaluators)
     names = list(experiment.directions)
-    for unknown in {*gates.min_score, *gates.max_score}.difference(names):
-        raise UsageError(f"suite {name!r}: a gate names {unknown!r}, which is not a metric{suggestion(unknown, names)}")
+    try:
+        validate_gates(gates, evaluators)
+    except UsageError as error:
+        raise UsageError(f"suite {name!r}: {error}") from None
     reporters = [reporters] if isinstance(reporters, Mapping) or not isinstance(reporters, Iterable) else [*reporters]
-    baseline = _baseline(name, gates, store, [*reporters, dataset])
+    baselines = _baselines(name, gates, store, [*reporters, dataset])
     reporting = _Reporting(name, evaluators, reporters, fail_on_reporter_error)
     finished: dict[str, CaseResult] = {}
 
@@ -105,9 +108,10 @@ async def async_run_eval_suite(
         counts["failed"],
         counts["invalid"],
         duration_ms=(time.perf_counter() - began) * 1_000,
-        gates=check_gates(experiment, gates, baseline),
+        gates=check_gates(experiment, evaluators, gates, baselines),
         results=results,
         experiment=experiment,
+        metrics=evaluators,
         dataset=dataset,
     )
     await reporting.finish(result)
@@ -171,12 +175,11 @@ def _needs_two(function: Callable[..., Any]) -> bool:
     return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters) == 2
 
 
-def _baseline(name: str, gates: Gates, store: StoreLike, holders: list[Any]) -> Experiment | None:
-    if gates.max_drop is None:
-        return None
+def _baselines(name: str, gates: Gates, store: StoreLike, holders: list[Any]) -> list[Experiment]:
+    if not gates.needs_baseline:
+        return []
     stores = (each.store for each in holders if isinstance(each, StoreReporter | Dataset))
-    store = open_store(store or next(stores, None))
-    return get_experiment(gates.baseline, store=store) if gates.baseline else latest_baseline(store, name)
+    return find_baselines(open_store(store or next(stores, None)), name, gates.baseline)
 
 
 class _Reporting:

@@ -19,8 +19,12 @@ class Gates(Section):
     min_score: dict[str, Number] = Field(default_factory=dict)  # for a metric's mean, by its name
     max_score: dict[str, Number] = Field(default_factory=dict)
     max_drop: Annotated[float, Field(ge=0)] | None = None  # how much worse than the baseline a metric may be
-    baseline: str | None = None  # an experiment's id or name; by default the suite's last run that passed
+    baseline: str | None = None  # an experiment's id or name; by default the suite's best runs that passed
     max_invalid: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of cases that a metric may fail to judge
+
+    @property
+    def needs_baseline(self) -> bool:
+        return self.max_drop is not None or self.baseline is not None
 
 
 class SuiteSpec(Section):
