@@ -1,6 +1,6 @@
 """Drops rows that are stored already. Exporters resend whatever was not acknowledged in time."""
 
-import itertools
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,68 +9,95 @@ from spanjudge.storage.damage import DamagedFile
 from spanjudge.storage.parquet import read_file
 from spanjudge.storage.tables import DataFile, Table
 
-# A resent row has its old time, which narrows the search to a few files. One that was stamped afresh is still found
-# among the newest rows.
-RECENT_ROWS = 50_000
+MAX_RUN = 4_000_000  # hashes in one sorted run, which bounds the time and memory of a merge
+
+_MULTIPLIER, _HALF = pa.scalar(0x9E3779B97F4A7C15, pa.uint64()), pa.scalar(32, pa.uint64())
 
 
 class Deduplicator:
-    """Finds repeats in one table by the `key` columns, given that a repeat has the same value in `time`."""
+    """Finds repeats in one table by the `key` columns, which hold hex ids, however long ago the first was stored.
+
+    It keeps a hash of each stored key in memory, 8 bytes a row, so only a real repeat makes it search the files.
+    Most repeats have their old value in `time`, which tells where to look first.
+    """
 
     def __init__(self, table: Table, key: list[str], time: str) -> None:
         self._table, self._key, self._time = table, key, time
-        self._recent: dict[str, pa.Table] = {}  # the keys in the newest files, which never change
+        self._runs: list[pa.Array] = []  # each one sorted
+        self._learned_seq = -1
 
     def unseen(self, rows: pa.Table) -> pa.Table:
         files = self._table.files()
-        self._remember_newest(files)
-        times = rows[self._time].combine_chunks().sort()
-        stored = [self._sharing_ids(pa.concat_tables(self._recent.values()), rows)] if self._recent else []
-        lows, highs = (pa.array([file.bounds[self._time][end] for file in files], pa.int64()) for end in (0, 1))
-        overlaps = pc.less(pc.search_sorted(times, lows), pc.search_sorted(times, highs, "right"))
-        overlapping = itertools.compress(files, overlaps.to_pylist())
-        for file in self._sharing_a_time([file for file in overlapping if file.path.name not in self._recent], times):
-            stored.append(self._sharing_ids(self._read(file), rows))
-        if not any(stored) and pc.count_distinct(rows[self._key[0]]).as_py() == rows.num_rows:
+        self._learn(files)
+        hashes = self._hashes(rows)
+        suspects = rows.select([*self._key, self._time]).filter(self._is_known(hashes))
+        if not suspects.num_rows and pc.count_distinct(hashes).as_py() == rows.num_rows:
             return rows
         firsts = rows.group_by(self._key, use_threads=False).aggregate([("seq", "min")])
-        if stored:
-            firsts = firsts.join(pa.concat_tables(stored), self._key, join_type="left anti", use_threads=False)
+        for stored in self._stored(suspects, files):
+            firsts = firsts.join(stored, self._key, join_type="left anti", use_threads=False)
         return rows.filter(pc.is_in(rows["seq"], firsts["seq_min"]))
 
-    def _remember_newest(self, files: list[DataFile]) -> None:
-        since, count = 0, 0
-        for file in reversed(files):
-            if count >= RECENT_ROWS:
-                break
-            since, count = file.bounds["seq"][0], count + file.rows
-        # A merge passes over larger files, so one that begins earlier may hold the newest rows.
-        newest = [file for file in files if file.bounds["seq"][1] >= since]
-        self._recent = {file.path.name: self._recent.get(file.path.name) or self._read(file) for file in newest}
+    def _learn(self, files: list[DataFile]) -> None:
+        """Hash the rows that are new since the last call, whichever process wrote them."""
+        if sum(map(len, self._runs)) > 2 * sum(file.rows for file in files):  # most have expired
+            self._runs, self._learned_seq = [], -1
+        new = [file for file in files if file.bounds["seq"][1] > self._learned_seq]
+        pending: list[pa.Array] = []
+        for file in new:
+            for keys in self._read(file, ["seq", *self._key]):
+                pending.append(self._hashes(keys.filter(pc.greater(keys["seq"], self._learned_seq))))
+            if file is new[-1] or sum(map(len, pending)) >= MAX_RUN // 2:
+                self._add_run(pending)
+                pending = []
+        self._learned_seq = max((file.bounds["seq"][1] for file in new), default=self._learned_seq)
 
-    def _read(self, file: DataFile) -> pa.Table:
+    def _add_run(self, parts: list[pa.Array]) -> None:
+        """Runs of like size are merged, so there are few, and each hash is sorted again only a few times."""
+        size = sum(map(len, parts))
+        while self._runs and len(self._runs[-1]) <= min(size, MAX_RUN - size):
+            parts.append(self._runs.pop())
+            size += len(parts[-1])
+        if size:
+            self._runs.append(pa.concat_arrays(parts).sort())
+
+    def _is_known(self, hashes: pa.Array) -> pa.Array:
+        known = pa.repeat(False, len(hashes))
+        for run in self._runs:
+            nearest = pc.min_element_wise(pc.search_sorted(run, hashes), pa.scalar(len(run) - 1, pa.uint64()))
+            known = pc.or_(known, pc.equal(run.take(nearest), hashes))
+        return known
+
+    def _stored(self, suspects: pa.Table, files: list[DataFile]) -> Iterator[pa.Table]:
+        """The stored keys among the suspects, some of which may have been deleted since they were hashed."""
+        low, high = pc.min_max(suspects[self._time]).as_py().values()
+
+        def is_elsewhere(file: DataFile) -> bool:
+            return bool(file.bounds[self._time][1] < low or high < file.bounds[self._time][0])
+
+        for file in sorted(files[::-1], key=is_elsewhere) if suspects.num_rows else ():
+            for keys in self._read(file, self._key):
+                if (alike := keys.filter(pc.is_in(keys[self._key[0]], suspects[self._key[0]]))).num_rows:
+                    yield alike
+                    suspects = suspects.join(alike, self._key, join_type="left anti", use_threads=False)
+            if not suspects.num_rows:
+                return
+
+    def _read(self, file: DataFile, columns: list[str]) -> list[pa.Table]:
         try:
-            return pa.concat_tables(read_file(file.path, self._key))
+            return list(read_file(file.path, columns))
         except DamagedFile:  # its rows are lost, so they are welcome again
-            return self._table.schema.empty_table().select(self._key)
-
-    def _sharing_a_time(self, files: list[DataFile], times: pa.Array) -> list[DataFile]:
-        """Senders that run side by side overlap in time, but seldom to the nanosecond, and times are quick to read.
-
-        It is one call for all files, since after each call this thread waits for the decoding one to yield.
-        """
-        if not files:
             return []
-        from pyarrow import dataset
 
-        try:
-            stored = dataset.dataset([str(file.path) for file in files], self._table.schema)
-            found = stored.to_table(["__filename"], pc.field(self._time).isin(times), use_threads=False)[0]
-        except (OSError, pa.ArrowException):  # reading them one by one finds which is damaged
-            return files
-        sharing = set(found.unique().to_pylist())
-        return [file for file in files if str(file.path) in sharing]
-
-    def _sharing_ids(self, keys: pa.Table, rows: pa.Table) -> pa.Table:
-        """Nearly always nothing, and much quicker to find than a join."""
-        return keys.filter(pc.is_in(keys[self._key[0]], rows[self._key[0]]))
+    def _hashes(self, rows: pa.Table) -> pa.Array:
+        """Arrow has no hash function, so this mixes in each id's text, eight bytes at a time."""
+        hashes = pa.repeat(pa.scalar(0, pa.uint64()), rows.num_rows)
+        for column in self._key if rows.num_rows else ():
+            width = len(rows[column][0].as_py())
+            ids = rows[column].combine_chunks().cast(pa.binary(width))
+            words = pa.Array.from_buffers(pa.uint64(), len(ids) * width // 8, ids.buffers()[:2])
+            by_row = pa.FixedSizeListArray.from_arrays(words, width // 8)
+            for position in range(width // 8):
+                hashes = pc.multiply(pc.bit_wise_xor(hashes, pc.list_element(by_row, position)), _MULTIPLIER)
+                hashes = pc.bit_wise_xor(hashes, pc.shift_right(hashes, _HALF))
+        return hashes

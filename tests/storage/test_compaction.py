@@ -4,7 +4,6 @@ import pyarrow as pa
 import pytest
 
 from spanjudge.storage import compaction
-from spanjudge.storage.deduplication import RECENT_ROWS
 from spanjudge.storage.parquet import QUICK, ROW_GROUP_BYTES, TIGHT, read_file, write_file
 from tests.otlp import span
 
@@ -79,10 +78,10 @@ def test_row_groups_do_not_grow_from_one_merge_to_the_next(tmp_path):
 def test_a_repeat_with_a_new_time_is_found_among_new_rows_that_were_merged_with_an_old_one(project):
     table = project.store.folder.tables["spans"]
     project.send(span())
-    project.send(*(span(kind=None) for _ in range(RECENT_ROWS)))
+    project.send(*(span(kind=None) for _ in range(50_000)))
     for number in range(1, compaction.TIERS[0].files):
         project.send(span(trace_id=number, span_id=1))
-    assert [file.rows for file in table.files()] == [compaction.TIERS[0].files, RECENT_ROWS]
+    assert [file.rows for file in table.files()] == [compaction.TIERS[0].files, 50_000]
 
     project.send(span(trace_id=1, span_id=1))
 

@@ -26,13 +26,15 @@ def test_a_span_sent_twice_is_stored_once_and_its_id_in_another_trace_is_kept(pr
     assert project.sql("SELECT output FROM spans ORDER BY seq") == [("first",), ("other",)]
 
 
-def test_a_repeat_is_found_behind_many_newer_spans(project):
-    old = span(name="old", start_ns=1_700_000_000 * 10**9)
-    project.send(old)
-    project.send(*(span(kind=None, trace_id=9, span_id=n + 1) for n in range(deduplication.RECENT_ROWS)))
-    project.send(old)
+def test_a_repeat_is_found_behind_many_newer_spans_whatever_its_time(project, monkeypatch):
+    monkeypatch.setattr(deduplication, "MAX_RUN", 64)
+    project.send(*(span("old", trace_id=1, span_id=n, start_ns=1_700_000_000 * 10**9) for n in (1, 2)))
+    project.send(*(span(kind=None, trace_id=9, span_id=n + 1) for n in range(50_000)))
+    project.send(span("old", trace_id=1, span_id=1, start_ns=1_700_000_000 * 10**9), span("new"))
+    project.send(span("old", trace_id=1, span_id=2))
+    Store(project.store.folder.path).write([entry(span("old", trace_id=1, span_id=1), span("new"))])
 
-    assert project.sql("SELECT count(*) FROM spans WHERE name = 'old'") == [(1,)]
+    assert project.sql("SELECT name FROM spans WHERE name <> 'chat' ORDER BY seq") == [("old",)] * 2 + [("new",)] * 2
 
 
 def test_entries_that_a_dead_writer_stored_but_did_not_discard_are_not_stored_again(project):
@@ -118,7 +120,7 @@ def test_spans_sent_after_the_inbox_file_was_lost_are_stored(tmp_path):
 
 
 def test_a_newer_data_format_is_refused(project):
-    (project.store.folder.path / "format").write_text("2\n")
+    (project.store.folder.path / "format").write_text("3")
 
     with pytest.raises(SpanjudgeError, match="upgrade spanjudge"):
         Store(project.store.folder.path)
