@@ -21,6 +21,7 @@ HEAD_BYTES = 4096
 
 _GZIP = b"\x1f\x8b"
 _SIGNAL_KEY = re.compile(r'"(?:resource_?(spans|logs)|batches)"\s*:', re.IGNORECASE)
+_SPAN_ID_KEY = re.compile(r'"span_?id"\s*:', re.IGNORECASE)
 _BETWEEN_REQUESTS = re.compile(r"[\s\ufeff,\[\]]*")
 
 
@@ -125,4 +126,7 @@ def _check_json(request: str) -> Checked:
     if key is None and request != "{}":
         raise BadRequest("not OTLP traces or logs: expected an object with resourceSpans or resourceLogs")
     signal: otlp.Signal = "logs" if key and (key[1] or "").lower() == "logs" else "spans"
-    return check(request.encode(), signal, "json", imported=True)
+    checked = check(request.encode(), signal, "json", imported=True)
+    if not checked.counts and _SPAN_ID_KEY.search(request):
+        raise BadRequest("its spans are not where OTLP has them: under resourceSpans, scopeSpans and spans")
+    return checked

@@ -18,7 +18,7 @@ class Imported:
     spans: int = 0
     logs: int = 0
     warnings: list[str] = field(default_factory=list)  # spans that were rejected
-    errors: list[str] = field(default_factory=list)  # files that could not be read to the end
+    errors: list[str] = field(default_factory=list)  # files that could not be read to the end, or had no valid span
 
 
 def import_files(writer: Writer, paths: Iterable[Path]) -> Imported:
@@ -40,8 +40,10 @@ def import_files(writer: Writer, paths: Iterable[Path]) -> Imported:
 
 def _entries(paths: Iterable[Path], imported: Imported) -> Iterator[Entry]:
     for path in paths:
+        received = rejected = 0
         try:
             for checked in read_file(path):
+                received, rejected = received + checked.received, rejected + checked.rejected
                 if checked.rejected:
                     imported.warnings.append(f"{path}: {checked.message}")
                 if checked.received:
@@ -50,3 +52,6 @@ def _entries(paths: Iterable[Path], imported: Imported) -> Iterator[Entry]:
                     yield checked.entry
         except SpanjudgeError as error:
             imported.errors.append(str(error))
+        else:
+            if rejected and not received:
+                imported.errors.append(f"{path}: nothing was imported, as all of its spans were rejected")

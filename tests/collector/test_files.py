@@ -27,6 +27,7 @@ FORMS = {
     "array": (b"[" + LINE + b"," + LOGS_LINE + b"]", [TWO_SPANS, ONE_LOG]),
     "byte order mark": (PRETTY.encode("utf-8-sig"), [TWO_SPANS]),
     "utf-16": (PRETTY.encode("utf-16"), [TWO_SPANS]),
+    "a reply of Tempo's API": (b'{"trace": ' + LINE + b', "metrics": {}}', [TWO_SPANS]),
     "old key names": (LINE.replace(b"resourceSpans", b"batches"), [TWO_SPANS]),
 }
 
@@ -60,6 +61,7 @@ FAULTS = {
         "line 4, column 18: not JSON",
     ),
     "a field of the wrong type": (b'\n{\n"resourceSpans": 3}', "line 2: .*resourceSpans"),
+    "spans in an unknown wrapper": (b'{"found": [' + LINE + b"]}", "line 1: its spans are not where OTLP has them"),
     "metrics": (b'{"resourceMetrics": []}', "line 1: not OTLP traces or logs"),
     "csv": (b"name,input\nchat,Hi\n", "line 1, column 1: not JSON"),
     "a picture": (b"\x89PNG\r\n\x1a\n\xff", "neither OTLP protobuf nor JSON"),
@@ -75,6 +77,12 @@ def test_an_error_names_the_file_the_line_and_the_cause(tmp_path, fault):
 
     with pytest.raises(SpanjudgeError, match=f"export[,:] .*{message}"):
         list(read_file(tmp_path / "export"))
+
+
+def test_an_import_fails_if_every_span_of_a_file_is_rejected(project):
+    (project.path / "bad.pb").write_bytes(request(span(trace_id=0)))
+
+    assert "nothing was imported" in project.cli("import", "bad.pb", code=1).err
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -194,7 +194,7 @@ def check_parts(body: bytes, _message: type[Message]) -> None:
 def repair(body: bytes, message: type[Message], reasons: Counter[str]) -> bytes:
     """The request as regular OTLP/JSON, without the spans or log records that are counted in `reasons`."""
     try:
-        document = json.loads(body)
+        document = _unwrapped(json.loads(body))
         regular = _regular(document, _layout(message), reasons)
     except RecursionError:
         raise BadRequest(TOO_DEEP) from None
@@ -205,6 +205,13 @@ def repair(body: bytes, message: type[Message], reasons: Counter[str]) -> bytes:
     if regular == {} and (others := [key for key in _SIGNAL_KEYS if document.get(key)]):
         raise BadRequest(f"expected {message.__struct_encode_fields__[0]}, but the request holds {others[0]}")
     return msgspec.json.encode(regular)
+
+
+def _unwrapped(document: Any) -> Any:
+    """The request out of a query API's reply: Tempo puts it under "trace", and Jaeger under "result"."""
+    if isinstance(document, dict) and document.keys().isdisjoint((*_SIGNAL_KEYS, "batches")):
+        return next((held for key in ("trace", "result") if isinstance(held := document.get(key), dict)), document)
+    return document
 
 
 def _regular(value: Any, layout: inspect.Type, reasons: Counter[str]) -> Any:
