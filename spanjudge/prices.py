@@ -1,8 +1,9 @@
 """What a model call costs, from the list prices that ship with genai-prices. Nothing is fetched."""
 
+import re
 import time
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,7 +13,18 @@ if TYPE_CHECKING:
 
 _PERIOD_S = 900  # some prices start on a date or depend on the hour, so a look-up holds for this long
 _MAX_NAME = 256
+# A Bedrock ARN, or a Vertex AI resource path.
+_RESOURCE = re.compile(r"(?:(?P<arn>(?:.*/)?arn:[\w-]+:bedrock:.*)|(?:.*/)?publishers/[^/]+/models)/(?P<name>[^/]+)")
+_BEDROCK_ID = re.compile(r"[a-z-]+\.[a-z]")  # "amazon.nova-pro-v1:0", or with a region before it
 _SELF_HOSTED = frozenset({"ollama", "ollama_chat", "vllm", "hosted_vllm", "lmstudio", "lm_studio", "llamacpp"})
+
+# Tokens that some models bill at a rate of their own, by their name in genai-prices, with the count that includes them.
+SHARES = {
+    **dict.fromkeys(("input_audio", "input_image", "input_video"), "input"),
+    **dict.fromkeys(("output_audio", "output_image", "output_video"), "output"),
+    **dict.fromkeys(("cache_audio_read", "cache_image_read"), "cache_read"),
+    "cache_write_1h": "cache_write",
+}
 
 
 class _Rates(NamedTuple):
@@ -23,6 +35,7 @@ class _Rates(NamedTuple):
     completion: float
     cached: float
     cache_write: float
+    surcharges: dict[str, float]  # for each of `SHARES`, on top of the rate of the count that includes it
 
 
 def cost_usd(
@@ -33,10 +46,12 @@ def cost_usd(
     *,
     cached_tokens: int = 0,
     cache_write_tokens: int = 0,
+    shares: Mapping[str, int] | None = None,
 ) -> float | None:
     """Price one call at today's rates. None, never zero, if the model has no known price or no tokens were counted.
 
-    `prompt_tokens` includes the tokens read from the provider's cache and those written to it.
+    `prompt_tokens` includes the tokens read from the provider's cache and those written to it. `shares` counts
+    the tokens among them all that are named in `SHARES`.
     """
     if not model or (prompt_tokens is None and completion_tokens is None):
         return None
@@ -47,13 +62,14 @@ def cost_usd(
         return None
     starts, rates = tiers
     total = max(prompt_tokens or 0, cached_tokens + cache_write_tokens)
-    request, prompt, completion, cached, cache_write = rates[bisect_left(starts, total)]
+    request, prompt, completion, cached, cache_write, surcharges = rates[bisect_left(starts, total)]
     return (
         request
         + (total - cached_tokens - cache_write_tokens) * prompt
         + (completion_tokens or 0) * completion
         + cached_tokens * cached
         + cache_write_tokens * cache_write
+        + (sum(size * surcharges.get(name, 0) for name, size in shares.items()) if shares else 0)
     )
 
 
@@ -67,7 +83,7 @@ def _tiers(model: str, provider: str | None, period: float) -> tuple[list[int], 
         return None
 
     def rate(key: str, prompt_tokens: int, otherwise: float = 0.0) -> float:
-        value = getattr(price, key)
+        value = getattr(price, key, None)
         if isinstance(value, TieredPrices):
             value = next((tier.price for tier in reversed(value.tiers) if prompt_tokens > tier.start), value.base)
         return otherwise if value is None else float(value) / (1e3 if key == "requests_kcount" else 1e6)
@@ -75,7 +91,12 @@ def _tiers(model: str, provider: str | None, period: float) -> tuple[list[int], 
     def rates(size: int) -> _Rates:
         prompt = rate("input_mtok", size)
         cached, cache_write = rate("cache_read_mtok", size, prompt), rate("cache_write_mtok", size, prompt)
-        return _Rates(rate("requests_kcount", size), prompt, rate("output_mtok", size), cached, cache_write)
+        base = {"input": prompt, "output": rate("output_mtok", size), "cache_read": cached, "cache_write": cache_write}
+        extra = {name: rate(f"{name}_mtok", size, base[part]) - base[part] for name, part in SHARES.items()}
+        for medium in ("audio", "image"):  # these tokens are also among the input's, where they were charged for
+            extra[f"cache_{medium}_read"] -= extra[f"input_{medium}"]
+        surcharges = {name: value for name, value in extra.items() if value}
+        return _Rates(rate("requests_kcount", size), prompt, base["output"], cached, cache_write, surcharges)
 
     tiered = [value for value in vars(price).values() if isinstance(value, TieredPrices)]
     starts = sorted({tier.start for value in tiered for tier in value.tiers})
@@ -102,6 +123,8 @@ def _find(model: str, provider: str | None, when: datetime) -> "ModelPrice | Non
 
 def _spellings(model: str, provider: str | None) -> Iterator[tuple[str, str | None]]:
     """Ways to ask for a model, best first. Spans often name a framework or a wire protocol as the provider."""
+    if path := _RESOURCE.fullmatch(model):
+        model, provider = path["name"], "aws" if path["arn"] else "google"
     prefix, _, rest = model.partition("/")
     if provider:
         yield model, provider
@@ -111,3 +134,5 @@ def _spellings(model: str, provider: str | None) -> Iterator[tuple[str, str | No
     yield rest or model, None
     if model.startswith("text-embedding-"):  # genai-prices does not guess the provider of these
         yield model, "openai"
+    if _BEDROCK_ID.match(model):  # nor of these
+        yield model, "aws"

@@ -176,8 +176,9 @@ def _span(
         times = (_microseconds(start), _microseconds(end), _clamped(start), _clamped(end), None)
         warning = _clock_fault(start, end)
 
+    sent_status = _STATUSES.get(status.code, "UNSET")
     try:
-        fields = normalise_span(name, attributes, events, origin.scope_name)
+        fields = normalise_span(name, attributes, events, origin.scope_name, failed=sent_status == "ERROR")
         content = _content(fields)
     except Exception as error:
         fields = SpanFields(kind="UNKNOWN")
@@ -192,7 +193,7 @@ def _span(
         *ids,
         name,
         fields.kind,
-        "ERROR" if fields.failed else _STATUSES.get(status.code, "UNSET"),
+        "ERROR" if fields.failed else sent_status,
         status_message or None,
         *times,
         *content,

@@ -93,7 +93,7 @@ def test_junk_never_breaks_a_span(seed):
         assert repr((attributes, events)) == before
         assert_well_typed(span)
         assert span.kind == span.kind.upper()
-        assert "" not in (span.input, span.output, span.model, span.tool_name, span.session_id)
+        assert "" not in (span.input, span.model, span.tool_name, span.session_id)
         assert all(0 <= (tokens or 0) < 2**63 for tokens in (span.prompt_tokens, span.completion_tokens))
         assert all(map(math.isfinite, [span.cost_usd or 0, *(item.get("score", 0) for item in span.documents or [])]))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from spanjudge.collector.conventions.empty import finish_reason
 from spanjudge.collector.conventions.fields import Message
 from spanjudge.collector.conventions.messages import parts_or_text, read_messages
 from spanjudge.collector.conventions.values import Attributes, as_dict, as_list, word
@@ -27,12 +28,13 @@ def event_messages(name: str, body: Any) -> list[Message]:
     """The messages of one event. With content capture off there is still one, which has only its role."""
     fields = as_dict(body) or {"content": body or None}
     fields = as_dict(fields.get("gen_ai.event.content")) or fields  # Azure's and Semantic Kernel's place for a body
-    message = fields.get("message")
+    message, finish = fields.get("message"), {"finish_reason": finish_reason(fields)} if name == CHOICE else {}
     if message is not None:
         # Some put a choice's tool calls beside its message, not in it.
         fields = {"tool_calls": fields.get("tool_calls")} | (message if type(message) is dict else {"content": message})
     role = ROLE_OF_EVENT[name]
-    return read_messages([{"role": role, **fields, "content": parts_or_text(fields.get("content"))}], role) or []
+    item = {"role": role, **finish, **fields, "content": parts_or_text(fields.get("content"))}
+    return read_messages([item], role) or []
 
 
 def conversation_in(events: Iterable[tuple[str, Attributes]]) -> tuple[list[Message], list[Message]]:

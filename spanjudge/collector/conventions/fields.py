@@ -1,4 +1,4 @@
-"""What normalising yields. A value that is absent is None, never an empty text or list."""
+"""What normalising yields. A value that is absent is None. Only an `output` that was recorded as empty is empty."""
 
 from typing import Any, NotRequired, TypedDict
 
@@ -17,6 +17,7 @@ class Message(TypedDict):
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
     name: NotRequired[str]
+    error: NotRequired[bool]  # only on a tool's result that is marked as a failure
 
 
 class Tool(TypedDict):

@@ -77,7 +77,8 @@ class Reader:
         convention, steps = self._layouts.get(keys) or self._learn(keys)
         found: dict[str, Any] = {"convention": convention}
         for field, get, parse in steps:
-            if field not in found and (value := parse(get(attributes))) is not None:
+            # An empty text gives way to a later source that has more.
+            if (field not in found or found[field] == "") and (value := parse(get(attributes))) is not None:
                 found[field] = value
         return found
 

@@ -1,7 +1,7 @@
 """Where each convention keeps each field. To support another library, add its keys here.
 
-The fields are those of `reading.Found`. `request` and `response` are raw payloads, looked into only for what the more
-exact fields leave open.
+The fields are those of `reading.Found` and `prices.SHARES`. `request` and `response` are raw payloads, looked into only
+for what the more exact fields leave open.
 """
 
 from collections.abc import Mapping
@@ -55,6 +55,10 @@ def _as_reply(value: Any) -> list[Attributes] | None:
     return [{"role": "assistant", "content": value}] if value else None
 
 
+def _only_if_empty(value: Any) -> str | None:
+    return "" if value == "" else None
+
+
 def _unless_empty(value: Any) -> Any:
     return None if value in ("{}", "N/A") else value
 
@@ -94,6 +98,10 @@ _OPENINFERENCE: Convention = {
     "completion_tokens": ["llm.token_count.completion"],
     "cached_tokens": ["llm.token_count.prompt_details.cache_read"],
     "cache_write_tokens": ["llm.token_count.prompt_details.cache_write"],
+    "total_tokens": ["llm.token_count.total"],
+    "reasoning_tokens": ["llm.token_count.completion_details.reasoning"],
+    "input_audio": ["llm.token_count.prompt_details.audio"],
+    "output_audio": ["llm.token_count.completion_details.audio"],
     "cost_usd": ["llm.cost.total"],
 }
 
@@ -154,7 +162,10 @@ _VERCEL: Convention = {
         _json("ai.value"),
         Source("ai.values", lambda values: [decoded(value) for value in as_list(values)]),
     ],
-    "response": [_json("ai.toolCall.result"), _json("ai.toolCall.output")],
+    "response": [
+        *(_json("ai.toolCall.result"), _json("ai.toolCall.output")),
+        *(Source("ai.response.text", _only_if_empty), Source("ai.result.text", _only_if_empty)),
+    ],
     "tool_calls": ["ai.response.toolCalls", "ai.result.toolCalls"],
     "tool_name": ["ai.toolCall.name"],
     "available_tools": ["ai.prompt.tools"],
@@ -162,6 +173,8 @@ _VERCEL: Convention = {
     "completion_tokens": ["ai.usage.outputTokens", "ai.usage.completionTokens"],
     "cached_tokens": ["ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"],
     "cache_write_tokens": ["ai.usage.inputTokenDetails.cacheWriteTokens"],
+    "total_tokens": ["ai.usage.totalTokens"],
+    "reasoning_tokens": ["ai.usage.outputTokenDetails.reasoningTokens", "ai.usage.reasoningTokens"],
     "session_id": [
         f"ai.telemetry.metadata.{name}{ending}"
         for name in ("session", "conversation", "thread", "chat")
@@ -200,12 +213,27 @@ _GENAI: Convention = {
     ],
     "cached_tokens": [
         *("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens"),
-        "gen_ai.usage.details.cache_read_tokens",
+        *("gen_ai.usage.details.cache_read_tokens", "gen_ai.usage.input_cached_tokens"),
     ],
     "cache_write_tokens": [
         *("gen_ai.usage.cache_write.input_tokens", "gen_ai.usage.cache_creation.input_tokens"),
         *("gen_ai.usage.cache_creation_input_tokens", "gen_ai.usage.cache_write_input_tokens"),
+        "gen_ai.usage.details.cache_write_tokens",
     ],
+    "total_tokens": ["gen_ai.usage.total_tokens"],
+    "reasoning_tokens": ["gen_ai.usage.reasoning.output_tokens", "gen_ai.usage.reasoning_tokens"],
+    # The convention's own key, LiveKit's and pydantic-ai's.
+    **{
+        f"{side}_{medium}": [
+            f"gen_ai.usage.{medium}.{side}_tokens",
+            f"gen_ai.usage.{side}_{medium}_tokens",
+            f"gen_ai.usage.details.{side}_{medium}_tokens",
+        ]
+        for side in ("input", "output")
+        for medium in ("audio", "image")
+    },
+    "cache_audio_read": ["gen_ai.usage.audio.cache_read.input_tokens", "gen_ai.usage.details.cache_audio_read_tokens"],
+    "cache_image_read": ["gen_ai.usage.image.cache_read.input_tokens"],
     # LiteLLM's key, and OpenLIT's, which is 0 for a model that it has no price for.
     "cost_usd": ["gen_ai.cost.total_cost", Source("gen_ai.usage.cost", lambda cost: cost or None)],
     "user_id": ["gen_ai.user.id", "gen_ai.request.user"],
@@ -231,6 +259,7 @@ _OPENLLMETRY: Convention = {
     "available_tools": [_indexed("llm.request.functions")],
     "prompt_tokens": ["llm.usage.prompt_tokens"],
     "completion_tokens": ["llm.usage.completion_tokens"],
+    "total_tokens": ["llm.usage.total_tokens"],
     "session_id": [
         f"traceloop.association.properties.{name}_id" for name in ("session", "conversation", "thread", "chat")
     ],

@@ -7,6 +7,7 @@ Responses, Anthropic, Gemini, Bedrock, GenAI parts, Vercel AI, LangChain, LlamaI
 from functools import lru_cache
 from typing import Any
 
+from spanjudge.collector.conventions.empty import TEXT_TYPES, finish_reason, is_empty, marked
 from spanjudge.collector.conventions.fields import Message, ToolCall
 from spanjudge.collector.conventions.layout import with_plain_keys
 from spanjudge.collector.conventions.values import Attributes, as_list, content, first, label, structure, text, word
@@ -20,7 +21,6 @@ _ROLES = {
 _CONTENT_KEYS = ("parts", "content", "contents", "blocks", "_content", "text", "refusal")
 
 # A part says what it is by its `type`...
-_TEXT_TYPES = frozenset({"", "text", "input_text", "output_text", "refusal"})
 _CALL_TYPES = frozenset({"tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call"})
 _RESULT_TYPES = frozenset(
     {"tool_call_response", "tool-result", "tool_result", "function_call_output", "custom_tool_call_output"}
@@ -47,7 +47,7 @@ def read_messages(value: Any, role: str = "user") -> list[Message] | None:
         if type(item) is dict:
             _read_message(item, role, messages)
         elif type(item) is str:
-            messages.append({"role": role, "content": text(item) or ""})
+            _read_message({"role": role, "content": item}, role, messages)
         elif _is_pair(item):
             _read_message({"role": item[0], "content": item[1]}, role, messages)
     return messages or None
@@ -94,22 +94,25 @@ def last_user_text(messages: list[Message]) -> str | None:
     return None
 
 
-def reply_text(replies: list[Message]) -> str | None:
-    """The text of a model's first choice."""
+def reply_text(replies: list[Message], *, prompt_recorded: bool) -> str | None:
+    """The text of a model's first choice. A reply that is only tool calls has none, not an empty one."""
     for message in replies:
         if message["content"] and message["role"] == "assistant":
             return message["content"]
-    return None
+    return "" if replies and is_empty(replies[-1], prompt_recorded=prompt_recorded) and not calls_in(replies) else None
 
 
-def answer_text(messages: list[Message]) -> str | None:
-    """What the assistant said last, provided that it came after the last user message."""
-    for message in messages[::-1]:
-        if message["role"] == "user":
+def answer_text(messages: list[Message], *, prompt_recorded: bool) -> str | None:
+    """The text of the assistant's last reply, provided that it came after the last user message."""
+    reply: list[Message] = []  # some providers list one reply's text and calls as messages of their own
+    for message in reversed(messages):
+        if message["role"] == "user" or (reply and message["role"] != "assistant"):
             break
-        if message["content"] and message["role"] == "assistant":
-            return message["content"]
-    return None
+        if message["role"] == "assistant":
+            if not reply and is_empty(message, prompt_recorded=prompt_recorded):
+                return ""
+            reply.append(message)
+    return next((message["content"] for message in reply if message["content"]), None)
 
 
 def calls_in(messages: list[Message]) -> list[ToolCall] | None:
@@ -141,6 +144,16 @@ def result_text(value: Any) -> str | None:
     return text(value)
 
 
+def is_failure(result: Attributes) -> bool:
+    """Whether a tool's result is marked as failed, as Anthropic, MCP, Bedrock, LangChain and Haystack mark it."""
+    return result.get("status") == "error" or first(result, ("is_error", "isError", "error")) is True
+
+
+def _is_failed_result(body: Attributes) -> bool:
+    """Vercel AI, MCP and Gemini put the mark inside the result."""
+    return body.get("type") in ("error-text", "error-json") or body.get("isError") is True or body.keys() == {"error"}
+
+
 def _is_pair(value: Any) -> bool:
     return type(value) is list and len(value) == 2 and word(value[0]) in _ROLES
 
@@ -161,9 +174,7 @@ def _is_part(value: Any) -> bool:
     if kind in _OTHER_TYPES:
         return any(key in value for key in (kind, "source", "data", "image_url", "file_id"))
     return (
-        kind in _CALL_TYPES
-        or kind in _RESULT_TYPES
-        or (kind in _TEXT_TYPES and ("text" in value or "content" in value))
+        kind in _CALL_TYPES or kind in _RESULT_TYPES or (kind in TEXT_TYPES and ("text" in value or "content" in value))
     )
 
 
@@ -189,9 +200,10 @@ def _role_in(name: str) -> str | None:
 
 def _read_message(item: Attributes, role: str, messages: list[Message]) -> None:
     stated = item.get("role")
-    if len(item) == 2 and type(stated) is str and stated in _ROLES and (said := _lone_text(item)) is not None:
+    if len(item) == 2 and type(stated) is str and stated in _ROLES and (said := _lone_text(item)):
         messages.append({"role": _ROLES[stated], "content": text(said) or ""})  # by far the most common case
         return
+    outer = item
     if stated is None:
         if "message.role" in item:
             item = with_plain_keys(item)
@@ -199,8 +211,8 @@ def _read_message(item: Attributes, role: str, messages: list[Message]) -> None:
             item = inner
         item = _unserialised(item)
     body = first(item, _CONTENT_KEYS)
-    if type(body) is dict and "parts" in body:  # a Gemini candidate
-        item, body = body, body["parts"]
+    if type(body) is dict and ("parts" in body or body.keys() == {"role"}):  # a Gemini candidate
+        item, body = body, body.get("parts")
     named = _role(item)
     if named is None and item.get("role") is None and (kind := word(item.get("type"))):
         if kind in _CALL_TYPES or kind in _RESULT_TYPES:  # the Responses API lists these among the messages
@@ -222,10 +234,14 @@ def _read_message(item: Attributes, role: str, messages: list[Message]) -> None:
     if message["role"] == "tool":
         if call_id := label(first(item, ("tool_call_id", "toolCallId", "id"))):
             message.setdefault("tool_call_id", call_id)
+        if is_failure(item):
+            message["error"] = True
     elif role == "assistant" and (calls := _listed_calls(item)):
         message["tool_calls"] = calls  # any calls among the parts are the same ones again
     if (name := label(item.get("name"))) and (role != "assistant" or "arguments" not in item):
         message.setdefault("name", name)
+    if not message["content"] and message["role"] == "assistant" and not ("tool_calls" in message or item.get("audio")):
+        messages[-1] = marked(message, body, finish_reason(outer))
 
 
 def _lone_text(item: Attributes) -> str | None:
@@ -266,7 +282,7 @@ def _read_parts(parts: list[Any], role: str, messages: list[Message]) -> None:
         if type(part) is not dict:
             part = {"text": part}
         kind = word(part.get("type") or part.get("block_type"))
-        if kind in _TEXT_TYPES and (body := first(part, ("text", "content", "refusal"))) is not None:
+        if kind in TEXT_TYPES and (body := first(part, ("text", "content", "refusal"))) is not None:
             if not part.get("thought") and (body := text(body)):
                 texts.append(body)
         elif _is_result(part):
@@ -313,4 +329,6 @@ def _result(part: Attributes) -> Message:
         message["tool_call_id"] = call_id
     if name := label(first(part, ("name", "toolName"))):
         message["name"] = name
+    if is_failure(part) or (type(body) is dict and _is_failed_result(body)):
+        message["error"] = True
     return message

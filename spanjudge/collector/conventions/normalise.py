@@ -9,11 +9,10 @@ from spanjudge.collector.conventions.fields import LogFields, Message, SpanField
 from spanjudge.collector.conventions.messages import answer_text, calls_in, last_user_text, reply_text
 from spanjudge.collector.conventions.reading import Found, read_span
 from spanjudge.collector.conventions.tools import read_tools, tools_of_request
-from spanjudge.collector.conventions.usage import usage_of_response
+from spanjudge.collector.conventions.usage import Usage, may_detail_usage, reconciled, usage_of_response
 from spanjudge.collector.conventions.values import (
     Attributes,
     as_dict,
-    count,
     first,
     label,
     structure,
@@ -25,11 +24,13 @@ _SDK_ATTRIBUTE_LIMIT = 128  # by default an SDK silently drops the attributes pa
 _CONVENTIONS_WITH_LOGS = ("genai", "openllmetry")
 
 
-def normalise_span(name: str, attributes: Attributes, events: list[dict[str, Any]], scope_name: str) -> SpanFields:
+def normalise_span(
+    name: str, attributes: Attributes, events: list[dict[str, Any]], scope_name: str, *, failed: bool = False
+) -> SpanFields:
     """The columns of a span, each of its promised type whatever the attributes hold. The arguments are not changed."""
     found = read_span(attributes, events, scope_name)
     kind = found.kind or _implied_kind(found)
-    span = SpanFields(kind)
+    span = SpanFields(kind, failed=failed or found.failed)
     if kind == "LLM":
         _fill_model_call(span, found, may_be_cut=len(attributes) >= _SDK_ATTRIBUTE_LIMIT)
     elif kind == "TOOL":
@@ -40,7 +41,11 @@ def normalise_span(name: str, attributes: Attributes, events: list[dict[str, Any
         _fill_step(span, found)
     span.model, span.provider, span.available_tools = found.model, found.provider, found.available_tools
     span.session_id, span.user_id = found.session_id, found.user_id
-    span.convention, span.failed, span.documents = found.convention, found.failed, found.documents
+    span.convention, span.documents = found.convention, found.documents
+    if span.output is None and found.empty_response and kind not in ("EMBEDDING", "RETRIEVER", "RERANKER"):
+        span.output = ""
+    if span.output == "" and (span.failed or span.tool_calls):  # it gave no answer, which is not an empty one
+        span.output = None
     _fill_usage(span, found)
     return span
 
@@ -58,9 +63,10 @@ def normalise_log(name: str, body: Any, attributes: Attributes) -> LogFields | N
     sent, replies = payloads.with_system(found.system, found.input_messages), found.output_messages
     if not (sent or replies or found.available_tools):
         return None
+    asked = last_user_text(sent or [])
     return LogFields(
-        input=last_user_text(sent or []),
-        output=reply_text(replies or []),
+        input=asked,
+        output=reply_text(replies or [], prompt_recorded=bool(asked)),
         input_messages=sent,
         output_messages=replies,
         tool_calls=calls_in(replies or []),
@@ -88,7 +94,8 @@ def _fill_model_call(span: SpanFields, found: Found, *, may_be_cut: bool) -> Non
         replies = replies or [{"role": "assistant", "content": ""}]
         replies[0]["tool_calls"] = found.tool_calls
     if replies:
-        span.output_messages, span.output, span.tool_calls = replies, reply_text(replies), calls_in(replies)
+        span.output_messages, span.tool_calls = replies, calls_in(replies)
+        span.output = reply_text(replies, prompt_recorded=bool(span.input))
     elif not sent:
         span.awaits_logs = found.convention in _CONVENTIONS_WITH_LOGS
 
@@ -109,6 +116,8 @@ def _read_raw_call(found: Found, *, may_be_cut: bool) -> None:
             found.output_messages = payloads.response_messages(found.response, response) or replies
         if type(response) is dict:
             found.usage = found.usage or usage_of_response(response)
+    elif not found.usage and (found.prompt_tokens is None or may_detail_usage(found.response)):
+        found.usage = usage_of_response(as_dict(found.response)) if found.response else None
 
 
 def _is_one_whole_reply(replies: list[Message]) -> bool:
@@ -118,7 +127,9 @@ def _is_one_whole_reply(replies: list[Message]) -> bool:
 
 def _fill_tool(span: SpanFields, found: Found, name: str) -> None:
     span.tool_name = found.tool_name or found.entity_name or name.removeprefix("execute_tool ") or None
-    span.input, span.output = payloads.tool_input(found.request), payloads.tool_output(found.response)
+    span.input = payloads.tool_input(found.request)
+    span.output, marked_failed = payloads.tool_output(found.response)
+    span.failed = span.failed or marked_failed
     # Some libraries record the call and its result as messages.
     if span.input is None and found.input_messages:
         calls = calls_in(found.input_messages)
@@ -146,13 +157,14 @@ def _fill_step(span: SpanFields, found: Found) -> None:
         found.documents = found.documents or read_documents(found.response)
         span.output = text(found.response)
         return
-    answered = payloads.answer_in(found.response) or found.output_messages
+    answered = payloads.answer_in(found.response)
+    answered = answered or found.output_messages or answered
     if answered is None and found.response is None and found.history:
         answered = found.history[len(_until_last_question(found.history) or ()) :] or None
     if isinstance(answered, list):
-        span.output_messages, span.output = answered, answer_text(answered)
+        span.output_messages, span.output = answered, answer_text(answered, prompt_recorded=bool(span.input))
     else:
-        span.output = payloads.telling(answered or text(found.response))
+        span.output = payloads.telling(text(found.response) if answered is None else answered)
     if span.kind == "AGENT":  # calls that it leaves to its caller; those that it ran are on its model calls
         span.tool_calls = found.tool_calls or calls_in(answered[-1:] if isinstance(answered, list) else [])
 
@@ -166,16 +178,21 @@ def _until_last_question(history: list[Message] | None) -> list[Message] | None:
 
 
 def _fill_usage(span: SpanFields, found: Found) -> None:
-    prompt, completion = found.prompt_tokens, found.completion_tokens
-    cached, cache_write = found.cached_tokens, found.cache_write_tokens
-    if usage := found.usage:
-        prompt = usage.prompt if prompt is None else prompt
-        completion = usage.completion if completion is None else completion
-        cached, cache_write = cached or usage.cached, cache_write or usage.cache_write
-    if prompt is not None and cached + cache_write > prompt:  # so they were counted apart, as Anthropic does
-        prompt = count(prompt + cached + cache_write)
-    span.prompt_tokens, span.completion_tokens, span.cost_usd = prompt, completion, found.cost_usd
-    if found.cost_usd is None and found.model:
+    span.cost_usd = found.cost_usd
+    if found.prompt_tokens is None and found.completion_tokens is None and not found.usage:
+        return
+    counts = (found.prompt_tokens, found.completion_tokens, found.cached_tokens, found.cache_write_tokens)
+    usage = reconciled(
+        Usage(*counts, found.total_tokens, found.shares), found.usage, found.model or "", found.reasoning_tokens
+    )
+    span.prompt_tokens, span.completion_tokens = usage.prompt, usage.completion
+    if found.cost_usd is None:
         span.cost_usd = cost_usd(
-            found.model, found.provider, prompt, completion, cached_tokens=cached, cache_write_tokens=cache_write
+            found.model,
+            found.provider,
+            usage.prompt,
+            usage.completion,
+            cached_tokens=usage.cached,
+            cache_write_tokens=usage.cache_write,
+            shares=usage.shares,
         )

@@ -3,9 +3,11 @@
 import re
 from typing import Any
 
+from spanjudge.collector.conventions.empty import FINISH_KEYS, empty_reply, is_reasoning
 from spanjudge.collector.conventions.fields import Message
 from spanjudge.collector.conventions.messages import (
     holds_messages,
+    is_failure,
     is_message,
     read_messages,
     read_replies,
@@ -49,7 +51,15 @@ def question_in(payload: Any) -> Content:
 
 def answer_in(payload: Any) -> Content:
     """What an agent or a chain answered."""
-    return _search(structure(payload), _ANSWER_KEYS, "assistant", _MAX_DEPTH)
+    value = structure(payload)
+    found = _search(value, _ANSWER_KEYS, "assistant", _MAX_DEPTH)
+    return "" if found is None and _names_an_empty_text(value, _ANSWER_KEYS) else found
+
+
+def _names_an_empty_text(value: Any, keys: tuple[str, ...]) -> bool:
+    """Whether the first of these keys that an object has holds "", itself or one wrapper down."""
+    held = first(value, keys) if type(value) is dict and not value.get("tool_calls") else None
+    return bool((first(held, keys) if type(held) is dict else held) == "")
 
 
 def telling(said: str | None) -> str | None:
@@ -144,9 +154,18 @@ def response_messages(payload: Any, response: Any) -> list[Message] | None:
         return None if _CUT_OFF.match(response) else read_replies([response])
     if replies := _replies(response, _MAX_DEPTH):
         return replies
-    if not response or (type(response) is dict and _is_envelope(response)):
+    if type(response) is dict and _is_envelope(response):
+        return [empty_reply()] if _names_an_empty_text(response, _RESPONSE_KEYS) or _only_reasoned(response) else None
+    if not response:
         return None
     return read_replies([text(payload)])  # a structured reply: the JSON is what the model wrote
+
+
+def _only_reasoned(response: Attributes) -> bool:
+    """The Responses API lists no message at all when reasoning has used up the tokens."""
+    output = response.get("output")
+    is_over = response.get("status") in ("completed", "incomplete")
+    return is_over and type(output) is list and all(map(is_reasoning, output))
 
 
 def _replies(value: Any, depth: int) -> list[Message] | None:
@@ -168,8 +187,10 @@ def _replies(value: Any, depth: int) -> list[Message] | None:
     if holds_messages(value):
         return _merged(read_replies(value))
     if all(type(chunk) is dict and "choices" in chunk for chunk in value):  # a stream that nobody put together
-        pieces = (replies[0]["content"] for chunk in value if (replies := read_replies(chunk["choices"])))
-        return read_replies(["".join(pieces)])
+        pieces = [replies[0] for chunk in value if (replies := read_replies(chunk["choices"]))]
+        said = "".join(piece["content"] for piece in pieces)
+        has_calls = any("tool_calls" in piece for piece in pieces)
+        return read_replies([said]) if said or not has_calls else [{"role": "assistant", "content": ""}]
     return _replies(value[0], depth - 1) if len(value) == 1 else None
 
 
@@ -177,7 +198,7 @@ def _are_choices(value: Any) -> bool:
     """Whether a list holds a model's alternative replies, and not, say, the choices of a quiz."""
     for _ in range(2):  # LangChain has a list for each prompt of a batch
         value = value[0] if type(value) is list and value else value
-    return type(value) is dict and any(key in value for key in ("message", "delta", "content", "text"))
+    return type(value) is dict and any(key in value for key in ("message", "delta", "content", "text", *FINISH_KEYS))
 
 
 def _is_envelope(value: Attributes) -> bool:
@@ -210,17 +231,17 @@ def tool_input(payload: Any) -> str | None:
     return text(named if named and not positional else payload)
 
 
-def tool_output(payload: Any) -> str | None:
-    """A tool's result, out of the message or wrapper that a framework put it in."""
+def tool_output(payload: Any) -> tuple[str | None, bool]:
+    """A tool's result, out of the message or wrapper that a framework put it in, and whether that marks a failure."""
     value = structure(payload)
     if type(value) is str:
-        return text(value)
+        return text(value), False
     if type(value) is dict and "output" in value and value.keys() <= {"output", "kwargs"}:
         payload = value = value["output"]
     if is_message(value) and (messages := read_messages(value)) and messages[0]["role"] == "tool":
-        return messages[0]["content"] or None
+        return messages[0]["content"] or None, "error" in messages[0]
     result = result_text(value)
-    return text(payload) if result == text(value) else result
+    return (text(payload), False) if result == text(value) else (result, type(value) is dict and is_failure(value))
 
 
 def embedded_text(payload: Any) -> str | None:

@@ -13,7 +13,8 @@ from spanjudge.collector.conventions.libraries import CONVENTIONS, PLAIN_WORD_SC
 from spanjudge.collector.conventions.messages import read_calls, read_listed_messages, read_messages
 from spanjudge.collector.conventions.tools import read_tools
 from spanjudge.collector.conventions.usage import Usage, read_usage
-from spanjudge.collector.conventions.values import Attributes, amount, content, count, label, structure
+from spanjudge.collector.conventions.values import Attributes, amount, content, count, label, recorded, structure
+from spanjudge.prices import SHARES
 
 
 class Found(Struct):
@@ -30,6 +31,7 @@ class Found(Struct):
     listed_events: list[tuple[str, Attributes]] | None = None
     request: Any = None
     response: Any = None
+    empty_response: bool = False  # it was recorded, as an empty text
     tool_calls: list[ToolCall] | None = None
     tool_name: str | None = None
     entity_name: str | None = None  # the name of the traced function, whatever its kind
@@ -39,6 +41,9 @@ class Found(Struct):
     completion_tokens: int | None = None
     cached_tokens: int = 0
     cache_write_tokens: int = 0
+    total_tokens: int | None = None
+    reasoning_tokens: int = 0
+    shares: dict[str, int] = {}
     usage: Usage | None = None
     cost_usd: float | None = None
     session_id: str | None = None
@@ -54,7 +59,9 @@ def _kind(value: Any) -> str | None:
 _PARSERS: dict[str, Parser] = {
     **dict.fromkeys(("model", "provider", "tool_name", "entity_name", "session_id", "user_id"), label),
     **dict.fromkeys(("prompt_tokens", "completion_tokens", "cached_tokens", "cache_write_tokens"), count),
-    **dict.fromkeys(("request", "response"), content),
+    **dict.fromkeys(("total_tokens", "reasoning_tokens", *SHARES), count),
+    "request": content,
+    "response": recorded,
     "kind": _kind,
     "system": structure,
     "input_messages": read_listed_messages,
@@ -70,6 +77,7 @@ _PARSERS: dict[str, Parser] = {
 }
 _READER = Reader(CONVENTIONS, _PARSERS)
 _PLAIN_WORD_READER = Reader([*CONVENTIONS, ("logfire", PLAIN_WORDS)], _PARSERS)
+_SHARES = frozenset(SHARES)
 _QUERY_RESULT = "db.query.result"  # OpenLLMetry's event for each match from a vector database
 
 
@@ -79,7 +87,12 @@ def read_span(attributes: Attributes, events: list[dict[str, Any]], scope_name: 
         if event["name"] in CONTENT_EVENTS:
             attributes = event["attributes"] | attributes
     reader = _PLAIN_WORD_READER if scope_name.startswith(PLAIN_WORD_SCOPES) else _READER
-    found = Found(**reader.read(attributes))
+    fields = reader.read(attributes)
+    if not _SHARES.isdisjoint(fields):
+        fields["shares"] = {name: size for name in SHARES if (size := fields.pop(name, 0))}
+    found = Found(**fields)
+    if found.response == "":
+        found.response, found.empty_response = None, True
     if events or found.listed_events:
         _read_events(found, [(event["name"], event["attributes"]) for event in events] + (found.listed_events or []))
     return found

@@ -13,7 +13,8 @@ from spanjudge.text import well_formed
 Attributes = dict[str, Any]
 
 _INT64_MAX = 2**63 - 1
-_NO_CONTENT = ("", "__REDACTED__", "<elided>")  # OpenInference and Google write these in place of hidden content
+_HIDDEN = ("__REDACTED__", "<elided>")  # OpenInference and Google write these in place of hidden content
+_NO_CONTENT = ("", *_HIDDEN)
 _REPR = re.compile(r"<[\w.]+(?: object\b|\(\w+=)|[A-Z][a-z]\w{2,80}\((?:\)\Z|\s*\w+=)")
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -49,7 +50,12 @@ def structure(value: Any) -> Any:
 
 def unquoted(value: Any) -> Any:
     """A payload from a library that JSON-encodes everything: texts lose their quotes, and `null` is absent."""
-    return content(decoded(value) if type(value) is str and (value[:1] == '"' or value == "null") else value)
+    return recorded(decoded(value) if type(value) is str and (value[:1] == '"' or value == "null") else value)
+
+
+def recorded(value: Any) -> Any:
+    """A payload as it was sent, unless it was hidden."""
+    return None if value in _HIDDEN else value
 
 
 def content(value: Any) -> Any:

@@ -21,9 +21,19 @@ TRACE_DURATION_NS = "max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns
 _TOP = "(parent_id IS NOT NULL, start_ns, -end_ns, span_id)"
 
 
+# As for a span's own content, a call that failed or only asked for tools has no answer, rather than an empty one.
+# Libraries leave an empty text out of a choice, as they do with capture off; then the prompt's text is missing too.
+_LOGGED_OUTPUT = """
+    CASE WHEN l.output <> '' THEN l.output
+         WHEN s.status <> 'ERROR' AND coalesce(s.tool_calls, l.tool_calls) IS NULL
+              AND (l.output = '' OR l.choice_without_text AND coalesce(s.input, l.input) IS NOT NULL) THEN '' END
+"""
+
+
 def _spans(*, with_logs: bool) -> str:
     def column(name: str) -> str:
-        value = f"coalesce(s.{name}, l.{name})" if with_logs and name in _FROM_LOGS else f"s.{name}"
+        logged = _LOGGED_OUTPUT if name == "output" else f"l.{name}"
+        value = f"coalesce(s.{name}, {logged})" if with_logs and name in _FROM_LOGS else f"s.{name}"
         return f"{value}{'::JSON' if name in JSON_COLUMNS else ''} AS {name}"
 
     join = "LEFT JOIN log_content l USING (trace_id, span_id)" if with_logs else ""
@@ -37,7 +47,11 @@ def _joined_lists(column: str) -> str:
 _LOG_CONTENT = f"""
     SELECT trace_id, span_id,
            nullif(arg_max(input, (time_ns, seq)), '') AS input,  -- a last turn with no text hides the older ones
-           arg_min(output, (time_ns, seq)) AS output,
+           arg_min(output, (output = '', time_ns, seq)) AS output,
+           bool_or(CASE WHEN event_name = 'gen_ai.choice' AND output IS NULL THEN
+                        (body ->> '$.message.content') IS NULL
+                        AND NOT regexp_matches(body ->> '$.finish_reason', 'tool|function|error') END)
+               AS choice_without_text,
            {", ".join(map(_joined_lists, _FROM_LOGS[2:]))}
     FROM log_rows GROUP BY trace_id, span_id
 """
@@ -59,10 +73,25 @@ USAGE_COUNTS = "r.past_tool IS NULL OR (r.past_tool AND kind = 'LLM')"
 
 _SESSION_OF_TRACE = f"SELECT trace_id, arg_min(session_id, {_TOP}) AS session_id FROM span_rows GROUP BY trace_id"
 
+# A trace's answer is its root's output, or else that of the agent or model call that ended last, unless the trace went
+# on past it: to a call that failed or asked for tools, or to one whose reply was not recorded. A call without content
+# that overlaps the answer is another library's view of the same call, and does not count.
+_LAST_TEXT_NS = "max(end_ns) FILTER (is_call AND output IS NOT NULL)"
+_FAILED_LAST = """(bool_or(is_root AND status = 'ERROR') OR coalesce(
+    max((end_ns, start_ns)) FILTER (is_call AND output IS NULL AND status = 'ERROR')
+    = max((end_ns, start_ns)) FILTER (is_call AND (output IS NOT NULL OR status = 'ERROR' OR wants_tools)), false))"""
+_WENT_ON = f"""(max(end_ns) FILTER (is_call AND output IS NULL AND wants_tools) > {_LAST_TEXT_NS}
+    OR max(start_ns) FILTER (kind = 'LLM' AND output IS NULL AND NOT wants_tools) >= {_LAST_TEXT_NS})"""
+_ANSWER = f"""coalesce(
+    arg_min(output, top) FILTER (is_root),
+    CASE WHEN ({_FAILED_LAST} OR {_WENT_ON}) IS NOT true
+         THEN arg_max(output, (end_ns, output <> '', -start_ns, span_id)) FILTER (is_call) END)"""
+
 _TRACES = f"""
     WITH s AS NOT MATERIALIZED (
         SELECT spans.*, {_TOP} AS top, {USAGE_COUNTS} AS counts,
-               parent_id IS NULL AS is_root,
+               parent_id IS NULL AS is_root, kind IN ('AGENT', 'LLM') AS is_call,
+               tool_calls IS NOT NULL AS wants_tools,
                kind <> 'LLM' OR dropped_attributes = 0 AS whole  -- else its last user message may be among the lost
         FROM spans LEFT JOIN usage_repeats r USING (trace_id, span_id))
     SELECT arg_min(project, top) AS project, trace_id, arg_min(name, top) AS name,
@@ -70,15 +99,15 @@ _TRACES = f"""
            ({TRACE_DURATION_NS}) / 1e6 AS duration_ms,
            CASE WHEN bool_or(status = 'ERROR') THEN 'ERROR' ELSE arg_min(status, top) END AS status,
            coalesce(arg_min(input, top) FILTER (is_root AND whole),
-                    arg_min(input, top) FILTER (kind IN ('AGENT', 'LLM') AND whole)) AS input,
-           coalesce(arg_min(output, top) FILTER (is_root),
-                    arg_max(output, (end_ns, -start_ns, span_id)) FILTER (kind IN ('AGENT', 'LLM'))) AS output,
+                    arg_min(input, top) FILTER (is_call AND whole)) AS input,
+           {_ANSWER} AS output,
            count(*) AS span_count,
            try_cast(sum(prompt_tokens) FILTER (counts) AS BIGINT) AS prompt_tokens,
            try_cast(sum(completion_tokens) FILTER (counts) AS BIGINT) AS completion_tokens,
            sum(cost_usd) FILTER (counts) AS cost_usd,
            arg_min(session_id, top) AS session_id, arg_min(user_id, top) AS user_id,
-           arg_min(span_id, top) AS top_span_id, bool_or(is_root) AS has_root
+           arg_min(span_id, top) AS top_span_id, bool_or(is_root) AS has_root,
+           {_ANSWER} IS NULL AND {_FAILED_LAST} AS failed
     FROM s GROUP BY trace_id
 """
 
