@@ -72,10 +72,11 @@ class Deduplicator:
         """The stored keys among the suspects, some of which may have been deleted since they were hashed."""
         low, high = pc.min_max(suspects[self._time]).as_py().values()
 
-        def is_elsewhere(file: DataFile) -> bool:
-            return bool(file.bounds[self._time][1] < low or high < file.bounds[self._time][0])
+        def likeliest_first(file: DataFile) -> tuple[bool, int]:
+            earliest, latest = file.bounds[self._time]
+            return latest < low or high < earliest, -file.bounds["seq"][1]
 
-        for file in sorted(files[::-1], key=is_elsewhere) if suspects.num_rows else ():
+        for file in sorted(files, key=likeliest_first) if suspects.num_rows else ():
             for keys in self._read(file, self._key):
                 if (alike := keys.filter(pc.is_in(keys[self._key[0]], suspects[self._key[0]]))).num_rows:
                     yield alike

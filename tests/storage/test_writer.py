@@ -124,7 +124,7 @@ def test_a_newer_data_format_is_refused(project):
 
     with pytest.raises(SpanjudgeError, match="upgrade spanjudge"):
         Store(project.store.folder.path)
-    assert "format '2'" in project.cli("sql", "SELECT 1", code=1).err
+    assert "format '3'" in project.cli("sql", "SELECT 1", code=1).err
 
 
 def test_a_new_data_folder_is_private(project):
