@@ -17,11 +17,15 @@ from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.execution.pools import inspect_evaluator
 from spanjudge.experiments.suites.spec import SuiteSpec
 from spanjudge.privacy.spec import RedactSpec, RetentionSpec
+from spanjudge.scheduler.adoption import as_adopted, identified
 from spanjudge.scheduler.monitor_evaluator import Cap, MonitorEvaluator
+from spanjudge.scheduler.recovery import recover, without_importing
 from spanjudge.scheduler.saved import SavedMonitor, read_saved
 from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec
 from spanjudge.scheduler.spending.budget import caps_for
 from spanjudge.storage.filters import parse_filter
+from spanjudge.storage.history import Adoption, History, read_history
+from spanjudge.storage.paths import local_path
 from spanjudge.yaml_files import located, read_model
 
 DEFAULT_PATH = Path("spanjudge.yaml")
@@ -44,6 +48,7 @@ class Config(BaseModel):
     suites: dict[str, SuiteSpec] = {}
 
     _path: Path = PrivateAttr(DEFAULT_PATH)
+    _data: Path | None = PrivateAttr(None)  # the folder whose history gives the evaluators their ids
     _infos: dict[str, EvaluatorInfo] = PrivateAttr(default_factory=dict)
     _saved: dict[str, SavedMonitor] = PrivateAttr(default_factory=dict)
     _unusable: dict[str, str] = PrivateAttr(default_factory=dict)
@@ -90,7 +95,36 @@ class Config(BaseModel):
                 self._infos[definition.name] = inspect_evaluator(definition)
         info = self._infos[definition.name]
         definition = replace(definition, sources=info.sources)
-        return MonitorEvaluator(monitor, spec, definition, info, self._caps(monitor, spec, definition))
+        return self._identified(monitor, spec, definition, info)
+
+    def as_run(self, monitor: str) -> list[MonitorEvaluator]:
+        """For reading: the monitor as it was last run, or else as written here. This runs no user's code."""
+        _require("monitor", monitor, {*self.monitors, *(each.monitor for each in self._history.adoptions)})
+        names = self.monitors[monitor].evaluators if monitor in self.monitors else []
+        for name in names:
+            if name not in {each.name for each in self._history.of(monitor)}:
+                self._unimported(monitor, name)  # which recovers what 0.1.0 ran
+        found = [self._as_adopted(each) for each in self._history.of(monitor)]
+        spec = found[0].spec if found else None
+        new = [name for name in names if name not in {evaluator.name for evaluator in found}]
+        return found + [self._unimported(monitor, name, spec) for name in new]
+
+    def all_as_run(self) -> Monitors:
+        """The monitors of this config or, if there is no file, those that are in use in the folder."""
+        in_use = () if self._path.exists() else self._history.monitors
+        return {monitor: self.as_run(monitor) for monitor in dict.fromkeys([*self.monitors, *in_use])}
+
+    def was_edited(self, monitor: str) -> bool:
+        """Whether it would sample or judge otherwise than it last did. An edit to a user's code does not show."""
+
+        def essentials(evaluator: MonitorEvaluator) -> object:
+            judges_by = evaluator.definition.spec if evaluator.definition.spec.python else evaluator.version
+            return evaluator.name, evaluator.spec.scope, evaluator.filter.meaning, judges_by
+
+        if monitor not in self.monitors or not (adopted := self._history.of(monitor)):
+            return False
+        written = [self._unimported(monitor, name) for name in self.monitors[monitor].evaluators]
+        return [*map(essentials, written)] != [essentials(self._as_adopted(each)) for each in adopted]
 
     def saved_evaluator(self, saved: SavedMonitor) -> MonitorEvaluator:
         """The evaluator of a monitor from the UI, whether or not it has been saved."""
@@ -98,13 +132,17 @@ class Config(BaseModel):
         if spec.judge_name:
             _require("judge", spec.judge_name, self.judges)
         definition = EvaluatorDefinition(saved.name, spec, self.judges.get(spec.judge_name or ""), self.base_dir)
-        return MonitorEvaluator(
-            saved.name, monitor, definition, inspect_evaluator(definition), self._caps(saved.name, monitor, definition)
-        )
+        return self._identified(saved.name, monitor, definition, inspect_evaluator(definition))
 
     def require_free(self, name: str) -> None:
         if name not in self._saved and (name in self.monitors or name in self.evaluators):
             raise UsageError(f"the config file has a monitor or an evaluator named {name!r}; choose another name")
+
+    def for_folder(self, data: Path) -> "Config":
+        """A copy that has the folder's saved monitors, and knows its evaluators by the ids that they have there."""
+        config = self.model_copy()
+        config._data = local_path(data)
+        return config.with_saved(read_saved(data))
 
     def with_saved(self, monitors: Iterable[SavedMonitor]) -> "Config":
         """A copy that has these monitors from the UI, in place of any that this one has."""
@@ -122,6 +160,35 @@ class Config(BaseModel):
             config.evaluators[saved.name], config.monitors[saved.name] = evaluator.definition.spec, evaluator.spec
             config._infos[saved.name], config._saved[saved.name] = evaluator.info, saved
         return config
+
+    @property
+    def _history(self) -> History:
+        return History() if self._data is None else read_history(self._data)
+
+    def _identified(
+        self, monitor: str, spec: MonitorSpec, definition: EvaluatorDefinition, info: EvaluatorInfo
+    ) -> MonitorEvaluator:
+        evaluator = MonitorEvaluator(monitor, spec, definition, info, self._caps(monitor, spec, definition))
+        if self._data is None:
+            return evaluator
+        recover(self._data, evaluator)
+        return identified(self._data, evaluator)
+
+    def _unimported(self, monitor: str, name: str, spec: MonitorSpec | None = None) -> MonitorEvaluator:
+        spec, definition = spec or self.monitors[monitor], self.definition(name)
+        if definition.spec.python:
+            return self._identified(monitor, spec, definition, without_importing(definition))
+        return self.monitor_evaluator(monitor, spec, definition)
+
+    def _as_adopted(self, adoption: Adoption) -> MonitorEvaluator:
+        """With today's judge and caps, which the history does not keep."""
+        if adoption.name not in self.evaluators:
+            unknown = EvaluatorSpec(python="unknown:unknown")
+            return as_adopted(adoption, EvaluatorDefinition(adoption.name, unknown, None, self.base_dir))
+        definition = self.definition(adoption.name)
+        evaluator = as_adopted(adoption, definition)
+        spec = self.monitors.get(adoption.monitor, evaluator.spec)
+        return replace(evaluator, caps=self._caps(adoption.monitor, spec, definition))
 
     def _caps(self, monitor: str, spec: MonitorSpec, definition: EvaluatorDefinition) -> tuple[Cap, ...]:
         if definition.judge is None or (judge := definition.spec.judge_name) is None:
@@ -170,7 +237,7 @@ def load_config(path: Path | None, data: Path | None = None) -> Config:
         config = read_model(path or DEFAULT_PATH, Config)
         config._path = path or DEFAULT_PATH
         config._check()
-    return config if data is None else config.with_saved(read_saved(data))
+    return config if data is None else config.for_folder(data)
 
 
 def _require(kind: str, name: str, known: Collection[str]) -> None:

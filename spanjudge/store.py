@@ -70,9 +70,7 @@ class Store:
         from spanjudge.storage.frames.trace_dataset import TraceDataset
 
         self._catch_up()
-        readers = [self.reader] if len(self._folders) == 1 else map(Reader, self._folders)
-        parts = [part for reader in readers for part in joined_spans(reader, parse_filter(where))]
-        return TraceDataset(_frame(pa.concat_tables(parts, promote_options="default")))
+        return TraceDataset(_frame(pa.concat_tables(joined_spans(self.reader, parse_filter(where)))))
 
     def traces(self, where: str | None = None) -> "pd.DataFrame":
         """The traces that have a span that matches a filter."""

@@ -15,6 +15,7 @@ from spanjudge.analysis.target_status import STAGES
 from spanjudge.cli.app import main
 from spanjudge.collector.checking import check
 from spanjudge.config import load_config
+from spanjudge.scheduler.adoption import adopt_served
 from spanjudge.scheduler.live import LiveEvaluator
 from spanjudge.scheduler.pipeline import Pipeline, running
 from spanjudge.store import Store
@@ -95,15 +96,15 @@ class Project:
 
         async def run():
             async with running(self.store) as engine:
+                adopt_served(self.store.folder, evaluators)
                 engine.state.start(evaluators)
                 for live in [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in evaluators]:
                     while await live.step():
                         await live.finish()
 
         self.skew_s += after_s
-        evaluators = [
-            evaluator for own in load_config(self.path / "spanjudge.yaml").all_monitors().values() for evaluator in own
-        ]
+        monitors = load_config(self.path / "spanjudge.yaml", self.store.folder.path).all_monitors()
+        evaluators = [evaluator for own in monitors.values() for evaluator in own]
         self.store.writer.catch_up()
         asyncio.run(run())
         self.store.writer.catch_up()

@@ -1,7 +1,7 @@
 """How an evaluator's results compare with people's labels, and which targets people should label next."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from spanjudge.analysis.statistics import (
@@ -14,13 +14,14 @@ from spanjudge.analysis.statistics import (
 )
 from spanjudge.analysis.tallies import Tally, Verdict
 from spanjudge.analysis.target_status import target_status
+from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import literal
 
-Reviewed = Iterable[tuple[Verdict, Verdict, int]]
+Reviewed = Sequence[tuple[Verdict, Verdict, int]]
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,12 @@ class Agreement:
     declined: str | None  # why there is no corrected rate
 
 
-def agreement_of(tally: Tally) -> Agreement | None:
+def agreement_of(tally: Tally, mark: PassMark) -> Agreement | None:
     """None if people have labelled none of the scored targets."""
     if not tally.reviewed:
         return None
     scores = {label: tally.label_scores.get(label) for label in tally.labels}
-    labels = label_confusion(tally.reviewed, scores)
+    labels = label_confusion(tally.reviewed, scores, mark)
     reasons = []
 
     def correct(sums: Sums, confusion: Confusion[str], label: str) -> Estimate | None:
@@ -72,26 +73,54 @@ def agreement_of(tally: Tally) -> Agreement | None:
     return Agreement(labels.n, labels.accuracy, labels.kappa, cells, mean, shares, declined)
 
 
-def label_confusion(reviewed: Reviewed, scores: Mapping[str, float | None]) -> Confusion[str]:
+def label_confusion(reviewed: Reviewed, scores: Mapping[str, float | None], mark: PassMark) -> Confusion[str]:
     """People's verdicts against the evaluator's, in the evaluator's words. `scores` has its labels' scores.
 
-    A person's label counts whatever its letter case. Where it is none of the evaluator's, their score picks one.
+    A person's label counts whatever its letter case. Where it is none of the evaluator's, their score picks one. Scores
+    that name no label agree if they are on the same side of the pass mark.
     """
     spelled = {label.casefold(): label for label in scores}
     uses = Counter(scores.values())
     by_score = {score: label for label, score in scores.items() if score is not None and uses[score] == 1}
 
-    def word(label: str | None, score: float | None) -> str:
+    sides = _sides(reviewed, scores, mark)
+
+    def word(label: str | None, score: float | None, is_high: bool | None) -> str:
         if label is not None and (known := spelled.get(label.strip().casefold())):
             return known
-        if score is not None and (score in by_score or label is None or not scores):
-            return by_score.get(score, f"{score:g}")
-        return label or ""
+        if score is not None and score in by_score:
+            return by_score[score]
+        if is_high in sides and (label is None or score is not None or not scores):
+            return sides[is_high]
+        return f"{score:g}" if score is not None and (label is None or not scores) else label or ""
 
     counts: Counter[tuple[str, str]] = Counter()
-    for people, judge, count in reviewed:
-        counts[word(*people), word(*judge)] += count
+    for people, (label, score), count in reviewed:
+        counts[word(*people, _said_high(people, mark)), word(label, score, mark.is_high(score, None))] += count
     return Confusion(counts)
+
+
+def _sides(reviewed: Reviewed, scores: Mapping[str, float | None], mark: PassMark) -> dict[bool | None, str]:
+    """What to call a score that reaches the pass mark, and one that does not: the evaluator's one label for it."""
+    verdicts = {judge for _, judge, _ in reviewed} | set(scores.items())
+    if not scores:
+        if {score for _, score in verdicts} <= {0, 1}:
+            return {True: "1", False: "0"}
+        high, low = {"maximize": ("pass", "fail"), "minimize": ("fail", "pass")}.get(mark.direction, ("high", "low"))
+        return {True: high, False: low}
+    labels = {
+        side: {label for label, score in verdicts if label is not None and mark.is_high(score, None) is side}
+        for side in (True, False)
+    }
+    return {side: min(own) for side, own in labels.items() if len(own) == 1 and not own & labels[not side]}
+
+
+def _said_high(verdict: Verdict, mark: PassMark) -> bool | None:
+    """A person's 1 or 0 is a yes or a no, whatever the threshold, unless the evaluator's choices set another scale."""
+    label, score = verdict
+    if score is None:
+        return {"true": True, "false": False}.get((label or "").strip().lower())
+    return bool(score) if score in (0, 1) and (mark.low, mark.high) == (0, 1) else mark.is_high(score, None)
 
 
 def next_to_label(

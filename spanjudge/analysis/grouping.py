@@ -1,13 +1,13 @@
 """What a report can be split by, as SQL over the rows of `target_status`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from spanjudge.errors import UsageError
 from spanjudge.scheduler.records import INSTANT, OF_LAST_CALL, TOTALS
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.filters import json_text
+from spanjudge.storage.filters import Filter, json_text
 from spanjudge.storage.views import JSON_COLUMNS, SPAN_COLUMNS
 
 PERIODS = {"hour": "%Y-%m-%dT%H:00:00Z", "day": "%Y-%m-%d", "week": "%Y-%m-%d"}
@@ -31,6 +31,7 @@ class Grouping:
     sql: str = "NULL::TEXT"
     values: Mapping[str, str] = field(default_factory=dict)
     join: str = ""
+    filter: Filter = field(default_factory=Filter)  # one whose condition is among the values
 
 
 def by_width(width_s: int) -> Grouping:
@@ -38,21 +39,31 @@ def by_width(width_s: int) -> Grouping:
     return Grouping(f"({START_NS}) // {width_s * 10**9:d} * {width_s:d}")
 
 
-def by_name(name: str | None, scope: Scope) -> Grouping:
+def by_names(names: Sequence[str], scope: Scope) -> Grouping:
+    """With several names, a group is a JSON list of a value for each."""
+    parts = [by_name(name, scope, f"grouped{n}") for n, name in enumerate(names)]
+    if len(parts) < 2:
+        return parts[0] if parts else Grouping()
+    return Grouping(
+        f"json_array({', '.join(part.sql for part in parts)})::TEXT",
+        {alias: sql for part in parts for alias, sql in part.values.items()},
+        " ".join(part.join for part in parts),
+    )
+
+
+def by_name(name: str, scope: Scope, alias: str = "grouped") -> Grouping:
     """A period, `release`, a column of `spans` or an attribute. A trace or session has the value of its record."""
-    if name is None:
-        return Grouping()
     column, start = name.lower(), f"make_timestamp(({START_NS}) // 1000)"
     if column in PERIODS:
         return Grouping(f"strftime(date_trunc('{column}', {start}), '{PERIODS[column]}')")
     if scope not in _TOP:
-        return Grouping("grouped", {"grouped": _of_span(name)})
+        return Grouping(alias, {alias: _of_span(name)})
     if column == "start_time":
         return Grouping(f"strftime({start}, '{INSTANT}')")
     if column in TOTALS:
         key = f"{scope}_id"
         return Grouping(
-            "total", join=f"JOIN (SELECT {key}, sum({column}) AS total FROM traces GROUP BY 1) USING ({key})"
+            alias, join=f"JOIN (SELECT {key}, sum({column}) AS {alias} FROM traces GROUP BY 1) USING ({key})"
         )
     value, rank = _of_span(name), _TOP[scope]
     given = f"{value} IS NOT NULL"
@@ -60,7 +71,7 @@ def by_name(name: str | None, scope: Scope) -> Grouping:
         given, rank = "kind = 'LLM'", "dropped_attributes = 0, end_ns, start_ns"
     elif column == "status":
         rank = f"status = 'ERROR', {rank}"
-    return Grouping("grouped.value", {"grouped": f"CASE WHEN {given} THEN {{rank: ({rank}), value: {value}}} END"})
+    return Grouping(f"{alias}.value", {alias: f"CASE WHEN {given} THEN {{rank: ({rank}), value: {value}}} END"})
 
 
 def _of_span(name: str) -> str:

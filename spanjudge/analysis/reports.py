@@ -1,19 +1,23 @@
 """A monitor's means and label shares with 95% intervals. Versions are never averaged together."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from spanjudge.analysis.agreement import Agreement, agreement_of
-from spanjudge.analysis.grouping import NAMES, Grouping, by_name, by_width
+from spanjudge.analysis.grouping import NAMES, Grouping, by_names, by_width
 from spanjudge.analysis.statistics import Estimate, weighted_mean
 from spanjudge.analysis.tallies import Tally, tallies
 from spanjudge.errors import UsageError, nearest
+from spanjudge.scheduler.adoption import earlier_versions
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.selection import LOOK_BACK_SEQ, Window
+from spanjudge.scheduler.selection import LOOK_BACK_SEQ
 from spanjudge.scheduler.state import State
-from spanjudge.storage.filters import parse_filter
+from spanjudge.storage.annotations import Scope
+from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.reader import Between, Reader, Within
+from spanjudge.storage.sampling import Window
 
 CLOCK_SKEW_S = 3_600  # a window with no end stops this long after now
 TRACE_MARGIN_NS = 86_400 * 10**9  # how far outside a window to look for the rest of a trace
@@ -26,7 +30,7 @@ class ReportRow:
 
     name: str
     version: str
-    group: Any
+    group: Any  # a list, if the report is split by several things
     n: int
     mean: float | None
     low: float | None
@@ -36,8 +40,10 @@ class ReportRow:
     waiting: int
     labels: dict[str, Estimate]  # shares
     direction: str
-    current: bool  # whether this is the version in the config
+    current: bool  # whether this is the version and the filter that the monitor last ran
     agreement: Agreement | None
+    scope: Scope  # these two: the monitor's, when it ran this version
+    where: str | None
 
 
 def report(
@@ -45,7 +51,7 @@ def report(
     state: State,
     evaluators: Sequence[MonitorEvaluator],
     *,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     window: Window = ALL_TIME,
     where: str | None = None,
 ) -> list[ReportRow]:
@@ -53,8 +59,9 @@ def report(
 
     Without `by`, every current version has a line, even with no results. `where` narrows it to matching targets.
     """
-    lines = _lines(reader, state, evaluators, by_name(by, evaluators[0].spec.scope), window, where)
-    if by is None:
+    by = [by] if isinstance(by, str) else list(by or ())
+    lines = _lines(reader, state, evaluators, lambda scope: by_names(by, scope), window, where, several=len(by) > 1)
+    if not by:
         empty = [
             evaluator
             for evaluator in evaluators
@@ -63,10 +70,11 @@ def report(
         lines += [_line(evaluator, None, Tally(), current=True) for evaluator in empty]
         names = [evaluator.name for evaluator in evaluators]
         lines.sort(key=lambda line: (names.index(line.name), not line.current))
-    elif by.lower() not in NAMES and lines and all(line.group is None for line in lines):
-        meant = nearest(by, NAMES)
-        hint = f"did you mean {meant}?" if meant else "give hour, day, week, release, a column or an attribute"
-        raise UsageError(f"no target has a column or attribute {by!r}; {hint}")
+    for n, name in enumerate(by if lines else ()):
+        if name.lower() not in NAMES and all((line.group[n] if len(by) > 1 else line.group) is None for line in lines):
+            meant = nearest(name, NAMES)
+            hint = f"did you mean {meant}?" if meant else "give hour, day, week, release, a column or an attribute"
+            raise UsageError(f"no target has a column or attribute {name!r}; {hint}")
     return lines
 
 
@@ -80,68 +88,70 @@ def series(
     where: str | None = None,
 ) -> list[ReportRow]:
     """Like `report`, in buckets of start time. `group` is a bucket's first second since 1970; empty ones are absent."""
-    return [
-        line for line in _lines(reader, state, evaluators, by_width(width_s), window, where) if line.group is not None
-    ]
-
-
-def stored_versions(reader: Reader, evaluator: MonitorEvaluator) -> list[MonitorEvaluator]:
-    """The evaluator as it was for each version that has stored results, newest first. These sample nothing new."""
-    found = reader.rows(
-        """SELECT version, annotator FROM annotation_rows WHERE name = ? AND scope = ? AND version IS NOT NULL
-           AND annotator <> 'human' GROUP BY ALL ORDER BY max(seq) DESC""",
-        [evaluator.name, evaluator.spec.scope],
-    )
-    spec = evaluator.spec.model_copy(update={"sample": 0})
-    return [
-        replace(evaluator, spec=spec, info=replace(evaluator.info, version=row["version"], kind=row["annotator"]))
-        for row in found
-    ]
+    lines = _lines(reader, state, evaluators, lambda _: by_width(width_s), window, where)
+    return [line for line in lines if line.group is not None]
 
 
 def _lines(
     reader: Reader,
     state: State,
     evaluators: Sequence[MonitorEvaluator],
-    grouping: Grouping,
+    grouping: Callable[[Scope], Grouping],
     window: Window,
     where: str | None,
+    *,
+    several: bool = False,
 ) -> list[ReportRow]:
     narrowing = parse_filter(where)
     if narrowing.results:
         raise UsageError("a report cannot filter on annotations: picking targets by their results skews the estimate")
     if window.since_us is not None and window.until_us is None:
         window = replace(window, until_us=int((state.folder.inbox.clock() + CLOCK_SKEW_S) * 1e6))
-    versions = []
-    for evaluator in evaluators:
-        older = (
-            old
-            for old in stored_versions(reader, evaluator)
-            if old.version != evaluator.version and state.coverage.of(old)
+    versions = [each for now in evaluators for each in (now, *earlier_versions(state.folder, now))]
+    populations: dict[tuple[Scope, str], list[MonitorEvaluator]] = {}  # each takes a pass over the spans
+    for each in versions:
+        populations.setdefault((each.spec.scope, each.filter.meaning), []).append(each)
+    found: dict[str, dict[Any, Tally]] = {}
+    for (scope, _), sharing in populations.items():
+        counted = _tallies(reader, state, sharing, grouping(scope), window, narrowing)
+        found |= {each.coverage_id: groups for each, groups in zip(sharing, counted, strict=True)}
+    lines = []
+    for each in versions:
+        current = any(each is now for now in evaluators)
+        own = (
+            _line(each, json.loads(group) if several else group, tally, current=current)
+            for group, tally in found[each.coverage_id].items()
+            if current or tally.scored + tally.failed + tally.skipped
         )
-        versions += [(evaluator, True), *((old, False) for old in older)]
-    found = tallies(
+        lines += sorted(own, key=lambda line: [(v is None, v) for v in (line.group if several else [line.group])])
+    return lines
+
+
+def _tallies(
+    reader: Reader,
+    state: State,
+    evaluators: Sequence[MonitorEvaluator],
+    grouping: Grouping,
+    window: Window,
+    narrowing: Filter,
+) -> list[dict[Any, Tally]]:
+    return tallies(
         reader,
         state,
-        [evaluator for evaluator, _ in versions],
-        replace(grouping, values={**grouping.values, "wanted": narrowing.sql}),
+        evaluators,
+        replace(grouping, values={**grouping.values, "wanted": narrowing.sql}, filter=narrowing),
         condition=f"wanted AND {window.sql}",
-        within=_around(reader, evaluators[0], window),
+        within=_around(reader, evaluators[0], window, narrowing),
         with_people=bool(reader.rows("SELECT 1 FROM annotation_rows WHERE annotator = 'human' LIMIT 1")),
     )
-    return [
-        _line(evaluator, group, groups[group], current=current)
-        for (evaluator, current), groups in zip(versions, found, strict=True)
-        for group in sorted(groups, key=lambda group: (group is None, group))
-        if current or groups[group].scored + groups[group].failed + groups[group].skipped
-    ]
 
 
-def _around(reader: Reader, evaluator: MonitorEvaluator, window: Window) -> Within | None:
+def _around(reader: Reader, evaluator: MonitorEvaluator, window: Window, narrowing: Filter) -> Within | None:
     """Pass over what arrived before any span of the window. A session may have begun at any time."""
     if window.since_us is None or evaluator.spec.scope == "session":
         return None
-    since_ns = window.since_us * 1_000 - (TRACE_MARGIN_NS if evaluator.spec.scope == "trace" else 0)
+    whole_traces = evaluator.spec.scope == "trace" or evaluator.filter.reads_trace or narrowing.reads_trace
+    since_ns = window.since_us * 1_000 - (TRACE_MARGIN_NS if whole_traces else 0)
     files = reader.folder.tables["spans"].files()
     first = next((file for file in files if file.bounds["start_ns"][1] >= since_ns), None)
     if first is None or first is files[0]:
@@ -166,5 +176,7 @@ def _line(evaluator: MonitorEvaluator, group: Any, tally: Tally, *, current: boo
         labels={label: share for label, sums in tally.labels.items() if (share := weighted_mean(sums))},
         direction=evaluator.info.direction,
         current=current,
-        agreement=agreement_of(tally),
+        agreement=agreement_of(tally, evaluator.info.pass_mark),
+        scope=evaluator.spec.scope,
+        where=evaluator.spec.where,
     )

@@ -55,13 +55,16 @@ class Sums:
     zero_one: bool = True
 
     @classmethod
-    def of(cls, scores: ArrayLike) -> "Sums":
-        """Sum independent, unweighted scores."""
+    def of(cls, scores: ArrayLike, weights: ArrayLike = 1.0) -> "Sums":
+        """Sum independent scores."""
         score = np.asarray(scores, dtype=float)
         if not (n := score.size):
             return cls()
-        y, yy, zero_one = float(score.sum()), float((score * score).sum()), bool(np.isin(score, (0, 1)).all())
-        return cls(n, n, n, y, n, y, yy, n, float(score.min()), float(score.max()), zero_one)
+        w = np.broadcast_to(np.asarray(weights, dtype=float), n)
+        y = w * score
+        total_w, total_y, ww, wy, yy = (float(each.sum()) for each in (w, y, w * w, w * y, y * y))
+        lowest, highest, zero_one = float(score.min()), float(score.max()), bool(np.isin(score, (0, 1)).all())
+        return cls(n, n, total_w, total_y, ww, wy, yy, ww, lowest, highest, zero_one)
 
     @classmethod
     def of_counts(cls, ones: int, n: int) -> "Sums":
@@ -150,12 +153,12 @@ def proportion(successes: int, n: int) -> Estimate | None:
     return weighted_mean(Sums.of_counts(successes, n))
 
 
-def paired_difference(before: Sequence[float], after: Sequence[float]) -> Estimate | None:
+def paired_difference(before: Sequence[float], after: Sequence[float], weights: ArrayLike = 1.0) -> Estimate | None:
     """Estimate the mean of `after - before` over the same cases. Average a case's repetitions first."""
     if len(before) != len(after):
         raise ValueError(f"cannot pair {len(before)} scores with {len(after)}")
     changes = np.asarray(after, dtype=float) - np.asarray(before, dtype=float)
-    sums, scores = Sums.of(changes), Sums.of(before) + Sums.of(after)
+    sums, scores = Sums.of(changes, weights), Sums.of(before) + Sums.of(after)
     if not sums.n:
         return None
     if not scores.bounded:
@@ -163,9 +166,11 @@ def paired_difference(before: Sequence[float], after: Sequence[float]) -> Estima
     if scores.zero_one or not sums.variance:
         # Bonett and Price's interval: one imagined flip each way keeps it honest when few cases flip, or none.
         padded = np.append(changes, [-1, 1])
-        centre, margin = float(padded.mean()), Z_95 * float(padded.std()) / math.sqrt(padded.size)
+        w = np.append(np.broadcast_to(weights, sums.n) * sums.w / sums.ww, [1, 1])  # they sum to the effective size
+        centre = float(np.average(padded, weights=w))
+        margin = Z_95 * float(np.linalg.norm(w * (padded - centre))) / float(w.sum())
     else:
-        centre, margin = sums.mean, _t_95(sums.n - 1) * math.sqrt(sums.variance)
+        centre, margin = sums.mean, _t_95(sums.degrees_of_freedom) * math.sqrt(sums.variance)
     return Estimate(sums.n, sums.mean, max(centre - margin, -1.0), min(centre + margin, 1.0))
 
 

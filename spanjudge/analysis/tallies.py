@@ -13,7 +13,8 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.reader import Reader, Within
-from spanjudge.storage.views import literal
+from spanjudge.storage.sampling import weight
+from spanjudge.storage.views import of_people
 
 MAX_LABELS = 50  # per group, the commonest; free text is no label
 
@@ -36,10 +37,9 @@ class Tally:
 
 def peoples_labels(evaluator: MonitorEvaluator, prefix: str) -> str:
     """SQL with the newest label and score that a person gave each target under the evaluator's name."""
-    return f"""SELECT {", ".join(IDS[evaluator.spec.scope])},
-                      arg_max_null(label, seq) AS {prefix}_label, arg_max_null(score, seq) AS {prefix}_score
-               FROM current_annotations WHERE annotator = 'human' AND status = 'ok'
-               AND scope = '{evaluator.spec.scope}' AND name = {literal(evaluator.name)} GROUP BY ALL"""
+    scope = evaluator.spec.scope
+    return f"""SELECT {", ".join(IDS[scope])}, label AS {prefix}_label, score AS {prefix}_score
+               FROM ({of_people(evaluator.name, scope)})"""
 
 
 def tallies(
@@ -66,7 +66,7 @@ def tallies(
                 f"LEFT JOIN ({peoples_labels(evaluator, f'human{n}')}) USING ({', '.join(IDS[evaluator.spec.scope])})"
             )
     highest_rate = f"greatest({', '.join(f'rate{n}' for n in range(len(evaluators)))})"
-    statuses = target_status(state, evaluators, START_VALUES | {**grouping.values})
+    statuses = target_status(state, evaluators, START_VALUES | {**grouping.values}, beside=grouping.filter)
     targets = reader.table(
         f"""SELECT {grouping.sql} AS "group", sample_hash, {", ".join(columns)}
             FROM (SELECT *, {START_NS} AS start_ns FROM ({statuses}))
@@ -79,7 +79,7 @@ def tallies(
 def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> dict[Any, Tally]:
     def query(sql: str) -> list[tuple[Any, ...]]:
         # A hash is a hash of the sampled unit, so it names the cluster.
-        own = f"""SELECT *, stage{n} AS stage, 1 / rate{n} AS weight, score{n} AS score, label{n} AS label
+        own = f"""SELECT *, stage{n} AS stage, {weight(f"rate{n}")} AS weight, score{n} AS score, label{n} AS label
                   FROM targets WHERE stage{n} <> 'not_sampled'"""
         found = reader.rows(f"WITH own AS NOT MATERIALIZED ({own}) {sql}", given={"targets": targets})
         return [tuple(row.values()) for row in found]

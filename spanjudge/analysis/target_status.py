@@ -6,25 +6,33 @@ Nothing is counted as it happens, so no crash, resend or backfill can make the f
 from collections.abc import Mapping, Sequence
 
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.selection import Covered, per_target, rate_in_force
 from spanjudge.scheduler.state import State
-from spanjudge.storage.views import CURRENT_FIRST, literal
+from spanjudge.storage.filters import Filter
+from spanjudge.storage.sampling import Covered, per_target, rate_in_force
+from spanjudge.storage.views import of_version
 
 # In the order in which they decide a target's stage for the monitor as a whole, if its evaluators differ.
 STAGES = ("waiting", "failed", "scored", "skipped", "not_sampled", "filtered_out")
 
 
 _RESULT = ("status", "score", "label", "explanation")
+_NO_FILTER = Filter()
 
 
-def target_status(state: State, evaluators: Sequence[MonitorEvaluator], values: Mapping[str, str] | None = None) -> str:
+def target_status(
+    state: State,
+    evaluators: Sequence[MonitorEvaluator],
+    values: Mapping[str, str] | None = None,
+    *,
+    beside: Filter = _NO_FILTER,
+) -> str:
     """SQL with a row for every stored target of one monitor's scope.
 
     It has the columns of `per_target`. For evaluator N it has `rateN`, the sample rate in force for the target, and
     `stageN`, both null if the evaluator has not seen it; and `statusN`, `scoreN`, `labelN`, `explanationN` and
-    `created_atN` from its current annotation.
+    `created_atN` from its own result, whatever people have said. `values` may use the condition of `beside`.
     """
-    scope, where = evaluators[0].spec.scope, evaluators[0].filter
+    scope, where = evaluators[0].spec.scope, evaluators[0].filter.beside(beside)
     covered = [ranges(state, evaluator) for evaluator in evaluators]
     rates = {f"rate{n}": rate_in_force(own) for n, own in enumerate(covered)}
     targets = per_target(scope, where.source, {**rates, **(values or {})}, matching=where.sql)
@@ -54,14 +62,9 @@ def _stage(n: int, covered: Sequence[Covered]) -> str:
 
 
 def _joined_result(n: int, evaluator: MonitorEvaluator) -> str:
-    """The evaluator's part of `current_annotations`. That view sorts by nine columns, at four times the cost."""
     scope = evaluator.spec.scope
     # Within a span, the number joins faster than the ids.
     ids = {"span": "target_seq", "document": "target_seq, position"}.get(scope, f"{scope}_id")
     result = ", ".join(f"{name} AS {name}{n}" for name in _RESULT)
-    return f"""LEFT JOIN (
-        SELECT {ids}, {result}, received_at AS created_at{n} FROM annotation_rows
-        WHERE scope = '{scope}' AND name = {literal(evaluator.name)} AND version = {literal(evaluator.version)}
-        AND annotator = '{evaluator.info.kind}'
-        QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY {CURRENT_FIRST}) = 1
-    ) USING ({ids})"""
+    rows = of_version(evaluator.name, scope, evaluator.version, key=ids)
+    return f"LEFT JOIN (SELECT {ids}, {result}, received_at AS created_at{n} FROM ({rows})) USING ({ids})"

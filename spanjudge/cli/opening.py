@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,6 +31,14 @@ def open_existing(data: Path) -> Store:
     """For where an empty answer would mislead, as by saying that traces are gone, or safe, when they are not."""
     require_folders(data, hint="; name yours with --data")
     return Store(data)
+
+
+def warn_of_edits(config: "Config", monitors: Iterable[str]) -> None:
+    for monitor in filter(config.was_edited, monitors):
+        warn(
+            f"the config of {monitor} has changed since it last ran, and this shows what ran; "
+            f"`spanjudge serve` or `spanjudge backfill {monitor}` adopts the change"
+        )
 
 
 def open_with_policy(data: Path, config_path: Path | None, *, only_reads: bool = False) -> tuple[Store, "Config"]:

@@ -30,7 +30,8 @@ commands = typer.Typer()
 def report(
     monitor: Monitor,
     by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="hour, day, week, release, a column of spans or an attribute.")
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="hour, day, week, release, a column of spans or an attribute. Repeatable."),
     ] = None,
     since: Since = None,
     until: Until = None,
@@ -41,26 +42,28 @@ def report(
 ) -> None:
     """Show a monitor's means and label shares with 95% intervals, weighted by the sample rate in force."""
     from spanjudge.analysis.reports import report
-    from spanjudge.cli.opening import open_to_read
+    from spanjudge.cli.opening import open_to_read, warn_of_edits
     from spanjudge.cli.output import print_json, print_table, say
     from spanjudge.config import load_config
-    from spanjudge.scheduler.selection import Window
     from spanjudge.scheduler.state import State
+    from spanjudge.storage.sampling import Window
 
-    window, evaluators, store = (
-        Window.parse(since, until),
-        load_config(config, data).evaluators_of(monitor),
-        open_to_read(data),
-    )
+    window, loaded, store = Window.parse(since, until), load_config(config, data), open_to_read(data)
+    evaluators, by = loaded.as_run(monitor), by or []
+    warn_of_edits(loaded, [monitor])
     store.writer.catch_up()
     lines = report(store.reader, State(store.folder), evaluators, by=by, window=window, where=where)
     if as_json:
         print_json(lines)
         return
-    print_table(_row(line, by) for line in lines)
+    several_filters = len({(line.scope, line.where) for line in lines}) > 1
+    print_table(
+        _row(line, by) | ({"scope": line.scope, "where": line.where} if several_filters else {}) for line in lines
+    )
     for line in lines:
         if line.agreement:
-            _print_agreement(f"{line.name} {line.version}" + (f", {by} {line.group}" if by else ""), line.agreement)
+            groups = "".join(f", {name} {value}" for name, value in _groups(line, by).items())
+            _print_agreement(f"{line.name} {line.version}{groups}", line.agreement)
     if not any(line.current and line.n + line.failed + line.skipped + line.waiting for line in lines):
         say(
             f"nothing here has been sampled; `spanjudge status` says why, and `spanjudge backfill {monitor}` catches up"
@@ -129,11 +132,16 @@ def _print_diff(diff: "Diff") -> None:
         )
 
 
-def _row(line: "ReportRow", by: str | None) -> dict[str, object]:
+def _groups(line: "ReportRow", by: list[str]) -> dict[str, object]:
+    values = line.group if len(by) > 1 else [line.group]
+    return {name: "(none)" if value is None else value for name, value in zip(by, values, strict=False)}
+
+
+def _row(line: "ReportRow", by: list[str]) -> dict[str, object]:
     shares = ", ".join(f"{label} {share.mean:.1%}" for label, share in line.labels.items())
     return (
         {"evaluator": line.name, "version": line.version + ("" if line.current else " (old)")}
-        | ({f"by {by}": "(none)" if line.group is None else line.group} if by else {})
+        | {f"by {name}": value for name, value in _groups(line, by).items()}
         | {name: getattr(line, name) for name in ("n", "mean", "low", "high", "failed", "skipped", "waiting")}
         | {"better": {"maximize": "higher", "minimize": "lower"}.get(line.direction), "labels": shares}
     )

@@ -17,14 +17,14 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     """Show each monitor's ledger: seen = filtered out + not sampled + waiting + scored + skipped + failed."""
     from spanjudge.alerts.states import alert_states
     from spanjudge.analysis.ledger import ledger
-    from spanjudge.cli.opening import open_to_read
+    from spanjudge.cli.opening import open_to_read, warn_of_edits
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import load_config
     from spanjudge.scheduler.state import State
     from spanjudge.storage.layout import set_aside
 
     loaded, store = load_config(config, data), open_to_read(data)
-    monitors, state, folder = loaded.all_monitors(), State(store.folder), store.folder
+    monitors, state, folder = loaded.all_as_run(), State(store.folder), store.folder
     store.writer.catch_up()
     ledgers = [ledger(store.reader, state, evaluators) for evaluators in monitors.values()]
     spans = sum(file.rows for file in folder.tables["spans"].files())
@@ -44,6 +44,7 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
             warn(f"alert {alert.alert} on {alert.monitor}/{alert.evaluator}: {alert.problem or 'firing'}")
     if loaded.forward and (error := state.forward_error.get()):
         warn(f"results are not being forwarded: {error}")
+    warn_of_edits(loaded, monitors)
     if as_json:
         print_json(ledgers)
         return
@@ -67,7 +68,7 @@ def why(
     from spanjudge.config import load_config
     from spanjudge.scheduler.state import State
 
-    monitors, store = load_config(config, data).all_monitors(), open_to_read(data)
+    monitors, store = load_config(config, data).all_as_run(), open_to_read(data)
     store.writer.catch_up()
     explanations = why(store.reader, State(store.folder), monitors, id)
     if as_json:

@@ -23,6 +23,10 @@ class PassMark:
         scale = [score for score in getattr(evaluator, "choices", {}).values() if score is not None] or [0.0, 1.0]
         return cls(evaluator.direction, getattr(evaluator, "threshold", None), min(scale), max(scale))
 
+    @property
+    def at(self) -> float:
+        return (self.low + self.high) / 2 if self.threshold is None else self.threshold
+
     def passes(self, score: float | None, label: str | None) -> bool | None:
         """A metric's own verdict, or else whether the result is on the good side. None where it does not say."""
         if label in ("passed", "failed"):
@@ -34,6 +38,4 @@ class PassMark:
         """Whether the result reaches the mark, be that good or bad."""
         if score is None:
             return _IS_HIGH.get((label or "").lower())
-        if self.threshold is not None:
-            return score >= self.threshold
-        return score >= (self.low + self.high) / 2 if self.low <= score <= self.high else None
+        return score >= self.at if self.threshold is not None or self.low <= score <= self.high else None

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
+from spanjudge.evaluators.classification import ClassificationEvaluator
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.pass_mark import PassMark
@@ -38,6 +39,8 @@ class EvaluatorInfo:
     sources: Sources = field(default_factory=Sources)
     pass_mark: PassMark = field(default_factory=PassMark)
     former_versions: tuple[str, ...] = ()  # under which a folder of format 1 may have its results
+    choices: dict[str, float | None] = field(default_factory=dict)
+    prompt: list[dict[str, Any]] | None = None  # the template
 
     @classmethod
     def of(cls, definition: EvaluatorDefinition) -> Self:
@@ -45,4 +48,9 @@ class EvaluatorInfo:
         evaluator = definition.build()
         sources = read_sources(definition.spec, definition.base_dir)
         about = (evaluator.version, evaluator.kind, evaluator.direction, evaluator.fields)
-        return cls(*about, sources, PassMark.of(evaluator), evaluator.former_versions)
+        asked = (
+            (evaluator.choices, evaluator.prompt_template.messages)
+            if isinstance(evaluator, ClassificationEvaluator)
+            else ({}, None)
+        )
+        return cls(*about, sources, PassMark.of(evaluator), evaluator.former_versions, *asked)

@@ -15,6 +15,7 @@ from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.draining import Drain
 from spanjudge.evaluators.runner import run_each
 from spanjudge.execution.processes import LocalProcesses, StartProcesses
+from spanjudge.scheduler.adoption import adopt_backfilled
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.selection import Covered, Window, history
@@ -110,6 +111,7 @@ class Backfill:
                 runs = [
                     _EvaluatorRun(Pipeline(engine, each.evaluator, self._processes), each) for each in self.progress
                 ]
+                await asyncio.to_thread(adopt_backfilled, self._store.folder, [run.evaluator for run in self.progress])
                 await run_each(runs, lambda run: run.run(through, self._window, self._sample), concurrency=len(runs))
         finally:
             writing.cancel()

@@ -35,6 +35,9 @@ class MonitorEvaluator:
     definition: EvaluatorDefinition
     info: EvaluatorInfo
     caps: tuple[Cap, ...] = ()
+    stored_version: str | None = None  # these two: as the data folder knows them, set by `adoption.identified`
+    stored_coverage_id: str | None = None
+    narrowed_from: "MonitorEvaluator | None" = None
 
     def __getstate__(self) -> dict[str, object]:
         """An evaluator takes its parsed filter to other processes, which then need not load the parser."""
@@ -46,7 +49,8 @@ class MonitorEvaluator:
 
     @property
     def version(self) -> str:
-        return self.info.version
+        """The version that its results have."""
+        return self.stored_version or self.info.version
 
     @property
     def judge(self) -> str | None:
@@ -63,7 +67,8 @@ class MonitorEvaluator:
             return self
         parse_filter(where)  # on its own, so that its brackets must balance
         both = f"({self.spec.where}\n) AND ({where}\n)" if self.spec.where else where
-        return replace(self, spec=self.spec.model_copy(update={"where": both}))
+        spec = self.spec.model_copy(update={"where": both})
+        return replace(self, spec=spec, stored_coverage_id=None, narrowed_from=self.narrowed_from or self)
 
     @cached_property
     def fields(self) -> frozenset[str]:
@@ -72,10 +77,11 @@ class MonitorEvaluator:
 
     @cached_property
     def unit(self) -> Unit:
-        """What is queued and loaded as a whole. A span's `reference` comes from the rest of its trace."""
-        if self.spec.scope == "span":
-            return "trace" if "reference" in self.fields else "span"
-        return "span" if self.spec.scope == "document" else self.spec.scope
+        """What is queued and loaded as a whole. A span's `reference`, or its filter, may need the rest of its trace."""
+        if self.spec.scope == "trace" or self.spec.scope == "session":
+            return self.spec.scope
+        needs_trace = self.filter.reads_trace or (self.spec.scope == "span" and "reference" in self.fields)
+        return "trace" if needs_trace else "span"
 
     @property
     def key_column(self) -> str:
@@ -89,8 +95,10 @@ class MonitorEvaluator:
 
     @cached_property
     def coverage_id(self) -> str:
-        """Names the record of what was sampled, which holds only for this filter and version."""
-        return _short_hash(self.monitor, self.spec.scope, self.spec.where, self.name, self.version)
+        """Key of the `coverage` table. What was sampled holds only for this filter and version."""
+        return self.stored_coverage_id or _short_hash(
+            self.monitor, self.spec.scope, self.spec.where, self.name, self.version
+        )
 
     @cached_property
     def filter(self) -> Filter:

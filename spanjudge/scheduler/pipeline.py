@@ -27,6 +27,7 @@ from spanjudge.storage.annotations import Annotation, annotation_entry
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.reader import Among, Within
 from spanjudge.storage.sqlite import Database
+from spanjudge.storage.views import of_version
 from spanjudge.store import Store
 
 FLUSH_EVERY_S = 0.25
@@ -104,7 +105,7 @@ class Pipeline:
         self.budget = Budget(engine.state, evaluator, engine.shared_budget)
         self.counts: Counter[str] = Counter()  # of targets: scored, skipped, failed, already_done
         self.last_error: str | None = None
-        self.pool = open_pool(evaluator.definition, evaluator.version, judges=engine.judges, processes=processes)
+        self.pool = open_pool(evaluator.definition, evaluator.info.version, judges=engine.judges, processes=processes)
         engine.pools.append(self.pool)
         has_allowance = engine.shared_budget.allowance_usd is not None
         if has_allowance and evaluator.judge:
@@ -157,12 +158,12 @@ class Pipeline:
 
     async def cases(self, units: Sequence[TargetGroup]) -> list[Case]:
         """A case for each target of the units, in order, with the digest of its current result."""
-        sql = """SELECT target_seq, position, arg_max(digest, (as_of, seq)) FROM annotation_rows
-                 WHERE name = ? AND version = ? AND scope = ? AND status <> 'error' GROUP BY ALL"""
+        evaluator = self.evaluator
+        current = of_version(evaluator.name, evaluator.spec.scope, evaluator.version, key="target_seq, position")
+        sql = f"SELECT target_seq, position, digest FROM ({current}) WHERE status <> 'error'"
         within: Within = {"annotations": Among([target.seq for unit in units for target in unit.targets], "target_seq")}
-        values = [self.evaluator.name, self.evaluator.version, self.evaluator.spec.scope]
         async with self._loading:
-            found = await asyncio.to_thread(self.engine.store.reader.table, sql, values, within=within)
+            found = await asyncio.to_thread(self.engine.store.reader.table, sql, within=within)
         seqs, positions, digests = (column.to_pylist() for column in found.columns)
         known = dict(zip(zip(seqs, positions, strict=True), digests, strict=True))
         return [

@@ -1,17 +1,16 @@
-"""Sampling, and which units an evaluator should look at: those that new rows touch, or those in the stored history."""
+"""Which units an evaluator should look at: those that new rows touch, or those in the stored history."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import pyarrow as pa
 
-from spanjudge.durations import moment
-from spanjudge.errors import UsageError
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator, Unit
-from spanjudge.storage.annotations import Scope
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Between, Reader
+from spanjudge.storage.sampling import Covered as Covered
+from spanjudge.storage.sampling import Window as Window
+from spanjudge.storage.sampling import per_target, rate_in_force, sample_hash
 
 # How far before a window's spans a report or an alert looks for their log records: an hour, as `seq` follows the clock
 # in microseconds.
@@ -20,86 +19,6 @@ LOOK_BACK_SEQ = 3_600 * 10**6
 Arrival = tuple[Key, int, float]  # a unit, and the `seq` and the arrival time of its newest row
 
 _NEWEST = "max(seq) AS last_seq, max(epoch(received_at)) AS last_s"
-
-
-@dataclass(frozen=True)
-class Window:
-    """Spans that started in `[since_us, until_us)`. With neither, all spans, whatever their clocks say."""
-
-    since_us: int | None = None
-    until_us: int | None = None
-
-    @classmethod
-    def parse(cls, since: str | None, until: str | None) -> "Window":
-        since_us, until_us = (None if text is None else int(moment(text).timestamp() * 1e6) for text in (since, until))
-        if since_us is not None and until_us is not None and since_us >= until_us:
-            raise UsageError(f"since ({since}) must be earlier than until ({until})")
-        return cls(since_us, until_us)
-
-    @property
-    def sql(self) -> str:
-        bounds = ((">=", self.since_us), ("<", self.until_us))
-        tests = [f"start_ns {test} {min(at_us * 1_000, 2**63 - 1):d}" for test, at_us in bounds if at_us is not None]
-        return " AND ".join(tests) or "true"
-
-
-@dataclass(frozen=True)
-class Covered:
-    """Every matching target with a span in `low < seq <= high` and a hash under `rate` has been, or will be, judged."""
-
-    low: int
-    high: int
-    rate: float
-    live: bool  # live evaluators pass over imported spans
-    window: Window = Window()
-
-
-def rate_in_force(covered: Sequence[Covered]) -> str:
-    """SQL for a span's rate. Samples nest, so where ranges overlap the highest rate is the one in force."""
-    live = _search([part for part in covered if part.live])
-    backfills = (
-        f"CASE WHEN seq <= {part.high} AND {part.window.sql} THEN {part.rate:.17e} END"
-        for part in covered
-        if not part.live
-    )
-    return f"greatest({', '.join([f'CASE WHEN NOT imported THEN {live} END', *backfills])})"
-
-
-def _search(ordered: Sequence[Covered]) -> str:
-    """A binary search, as a year of pacing leaves thousands of ranges."""
-    if not ordered:
-        return "NULL::DOUBLE"
-    middle = len(ordered) // 2
-    part, before, after = ordered[middle], _search(ordered[:middle]), _search(ordered[middle + 1 :])
-    return f"CASE WHEN seq <= {part.low} THEN {before} WHEN seq <= {part.high} THEN {part.rate:.17e} ELSE {after} END"
-
-
-def sample_hash(column: str) -> str:
-    """SQL for an id's fixed place in [0, 1). A sample is the ids below its rate, so samples nest and reruns agree."""
-    # md5_number_upper() gives the same 64 bits at five times the cost.
-    return f"(((md5_number({column}) & {2**64 - 1}::UHUGEINT)::UBIGINT >> 11)::DOUBLE / {2**53})"
-
-
-def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching: str) -> str:
-    """SQL with a row for each target: its ids, and the highest of each value and of `seq` (`target_seq`) in its spans.
-
-    It `matches` if `matching` holds for one of its spans. Only then has it a `sample_hash`, which is costly.
-    """
-    values, drawn = {"matches": f"coalesce({matching}, false)", "target_seq": "seq", **values}, "trace_id"
-    highest = ", ".join(f"max({sql}) AS {name}" for name, sql in values.items())
-    none = "NULL::TEXT AS span_id, NULL::BIGINT AS position"
-    if scope == "trace":
-        rows = f"SELECT trace_id, {none}, NULL::TEXT AS session_id, {highest} FROM {source} GROUP BY trace_id"
-    elif scope == "session":
-        drawn = "session_id"
-        rows = f"""SELECT NULL::TEXT AS trace_id, {none}, its_session AS session_id, {highest} FROM {source}
-                   JOIN (SELECT trace_id, session_id AS its_session FROM session_of_trace) USING (trace_id)
-                   WHERE its_session IS NOT NULL GROUP BY its_session"""
-    else:
-        position = "unnest(range(json_array_length(documents)::BIGINT))" if scope == "document" else "NULL::BIGINT"
-        own = ", ".join(f"{sql} AS {name}" for name, sql in values.items())
-        rows = f"SELECT trace_id, span_id, {position} AS position, NULL::TEXT AS session_id, {own} FROM {source}"
-    return f"SELECT *, CASE WHEN matches THEN {sample_hash(drawn)} END AS sample_hash FROM ({rows})"
 
 
 def history(

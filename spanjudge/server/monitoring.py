@@ -6,6 +6,7 @@ import logging
 from spanjudge.config import Config, Monitors
 from spanjudge.errors import UsageError
 from spanjudge.privacy.spec import keep_policy
+from spanjudge.scheduler.adoption import adopt_served
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
 from spanjudge.scheduler.state import State
@@ -40,6 +41,7 @@ class Monitoring:
     def start(self) -> None:
         """From here on, no span that arrives is missed by a monitor."""
         self._record(self.config, self.monitors)
+        adopt_served(self._folder, _evaluators(self.monitors))
         self._start_process()
 
     async def stop(self) -> None:
@@ -69,6 +71,7 @@ class Monitoring:
         self.config, self.monitors = config, monitors
         if changed:
             self._start_process()
+        await asyncio.to_thread(adopt_served, self._folder, _evaluators(monitors))
         await asyncio.to_thread(self._cancel_orphans)
         return changed
 
@@ -95,7 +98,7 @@ class Monitoring:
             self.process = None
 
     def _with_saved(self, config: Config) -> tuple[Config, Monitors]:
-        config = config.with_saved(read_saved(self._folder.path))
+        config = config.for_folder(self._folder.path)
         for name, reason in config.unusable.items():
             log.warning("the saved monitor %s is left out: %s", name, reason)
         return config, config.all_monitors()

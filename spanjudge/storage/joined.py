@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from spanjudge.storage.filters import Filter
+from spanjudge.storage.history import merged, read_history
 from spanjudge.storage.reader import Among, Reader
-from spanjudge.storage.views import joined_results
+from spanjudge.storage.views import joined_result
 
-_FIELDS = ("score", "label", "explanation")
+_FIELDS = ("score", "label", "explanation", "version", "current")
 _PART_ROWS = 10_000
 
 
@@ -18,19 +19,22 @@ def joined_spans(reader: Reader, where: Filter) -> Iterator[pa.Table]:
 
     The results are joined first and the spans' text is read a part at a time, so memory does not grow with the text.
     """
-    names = [row["name"] for row in reader.rows("SELECT DISTINCT name FROM annotation_rows ORDER BY name")]
+    tried = merged(read_history(folder.path) for folder in reader.folders).unadopted_trials()
+    stored = reader.rows("SELECT DISTINCT name, scope, version FROM annotation_rows")
+    names = sorted({row["name"] for row in stored if tuple(row.values()) not in tried})
     titles = {
         f"joined{index}_{field}": f"eval.{name}.{field}"
         for (index, name), field in itertools.product(enumerate(names), _FIELDS)
     }
-    source = where.source + joined_results(names, "joined")
-    results = reader.table(f"SELECT {', '.join(['seq', *titles])} FROM {source} WHERE {where.sql} ORDER BY seq")
+    source = where.source + "".join(joined_result(name, f"joined{index}") for index, name in enumerate(names))
+    key = "seq" if len(reader.folders) == 1 else "seq, trace_id, span_id"  # each folder has its own `seq`
+    results = reader.table(f"SELECT {', '.join([key, *titles])} FROM {source} WHERE {where.sql} ORDER BY seq")
     for start in range(0, results.num_rows or 1, _PART_ROWS):
         wanted = results.slice(start, _PART_ROWS)
         part = reader.table(
-            "SELECT spans.*, wanted.* EXCLUDE (seq) FROM spans JOIN wanted USING (seq) ORDER BY seq"
+            f"SELECT spans.*, wanted.* EXCLUDE ({key}) FROM spans JOIN wanted USING ({key}) ORDER BY seq"
             if titles
-            else "FROM spans ORDER BY seq",
+            else f"FROM spans SEMI JOIN wanted USING ({key}) ORDER BY seq",
             within={"spans": Among(wanted["seq"].to_pylist())},
             given={"wanted": wanted},
         )

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,11 @@ import pyarrow as pa
 
 from spanjudge.errors import SpanjudgeError, StorageUnavailable, UsageError
 from spanjudge.storage import views
+from spanjudge.storage.filters.in_sql import with_attribute_paths
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.history import merged, read_history
 from spanjudge.storage.parquet import is_damaged
+from spanjudge.storage.sampling import weights
 from spanjudge.storage.schema import TableName
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import literal
@@ -41,6 +45,7 @@ _OF_THOSE_SPANS = {
     "logs": "span_id IN (SELECT span_id FROM span_rows)",
     "annotations": "trace_id IS NULL OR trace_id IN (SELECT trace_id FROM span_rows)",
 }
+_OF_DATA = {*ROWS.values(), "span_folders", "known_versions", "known_choices"}  # they hold names, but name no view
 _JSON_FIELD = {b"spanjudge": b"json"}
 
 
@@ -103,7 +108,7 @@ class Reader:
 
     def __init__(self, folder: Folder, *others: Folder) -> None:
         """With `others`, the views hold the rows of all the folders, and `seq` is no longer unique."""
-        self.folder, self._folders = folder, (folder, *others)
+        self.folder, self.folders = folder, (folder, *others)
         self._database: duckdb.DuckDBPyConnection | None = None
         self._queries, self._renewing = itertools.count(), threading.Lock()
 
@@ -131,6 +136,7 @@ class Reader:
 
     def free_sql(self, sql: str, values: Values = ()) -> pa.Table:
         """Run a user's own query. One that would write is refused."""
+        sql = with_attribute_paths(sql)
 
         def query(cursor: duckdb.DuckDBPyConnection, needed: Views) -> duckdb.DuckDBPyRelation:
             if [statement.type for statement in cursor.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
@@ -148,7 +154,7 @@ class Reader:
     def _current_database(self) -> duckdb.DuckDBPyConnection:
         with self._renewing:
             if next(self._queries) % QUERIES_PER_DATABASE == 0 or self._database is None:
-                self._database = _connect([table.path for folder in self._folders for table in folder.tables.values()])
+                self._database = _connect([table.path for folder in self.folders for table in folder.tables.values()])
             return self._database
 
     def _run(
@@ -157,7 +163,7 @@ class Reader:
         while True:
             used: list[DataFile] = []
             with ExitStack() as stack:
-                for folder in self._folders:
+                for folder in self.folders:
                     stack.enter_context(folder.reading())
                 database = self._current_database()  # an old one closes once no query holds it
                 cursor = stack.enter_context(database.cursor())
@@ -186,25 +192,43 @@ class Reader:
         return any(file.path not in held for file in used) or any(is_damaged(file.path) for file in suspects)
 
     def _files(self, name: TableName, part: Between | Among | InFiles | None) -> list[DataFile]:
-        files = (file for folder in self._folders for file in folder.tables[name].files())
+        files = (file for folder in self.folders for file in folder.tables[name].files())
         return [file for file in files if part is None or part.touches(file)]
 
     def _views(self, cursor: duckdb.DuckDBPyConnection, sql: str, within: Within, used: list[DataFile]) -> Views:
         """The views that `sql` names, and those that they name."""
-        defined = views.definitions(with_logs=bool(self._files("logs", None)))
-        tables = {rows: name for name, rows in ROWS.items()}
+        paths = [folder.path for folder in self.folders]
+        fixed = views.definitions(with_logs=bool(self._files("logs", None)))
+        # These cost a look at the folders, so each is made only for a query that needs it.
+        made: dict[str, Callable[[], str]] = {
+            **{rows: partial(self._stored_rows, cursor, name, within, used) for name, rows in ROWS.items()},
+            "known_versions": lambda: views.known_versions(merged(map(read_history, paths))),
+            "known_choices": lambda: views.known_choices(merged(map(read_history, paths))),
+            "weights": lambda: weights(paths),
+            "span_folders": self._span_folders,
+        }
         seen: set[str] = set()
         needed: dict[str, str] = {}
 
         def add(text: str) -> None:
+            # A word that only looks like a view's name costs an unused definition, and nothing else.
             for view in re.findall(r"\w+", text.lower()):
-                if view not in seen and (view in defined or view in tables):
+                if view not in seen and (view in fixed or view in made):
                     seen.add(view)
-                    add(defined.get(view) or ("span_rows" if "spans" in within else ""))
-                    needed[view] = defined.get(view) or self._stored_rows(cursor, tables[view], within, used)
+                    body = fixed.get(view) or made[view]()
+                    add(("span_rows" if "spans" in within else "") if view in _OF_DATA else body)
+                    needed[view] = body
 
         add(sql)
         return needed
+
+    def _span_folders(self) -> str:
+        """Which of the folders, by number, holds each span."""
+        parts = ["SELECT '' AS trace_id, '' AS span_id, 0::BIGINT AS seq, 0 AS folder WHERE false"]
+        for number, folder in enumerate(self.folders):
+            if files := folder.tables["spans"].files():
+                parts.append(f"SELECT trace_id, span_id, seq, {number} {_read_files(files)}")
+        return " UNION ALL ".join(parts)
 
     def _stored_rows(
         self, cursor: duckdb.DuckDBPyConnection, name: TableName, within: Within, used: list[DataFile]
@@ -215,8 +239,7 @@ class Reader:
         if not files:
             cursor.register(f"no_{name}", table.schema.empty_table())
             return f"SELECT *, '' AS filename FROM no_{name}" if isinstance(part, InFiles) else f"FROM no_{name}"
-        paths = ", ".join(literal(_unglobbed(file.path)) for file in files)
-        source = f"FROM read_parquet([{paths}], hive_partitioning = false)"
+        source = _read_files(files)
         if isinstance(part, InFiles):
             return f"SELECT *, filename {source}"
         if part is not None:
@@ -286,6 +309,11 @@ def _is_file_trouble(error: duckdb.Error) -> bool:
 def _without_semicolon(statement: str) -> str:
     raw = statement.encode()  # the tokens' places count bytes
     return raw[: next((at for at, _ in duckdb.tokenize(statement) if raw[at : at + 1] == b";"), None)].decode()
+
+
+def _read_files(files: Sequence[DataFile]) -> str:
+    paths = ", ".join(literal(_unglobbed(file.path)) for file in files)
+    return f"FROM read_parquet([{paths}], hive_partitioning = false)"
 
 
 def _unglobbed(path: Path) -> str:

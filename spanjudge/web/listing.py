@@ -48,7 +48,7 @@ class Selection(BaseModel):
     def filter(self) -> Filter:
         where = parse_filter(self.where)
         if self.search:
-            where = Filter(f"{where.sql} AND {parse_filter(browse.search_filter(self.search)).sql}", where.results)
+            where = where.narrowed(parse_filter(browse.search_filter(self.search)))
         return browse.narrowed(where, self.project or None, self.window.sql)
 
 

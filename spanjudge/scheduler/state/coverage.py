@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.selection import Covered, Window
+from spanjudge.storage.sampling import Covered, read_coverage
 from spanjudge.storage.sqlite import Database
 
 
@@ -12,10 +12,7 @@ class Coverage:
         self._database = database
 
     def of(self, evaluator: MonitorEvaluator) -> list[Covered]:
-        rows = self._database.rows(
-            "SELECT DISTINCT * FROM coverage WHERE lane = ? ORDER BY low", (evaluator.coverage_id,)
-        )
-        return [Covered(low, high, rate, bool(live), Window(*window)) for _, low, high, rate, live, *window in rows]
+        return read_coverage(self._database, evaluator.coverage_id)
 
     def add(self, evaluator: MonitorEvaluator, covered: Covered) -> None:
         """A live range that goes on from the last one, at the same rate, extends it."""

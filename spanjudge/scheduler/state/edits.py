@@ -10,12 +10,13 @@ from collections.abc import Sequence
 import msgspec
 
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator, Unit
-from spanjudge.scheduler.selection import Covered, per_target, rate_in_force, spans_in
+from spanjudge.scheduler.selection import spans_in
 from spanjudge.scheduler.state.coverage import Coverage
 from spanjudge.scheduler.state.queue import Job, Queue
 from spanjudge.scheduler.state.values import StoredValue, as_json
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.reader import Among, Reader, Row
+from spanjudge.storage.sampling import Covered, per_target, rate_in_force
 from spanjudge.storage.sqlite import Database
 
 

@@ -6,9 +6,8 @@ import pyarrow as pa
 
 from spanjudge.storage.lookup import SESSION_MARK, SUBJECT, find
 from spanjudge.storage.reader import Among, Reader, Row, Within
+from spanjudge.storage.views import ANNOTATION_COLUMNS, GENERATION
 
-_COLUMNS = """name, version, scope, trace_id, span_id, position, session_id, status, score, label, explanation,
-              annotator, identifier, monitor, metadata::JSON AS metadata, received_at AS created_at"""
 _SUBJECTS = f"SELECT DISTINCT unnest([trace_id, span_id, '{SESSION_MARK}' || session_id]) AS id FROM span_rows"
 _TARGET_ID = "coalesce(span_id, trace_id, session_id)"
 
@@ -21,11 +20,14 @@ def concerning(reader: Reader, seqs: Sequence[int]) -> Within:
 
 
 def annotations(reader: Reader, within: Within, *, span_id: str | None = None, limit: int) -> list[Row]:
-    """The current rows, smallest scope first. With `span_id`, those of other spans are left out."""
+    """The rows of `annotations` but those of trials, smallest scope first, and for each name the one that counts first.
+
+    With `span_id`, those of other spans are left out.
+    """
     return reader.rows(
-        f"""SELECT {_COLUMNS}, digest FROM current_annotations
+        f"""SELECT {ANNOTATION_COLUMNS}, digest, current FROM ranked_annotations
             WHERE $span IS NULL OR span_id IS NULL OR span_id = $span
-            ORDER BY span_id NULLS LAST, scope DESC, name, position, annotator = 'human' DESC, seq DESC LIMIT $limit""",
+            ORDER BY span_id NULLS LAST, scope DESC, name, position, rank, seq DESC LIMIT $limit""",
         {"span": span_id, "limit": limit},
         within=within,
     )
@@ -36,8 +38,10 @@ def verdicts(reader: Reader, within: Within, by: str) -> dict[str, list[Row]]:
     rows = reader.rows(
         f"""SELECT {by} AS key, name, avg(score) AS score, count(*) FILTER (status = 'ok') AS scored,
                    CASE WHEN min(label) = max(label) THEN left(min(label), 60) END AS label,
-                   min(annotator) AS annotator
-            FROM preferred_annotations WHERE {by} IS NOT NULL AND status <> 'skipped' GROUP BY ALL ORDER BY name""",
+                   arg_max(annotator, rank) AS annotator, bool_and(current) AS current
+            FROM (FROM chosen_results WHERE {by} IS NOT NULL
+                  QUALIFY {GENERATION} = min({GENERATION}) OVER (PARTITION BY {by}, name))
+            WHERE status <> 'skipped' GROUP BY ALL ORDER BY name""",
         within=within,
     )
     grouped: dict[str, list[Row]] = {}
@@ -67,7 +71,7 @@ def annotation_page(
         f"SELECT seq FROM annotation_rows WHERE (name, {_TARGET_ID}) IN (SELECT (name, target) FROM page)", given=given
     )
     rows = reader.rows(
-        f"SELECT {_COLUMNS} FROM current_annotations WHERE seq IN (SELECT seq FROM page) ORDER BY seq DESC",
+        f"SELECT {ANNOTATION_COLUMNS} FROM current_annotations WHERE seq IN (SELECT seq FROM page) ORDER BY seq DESC",
         within={"annotations": Among(rivals["seq"].to_pylist())},
         given=given,
     )

@@ -64,7 +64,7 @@ def box_filter(text: str) -> str:
 
 def narrowed(where: Filter, project: str | None, window_sql: str) -> Filter:
     in_project = "true" if project is None else f"project = {literal(project)}"
-    return Filter(f"{in_project} AND {window_sql} AND {where.sql}", where.results)
+    return where.narrowed(Filter(f"{in_project} AND {window_sql}"))
 
 
 def has_repeated_usage(reader: Reader) -> bool:
@@ -144,7 +144,7 @@ def _newest_first(reader: Reader, where: Filter, paging: Paging, start: str, end
     """Run `start end`, where `start` ends in a condition. A page that the newest spans fill needs no look at others."""
     for since_ns in _ever_earlier_ns(reader) if paging.sort == "time" and paging.descending else ():
         within: Within = {"spans": Between(since_ns, column="start_ns")}
-        if where.results:  # a session's result reaches a span through the rest of its trace
+        if where.joins:  # these read the rest of a span's trace, as does a session's result
             ids = reader.table("SELECT DISTINCT trace_id FROM span_rows", within=within)["trace_id"].to_pylist()
             within = concerning(reader, members(reader, "trace", ids))
         found = reader.rows(f"{start} AND start_ns >= {since_ns:d} {end}", within=within)

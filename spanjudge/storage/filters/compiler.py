@@ -1,20 +1,21 @@
 """Parses a filter, checks it against an allow-list, and only then turns it back into SQL."""
 
-import itertools
+import hashlib
 import logging
+from dataclasses import dataclass, field, replace
 
-import duckdb
 import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
 from spanjudge.errors import nearest
 from spanjudge.storage.filters.filter import Filter, FilterError, json_text
-from spanjudge.storage.schema import ARRIVAL, SPANS
-from spanjudge.storage.views import JSON_COLUMNS, RESULT_FIELDS, SPAN_COLUMNS
+from spanjudge.storage.filters.rehearsal import is_json_column, rehearse, trace_columns
+from spanjudge.storage.views import JSON_COLUMNS, RESULT_FIELDS, SPAN_COLUMNS, joined_result
 
 MAX_DEPTH = 200
 MAX_RESULTS = 16
+MAX_ANY_SPANS = 8
 MAX_TERMS = 50_000
 
 # Nothing here reads a file, a setting or another table, or makes a value much larger than its arguments.
@@ -31,7 +32,7 @@ _ALLOWED = (
     *(exp.JSONExtract, exp.JSONExtractScalar, exp.JSONPath, exp.JSONPathPart, exp.JSONType, exp.JSONKeys),
 )
 _ALLOWED_BY_NAME = {"now", "date_part", "prefix", "suffix", "json_array_length", "json_contains", "json_exists"}
-_ALLOWED_BY_NAME |= {"json_valid"}
+_ALLOWED_BY_NAME |= {"json_valid", "any_span"}
 
 _CASES = dict.fromkeys(("kind", "status"), str.upper) | dict.fromkeys(("trace_id", "span_id", "parent_id"), str.lower)
 _LIST_COLUMNS = JSON_COLUMNS - {"attributes", "resource", "otel"}
@@ -40,23 +41,96 @@ _TOO_INVOLVED = "the filter is too involved: nest fewer calls, or shorten its li
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # its warnings quote filters, which may quote prompts
 
 
+@dataclass
+class _Reads:
+    """What a condition reads beyond the columns of a span."""
+
+    joined: Filter = field(default_factory=Filter)
+    columns: dict[str, pa.DataType] = field(default_factory=dict)
+
+
 def compile_filter(text: str) -> Filter:
     try:
         tree = _parse(text)
         _check_nodes(tree)
         if _terms(tree) > MAX_TERMS:
             raise FilterError(_TOO_INVOLVED)
-        texts = frozenset(node.name for node in tree.find_all(exp.Literal) if node.is_string)
-        results: list[str] = []
-        tree = tree.transform(_with_lists).transform(_resolve, results).transform(_lenient_cast)
-        _rehearse(tree.sql("duckdb", comments=False), len(results))
-        parts = tree.flatten() if isinstance(tree, exp.And) else [tree]
-        return Filter(" AND ".join(map(_guarded, parts)), tuple(results), texts)
+        if sum(map(_is_any_span, tree.walk())) > MAX_ANY_SPANS:
+            raise FilterError(f"a filter may use any_span at most {MAX_ANY_SPANS} times")
+        compiled = _compile(tree)
+        if len(compiled.results) > MAX_RESULTS:
+            raise FilterError(f"a filter may read at most {MAX_RESULTS} annotations")
+        return compiled
     except RecursionError:
         raise FilterError("the filter is nested too deeply") from None
     except (sqlglot.errors.SqlglotError, AttributeError, LookupError, TypeError) as error:
         # sqlglot accepts many calls with the wrong arguments, and fails in any of these ways once it uses them.
         raise FilterError("cannot read the filter: does a call have the wrong arguments?") from error
+
+
+def _compile(tree: exp.Expr) -> Filter:
+    texts = frozenset(node.name for node in tree.find_all(exp.Literal) if node.is_string)
+    reads = _Reads()
+    tree = tree.transform(_any_span, reads).transform(_with_lists).transform(_resolve, reads).transform(_lenient_cast)
+    operands = [node.sql("duckdb", comments=False) for node in tree.walk() if _is_operand(node)]
+    rehearse(tree.sql("duckdb", comments=False), operands, reads.columns)
+    parts = tree.flatten() if isinstance(tree, exp.And) else [tree]
+    return replace(reads.joined, sql=" AND ".join(map(_guarded, parts)), texts=texts, meaning=_meaning(tree))
+
+
+def _is_operand(node: exp.Expr) -> bool:
+    """Whether it stands where a condition must, and is not plainly one."""
+    parent = node.parent
+    needs_one = isinstance(parent, exp.Connector | exp.Not) or (
+        isinstance(parent, exp.If)
+        and node.arg_key == "this"
+        and not (isinstance(parent.parent, exp.Case) and parent.parent.this)
+    )
+    return needs_one and not isinstance(node.unnest(), exp.Connector | exp.Not | exp.Predicate)
+
+
+def _meaning(node: exp.Expr) -> str:
+    """The condition without what does not matter: brackets, and the order of operands and of listed values."""
+    node = node.unnest()
+    if isinstance(node, exp.And | exp.Or):
+        return f"{node.key}({', '.join(sorted(_members(node, type(node))))})"
+    if isinstance(node, exp.Not):
+        return f"not({_meaning(node.this)})"
+    if isinstance(node, exp.In) and len(values := {_meaning(value) for value in node.expressions}) > 1:
+        return f"in({_meaning(node.this)}, {', '.join(sorted(values))})"
+    if isinstance(node, exp.EQ | exp.NEQ) or (isinstance(node, exp.In) and node.expressions):
+        equal = f"eq({', '.join(sorted({*map(_meaning, node.iter_expressions())}))})"
+        return f"not({equal})" if isinstance(node, exp.NEQ) else equal
+    return node.sql("duckdb", comments=False)
+
+
+def _members(node: exp.Expr, kind: type[exp.Expr]) -> set[str]:
+    node = node.unnest()
+    return _members(node.this, kind) | _members(node.expression, kind) if type(node) is kind else {_meaning(node)}
+
+
+def _is_any_span(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.lower() == "any_span"
+
+
+def _any_span(node: exp.Expr, reads: _Reads) -> exp.Expr:
+    """`any_span(CONDITION)` holds for every span of a trace in which some span meets the condition."""
+    if not _is_any_span(node):
+        return node
+    if len(node.expressions) != 1:
+        raise FilterError("any_span takes one condition, as in any_span(kind = 'TOOL' AND status = 'ERROR')")
+    inner = _compile(node.expressions[0].copy())
+    column = _alias("any", inner.meaning)
+    traces = f"SELECT DISTINCT trace_id, true AS {column} FROM {inner.source} WHERE {inner.sql}"
+    join = f" LEFT JOIN ({traces}) USING (trace_id)"
+    reads.joined = reads.joined.beside(Filter(results=inner.results, joins=(join,), reads_trace=True))
+    reads.columns[column] = pa.bool_()
+    return exp.Var(this=f"({column} IS NOT NULL)")
+
+
+def _alias(kind: str, what: str) -> str:
+    """Named by what it holds, so that two filters can share a source."""
+    return f"{kind}_{hashlib.sha256(what.encode()).hexdigest()[:12]}"
 
 
 def _parse(text: str) -> exp.Expr:
@@ -113,7 +187,9 @@ def _check_meaning(node: exp.Expr) -> None:
         raise FilterError("nothing equals NULL: write IS NULL or IS NOT NULL")
     if isinstance(node, exp.GT | exp.GTE | exp.LT | exp.LTE) and _is_json_value(node.left, node.right):
         raise FilterError("two JSON values would be compared as text: cast both, as in attributes['used']::DOUBLE")
-    case = _CASES.get(node.name.lower()) if isinstance(node, exp.Column) and not node.table else None
+    case = (
+        _CASES.get(node.name.lower()) if isinstance(node, exp.Column) and node.table.lower() in ("", "trace") else None
+    )
     if case and isinstance(node.parent, exp.EQ | exp.NEQ | exp.In):
         for value in node.parent.iter_expressions():
             if value.is_string and value.name != case(value.name):
@@ -122,7 +198,11 @@ def _check_meaning(node: exp.Expr) -> None:
 
 def _is_json_value(*nodes: exp.Expr) -> bool:
     paths = [_path(node.unnest()) or [] for node in nodes]
-    return all(len(path) > 1 and str(path[0]).lower() in JSON_COLUMNS for path in paths)
+    return all(len(path) > 1 and str(path[0]).lower() in JSON_COLUMNS for path in map(_past_trace, paths))
+
+
+def _past_trace(path: list[str | int]) -> list[str | int]:
+    return path[1:] if path and str(path[0]).lower() == "trace" else path
 
 
 def _with_lists(node: exp.Expr) -> exp.Expr:
@@ -135,7 +215,7 @@ def _with_lists(node: exp.Expr) -> exp.Expr:
     return node
 
 
-def _resolve(node: exp.Expr, results: list[str]) -> exp.Expr:
+def _resolve(node: exp.Expr, reads: _Reads) -> exp.Expr:
     """Turn a column, or a path into one, into what DuckDB should compute."""
     path = _path(node)
     if path is None:
@@ -144,14 +224,16 @@ def _resolve(node: exp.Expr, results: list[str]) -> exp.Expr:
         return node
     column, keys = str(path[0]).lower(), path[1:]
     if column == "annotations":
-        return _result_column(keys, results)
-    if column not in SPAN_COLUMNS:
+        return _result_column(keys, reads)
+    if column == "trace":
+        column, keys = _trace_column(keys, reads), keys[1:]
+    elif column not in SPAN_COLUMNS:
         meant = nearest(column, SPAN_COLUMNS)
         hint = f"did you mean {meant}?" if meant else f"text goes in single quotes, as in '{path[0]}'"
         raise FilterError(f"spans have no column {path[0]}; {hint}")
     if not keys:
         return exp.column(column)
-    if column not in JSON_COLUMNS:
+    if not is_json_column(column):
         raise FilterError(f"{column} is a plain value, with nothing inside it to pick")
     return _typed(json_text(column, keys), node)
 
@@ -175,14 +257,23 @@ def _path(node: exp.Expr) -> list[str | int] | None:
     return [*start, *plain] if start and len(plain) == len(keys) else None
 
 
-def _result_column(keys: list[str | int], results: list[str]) -> exp.Expr:
+def _trace_column(keys: list[str | int], reads: _Reads) -> str:
+    known, name = trace_columns(), str(keys[0]).lower() if keys else ""
+    if name not in known:
+        raise FilterError(f"write trace.COLUMN, where COLUMN is one of {', '.join(known)}")
+    join = f" LEFT JOIN (SELECT trace_id, {name} AS trace_{name} FROM traces) USING (trace_id)"
+    reads.joined = reads.joined.beside(Filter(joins=(join,), reads_trace=True))
+    reads.columns[f"trace_{name}"] = known[name]
+    return f"trace_{name}"
+
+
+def _result_column(keys: list[str | int], reads: _Reads) -> exp.Expr:
     if len(keys) != 2 or keys[1] not in RESULT_FIELDS:
         raise FilterError(f"write annotations['NAME'].FIELD, where FIELD is one of {', '.join(RESULT_FIELDS)}")
-    if str(keys[0]) not in results:
-        results.append(str(keys[0]))
-    if len(results) > MAX_RESULTS:
-        raise FilterError(f"a filter may read at most {MAX_RESULTS} annotations")
-    return exp.column(f"filtered{results.index(str(keys[0]))}_{keys[1]}")
+    name, prefix = str(keys[0]), _alias("result", str(keys[0]))
+    reads.joined = reads.joined.beside(Filter(results=(name,), joins=(joined_result(name, prefix),)))
+    reads.columns[f"{prefix}_{keys[1]}"] = {"score": pa.float64(), "current": pa.bool_()}.get(str(keys[1]), pa.string())
+    return exp.column(f"{prefix}_{keys[1]}")
 
 
 def _typed(text_sql: str, place: exp.Expr) -> exp.Expr:
@@ -194,7 +285,7 @@ def _typed(text_sql: str, place: exp.Expr) -> exp.Expr:
         return exp.Var(this=f"try_cast(try_cast({text_sql} AS JSON) AS VARCHAR[])")
     if isinstance(parent, exp.Add | exp.Sub | exp.Mul | exp.Div | exp.Mod | exp.Neg | exp.Abs | exp.Round):
         kind = "DOUBLE"
-    elif parent is None or isinstance(parent, exp.Connector | exp.Not):
+    elif parent is None or isinstance(parent, exp.Connector | exp.Not) or _is_operand(place):
         kind = "BOOLEAN"
     elif isinstance(parent, exp.Predicate | exp.Coalesce):
         others = [other for other in parent.iter_expressions() if other is not place]
@@ -218,27 +309,3 @@ def _guarded(part: exp.Expr) -> str:
     plain &= part.find(exp.Like, exp.ILike, exp.SimilarTo) is None
     plain &= all(var.arg_key == "unit" for var in part.find_all(exp.Var))
     return f"{'' if plain else 'try'}({part.sql('duckdb', comments=False)})"
-
-
-def _rehearse(sql: str, results: int) -> None:
-    """Run the condition on a made-up row, which shows wrong types, dates and patterns now rather than never."""
-    row = {
-        field.name: pa.array(["{}" if field.name in JSON_COLUMNS else "text" if field.type == pa.string() else 1]).cast(
-            field.type
-        )
-        for field in [*SPANS, *ARRIVAL]
-    }
-    for index, name in itertools.product(range(results), RESULT_FIELDS):
-        row[f"filtered{index}_{name}"] = pa.array([1.0 if name == "score" else "text"])
-    json = ", ".join(f"{name}::JSON AS {name}" for name in JSON_COLUMNS)
-    with duckdb.connect(
-        config={"enable_external_access": False, "autoload_known_extensions": False, "threads": 1}
-    ) as database:
-        database.register("row", pa.table(row))
-        try:
-            result = database.sql(f'SELECT {sql} FROM (SELECT * REPLACE ({json}) FROM "row")')
-            result.to_arrow_table()
-        except duckdb.Error as error:
-            raise FilterError(f"the filter cannot run: {str(error).splitlines()[0]}") from None
-        if str(result.types[0]) != "BOOLEAN":
-            raise FilterError("a filter must be true or false for each span, as kind = 'LLM' is")

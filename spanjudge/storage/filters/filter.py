@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from spanjudge.errors import UsageError
 from spanjudge.storage.schema import OWN_PROJECTS
-from spanjudge.storage.views import joined_results, literal
+from spanjudge.storage.views import literal
 
 
 class FilterError(UsageError):
@@ -19,10 +19,26 @@ class Filter:
     sql: str = "true"
     results: tuple[str, ...] = ()  # the annotations that it reads
     texts: frozenset[str] = frozenset()  # the strings written in it
+    joins: tuple[str, ...] = ()  # each gives it columns, and keeps one row for each span
+    reads_trace: bool = False  # whether a span's match depends on the rest of its trace
+    meaning: str = "TRUE"  # the same for two spellings of one filter; never stored, as it may differ between releases
 
     @property
     def source(self) -> str:
-        return "spans" + joined_results(self.results, "filtered")
+        return "spans" + "".join(self.joins)
+
+    def beside(self, other: "Filter") -> "Filter":
+        """The same condition, with a `source` on which the other's can be computed too."""
+        return replace(
+            self,
+            results=tuple(dict.fromkeys(self.results + other.results)),
+            joins=tuple(dict.fromkeys(self.joins + other.joins)),
+            reads_trace=self.reads_trace or other.reads_trace,
+        )
+
+    def narrowed(self, other: "Filter") -> "Filter":
+        """The spans that meet both."""
+        return replace(self.beside(other), sql=f"{self.sql} AND {other.sql}")
 
     def without_own_projects(self) -> "Filter":
         """Also passes over our own traces, such as those of experiments, unless it names their project."""
@@ -40,7 +56,7 @@ def json_text(column: str, keys: list[str | int]) -> str:
         )
         return f"json_extract_string({source}, {literal('$' + ''.join(quoted))})" if steps else source
 
-    if column not in ("attributes", "resource") or len(keys) == 1:
+    if not column.endswith(("attributes", "resource")) or len(keys) == 1:
         return extract(column, keys)
     if len(keys) > 16:
         raise FilterError("a path into attributes may have at most 16 steps")

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any, Self
 from uuid import UUID, uuid4
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -127,3 +128,7 @@ def _overlay(frame: pd.DataFrame, name: str, results: list[dict[str, Any] | None
         values = [old if new is None else new.get(field) for old, new in zip(before, results, strict=True)]
         arrow_type = pa.float64() if field == "score" else pa.string()
         frame[column] = pa.array(values, arrow_type, from_pandas=True).to_pandas().array
+    # As for any result from outside, or the new scores would pass for those of a stored version.
+    for column, value in ((f"eval.{name}.version", None), (f"eval.{name}.current", True)):
+        if column in frame.columns:
+            frame[column] = frame[column].mask(np.array([new is not None for new in results], bool), value)

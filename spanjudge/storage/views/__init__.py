@@ -2,24 +2,42 @@
 
 from spanjudge.storage.views import results, spans
 from spanjudge.storage.views.quoting import literal
-from spanjudge.storage.views.results import CURRENT_FIRST, RESULT_FIELDS, joined_results
+from spanjudge.storage.views.results import (
+    ANNOTATION_COLUMNS,
+    GENERATION,
+    RESULT_FIELDS,
+    TARGET_KEY,
+    joined_result,
+    known_choices,
+    known_versions,
+    latest,
+    of_people,
+    of_version,
+)
 from spanjudge.storage.views.spans import HAS_USAGE, JSON_COLUMNS, SPAN_COLUMNS, TRACE_DURATION_NS, USAGE_COUNTS
 
 __all__ = [
-    "CURRENT_FIRST",
+    "ANNOTATION_COLUMNS",
+    "GENERATION",
     "HAS_USAGE",
     "JSON_COLUMNS",
     "PUBLIC",
     "RESULT_FIELDS",
     "SPAN_COLUMNS",
+    "TARGET_KEY",
     "TRACE_DURATION_NS",
     "USAGE_COUNTS",
     "definitions",
-    "joined_results",
+    "joined_result",
+    "known_choices",
+    "known_versions",
+    "latest",
     "literal",
+    "of_people",
+    "of_version",
 ]
 
-PUBLIC = ("spans", "traces", "annotations", "retrievals")
+PUBLIC = ("spans", "traces", "annotations", "results", "retrievals")
 
 
 def definitions(*, with_logs: bool) -> dict[str, str]:

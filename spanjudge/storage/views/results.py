@@ -1,16 +1,87 @@
-"""The views of annotations and results, defined on `annotation_rows`."""
+"""The views of annotations and results. This is the one place that decides which row counts.
 
-from collections.abc import Sequence
+They are defined on `annotation_rows`, on the monitors' history (`known_versions`, `known_choices`) and on `weights`.
+"""
 
+from collections.abc import Iterable, Sequence
+
+from spanjudge.storage.history import History
 from spanjudge.storage.views.quoting import literal
 
-RESULT_FIELDS = ("score", "label", "explanation", "status", "annotator")
+RESULT_FIELDS = ("score", "label", "explanation", "status", "annotator", "version", "current")
 
-# Where one value per target is needed: a person's, then one that is not an error, then the newest.
-PRECEDENCE = "annotator = 'human' DESC, status = 'error', seq DESC"
+ANNOTATION_COLUMNS = """name, version, scope, trace_id, span_id, position, session_id, status, score, label,
+                        explanation, annotator, monitor, metadata::JSON AS metadata, received_at AS created_at,
+                        identifier"""
 
-# Among one annotator's rows: an error never hides a score, nor a slow judgement of old inputs one of newer inputs.
-CURRENT_FIRST = "status = 'error', as_of DESC, seq DESC"
+_TARGET = "scope, trace_id, span_id, position, CASE WHEN scope = 'session' THEN session_id END"
+TARGET_KEY = "if(scope = 'session', session_id, concat_ws('/', trace_id, span_id, position))"
+
+# Of a target's rows under one name, the one with the lowest `rank` counts. Older versions follow, newest first.
+_PERSON, _CURRENT, _OUTSIDE, _OLDER, _UNKNOWN, _NOTE = 0, 1, 2, 3, 2**30, 2**30 + 1
+
+# Results that may be averaged have the same: all that are current, or those of one older version.
+GENERATION = f"greatest(rank, {_OUTSIDE})"
+
+_TRUTH_VALUES = {"true": 1.0, "false": 0.0}  # the labels of an evaluator that returns a bool
+
+
+def latest(rows: str, key: str) -> str:
+    """SQL with one of `rows` for each `key`: the one on the newest inputs, even if a slower one was stored after it.
+
+    An error replaces a result on older inputs, but not one on the same inputs.
+    """
+    settled, inputs = f"FROM ({rows}) WHERE status <> 'error'", f"hash({key}, digest) AS inputs"
+    return f"""
+        FROM ({settled}
+              UNION ALL
+              SELECT * EXCLUDE (inputs) FROM (SELECT *, {inputs} FROM ({rows}) WHERE status = 'error')
+              ANTI JOIN (SELECT {inputs} {settled}) USING (inputs))
+        QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY as_of DESC, seq DESC) = 1"""
+
+
+def of_version(name: str, scope: str, version: str, *, key: str) -> str:
+    """One version's part of `current_annotations`. With a short `key` for a target, it costs a quarter as much."""
+    rows = f"""FROM annotation_rows WHERE scope = '{scope}' AND name = {literal(name)}
+               AND version = {literal(version)} AND annotator <> 'human'"""
+    return latest(rows, key)
+
+
+def of_people(name: str, scope: str) -> str:
+    """The verdicts of people that are in `results`, found without a look at the evaluator's."""
+    return f"""FROM ranked_annotations WHERE annotator = 'human' AND rank = {_PERSON} AND status = 'ok'
+               AND scope = '{scope}' AND name = {literal(name)}
+               QUALIFY row_number() OVER (PARTITION BY {_TARGET} ORDER BY seq DESC) = 1"""
+
+
+def known_versions(history: History) -> str:
+    """A trial has no rank."""
+    ranks: dict[tuple[str, str, str], int | None] = dict.fromkeys(history.unadopted_trials())
+    ranks |= {each.key: _OLDER + len(history.adoptions) - age for age, each in enumerate(history.adoptions)}
+    ranks |= {each.key: _CURRENT for each in history.current()}
+    columns = {"name": "TEXT", "scope": "TEXT", "version": "TEXT", "known_rank": "INT"}
+    return _values(columns, ((*key, rank) for key, rank in ranks.items()))
+
+
+def known_choices(history: History) -> str:
+    """The labels of each current version. `exact` says that it gives no others, so that a score implies its label."""
+    rows = (
+        (name, label, score, bool(newest.choices))
+        for name, newest in history.newest().items()
+        for label, score in (newest.choices or _TRUTH_VALUES).items()
+    )
+    return _values({"name": "TEXT", "choice": "TEXT", "worth": "DOUBLE", "exact": "BOOLEAN"}, rows)
+
+
+def _values(columns: dict[str, str], rows: Iterable[Sequence[object]]) -> str:
+    def sql(value: object) -> str:
+        return literal(value) if isinstance(value, str) else "NULL" if value is None else f"'{value}'"
+
+    listed = ", ".join(f"({', '.join(map(sql, row))})" for row in rows)
+    typed = ", ".join(f"{name}::{kind} AS {name}" for name, kind in columns.items())
+    source = f"(VALUES {listed})" if listed else f"(SELECT {', '.join(['NULL'] * len(columns))} WHERE false)"
+    return f"SELECT {typed} FROM {source} AS listed({', '.join(columns)})"
+
 
 # A result from outside may name a span without its trace, even before the span arrives.
 _PLACED = """
@@ -20,78 +91,109 @@ _PLACED = """
     FROM annotation_rows a LEFT JOIN span_rows s USING (span_id) WHERE a.trace_id IS NULL AND a.span_id IS NOT NULL
 """
 
-TARGET = "scope, trace_id, span_id, position, CASE WHEN scope = 'session' THEN session_id END"
-
-_CURRENT = f"""
-    FROM placed_annotations QUALIFY row_number() OVER (
-        PARTITION BY {TARGET}, name, version, annotator, identifier
-        ORDER BY {CURRENT_FIRST}) = 1
+# Every row of `annotations` but those of trials. Under a name with no history, no version is known to be outdated.
+_RANKED = f"""
+    SELECT a.*, CASE WHEN status = 'ok' AND monitor IS NULL AND score IS NULL AND label IS NULL THEN {_NOTE}
+                     WHEN annotator = 'human' THEN {_PERSON} WHEN known_rank IS NOT NULL THEN known_rank
+                     WHEN a.version IS NOT NULL AND monitored.name IS NOT NULL THEN {_UNKNOWN}
+                     ELSE {_OUTSIDE} END AS rank,
+           rank NOT BETWEEN {_OLDER} AND {_UNKNOWN} AS current
+    FROM current_annotations a
+    LEFT JOIN known_versions k ON (a.name = k.name AND a.scope = k.scope AND a.version = k.version)
+    LEFT JOIN (SELECT DISTINCT name FROM known_versions WHERE known_rank IS NOT NULL) monitored
+        ON a.name = monitored.name
+    WHERE k.name IS NULL OR known_rank IS NOT NULL
 """
 
-_ANNOTATIONS = """
-    SELECT name, version, scope, trace_id, span_id, position, session_id, status, score, label, explanation,
-           annotator, monitor, metadata::JSON AS metadata, received_at AS created_at, identifier
-    FROM current_annotations
+# `results` without the weights, which take a pass over the spans. A row from a person or from outside that has one of
+# the evaluator's labels, in any letter case, gets that label's score; one that has only a score gets its label.
+_CHOSEN = f"""
+    SELECT r.* REPLACE (coalesce(r.score, by_label.worth) AS score,
+                        coalesce(by_label.choice, r.label, by_score.choice) AS label),
+           by_label.choice IS NOT NULL AS is_choice
+    FROM (FROM ranked_annotations
+          QUALIFY row_number() OVER (PARTITION BY {_TARGET}, name ORDER BY rank, seq DESC) = 1) r
+    LEFT JOIN (SELECT name, lower(choice) AS folded, min(choice) AS choice, min(worth) AS worth
+               FROM known_choices GROUP BY 1, 2 HAVING count(*) = 1) by_label
+        ON r.name = by_label.name AND CASE WHEN r.monitor IS NULL THEN lower(trim(r.label)) END = folded
+    LEFT JOIN (SELECT name, worth, min(choice) AS choice
+               FROM known_choices WHERE exact GROUP BY 1, 2 HAVING count(*) = 1) by_score
+        ON r.name = by_score.name AND CASE WHEN r.monitor IS NULL THEN r.score END = by_score.worth
 """
 
-_PREFERRED = f"""
-    FROM current_annotations QUALIFY row_number() OVER (PARTITION BY {TARGET}, name ORDER BY {PRECEDENCE}) = 1
+# Only a verdict has a weight, or sum(weight) would count a failure as a score of 0. A person's takes the place of the
+# evaluator's in the sample, and is listed under the sample's monitor.
+_RESULTS = f"""
+    SELECT {ANNOTATION_COLUMNS}, current, weight FROM (
+        SELECT r.* REPLACE (coalesce(r.monitor, sampled_by) AS monitor), weight
+        FROM chosen_results r LEFT JOIN (SELECT name AS of_name, scope AS of_scope, target, sampled_by, weight
+                                         FROM weights)
+        ON name = of_name AND scope = of_scope AND target = CASE
+            WHEN status = 'ok' AND (rank = {_CURRENT} OR rank = {_PERSON} AND (score IS NOT NULL OR is_choice))
+            THEN {TARGET_KEY} END)
 """
 
-_RESULT = "a.name, a.status, a.score, a.label, a.explanation, a.annotator, a.seq"
+_DOCUMENT_RESULTS = f"""
+    FROM chosen_results WHERE scope = 'document' AND position IS NOT NULL
+    QUALIFY {GENERATION} = min({GENERATION}) OVER (PARTITION BY trace_id, span_id, name)
+"""
+
+_RESULT = ", ".join(f"a.{field}" for field in ("name", *RESULT_FIELDS, "rank", "seq"))
 
 # One result per span and name. A trace's or session's applies to each of its spans; documents' are averaged.
 _SPAN_RESULTS = f"""
     FROM (
-        SELECT trace_id, span_id, {_RESULT} FROM current_annotations a WHERE scope = 'span'
+        SELECT trace_id, span_id, {_RESULT} FROM chosen_results a WHERE scope = 'span'
         UNION ALL
-        SELECT trace_id, span_id, name, coalesce(any_value(status) FILTER (status = 'ok'), min(status)), avg(score),
-               CASE WHEN min(label) = max(label) THEN min(label) END, NULL, min(annotator), max(seq)
-        FROM preferred_annotations WHERE scope = 'document' GROUP BY trace_id, span_id, name
+        SELECT trace_id, span_id, name, avg(score), CASE WHEN min(label) = max(label) THEN min(label) END, NULL,
+               coalesce(any_value(status) FILTER (status = 'ok'), min(status)), arg_max(annotator, rank),
+               max(version), bool_and(current), min(rank), max(seq)
+        FROM document_results GROUP BY trace_id, span_id, name
         UNION ALL
         SELECT trace_id, s.span_id, {_RESULT}
-        FROM current_annotations a JOIN span_rows s USING (trace_id) WHERE scope = 'trace'
+        FROM chosen_results a JOIN span_rows s USING (trace_id) WHERE scope = 'trace'
         UNION ALL
         SELECT t.trace_id, s.span_id, {_RESULT}
-        FROM current_annotations a JOIN session_of_trace t USING (session_id)
+        FROM chosen_results a JOIN session_of_trace t USING (session_id)
         JOIN span_rows s ON s.trace_id = t.trace_id WHERE scope = 'session')
-    QUALIFY row_number() OVER (PARTITION BY trace_id, span_id, name ORDER BY {PRECEDENCE}) = 1
+    QUALIFY row_number() OVER (PARTITION BY trace_id, span_id, name ORDER BY rank, seq DESC) = 1
 """
 
 # Ranking measures need every document's score, so a retrieval with one that is not scored has none.
 _RETRIEVALS = """
     WITH judged AS (
         SELECT *, score >= 0.5 AS relevant, greatest(score, 0) AS gain,
-               row_number() OVER (PARTITION BY trace_id, span_id, name, version, annotator, identifier
-                                  ORDER BY score DESC) AS ideal_rank
-        FROM current_annotations WHERE scope = 'document' AND position IS NOT NULL),
+               row_number() OVER (PARTITION BY trace_id, span_id, name ORDER BY score DESC) AS ideal_rank
+        FROM document_results),
     totals AS (
-        SELECT trace_id, span_id, name, version, annotator, identifier, count(score) AS scored,
+        SELECT trace_id, span_id, name, max(version) AS version, arg_max(annotator, rank) AS annotator,
+               bool_and(current) AS current, count(score) AS scored,
                avg(relevant::INT) AS precision, max(relevant::INT)::DOUBLE AS hit_rate,
                coalesce(1 / (min(position) FILTER (relevant) + 1), 0) AS mrr,
                coalesce(sum(gain / log2(position + 2)) / nullif(sum(gain / log2(ideal_rank + 1)), 0), 0) AS ndcg
-        FROM judged GROUP BY ALL)
+        FROM judged GROUP BY trace_id, span_id, name)
     SELECT trace_id, span_id, t.name, version, annotator, json_array_length(s.documents)::BIGINT AS documents, scored,
            CASE WHEN scored >= json_array_length(s.documents) THEN COLUMNS('^(precision|hit_rate|mrr|ndcg)$') END
-               AS "\\1"
+               AS "\\1", current
     FROM totals t JOIN span_rows s USING (trace_id, span_id)
 """
 
 
-def joined_results(names: Sequence[str], prefix: str) -> str:
-    """SQL that joins each name's result onto `spans`, as the columns `<prefix>0_score`, `<prefix>0_label` and so on."""
-    return "".join(
-        f""" LEFT JOIN (SELECT trace_id, span_id, {", ".join(f"{f} AS {prefix}{index}_{f}" for f in RESULT_FIELDS)}
-                        FROM span_results WHERE name = {literal(name)}) USING (trace_id, span_id)"""
-        for index, name in enumerate(names)
-    )
+def joined_result(name: str, prefix: str) -> str:
+    """SQL that joins a name's result onto `spans`, as the columns `<prefix>_score`, `<prefix>_label` and so on."""
+    columns = ", ".join(f"{field} AS {prefix}_{field}" for field in RESULT_FIELDS)
+    return f""" LEFT JOIN (SELECT trace_id, span_id, {columns} FROM span_results WHERE name = {literal(name)})
+                USING (trace_id, span_id)"""
 
 
 DEFINITIONS = {
     "placed_annotations": _PLACED,
-    "current_annotations": _CURRENT,
-    "annotations": _ANNOTATIONS,
-    "preferred_annotations": _PREFERRED,
+    "current_annotations": latest("FROM placed_annotations", f"{_TARGET}, name, version, annotator, identifier"),
+    "annotations": f"SELECT {ANNOTATION_COLUMNS} FROM current_annotations",
+    "ranked_annotations": _RANKED,
+    "chosen_results": _CHOSEN,
+    "results": _RESULTS,
+    "document_results": _DOCUMENT_RESULTS,
     "span_results": _SPAN_RESULTS,
     "retrievals": _RETRIEVALS,
 }

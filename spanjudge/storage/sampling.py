@@ -1,0 +1,149 @@
+"""Which targets are in a monitor's sample, and how much each counts for. Reports and `results` both go by this."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from spanjudge.durations import moment
+from spanjudge.errors import UsageError
+from spanjudge.storage import layout
+from spanjudge.storage.annotations import Scope
+from spanjudge.storage.filters import parse_filter
+from spanjudge.storage.history import History, VersionKey, merged, read_history
+from spanjudge.storage.sqlite import Database
+from spanjudge.storage.views import TARGET_KEY, literal
+
+
+@dataclass(frozen=True)
+class Window:
+    """Spans that started in `[since_us, until_us)`. With neither, all spans, whatever their clocks say."""
+
+    since_us: int | None = None
+    until_us: int | None = None
+
+    @classmethod
+    def parse(cls, since: str | None, until: str | None) -> "Window":
+        since_us, until_us = (None if text is None else int(moment(text).timestamp() * 1e6) for text in (since, until))
+        if since_us is not None and until_us is not None and since_us >= until_us:
+            raise UsageError(f"since ({since}) must be earlier than until ({until})")
+        return cls(since_us, until_us)
+
+    @property
+    def sql(self) -> str:
+        bounds = ((">=", self.since_us), ("<", self.until_us))
+        tests = [f"start_ns {test} {min(at_us * 1_000, 2**63 - 1):d}" for test, at_us in bounds if at_us is not None]
+        return " AND ".join(tests) or "true"
+
+
+@dataclass(frozen=True)
+class Covered:
+    """Every matching target with a span in `low < seq <= high` and a hash under `rate` has been, or will be, judged."""
+
+    low: int
+    high: int
+    rate: float
+    live: bool  # live evaluators pass over imported spans
+    window: Window = Window()
+
+
+def rate_in_force(covered: Sequence[Covered]) -> str:
+    """SQL for a span's rate. Samples nest, so where ranges overlap the highest rate is the one in force."""
+    live = _search([part for part in covered if part.live])
+    backfills = (
+        f"CASE WHEN seq <= {part.high} AND {part.window.sql} THEN {part.rate:.17e} END"
+        for part in covered
+        if not part.live
+    )
+    return f"greatest({', '.join([f'CASE WHEN NOT imported THEN {live} END', *backfills])})"
+
+
+def _search(ordered: Sequence[Covered]) -> str:
+    """A binary search, as a year of pacing leaves thousands of ranges."""
+    if not ordered:
+        return "NULL::DOUBLE"
+    middle = len(ordered) // 2
+    part, before, after = ordered[middle], _search(ordered[:middle]), _search(ordered[middle + 1 :])
+    return f"CASE WHEN seq <= {part.low} THEN {before} WHEN seq <= {part.high} THEN {part.rate:.17e} ELSE {after} END"
+
+
+def sample_hash(column: str) -> str:
+    """SQL for an id's fixed place in [0, 1). A sample is the ids below its rate, so samples nest and reruns agree."""
+    # md5_number_upper() gives the same 64 bits at five times the cost.
+    return f"(((md5_number({column}) & {2**64 - 1}::UHUGEINT)::UBIGINT >> 11)::DOUBLE / {2**53})"
+
+
+def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching: str) -> str:
+    """SQL with a row for each target: its ids, and the highest of each value and of `seq` (`target_seq`) in its spans.
+
+    It `matches` if `matching` holds for one of its spans. Only then has it a `sample_hash`, which is costly.
+    """
+    values, drawn = {"matches": f"coalesce({matching}, false)", "target_seq": "seq", **values}, "trace_id"
+    highest = ", ".join(f"max({sql}) AS {name}" for name, sql in values.items())
+    none = "NULL::TEXT AS span_id, NULL::BIGINT AS position"
+    if scope == "trace":
+        rows = f"SELECT trace_id, {none}, NULL::TEXT AS session_id, {highest} FROM {source} GROUP BY trace_id"
+    elif scope == "session":
+        drawn = "session_id"
+        rows = f"""SELECT NULL::TEXT AS trace_id, {none}, its_session AS session_id, {highest} FROM {source}
+                   JOIN (SELECT trace_id, session_id AS its_session FROM session_of_trace) USING (trace_id)
+                   WHERE its_session IS NOT NULL GROUP BY its_session"""
+    else:
+        position = "unnest(range(json_array_length(documents)::BIGINT))" if scope == "document" else "NULL::BIGINT"
+        own = ", ".join(f"{sql} AS {name}" for name, sql in values.items())
+        rows = f"SELECT trace_id, span_id, {position} AS position, NULL::TEXT AS session_id, {own} FROM {source}"
+    return f"SELECT *, CASE WHEN matches THEN {sample_hash(drawn)} END AS sample_hash FROM ({rows})"
+
+
+def read_coverage(scheduler: Database, coverage_id: str) -> list[Covered]:
+    rows = scheduler.rows(
+        "SELECT DISTINCT low, high, rate, live, since_us, until_us FROM coverage WHERE lane = ? ORDER BY low",
+        (coverage_id,),
+    )
+    return [Covered(low, high, rate, bool(live), Window(*window)) for low, high, rate, live, *window in rows]
+
+
+def coverage_ids(scheduler: Database) -> list[str]:
+    """Those that have a range. The one that sampled last is last."""
+    return [id for (id,) in scheduler.rows("SELECT lane FROM coverage GROUP BY 1 ORDER BY max(high), max(rowid)")]
+
+
+def weight(probability: str) -> str:
+    """SQL for how many targets one stands for, given its chance of being sampled."""
+    return f"1 / {probability}"
+
+
+def weights(folders: Sequence[Path]) -> str:
+    """SQL with the `weight` of each `target` that is in the sample of an evaluator's current version.
+
+    Samples nest, so a target that several monitors of one evaluator could take has the highest of their rates.
+    """
+    histories = [read_history(folder) for folder in folders]
+    current = {each.key for each in merged(histories).current()}
+    samples = ["SELECT '' AS name, '' AS scope, '' AS target, '' AS monitor, 1::DOUBLE AS rate WHERE false"]
+    for number, (folder, history) in enumerate(zip(folders, histories, strict=True)):
+        # A range of `seq` speaks only of its own folder's spans.
+        own = f" SEMI JOIN (FROM span_folders WHERE folder = {number}) USING (trace_id, span_id, seq)"
+        samples += _samples(folder, history, current, own if len(folders) > 1 else "")
+    return f"""SELECT name, scope, target, arg_max(monitor, (rate, monitor)) AS sampled_by,
+                      {weight("max(rate)")} AS weight
+               FROM ({" UNION ALL ".join(samples)}) GROUP BY name, scope, target"""
+
+
+def _samples(folder: Path, history: History, current: set[VersionKey], join: str) -> list[str]:
+    wanted = [each for each in history.current() if each.key in current]
+    if not wanted or not (folder / layout.SCHEDULER).exists():
+        return []
+    with closing(Database(folder / layout.SCHEDULER, "")) as scheduler:
+        if not scheduler.rows("SELECT 1 FROM sqlite_master WHERE name = 'coverage'"):  # it is being made just now
+            return []
+        ranges = [read_coverage(scheduler, each.coverage_id) for each in wanted]
+    samples = []
+    for each, covered in zip(wanted, ranges, strict=True):
+        where = parse_filter(each.where).without_own_projects()
+        targets = per_target(each.scope, where.source + join, {"rate": rate_in_force(covered)}, matching=where.sql)
+        samples.append(
+            f"""SELECT {literal(each.name)}, scope, {TARGET_KEY}, {literal(each.monitor)}, rate
+                FROM (SELECT *, '{each.scope}' AS scope FROM ({targets})) WHERE sample_hash < rate"""
+        )
+    return samples
