@@ -34,6 +34,11 @@ class Request:
         return "\n".join(message["content"] for message in self.body["messages"])
 
     @property
+    def is_test(self):
+        """Whether it holds no record, and only asks if the judge works."""
+        return self.prompt.endswith("Reply with the word OK.")
+
+    @property
     def mode(self):
         return self.body.get("response_format", {"type": "text"})["type"]
 
@@ -58,13 +63,25 @@ def verdict(label, explanation="Because.", **options):
     return completion(json.dumps({"explanation": explanation, "label": label}), **options)
 
 
+def long_verdict(label, tokens, *, reads=("max_tokens", "max_completion_tokens")):
+    """A model that reasons for so many tokens, unless a bound under a name that it `reads` cuts it short."""
+
+    def respond(request):
+        bound = min([tokens, *(request.body[name] for name in reads if name in request.body)])
+        if bound < tokens:
+            return completion("", finish_reason="length", completion_tokens=bound)
+        return verdict(label, completion_tokens=tokens)
+
+    return respond
+
+
 def error(status, message="Something failed.", *, retry_after=None, **fields):
     headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
     return Reply({"error": {"message": message, **fields}}, status, headers)
 
 
 class JudgeServer:
-    def __init__(self, respond=None, *, port=0):
+    def __init__(self, respond=None, *, port=0, tls=None):
         self.respond = respond
         self.requests = []
         self.peak_concurrency = self.gets = 0
@@ -73,7 +90,9 @@ class JudgeServer:
         self._http = _Server(("127.0.0.1", port), _Handler)
         self._http.owner = self
         self.port = self._http.server_port
-        self.url = f"http://127.0.0.1:{self.port}/v1"
+        if tls:
+            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/v1"
 
     def __enter__(self):
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()

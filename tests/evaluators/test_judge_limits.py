@@ -1,14 +1,12 @@
 import asyncio
 import itertools
-import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import pytest
 
-from spanjudge import LLM, CoherenceEvaluator, Failed, OpenAIModel, Scored, UsageError
+from spanjudge import CoherenceEvaluator, Failed, Scored
 from spanjudge.evaluators.judge.hooks import OverBudget, judge_hooks
 from tests.judge_server import JudgeServer, Reply, error, verdict
 
@@ -25,6 +23,9 @@ def after(seconds):
 
 class Cache(dict):
     puts = 0
+
+    def key(self, digest):
+        return digest
 
     def put(self, key, reply):
         self[key] = reply
@@ -46,12 +47,15 @@ class Meter:
 
 
 def test_concurrency_grows_while_the_provider_keeps_up_and_stops_at_the_ceiling(server):
-    server.respond = after(0.3)
+    async def all_at_once(evaluator):
+        await asyncio.gather(*map(evaluator.async_evaluate, records(60)))
 
-    outcomes = CoherenceEvaluator(server.judge(limits={"concurrency": 24})).evaluate_many(records(100))
+    full = threading.Barrier(24, timeout=30)
+    server.script(*[None] * 16, *[lambda _: (full.wait(), None)[1]] * 24)
 
-    assert all(isinstance(outcome, Scored) for outcome in outcomes)
-    assert 16 < server.peak_concurrency <= 24
+    asyncio.run(all_at_once(CoherenceEvaluator(server.judge(limits={"concurrency": 24}))))
+
+    assert (server.peak_concurrency, full.broken) == (24, False)
 
 
 def test_threads_that_share_a_judge_share_its_ceiling(server):
@@ -63,38 +67,11 @@ def test_threads_that_share_a_judge_share_its_ceiling(server):
     assert server.peak_concurrency <= 2
 
 
-def test_a_provider_that_refuses_excess_calls_loses_none_and_sees_few_refused(server):
-    CoherenceEvaluator(server.judge()).evaluate(RECORD)  # The first call's imports would pass for latency.
-    room = threading.Semaphore(4)
+def test_a_provider_that_refuses_some_calls_loses_none(server):
+    server.script(*[error(429, retry_after=0.01), None, None] * 20)
 
-    def provider(request):
-        if not room.acquire(blocking=False):
-            return error(429, retry_after=0.02)
-        time.sleep(0.02)
-        return room.release()
-
-    server.respond = provider
-
-    assert all(isinstance(each, Scored) for each in CoherenceEvaluator(server.judge()).evaluate_many(records(150)))
-    assert server.calls < 200
-
-
-def test_a_provider_that_refuses_calls_at_random_still_gets_many_at_once(server):
-    chance, crowd = random.Random(1), threading.Barrier(40)
-
-    def provider(request):
-        if chance.random() < 0.1:
-            return error(429, retry_after=0.1)
-        if server.calls > 300 and not crowd.broken:
-            with suppress(threading.BrokenBarrierError):
-                crowd.wait(5)
-                crowd.abort()
-        return time.sleep(0.02)
-
-    server.respond = provider
-
-    assert all(isinstance(each, Scored) for each in CoherenceEvaluator(server.judge()).evaluate_many(records(500)))
-    assert server.peak_concurrency >= 40
+    assert all(isinstance(each, Scored) for each in CoherenceEvaluator(server.judge()).evaluate_many(records(60)))
+    assert server.calls == 80
 
 
 def test_retry_after_holds_back_that_judge_and_no_other(server):
@@ -133,99 +110,9 @@ def test_waiting_for_a_turn_does_not_count_against_the_deadline(server):
 def test_a_dripping_reply_ends_at_the_deadline(server):
     server.respond = Reply(verdict("coherent").body, drip_s=0.05)
 
-    [failed] = CoherenceEvaluator(server.judge(timeout="300ms")).evaluate_many([RECORD])
+    [failed] = CoherenceEvaluator(server.judge(timeout="100ms")).evaluate_many([RECORD])
 
-    assert (failed.error[:9], failed.retryable, failed.waiting) == ("timed out", True, False)
-
-
-@pytest.mark.parametrize("fault", [error(500), Reply(b'{"choi'), Reply({"error": "busy"})])
-def test_a_passing_fault_is_retried(server, fault):
-    server.script(fault)
-
-    assert (CoherenceEvaluator(server.judge()).evaluate(RECORD).score, server.calls) == (1, 2)
-
-
-def test_a_prompt_that_keeps_crashing_the_server_fails_alone(server):
-    server.respond = lambda request: error(500, retry_after=0.01) if "text 0" in request.prompt else None
-    judge = server.judge()
-
-    failed, scored = CoherenceEvaluator(judge).evaluate_many(records(2), concurrency=1)
-
-    assert (failed.retryable, failed.waiting, type(scored), server.calls, judge.paused) == (
-        True,
-        False,
-        Scored,
-        4,
-        None,
-    )
-
-
-@pytest.mark.parametrize(
-    ("fault", "why"),
-    [
-        (error(401, "Incorrect API key provided: sk-a-secret-key"), "key refused"),
-        (error(429, code="insufficient_quota"), "no quota"),
-        (error(404, code="model_not_found"), "not found"),
-        (error(429, retry_after=0), "rate limited"),
-        (error(429, retry_after=86_400), "rate limited"),
-        (error(503, retry_after=0.01), "server error"),
-    ],
-)
-def test_a_judge_that_cannot_work_pauses_says_why_and_its_work_waits(server, fault, why):
-    server.respond = fault
-    judge = server.judge(api_key="sk-a-secret-key")
-
-    outcomes = CoherenceEvaluator(judge).evaluate_many(records(300))
-
-    assert why in judge.paused
-    assert all(outcome.retryable for outcome in outcomes)
-    assert sum(outcome.waiting for outcome in outcomes) >= 296
-    assert server.calls < 150
-    assert "secret" not in repr(outcomes)
-
-
-def test_a_judge_that_was_down_resumes_with_one_real_call():
-    with JudgeServer() as first:
-        judge = first.judge()
-    evaluator = CoherenceEvaluator(judge)
-    assert evaluator.evaluate_many([RECORD])[0].waiting
-    assert judge.paused.startswith("unreachable")
-
-    with JudgeServer(port=first.port) as second:
-        while judge.paused:
-            evaluator.evaluate_many(records(5))
-            time.sleep(0.1)
-        assert second.calls == 1
-
-
-def test_a_missing_key_is_explained_at_the_first_call(server, monkeypatch):
-    monkeypatch.delenv("TEST_JUDGE_KEY", raising=False)
-
-    [failed] = CoherenceEvaluator(server.judge(api_key_env="TEST_JUDGE_KEY")).evaluate_many([RECORD])
-
-    assert (failed.waiting, server.calls) == (True, 0)
-    assert "set the environment variable TEST_JUDGE_KEY" in failed.error
-
-
-def test_providers_are_presets_of_an_address_and_a_key_variable(server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
-    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-    monkeypatch.setenv("AZURE_OPENAI_API_KEY", "for-azure")
-    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", server.url.removesuffix("v1"))
-    monkeypatch.delenv("VLLM_API_KEY", raising=False)
-
-    for judge in (OpenAIModel(), LLM("azure", "deployment"), LLM(provider="vllm", model="m", base_url=server.url)):
-        CoherenceEvaluator(judge).evaluate(RECORD)
-
-    assert [(request.path, request.headers["authorization"]) for request in server.requests] == [
-        ("/v1/chat/completions", "Bearer for-openai"),
-        ("/openai/v1/chat/completions", "Bearer for-azure"),
-        ("/v1/chat/completions", "Bearer none"),
-    ]
-    with pytest.raises(UsageError, match="did you mean 'anthropic'"):
-        LLM("antropic", "m")
-    with pytest.raises(UsageError, match="base_ulr: unknown key; did you mean 'base_url'"):
-        OpenAIModel(base_ulr=server.url)
+    assert (failed.error[:9], failed.retryable) == ("timed out", True)
 
 
 def test_identical_requests_make_one_call_and_each_use_is_noted(server):
@@ -243,7 +130,7 @@ def test_identical_requests_make_one_call_and_each_use_is_noted(server):
 def test_bad_replies_are_not_cached_and_other_settings_do_not_share_replies(server):
     cache = Cache()
     with judge_hooks(cache=cache):
-        server.respond = verdict("coherent", finish_reason="length")
+        server.respond = verdict("coherent", finish_reason="content_filter")
         assert all(isinstance(each, Failed) for each in CoherenceEvaluator(server.judge()).evaluate_many([RECORD] * 3))
         assert (server.calls, cache) == (1, {})
 

@@ -1,11 +1,13 @@
+import base64
 import json
+import random
 
 import pytest
 from pydantic import BaseModel
 
 from spanjudge import DocumentRelevanceEvaluator, EvaluationError, Failed, Scored
 from spanjudge.evaluators.runner import run_sync
-from tests.judge_server import Reply, completion, error, verdict
+from tests.judge_server import Reply, completion, error, long_verdict, verdict
 
 RECORD = {"query": "q", "document": "d"}
 QUESTION = [{"role": "user", "content": "Is it fine?"}]
@@ -25,6 +27,13 @@ def outcome(server, reply, record=RECORD, **options):
         ('<think>maybe {"label":"relevant"}</think>{"label":"irrelevant"}', None),
         ('maybe {"label":"relevant"}</think>{"label":"irrelevant"}', None),
         ('{"label":"irrelevant","explanation":"it says </think>"}', "it says </think>"),
+        ('So:\n{"label":"irrelevant","explanation":"it says </think>"}', "it says </think>"),
+        ('<thought>maybe {"label":"relevant"}</thought>\nirrelevant', None),
+        ('<Reasoning>Label: relevant</Reasoning><think>{"label":"relevant"}</think>irrelevant', None),
+        ('{"label":"irrelevant"}<reflection>or {"label":"relevant"}</reflection>', None),
+        ('[THINK]{"label":"relevant"}[/THINK]irrelevant', None),
+        ('<|channel|>analysis<|message|>{"label":"relevant"}<|end|><|channel|>final<|message|>irrelevant', None),
+        (completion([{"type": "reasoning", "text": '{"label":"relevant"}'}, {"text": "irrelevant"}]), None),
         ('{"label":"irrelevant","explanation":"saw [1, ] here"}', "saw [1, ] here"),
         ('{"label":"irrelevant","explanation":"saw [1, ] here",}', "saw [1, ] here"),
         ('Here you are:\n```json\n{"label": "IRRELEVANT"}\n```', None),
@@ -49,6 +58,8 @@ def test_a_verdict_is_read_however_it_is_wrapped(server, reply, explanation):
         '{"label":"quite relevant"}',
         '{"explanation":"relevant"}',
         '<think>so far {"label":"relevant"}',
+        '<reasoning>so far {"label":"relevant"}</reasoning>',
+        'Well. <thinking>so far {"label":"relevant"}',
         "[" * 5_000,
     ],
     ids=lambda reply: reply[:20],
@@ -71,6 +82,7 @@ def test_an_unclear_reply_is_an_error_that_keeps_the_reply_and_its_cost(server, 
         (completion('{"label":"rel', finish_reason="length"), "truncated"),
         (error(400, "Blocked.", code="content_filter"), "content filter: HTTP 400"),
         (completion(None, finish_reason="content_filter"), "content filter: the provider withheld"),
+        (verdict("relevant", finish_reason="content_filter: PROHIBITED_CONTENT"), "content filter"),
         (completion(None, refusal="I will not."), "refusal: the model declined: I will not."),
         (error(400, "Too much.", code="context_length_exceeded"), "prompt too long"),
         (error(500, "Too much.", type="exceed_context_size_error"), "prompt too long"),
@@ -85,11 +97,107 @@ def test_refusals_filters_truncation_and_overflow_are_distinct_and_not_retried(s
     assert failed.metadata["reply"] is not None
 
 
-@pytest.mark.parametrize(("prompt_tokens", "kind"), [(2_050, Failed), (8_000, Scored)])
-def test_a_prompt_that_the_server_cut_silently_is_no_score(server, prompt_tokens, kind):
-    record = {"query": "q", "document": "Refunds are issued within thirty days. " * 1_050}
+ENGLISH, CHINESE = (
+    "Approved refunds are usually issued within thirty business days. ",
+    "退款将在三十天内原路退回您的账户，",
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "prompt_tokens", "kind"),
+    [
+        (ENGLISH * 430, 2_050, Failed),
+        (ENGLISH * 430, 4_096, Failed),
+        (CHINESE * 2_800, 4_096, Failed),
+        (CHINESE * 2_800, 9_000, Failed),
+        (ENGLISH * 430, 4_400, Scored),
+        (ENGLISH * 380, 4_096, Scored),
+        (CHINESE * 2_800, 25_000, Scored),
+        (("-" * 79 + " " * 40 + "\n") * 500, 1_500, Scored),
+    ],
+    ids=lambda value: value[:8] if isinstance(value, str) else None,
+)
+def test_a_prompt_that_the_server_cut_silently_is_no_score(server, text, prompt_tokens, kind):
+    record = {"query": "q", "document": text}
 
     assert isinstance(outcome(server, verdict("relevant", prompt_tokens=prompt_tokens), record), kind)
+
+
+def test_files_in_base64_are_left_out_of_the_prompt(server):
+    file, gene = random.Random(1).randbytes(60_000), "ACGT" * 2_000
+    flat, wrapped = base64.b64encode(file).decode(), base64.encodebytes(file).decode()
+    arguments = json.dumps({"a": f"data:image/png;base64,{flat}", "b": f"data:application/pdf;base64,{wrapped}"})
+    document = {"arguments": arguments.replace("/", "\\/"), "source": {"data": flat}, "gene": gene}
+
+    outcome(server, None, {"query": f"What is in data:image/png;base64,{flat}\nand why?", "document": document})
+
+    prompt = server.requests[0].prompt
+    assert "What is in [image/png data left out, 80,022 characters]\nand why?" in prompt
+    assert all(part in prompt for part in ("[application/pdf data left out", "[binary data left out", gene))
+    assert len(prompt) < len(gene) + 3_000
+
+
+def bounds(server):
+    return [each.body.get("max_tokens") or each.body.get("max_completion_tokens") for each in server.requests]
+
+
+def test_a_reply_that_the_default_bound_cut_is_asked_again_and_later_ones_get_room(server):
+    server.respond = long_verdict("relevant", 5_000)
+    evaluator = DocumentRelevanceEvaluator(server.judge())
+
+    first, second = (evaluator.evaluate(RECORD | {"query": query}) for query in "ab")
+
+    assert (first.metadata["completion_tokens"], second.metadata["completion_tokens"]) == (6_024, 5_000)
+    assert bounds(server) == [1_024, 65_536, 10_000]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "most", "needed", "kind"),
+    [
+        (error(400, "`max_tokens` must be less than or equal to `8192`"), 8_192, 5_000, Scored),
+        (error(400, "Bad request"), 8_192, 5_000, Scored),
+        (error(400, "The maximum context length is 2048, and you requested 1024 for the reply."), 600, 50, Scored),
+        (error(400, "`max_tokens` must be less than or equal to `1500`"), 1_500, 5_000, Failed),
+        (None, 10**6, 10**6, Failed),
+    ],
+)
+def test_the_bound_stays_within_what_the_model_allows(server, refusal, most, needed, kind):
+    result = outcome(server, lambda r: refusal if r.body["max_tokens"] > most else long_verdict("relevant", needed)(r))
+
+    assert isinstance(result, kind)
+    assert kind is Scored or (result.error.startswith("truncated"), result.retryable) == (True, False)
+
+
+def test_the_bound_leaves_room_for_a_thinking_budget_and_can_be_turned_off(server):
+    outcome(server, None, params={"thinking": {"type": "enabled", "budget_tokens": 2_000}})
+    outcome(server, None, params={"max_tokens": None})
+
+    assert bounds(server) == [3_024, None]
+
+
+def test_a_bound_that_is_refused_without_being_named_goes_by_its_other_name(server):
+    result = outcome(server, lambda request: error(400, "Bad request") if "max_tokens" in request.body else None)
+
+    assert isinstance(result, Scored)
+    assert (server.requests[-1].mode, server.requests[-1].body["max_completion_tokens"]) == ("json_schema", 1_024)
+
+
+@pytest.mark.parametrize("message", ["`temperature` is deprecated for this model.", "Temperature must be 1, not seed."])
+def test_any_setting_that_a_400_names_is_dropped(server, message):
+    def respond(request):
+        return error(400, message) if "temperature" in request.body else None
+
+    assert isinstance(outcome(server, respond, temperature=0, params={"seed": 1}), Scored)
+    assert server.requests[-1].body["seed"] == 1
+
+
+def test_an_error_that_quotes_a_prompt_about_a_setting_does_not_cost_other_records_that_setting(server):
+    server.respond = lambda request: error(400, "Blocked: the temperature") if "hot" in request.prompt else None
+    evaluator = DocumentRelevanceEvaluator(server.judge(temperature=0))
+
+    evaluator.evaluate_many([RECORD | {"query": "hot"}, RECORD], concurrency=1)
+
+    assert server.requests[-1].body["temperature"] == 0
 
 
 @pytest.mark.parametrize(
@@ -121,7 +229,7 @@ def test_one_bad_reply_does_not_cost_a_working_judge_its_schema(server):
     assert [request.mode for request in server.requests] == ["json_schema"] * 3
 
 
-def test_only_what_the_user_set_is_sent_and_what_the_model_rejects_is_dropped(server):
+def test_only_a_bound_is_added_to_what_the_user_set_and_what_the_model_rejects_is_dropped(server):
     def reasoning_model(request):
         for name in ("temperature", "max_tokens"):
             if name in request.body:
@@ -129,13 +237,13 @@ def test_only_what_the_user_set_is_sent_and_what_the_model_rejects_is_dropped(se
         return None
 
     assert isinstance(outcome(server, reasoning_model), Scored)
-    assert server.requests[0].body.keys() == {"model", "messages", "response_format"}
+    assert server.requests[0].body.keys() == {"model", "messages", "response_format", "max_tokens"}
 
     evaluator = DocumentRelevanceEvaluator(server.judge(temperature=0, max_tokens=900, params={"seed": 1}))
     evaluator.evaluate(RECORD)
     evaluator.evaluate(RECORD)
     last = server.requests[-1].body
-    assert (server.calls, last["max_completion_tokens"], last["seed"], "temperature" in last) == (5, 900, 1, False)
+    assert (server.calls, last["max_completion_tokens"], last["seed"], "temperature" in last) == (6, 900, 1, False)
 
 
 def test_a_result_says_what_it_used_and_the_prompt_is_the_one_previewed(server):

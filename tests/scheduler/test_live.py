@@ -244,9 +244,9 @@ def test_a_call_whose_attributes_were_cut_is_not_judged_on_an_older_turn(project
     assert "dropped 19 attributes" in reason
 
 
-def test_a_judge_that_is_down_gives_error_rows_and_then_scores(project, judge):
+def test_prompts_that_crash_a_judge_give_error_rows_and_then_scores(project, judge):
     start(project, GROUNDED, judge=judge)
-    judge.respond = error(500, retry_after=0.01)
+    judge.respond = lambda request: None if request.is_test else error(500, retry_after=0.01)
     project.send(*answers(2))
     project.monitor()
     project.monitor(after_s=6)

@@ -1,25 +1,27 @@
-"""Getting one request answered: the limiter, the meter, retries, the deadline, and pausing a judge that cannot work."""
+"""Getting a record's request answered: the limiter, the meter, retries, the deadline, and what a failure leads to."""
 
 import asyncio
 import random
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
-from spanjudge.evaluators.judge.faults import Cause, Fault
+from spanjudge.evaluators.draining import paid_call
+from spanjudge.evaluators.judge.completions import CHAT_PATH, require_completion, token_counts
+from spanjudge.evaluators.judge.faults import TRANSIENT, Cause, Fault
+from spanjudge.evaluators.judge.health import Health
 from spanjudge.evaluators.judge.hooks import current_hooks
 from spanjudge.evaluators.judge.limiter import Limiter
+from spanjudge.evaluators.judge.prompts import max_tokens_in
 from spanjudge.evaluators.judge.settings import PROVIDERS, JudgeSpec
-from spanjudge.evaluators.result import EvaluationError
+
+Result = TypeVar("Result")
 
 MAX_TRIES = 3
 MAX_REFUSALS = 8
 MAX_RETRY_AFTER_S = 120
-FAILURES_UNTIL_DOWN = 5
-FIRST_COOL_DOWN_S, MAX_COOL_DOWN_S = 2, 60
-
-_NEEDS_A_PERSON = (Cause.SETUP, Cause.KEY, Cause.QUOTA, Cause.NOT_FOUND)
-_PASSING = (Cause.UNREACHABLE, Cause.SERVER, Cause.TIMEOUT)
+TEST_TIMEOUT_S = 30
 
 
 @dataclass
@@ -27,9 +29,10 @@ class Call:
     """The size of one evaluation's request, and what it has used over all its tries."""
 
     expected_tokens: int
-    max_cost_usd: float | None
-    left_s: float
+    timeout_s: float
+    used_s: float = 0
     rest_s: float = 0  # after a 429 that holds back no other call
+    is_probe: bool = False
     usage: dict[str, Any] = field(default_factory=dict)
 
     def add(self, **amounts: float | None) -> None:
@@ -40,12 +43,11 @@ class Call:
 
 class Endpoint:
     def __init__(self, spec: JudgeSpec, name: str, api_key: str | None) -> None:
-        self._spec, self._name, self._api_key = spec, name, api_key
+        self._spec, self._api_key = spec, api_key
         self._limiter = Limiter(spec.limits, slow_s=spec.timeout_s / 2)
+        self.health = Health(name, key_hint="" if api_key else f" ({spec.key_advice()})")
         self._has_connected = False
-        self.paused: str | None = None
-        self._probe_at, self._cool_down_s, self._is_probing = 0.0, FIRST_COOL_DOWN_S, False
-        self._failures = 0
+        self._added_tokens = 0  # the most that the server has put into a prompt, such as a gateway's own instructions
 
     def cost_usd(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float | None:
         spec = self._spec
@@ -57,25 +59,44 @@ class Endpoint:
 
         return cost_usd(spec.model, spec.provider, prompt_tokens, completion_tokens, cached_tokens=cached_tokens)
 
-    async def send(self, path: str, body: dict[str, Any], call: Call) -> dict[str, Any]:
-        """The reply, or a Fault that is this request's own, or an EvaluationError that is worth a later attempt."""
-        if is_probe := bool(self.paused):
-            if self._is_probing or time.monotonic() < self._probe_at:
-                raise self._waiting()
-            self._is_probing = True
+    def max_prompt_tokens(self, body: dict[str, Any]) -> int:
+        return max_tokens_in(body) + self._added_tokens
+
+    async def run(
+        self, call: Call, request: Callable[[], Awaitable[Result]], test: Callable[[Call], Awaitable[object]]
+    ) -> Result:
+        """Run a record's `request`. `test` makes one that holds no record, to find out whether the judge works.
+
+        Raises a Fault that is the record's own, or an EvaluationError that is worth a later attempt.
+        """
+        async with self.health.admitted() as call.is_probe:
+            try:
+                return await self._in_slot(request)
+            except Fault as fault:
+                if fault.is_about_the_record:
+                    raise
+                first = fault
+            await self._require_working(first, call, test)
+            if first.cause in (*TRANSIENT, Cause.RATE_LIMIT, Cause.QUOTA):
+                raise first.retryable()
+            # The judge may have been mended in between, so only a second refusal is the record's.
+            call.used_s = 0
+            try:
+                return await self._in_slot(request)
+            except Fault as fault:
+                if fault.is_about_the_record:
+                    raise
+                if fault.cause is not first.cause:
+                    raise fault.retryable() from None
+                raise Fault(Cause.REJECTED, fault.message, fault.reply) from None
+
+    async def send(self, path: str, body: dict[str, Any], call: Call, max_completion_tokens: int) -> dict[str, Any]:
+        """The reply to one request, which is retried while its failures look transient. For use inside `run`."""
         try:
-            async with self._limiter:
-                reply = await self._send_with_retries(path, body, call, is_probe=is_probe)
+            return await self._send_with_retries(path, body, call, max_completion_tokens)
         except Fault as fault:
-            if fault.cause in (*_NEEDS_A_PERSON, *_PASSING, Cause.RATE_LIMIT):
-                raise self._gave_up(fault, is_probe=is_probe) from None
-            self._answered(is_probe=is_probe)
+            fault.hide_echo_of(body)
             raise
-        finally:
-            if is_probe:
-                self._is_probing = False
-        self._answered(is_probe=is_probe)
-        return reply
 
     async def aclose(self) -> None:
         if self._has_connected:
@@ -84,19 +105,19 @@ class Endpoint:
             await transport.close_clients(self)
 
     async def _send_with_retries(
-        self, path: str, body: dict[str, Any], call: Call, *, is_probe: bool
+        self, path: str, body: dict[str, Any], call: Call, max_completion_tokens: int
     ) -> dict[str, Any]:
-        # The slot is kept throughout, so a retry goes ahead of the queue and a struggling server gets less work.
         tries = refusals = 0
         while True:
-            if not self.paused or is_probe:
+            if not self.health.paused or call.is_probe:
                 await self._limiter.turn(call.expected_tokens)
-            if self.paused and not is_probe:
-                raise self._waiting()
+            if self.health.paused and not call.is_probe:
+                raise self.health.waiting()
             try:
-                return await self._send_once(path, body, call)
+                async with paid_call():
+                    return await self._send_once(path, body, call, max_completion_tokens)
             except Fault as fault:
-                if is_probe or (fault.retry_after_s or 0) > MAX_RETRY_AFTER_S:
+                if (call.is_probe and self.health.paused) or (fault.retry_after_s or 0) > MAX_RETRY_AFTER_S:
                     raise
                 if fault.cause is Cause.RATE_LIMIT:
                     refusals += 1
@@ -106,78 +127,76 @@ class Endpoint:
                     continue
                 tries += 1
                 backoff_s = fault.retry_after_s or 0.25 * 2**tries * random.uniform(0.5, 1)
-                call.left_s -= backoff_s
-                if fault.cause not in _PASSING or tries == MAX_TRIES or call.left_s <= 0:
+                if fault.cause not in (*TRANSIENT, Cause.UNREACHABLE) or tries == MAX_TRIES:
+                    raise
+                call.used_s += backoff_s
+                if call.used_s >= call.timeout_s:
                     raise
                 await asyncio.sleep(backoff_s)
 
-    async def _send_once(self, path: str, body: dict[str, Any], call: Call) -> dict[str, Any]:
+    async def _in_slot(self, request: Callable[[], Awaitable[Result]]) -> Result:
+        # The slot is kept throughout, so a retry goes ahead of the queue and a struggling server gets less work.
+        with self.health.under_way():
+            async with self._limiter:
+                return await request()
+
+    async def _require_working(self, fault: Fault, call: Call, test: Callable[[Call], Awaitable[object]]) -> None:
+        is_shut_out = fault.cause is Cause.RATE_LIMIT and (call.is_probe or self._limiter.refusals >= MAX_REFUSALS)
+        if (
+            is_shut_out
+            or fault.cause in (Cause.SETUP, Cause.UNREACHABLE)
+            or (fault.retry_after_s or 0) > MAX_RETRY_AFTER_S
+        ):
+            raise self.health.pause(fault, is_probe=call.is_probe)
+
+        async def run_test() -> None:
+            if fault.cause in (Cause.RATE_LIMIT, Cause.QUOTA):
+                raise fault  # A small request may fit in what is left of a quota, so it would show nothing.
+            await test(Call(0, min(call.timeout_s, TEST_TIMEOUT_S), is_probe=call.is_probe, usage=call.usage))
+
+        await self.health.require_working(run_test, is_probe=call.is_probe)
+
+    async def _send_once(
+        self, path: str, body: dict[str, Any], call: Call, max_completion_tokens: int
+    ) -> dict[str, Any]:
         from spanjudge.evaluators.judge import transport  # Importing `openai` takes half a second.
 
         client = await transport.client_for(self, self._spec, self._api_key)
         self._has_connected = True
-        meter = current_hooks().meter
-        reservation = await meter.reserve(call.max_cost_usd) if meter else None
+        meter, reservation, max_prompt_tokens = current_hooks().meter, None, 0
+        if meter:
+            max_prompt_tokens = max_tokens_in(body)
+            reservation = await meter.reserve(
+                self.cost_usd(max_prompt_tokens + self._added_tokens, max_completion_tokens)
+            )
         cost_usd, billed, sent_at = None, True, time.monotonic()
         try:
-            reply = await transport.post(client, path, body, timeout_s=call.left_s)
+            reply = await transport.post(client, path, body, timeout_s=call.timeout_s - call.used_s)
             prompt_tokens, completion_tokens, cached_tokens = token_counts(reply)
-            if prompt_tokens is not None:
+            if prompt_tokens:
                 cost_usd = self.cost_usd(prompt_tokens, completion_tokens, cached_tokens)
                 call.add(prompt_tokens=prompt_tokens, completion_tokens=completion_tokens, cost_usd=cost_usd)
-            unforeseen = (prompt_tokens or 0) + completion_tokens - call.expected_tokens
+            if meter and prompt_tokens > max_prompt_tokens + self._added_tokens:
+                self._added_tokens = prompt_tokens
+            if path == CHAT_PATH:
+                require_completion(reply)
+            unforeseen = prompt_tokens + completion_tokens - call.expected_tokens
             self._limiter.succeeded(time.monotonic() - sent_at, unforeseen_tokens=unforeseen)
+            self.health.worked(sent_at)
             return reply
         except Fault as fault:
             # Providers charge for no error status. They may for a request whose reply we did not get or cannot read.
-            billed = fault.status in (None, 200) and fault.cause in (Cause.SERVER, Cause.TIMEOUT)
+            may_be_billed = fault.cause is Cause.TRUNCATED or (fault.status in (None, 200) and fault.cause in TRANSIENT)
+            billed = may_be_billed or cost_usd is not None
             if fault.cause is Cause.RATE_LIMIT:
-                call.rest_s = self._limiter.refused(sent_at, fault.retry_after_s)
+                wait_s = fault.retry_after_s and min(fault.retry_after_s, MAX_RETRY_AFTER_S)
+                call.rest_s = self._limiter.refused(sent_at, wait_s)
             elif fault.cause is Cause.TIMEOUT or fault.status in (503, 529):
                 self._limiter.overloaded(sent_at)
             raise
         finally:
             elapsed_s = time.monotonic() - sent_at
-            call.left_s -= elapsed_s
+            call.used_s += elapsed_s
             call.add(latency_ms=elapsed_s * 1_000)
             if meter:
                 meter.settle(reservation, cost_usd, billed=billed)
-
-    def _answered(self, *, is_probe: bool) -> None:
-        self._failures = 0
-        if is_probe:
-            self.paused, self._cool_down_s = None, FIRST_COOL_DOWN_S
-
-    def _gave_up(self, fault: Fault, *, is_probe: bool) -> EvaluationError:
-        self._failures += 1
-        # One prompt can crash or stall a server, so these count against the record, and pause only in a row.
-        may_be_the_prompt = fault.cause in (Cause.SERVER, Cause.TIMEOUT) and fault.status not in (502, 503, 529)
-        is_down = fault.cause not in (Cause.SERVER, Cause.TIMEOUT) or self._failures >= FAILURES_UNTIL_DOWN
-        if is_probe or (is_down and not self.paused):
-            hint = f" (check {self._spec.key_variable})" if fault.cause is Cause.KEY and not self._api_key else ""
-            self.paused = f"{fault}{hint}"
-            self._probe_at = time.monotonic() + max(self._cool_down_s, min(fault.retry_after_s or 0, 3_600))
-            self._cool_down_s = min(MAX_COOL_DOWN_S, self._cool_down_s * 2)
-        error = (
-            self._waiting() if self.paused and not may_be_the_prompt else EvaluationError(str(fault), retryable=True)
-        )
-        error.metadata = {"reply": fault.reply}
-        return error
-
-    def _waiting(self) -> EvaluationError:
-        return EvaluationError(f"judge {self._name!r} is paused: {self.paused}", waiting=True)
-
-
-def token_counts(reply: dict[str, Any]) -> tuple[int | None, int, int]:
-    """Prompt, completion and cached tokens, as far as a reply states them."""
-
-    def count(counts: Any, name: str) -> int | None:
-        value = counts.get(name) if isinstance(counts, dict) else None
-        return value if isinstance(value, int) and 0 <= value < 2**40 else None
-
-    usage = reply.get("usage")
-    prompt = count(usage, "prompt_tokens")
-    # Gemini bills its thinking, and shows it only in the total.
-    completion = max(count(usage, "completion_tokens") or 0, (count(usage, "total_tokens") or 0) - (prompt or 0))
-    details = usage.get("prompt_tokens_details") if isinstance(usage, dict) else None
-    return prompt, completion, min(count(details, "cached_tokens") or 0, prompt or 0)

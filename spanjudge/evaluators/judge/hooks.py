@@ -1,6 +1,7 @@
-"""Where a caller plugs a cache, a budget or a deadline into the judge calls made beneath it."""
+"""Where a caller plugs a cache, a budget, redaction or a deadline into the judge calls made beneath it."""
 
-from collections.abc import Awaitable, Iterator
+import math
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -10,10 +11,16 @@ from spanjudge.evaluators.result import EvaluationError
 
 
 class OverBudget(EvaluationError):
-    """A meter's refusal. The attempt ends as `Failed(waiting=True)`, with this message."""
+    """A meter's refusal. The attempt ends as `Failed(waiting=True)`, with this message.
 
-    def __init__(self, reason: str = "over budget") -> None:
+    A request that can cost no more than `room_usd` would be let through, and one past `limit_usd` never will.
+    """
+
+    def __init__(
+        self, reason: str = "over budget", *, room_usd: float = -math.inf, limit_usd: float = math.inf
+    ) -> None:
         super().__init__(reason, waiting=True)
+        self.room_usd, self.limit_usd = room_usd, limit_usd
 
 
 class ReplyCache(Protocol):
@@ -35,25 +42,34 @@ class Meter(Protocol):
 class Hooks:
     cache: ReplyCache | None = None
     meter: Meter | None = None
+    redact: Callable[[str], str] | None = None
     deadline_s: float | None = None
 
 
-_NO_HOOKS = Hooks()
-_hooks = ContextVar("judge_hooks", default=_NO_HOOKS)
+_default_hooks = Hooks()
+_hooks: ContextVar[Hooks] = ContextVar("judge_hooks")
 
 
 def current_hooks() -> Hooks:
-    return _hooks.get()
+    return _hooks.get(_default_hooks)
 
 
-def judge_hooks(*, cache: ReplyCache | None = None, meter: Meter | None = None) -> AbstractContextManager[None]:
-    """Use this cache and meter for the judge calls made inside the block, and in the tasks that it starts."""
-    return _using(replace(_hooks.get(), cache=cache, meter=meter))
+def set_default_hooks(hooks: Hooks) -> None:
+    """Use these in this process wherever no block has set any, as in a thread that users' code starts."""
+    global _default_hooks
+    _default_hooks = hooks
+
+
+def judge_hooks(
+    *, cache: ReplyCache | None = None, meter: Meter | None = None, redact: Callable[[str], str] | None = None
+) -> AbstractContextManager[None]:
+    """Use these for the judge calls made inside the block, and in the tasks that it starts."""
+    return _using(replace(current_hooks(), cache=cache, meter=meter, redact=redact))
 
 
 def call_deadline(seconds: float) -> AbstractContextManager[None]:
     """Give each judge call inside the block this deadline, in place of the judge's own."""
-    return _using(replace(_hooks.get(), deadline_s=seconds))
+    return _using(replace(current_hooks(), deadline_s=seconds))
 
 
 @contextmanager

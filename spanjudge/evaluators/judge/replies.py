@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from spanjudge.evaluators.json_schemas import schema_checker
+from spanjudge.evaluators.judge.prompts import Messages, sendable
 from spanjudge.text import as_text, well_formed
 
 JUDGE_MARK = "You are a spanjudge evaluator."
@@ -24,6 +25,14 @@ _GUARD = (
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*[}\]])', re.DOTALL)
 _ESCAPE = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\')
 _LABEL_LINE = re.compile(r"^[ \t*#_-]*(?:label|verdict)[ \t*_]*:(.*)$", re.IGNORECASE | re.MULTILINE)
+_REASONING_NAME = r"(?:\w+:)?(?:think(?:ing)?|thoughts?|reason(?:ing)?|reflection|scratch_?pad|analysis|draft)"
+_REASONING_TAG = re.compile(
+    rf"(?P<opening><{_REASONING_NAME}(?:\s[^<>/]{{0,200}})?>|\[THINK]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>"
+    r"|<\|channel\|?>(?:analysis|thought))"
+    rf"|</{_REASONING_NAME}\s*>|\[/THINK]|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
+    r"|<\|channel\|>final(?:<\|message\|>)?|<channel\|>",
+    re.IGNORECASE,
+)
 _DECORATION = " \t\r\n.!*_`\"'"
 
 
@@ -43,9 +52,9 @@ class ReplyFormat:
         self._check: Callable[[Any], str | None] | None = None
         self._system = f"{JUDGE_MARK} {_GUARD}\n{self._instruction()}"
 
-    def messages(self, messages: Sequence[Mapping[str, str]]) -> list[dict[str, str]]:
+    def messages(self, messages: Messages) -> list[dict[str, str]]:
         """The messages as sent. The form is stated in them too, because some servers ignore a schema."""
-        sent = [{"role": message["role"], "content": well_formed(message["content"])} for message in messages]
+        sent = [{"role": message["role"], "content": sendable(message["content"])} for message in messages]
         # Many chat templates allow one system message only.
         own = [sent.pop(0)["content"]] if sent and sent[0]["role"] == "system" else []
         return [{"role": "system", "content": "\n\n".join([self._system, *own])}, *sent]
@@ -58,12 +67,9 @@ class ReplyFormat:
             whole = None
         if isinstance(whole, dict):
             return self._validate(whole)
-        before, closed, after = reply.partition("</think>")
-        if not closed and before.lstrip().startswith("<think>"):
-            raise ValueError("the reasoning never ends")
-        text = after if closed else before
+        text = _without_reasoning(reply)
         answers, problem = [], None
-        for candidate in _objects(text):
+        for candidate, _ in _objects(text):
             try:
                 answers.append(self._validate(candidate))
             except ValueError as error:
@@ -151,8 +157,27 @@ def is_strict(schema: Any) -> bool:
     return not schema.keys() & {"allOf", "oneOf", "not", "if"} and all(map(is_strict, schema.values()))
 
 
-def _objects(text: str) -> Iterator[dict[str, Any]]:
-    """The outermost JSON objects in some prose."""
+def _without_reasoning(reply: str) -> str:
+    """A reply less its marked reasoning, where a verdict is only a draft. A tag inside a JSON object is a quotation."""
+    quoted = [place for _, place in _objects(reply)]
+    kept, start, depth = "", 0, 0
+    for tag in _REASONING_TAG.finditer(reply):
+        if any(tag.start() in place for place in quoted):
+            continue
+        if tag["opening"]:
+            kept, depth = kept if depth else kept + reply[start : tag.start()], depth + 1
+        elif depth:
+            depth -= 1
+        else:
+            kept = ""  # The opening tag was part of the model's prompt.
+        start = tag.end()
+    if depth:
+        raise ValueError("the reasoning never ends")
+    return kept + reply[start:]
+
+
+def _objects(text: str) -> Iterator[tuple[dict[str, Any], range]]:
+    """The outermost JSON objects in some prose, each with its place."""
     end = 0
     for opening in islice(re.finditer(r'\{\s*"', text), MAX_OBJECTS_TRIED):
         if opening.start() < end:
@@ -162,7 +187,7 @@ def _objects(text: str) -> Iterator[dict[str, Any]]:
             with suppress(ValueError, RecursionError):
                 value, length = _DECODER.raw_decode(mend(rest))
                 end = opening.start() + length
-                yield value
+                yield value, range(opening.start(), end)
                 break
 
 

@@ -19,6 +19,9 @@ _SCHEMA = """
     CREATE TABLE IF NOT EXISTS spend (
         day TEXT, monitor TEXT, judge TEXT, budgeted INTEGER, usd REAL, calls INTEGER,
         PRIMARY KEY (day, monitor, judge, budgeted));
+    CREATE TABLE IF NOT EXISTS reservations (
+        id INTEGER PRIMARY KEY, day TEXT, monitor TEXT, judge TEXT, allowance TEXT, usd REAL, pid INTEGER, made_s REAL);
+    CREATE TABLE IF NOT EXISTS allowances (id TEXT PRIMARY KEY, usd REAL);
     CREATE TABLE IF NOT EXISTS notes (topic TEXT, subject TEXT, value TEXT, PRIMARY KEY (topic, subject));
 """
 
@@ -28,6 +31,9 @@ _FROM_FORMAT_1 = """
     CREATE TABLE IF NOT EXISTS jobs (
         queue TEXT, key, last_seq INTEGER, last_s REAL, since_s REAL, attempts INTEGER, due_s REAL,
         PRIMARY KEY (queue, key)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS reservations (
+        id INTEGER PRIMARY KEY, day TEXT, monitor TEXT, judge TEXT, allowance TEXT, usd REAL, pid INTEGER, made_s REAL);
+    CREATE TABLE IF NOT EXISTS allowances (id TEXT PRIMARY KEY, usd REAL);
     CREATE TABLE IF NOT EXISTS notes (topic TEXT, subject TEXT, value TEXT, PRIMARY KEY (topic, subject));
     ALTER TABLE cursors ADD began_seq INTEGER DEFAULT 0;
     ALTER TABLE cursors ADD scored_s REAL DEFAULT 0;
