@@ -39,6 +39,16 @@ SAVED = {
     "decomposed.csv": CSV.replace("é", "e\u0301"),
     "lines.jsonl": "\ufeff" + JSONL + "\n  \n",
     "array.jsonl": json.dumps(ROWS, indent=2),
+    "total.csv": CSV + "Total,,,5\n",
+    "counted.csv": CSV + ",Grand total:,2,\n,,,\n",
+    "fenced.json": f"```json\n{json.dumps(ROWS)}\n```\n",
+    "reply.json": json.dumps({"data": ROWS, "next_offset": None}),
+    "pages.json": "".join(
+        json.dumps({"data": [row], "next_offset": n}) for row, n in zip(ROWS, (1, None), strict=True)
+    ),
+    "wrapped.json": json.dumps({"name": "faq", "data": {"tests": ROWS}}),
+    "pandas.json": pd.DataFrame(ROWS).to_json(),
+    "split.json": pd.DataFrame(ROWS).to_json(orient="split"),
 }
 
 
@@ -69,6 +79,7 @@ def test_lists_frames_and_parquet_give_the_same_examples(tmp_path):
         ("a.jsonl", b'{"input": "Hi"}\n\n{"input": }\n', "line 3, column 11: not JSON"),
         ("a.jsonl", b'{"input": "Hi"}\n\n{"inptu": "Bye"}\n', "line 3: the input is missing"),
         ("a.jsonl", b"[" * 100_000, "nested too deeply"),
+        ("a.json", b'{"data": [{"input": "Hi"}], "next_offset": 1}', "only some .* offset=1"),
         ("a.parquet", b"PAR1", "cannot be read as Parquet"),
         ("a.xlsx", b"PK", "save examples as"),
     ],
@@ -78,6 +89,21 @@ def test_an_ambiguous_file_is_refused_with_the_row_and_the_cause(name, content, 
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UsageError, match=message):
         read_examples(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "inputs"),
+    [
+        ("a.csv", "input,expected\nSum,Summe\nTotal,Gesamt\n", ["Sum", "Total"]),
+        ("a.csv", "input,expected\nPrice,2\nTax,1\nTotal,7\n", ["Price", "Tax", "Total"]),
+        ("a.csv", "input,weight\nPrice,2\nTax,1\nTotal,3\n", ["Price", "Tax"]),
+        ("a.json", '{"input": "Hi", "examples": [{"input": "Ho"}]}', ["Hi"]),
+        ("a.json", '{"messages": [{"role": "user"}]}', [{"messages": [{"role": "user"}]}]),
+    ],
+)
+def test_an_example_that_only_looks_like_a_total_or_a_wrapping_is_kept(name, content, inputs, tmp_path):
+    (tmp_path / name).write_text(content)
+    assert [example.input for example in read_examples(tmp_path / name)] == inputs
 
 
 def test_other_columns_can_be_named():

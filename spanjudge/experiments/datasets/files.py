@@ -6,9 +6,12 @@ A CSV cell is always text. Nothing is guessed to be a number or a date, so `007`
 import csv
 import io
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,10 @@ from spanjudge.errors import UsageError
 MAX_FILE_BYTES = 1 << 30
 MAX_LINES_ABOVE_HEADER = 50
 SEPARATORS = ",;\t|"
+
+_TABLE_KEYS = ("data", "examples", "cases", "rows", "records")
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|итого|合计|合計|합계)\W*", re.IGNORECASE)
+_FIGURE = re.compile(r"\W*\d[\d\W]*")
 
 Row = tuple[str, Any]  # where it stands, for messages, and what it holds
 
@@ -35,11 +42,12 @@ def read_rows(path: Path, header_names: Collection[str], *, advice: str = "") ->
         raise UsageError(f"there is no file {path}")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UsageError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB; split it")
+    names = {column_key(name) for name in header_names}
     match path.suffix.lower():
         case ".csv" | ".tsv":
-            return list(_csv_rows(path, {column_key(name) for name in header_names}, advice))
+            return _without_totals(list(_csv_rows(path, names, advice)))
         case ".jsonl" | ".ndjson" | ".json":
-            return list(_json_rows(path))
+            return _json_rows(path, names)
         case ".parquet":
             return _parquet_rows(path)
     raise UsageError(f"{path}: save examples as .csv, .tsv, .jsonl, .json or .parquet")
@@ -52,9 +60,44 @@ def _text(path: Path) -> str:
         raise UsageError(f"{path} is not UTF-8 (see byte {error.start}); save it as UTF-8") from None
 
 
-def _json_rows(path: Path) -> Iterator[Row]:
+def _json_rows(path: Path, header_names: set[str]) -> list[Row]:
+    """The file's values, or the rows inside them where they are a table's wrapping, such as the API's reply."""
+    values = list(_json_values(path))
+    are_pages = all(isinstance(value, dict) and "next_offset" in value for _, value in values)
+    tables = [_table(value, header_names) for _, value in values] if are_pages or len(values) == 1 else []
+    if not tables or None in tables:
+        return values
+    if are_pages and (offset := values[-1][1]["next_offset"]) is not None:
+        raise UsageError(
+            f"{path} holds only some of a dataset's examples: add the API's pages from offset={offset} on, "
+            "or save them all with `spanjudge dataset show NAME --json`"
+        )
+    return [(f"{path}, item {number}", row) for number, row in enumerate(chain(*filter(None, tables)), 1)]
+
+
+def _table(value: Any, header_names: set[str]) -> list[Any] | None:
+    """The rows that an object holds, unless it is a row itself."""
+    if not isinstance(value, dict) or not value:
+        return None
+    columns = list(value.values())
+    if all(isinstance(each, dict) and each and all(map(str.isdecimal, each)) for each in columns):  # pandas' default
+        return [{name: column.get(number) for name, column in value.items()} for number in columns[0]]
+    if header_names.intersection(map(column_key, value)):
+        return None
+    if isinstance(value.get("columns"), list) and isinstance(data := value.get("data"), list):  # and its `split`
+        return [dict(zip(value["columns"], row, strict=False)) if isinstance(row, list) else row for row in data]
+    for key, inner in value.items():
+        if isinstance(inner, list) and all(isinstance(row, dict) for row in inner):
+            if column_key(key) in _TABLE_KEYS or (inner and header_names.intersection(map(column_key, inner[0]))):
+                return inner
+        elif key == "data" and (rows := _table(inner, header_names)) is not None:
+            return rows
+    return None
+
+
+def _json_values(path: Path) -> Iterator[Row]:
     """Values one after another, on a line each or spread over several. An array stands for its items."""
-    text, decoder, blank = _text(path), json.JSONDecoder(), re.compile(r"\s*")
+    text, decoder, blank = _text(path), json.JSONDecoder(), re.compile(r"(?:\s|```\w*)*+")  # a chat adds fences
     line, previous, end = 1, 0, 0
     while (start := blank.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, previous = line + text.count("\n", previous, start), start
@@ -108,6 +151,33 @@ def _csv_rows(path: Path, header_names: set[str], advice: str) -> Iterator[Row]:
         if stray := [cell for name, cell in zip(names[1:], cells[1:], strict=False) if cell and not name]:
             raise UsageError(f"{place}: {stray[0]!r:.60} is in a column that has no name")
         yield place, {name: cell or None for name, cell in zip(names, cells, strict=False) if name}
+
+
+def _without_totals(rows: list[Row]) -> list[Row]:
+    """Less a spreadsheet's total rows: the word, and beside it only figures that are no example's own."""
+
+    def is_labelled(label: str = "", *figures: str) -> bool:
+        return bool(figures and _TOTAL.fullmatch(label) and all(map(_FIGURE.fullmatch, figures)))
+
+    labelled = {place for place, row in rows if is_labelled(*filter(None, row.values()))}
+    others = [row for place, row in rows if place not in labelled]
+    return [(place, row) for place, row in rows if place not in labelled or not _sums_up(row, others)]
+
+
+def _sums_up(row: dict[str, str | None], others: list[dict[str, str | None]]) -> bool:
+    """Whether it has a gap in a column that is mostly filled, a figure under text, or a column's sum."""
+    for name, cell in row.items():
+        column = [text for other in others if (text := other[name])]
+        if cell is None:
+            if len(column) > len(others) / 2:
+                return True
+        elif _FIGURE.fullmatch(cell) and column:
+            if not any(map(_FIGURE.fullmatch, column)):
+                return True
+            with suppress(ValueError):
+                if len(column) > 1 and math.isclose(float(cell), math.fsum(map(float, column))):
+                    return True
+    return False
 
 
 def _find_header(path: Path, lines: list[str], header_names: set[str], advice: str) -> tuple[int, str, list[str]]:
