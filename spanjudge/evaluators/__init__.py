@@ -4,6 +4,7 @@ A failure is never a score: `Evaluator.attempt` ends in Scored, Skipped or Faile
 storage, and worker processes import it, so `openai`, jsonschema and jsonpath-ng load only when they are used.
 """
 
+from spanjudge.evaluators.agent_checks import MaxCost, MaxLatency, MaxSteps, NoLoops, NoToolErrors
 from spanjudge.evaluators.built_in_metrics import (
     CoherenceEvaluator,
     ConcisenessEvaluator,
@@ -59,6 +60,7 @@ from spanjudge.evaluators.result import (
 from spanjudge.evaluators.similarity import SemanticSimilarity, WordOverlap
 from spanjudge.evaluators.template import PromptTemplate
 from spanjudge.evaluators.tool_arguments import ToolArgumentsValid
+from spanjudge.evaluators.trajectory import TrajectoryMatch
 
 __all__ = [
     "LLM",
@@ -81,8 +83,13 @@ __all__ = [
     "LLMCriteriaEvaluator",
     "MatchesJSONSchema",
     "MatchesRegex",
+    "MaxCost",
+    "MaxLatency",
+    "MaxSteps",
     "Metric",
     "MetricEvaluator",
+    "NoLoops",
+    "NoToolErrors",
     "NotApplicable",
     "OpenAIModel",
     "Outcome",
@@ -97,6 +104,7 @@ __all__ = [
     "ToolInvocationEvaluator",
     "ToolSelectionEvaluator",
     "ToxicityEvaluator",
+    "TrajectoryMatch",
     "WordOverlap",
     "bind_evaluator",
     "create_classification_evaluator",

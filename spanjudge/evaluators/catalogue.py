@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, create_model
 
-from spanjudge.evaluators import checks
+from spanjudge.evaluators import agent_checks, checks
 from spanjudge.evaluators.binding import Need
 from spanjudge.evaluators.built_in_metrics import LLMCriteriaEvaluator
 from spanjudge.evaluators.classification import MetricEvaluator, input_needs
@@ -16,6 +16,7 @@ from spanjudge.evaluators.evaluator import Direction, Evaluator, Kind
 from spanjudge.evaluators.metric import BUILT_IN_METRICS, built_in_metric
 from spanjudge.evaluators.similarity import SemanticSimilarity, WordOverlap
 from spanjudge.evaluators.tool_arguments import ToolArgumentsValid
+from spanjudge.evaluators.trajectory import TrajectoryMatch
 from spanjudge.yaml_files import Section
 
 _CHECKS = (
@@ -27,6 +28,12 @@ _CHECKS = (
     checks.JSONParsable,
     checks.MatchesJSONSchema,
     ToolArgumentsValid,
+    TrajectoryMatch,
+    agent_checks.NoLoops,
+    agent_checks.NoToolErrors,
+    agent_checks.MaxSteps,
+    agent_checks.MaxCost,
+    agent_checks.MaxLatency,
     WordOverlap,
     SemanticSimilarity,
 )
@@ -74,7 +81,7 @@ def _check(check: type[checks.Check]) -> BuiltIn:
         if name != "name"
     }
     options = create_model(f"{check.__name__}Options", __base__=Section, **fields)
-    inputs = dict.fromkeys(list(inspect.signature(check.check).parameters)[1:], True)
+    inputs = dict.fromkeys(check.input_names(), True)
     return BuiltIn(check.NAME, check.summary(), "code", "maximize", inputs, options, check, check.CAN_HANG)
 
 

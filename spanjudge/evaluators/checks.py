@@ -1,5 +1,6 @@
 """Keyless checks of an answer's text, cheap enough for all traffic. Output that is not text is read as its JSON."""
 
+import inspect
 import json
 import re
 import unicodedata
@@ -10,6 +11,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from spanjudge.errors import UsageError
+from spanjudge.evaluators.binding import Need
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.json_schemas import schema_checker
 from spanjudge.evaluators.result import EvaluationResult
@@ -29,17 +31,26 @@ class Check(Evaluator):
     """Stands for the code in the version. Raise it when results change."""
     CAN_HANG: ClassVar[bool] = False
     """Whether some text can keep it busy for so long that it must run in a process that can be killed."""
+    MAY_BE_NONE: ClassVar[tuple[str, ...]] = ()
+    """The inputs for which None is worth judging."""
 
     check: Callable[..., Any]
 
     def __init__(self, name: str | None, **options: object) -> None:
         self._options, identity = options, [self.NAME, self.REVISION, options]
-        super().__init__(self.check, name=name or self.NAME, description=self.summary(), identity=identity)
+        inputs = {key: Need.FIELD if key in self.MAY_BE_NONE else Need.VALUE for key in self.input_names()}
+        super().__init__(
+            self.check, name=name or self.NAME, description=self.summary(), inputs=inputs, identity=identity
+        )
 
     @property
     def earlier_revisions(self) -> list[str]:
         """The versions that it had with these options before its code was corrected."""
         return [version_of([self.NAME, n, self._options], *self._version_parts()) for n in range(1, self.REVISION)]
+
+    @classmethod
+    def input_names(cls) -> list[str]:
+        return list(inspect.signature(cls.check).parameters)[1:]
 
     @classmethod
     def summary(cls) -> str:
@@ -63,7 +74,9 @@ def comparable_json(value: Any) -> Hashable:
         return frozenset([(comparable_json(key), comparable_json(each)) for key, each in value.items()])
     if isinstance(value, list | tuple):
         return tuple(map(comparable_json, value))
-    return (bool, value) if isinstance(value, bool) else value
+    if isinstance(value, int | float | None):
+        return (bool, value) if isinstance(value, bool) else value
+    return comparable_json(jsonable(value))
 
 
 class _KeywordCheck(Check):

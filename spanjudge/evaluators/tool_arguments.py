@@ -10,12 +10,10 @@ from spanjudge.evaluators.checks import Check, parse_json, verdict
 from spanjudge.evaluators.json_schemas import schema_checker
 from spanjudge.evaluators.openapi_schemas import as_json_schema
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
+from spanjudge.evaluators.tool_calls import ToolCall, flat_entries, read_calls
 from spanjudge.evaluators.values import opened
 
-_ARGUMENT_KEYS = ("arguments", "args", "input")
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
-_WRAPPER_KEYS = ("function", "function_call", "functionCall", "toolSpec", "toolUse")
-_GROUP_KEYS = ("function_declarations", "functionDeclarations")
 _ALLOWS_MORE_KEYS = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"}
 
 
@@ -30,45 +28,29 @@ class ToolArgumentsValid(Check):
         super().__init__(name)
 
     def check(self, tool_calls: Any, available_tools: Any) -> EvaluationResult:
-        calls, tools = _functions(tool_calls), {tool["name"]: tool for tool in _functions(available_tools)}
+        calls, tools = read_calls(tool_calls), {tool.get("name"): tool for tool in flat_entries(available_tools)}
         if not calls or not tools:
             raise NotApplicable("the tools on offer are not recorded" if calls else "no tool was called")
-        problems = [f"{call['name']}: {problem}" for call in calls if (problem := _problem(call, tools))]
+        problems = [f"{call.name}: {problem}" for call in calls if (problem := _problem(call, tools))]
         return verdict(not problems, "; ".join(problems) or None)
 
 
-def _functions(value: Any) -> list[dict[str, Any]]:
-    """Calls or tools as flat dicts, also from the forms in which OpenAI, Gemini and Bedrock wrap them."""
-    value = opened(value) if isinstance(value, str) else parse_json(value)
-    entries = [opened(entry) for entry in (value if isinstance(value, list) else [value])]
-    members = [member for entry in entries for member in _inside(entry, _GROUP_KEYS, list) or [entry]]
-    flat = [_inside(member, _WRAPPER_KEYS, dict) or member for member in members]
-    if not all(isinstance(entry, dict) for entry in flat):
-        raise EvaluationError(f"tools and tool calls should be objects with a name, not {value!r:.80}")
-    return [{"name": None} | entry for entry in flat if entry]
-
-
-def _inside(entry: Any, keys: tuple[str, ...], kind: type) -> Any:
-    return next((entry[key] for key in keys if isinstance(entry, dict) and isinstance(entry.get(key), kind)), None)
-
-
-def _problem(call: dict[str, Any], tools: dict[str, dict[str, Any]]) -> str | None:
-    if (tool := tools.get(call["name"])) is None:
+def _problem(call: ToolCall, tools: dict[Any, dict[str, Any]]) -> str | None:
+    if (tool := tools.get(call.name)) is None:
         return "no such tool is on offer"
-    arguments = next((call[key] for key in _ARGUMENT_KEYS if key in call), None)
     try:
-        arguments = parse_json(arguments or {})
+        arguments = parse_json(call.arguments)
     except ValueError as error:
         return f"the arguments are not JSON: {error}"
     schema = next((opened(tool[key]) for key in _SCHEMA_KEYS if tool.get(key) is not None), None)
     if not isinstance(schema, dict):
         if arguments:
-            raise NotApplicable(f"the parameters of {call['name']} are not recorded")
+            raise NotApplicable(f"the parameters of {call.name} are not recorded")
         return None
     try:
         return _checker(json.dumps(schema))(arguments)
     except UsageError as error:
-        raise EvaluationError(f"the parameters of {call['name']} are {error}") from None
+        raise EvaluationError(f"the parameters of {call.name} are {error}") from None
 
 
 @lru_cache(maxsize=1_024)
