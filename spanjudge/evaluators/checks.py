@@ -238,8 +238,13 @@ class MatchesJSONSchema(Check):
     def __init__(
         self, schema: Annotated[Mapping[str, JsonValue], AfterValidator(_valid_schema)], name: str | None = None
     ) -> None:
-        self._problem = schema_checker(schema)
-        super().__init__(name, schema=json.dumps(schema, sort_keys=True))
+        self._problem, self._written = schema_checker(schema), json.dumps(schema, sort_keys=True)
+        # A browser sends 1.0 back as 1.
+        whole = json.loads(self._written, parse_float=lambda text: int(n) if (n := float(text)).is_integer() else n)
+        super().__init__(name, schema=json.dumps(whole))
+
+    def _former_identities(self) -> list[object]:
+        return [[self.NAME, 1, {"schema": self._written}]]
 
     def check(self, output: Any) -> EvaluationResult:
         try:

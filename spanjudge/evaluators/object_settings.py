@@ -59,19 +59,19 @@ def attributes_of(value: object) -> dict[str, Any]:
     return held
 
 
-def settings_of(value: Any) -> dict[str, Any]:
-    """By name. Those at their defaults are left out, so that a library's new option changes nothing."""
+def settings_of(value: Any) -> dict[str, Any] | None:
+    """By name, or None if it can have none. Defaults are left out, so that a library's new option changes nothing."""
     if isinstance(value, _PLAIN):
         return {"value": str(value)}
     if isinstance(value, Template):
         return {"template": value.template}
     if isinstance(value, BuiltinMethodType):  # such as a pattern's `search`
-        return {"of": value.__self__} if isinstance(value.__self__, re.Pattern | str | frozenset) else {}
+        return {"of": value.__self__} if isinstance(value.__self__, re.Pattern | str | frozenset) else None
     if isinstance(value, SimpleNamespace | Namespace):
         return _meaningful(vars(value))
     if isinstance(value, FunctionType):  # as a library's factory returns it
         with suppress(ValueError):  # a variable of the closure has no value yet
-            return {} if _is_pythons(value) else _meaningful(inspect.getclosurevars(value).nonlocals)
+            return None if _is_pythons(value) else _meaningful(inspect.getclosurevars(value).nonlocals) or None
     held = attributes_of(value)
     if hasattr(type(held.get("spec")), "model_settings"):  # one of our judges
         return dict(held["spec"].model_settings)
@@ -79,9 +79,10 @@ def settings_of(value: Any) -> dict[str, Any]:
     defaults = {name: default for kind in reversed(kinds) for name, default in _configurable(kind).items()}
     if any(_CONNECTION.fullmatch(kind.__name__) for kind in kinds):
         defaults = {name: default for name, default in defaults.items() if _MODEL.search(name)}
-    return _meaningful(
-        {name: each for name, each in held.items() if name in defaults and not _is_default(name, each, defaults[name])}
-    )
+    given = {
+        name: held[name] for name in held if name in defaults and not _is_default(name, held[name], defaults[name])
+    }
+    return _meaningful(given) if defaults else None
 
 
 def scalar_settings(value: Any, used: Collection[str] = (), *, plain: bool, depth: int = 0) -> Any:
@@ -94,6 +95,7 @@ def scalar_settings(value: Any, used: Collection[str] = (), *, plain: bool, dept
     if depth > _MAX_DEPTH or isinstance(value, type | FunctionType):
         return None
     members: Mapping[Any, Any]
+    settings = None
     if type(value) in (dict, list, tuple):
         # A list of texts is left out, since one made from a set has another order in each process.
         members, plain = (_meaningful(value), plain) if type(value) is dict else (dict(enumerate(value)), False)
@@ -104,12 +106,14 @@ def scalar_settings(value: Any, used: Collection[str] = (), *, plain: bool, dept
     elif hasattr(type(value), "former_versions"):  # an evaluator, which may be the one whose version is being made
         members = {"": value.judge}
     else:
-        members, plain = settings_of(value), True
+        settings = settings_of(value)
+        members, plain = settings or {}, True
         is_run = callable(value) or any(callable(getattr(type(value), name, None)) for name in used)
         if not is_run and members.keys() & {*used}:
             members = {name: each for name, each in members.items() if name in used}
     found = {str(name): scalar_settings(each, plain=plain, depth=depth + 1) for name, each in members.items()}
-    return {name: each for name, each in found.items() if each not in (None, {})}
+    found = {name: each for name, each in found.items() if each is not None}
+    return found if found or settings is not None else None
 
 
 def _meaningful(named: Mapping[Any, Any]) -> dict[Any, Any]:

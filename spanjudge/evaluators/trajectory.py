@@ -116,7 +116,8 @@ def _positions(bits: int) -> Iterator[int]:
 
 def _match_in_order(fitting: list[int]) -> tuple[Matching, int | None]:
     """The matching, and the first expected call that has none. Taking the earliest call that fits loses nothing."""
-    matching, start = {}, 0
+    matching: Matching = {}
+    start = 0
     for wanted, bits in enumerate(fitting):
         if not bits >> start:
             return matching, wanted

@@ -92,7 +92,7 @@ class _Reader:
     def _library_state(self, value: object) -> list[object]:
         """What counts of any other object."""
         version = getattr(value, "version", None)
-        if hasattr(type(value), "former_versions") or not (settings := object_settings.settings_of(value)):
+        if hasattr(type(value), "former_versions") or (settings := object_settings.settings_of(value)) is None:
             return [version]
         self._seen.add(id(value))
         return [version, settings]
@@ -109,7 +109,7 @@ class _Reader:
         if object_settings.is_operational(name):
             return
         is_read = any(map(source_code.reads_environment, statements)) and not _KEY_OR_PLACE.search(name)
-        if (settings := object_settings.scalar_settings(value, attributes, plain=is_read)) not in (None, {}):
+        if (settings := object_settings.scalar_settings(value, attributes, plain=is_read)) is not None:
             self._statements.add(json.dumps([name, settings], sort_keys=True))
 
     def _source(self, function: FunctionType) -> list[str]:

@@ -49,4 +49,8 @@ class Run:
     def lacks(self, evaluator: Evaluator) -> bool:
         """Whether there is an output of which this version of the evaluator has yet to give its judgement."""
         known = self.results.get(evaluator.name)
-        return self.error is None and (not known or known.status == "error" or known.version != evaluator.version)
+        if not known or known.status == "error":
+            return self.error is None
+        return (
+            self.error is None and known.version != evaluator.version and known.version not in evaluator.former_versions
+        )

@@ -11,6 +11,7 @@ from spanjudge import (
     ContainsKeyword,
     HallucinationEvaluator,
     JSONParsable,
+    MatchesJSONSchema,
     MatchesRegex,
     bind_evaluator,
     create_evaluator,
@@ -157,6 +158,7 @@ def test_the_version_follows_the_settings_of_a_librarys_object_and_not_its_state
         evaluator = build("my_checks:check", my_checks=source + USES[use].replace("MADE", made))
         evaluator.evaluate(output="used once")
         assert create_evaluator(evaluator.function).version == evaluator.version
+        assert evaluator.version not in evaluator.former_versions  # which stood for any settings
         return evaluator.version
 
     assert version() == version(api_key="rotated", base_url="http://localhost:1")
@@ -181,7 +183,7 @@ def check(output): return client and len(output) < LIMIT and config.WORD in outp
     assert len({version(), version(LIMIT="2"), version(WORD="b")}) == 3
 
 
-def test_the_order_of_labels_or_keywords_changes_neither_version_nor_prompt():
+def test_the_order_or_spelling_of_options_changes_neither_version_nor_prompt():
     def judge(**choices):
         return ClassificationEvaluator("a", LLM(model="m"), "{{output}}?", choices)
 
@@ -189,6 +191,7 @@ def test_the_order_of_labels_or_keywords_changes_neither_version_nor_prompt():
 
     assert (first.version, first.prompt({"output": "a"})) == (second.version, second.prompt({"output": "a"}))
     assert first.version != judge(yes=0, no=1).version
+    assert MatchesJSONSchema({"minimum": 1.0}).version == MatchesJSONSchema({"minimum": 1}).version
     assert ContainsAnyKeyword(["a", "b"]).version == ContainsAnyKeyword(["b", "a"]).version
     assert "079f7120c3d4" in first.former_versions
 

@@ -111,12 +111,24 @@ def test_an_own_prompt_is_saved_edited_shown_as_yaml_and_deleted(site, page):
     config = load_config(site.project.path / "shown.yaml")
     assert config.monitors[name].sample == 0.25
     assert config.evaluators[name].input_mapping == {"text": "output"}
-    assert config.evaluators[name].inline_metric().choices == {"yes": 1, "no": 0}
+    assert list(config.evaluators[name].inline_metric().choices.items()) == [("yes", 1), ("no", 0)]
     settle(page)
     page.locator(".top").get_by_role("button", name="Delete").click()
     page.get_by_role("dialog").get_by_role("button", name="Delete").click()
     page.wait_for_url("**/monitors")
     site.get(f"/v1/monitors/{name}", status=404)
+
+
+def test_an_edit_changes_only_the_options_that_were_touched(site, page):
+    name, evaluator = unique("path"), {"use": "trajectory", "order": "any", "only": [" book"]}
+    site.post("/v1/monitors", {"name": name, "evaluator": evaluator}, status=201)
+
+    page.goto(f"/evaluators/new?edit={name}")
+    page.get_by_label("Extra").select_option("forbid")
+    click(page, "Save")
+    page.wait_for_url(f"**/monitors/{name}")
+
+    assert site.get(f"/v1/monitors/{name}")["saved"]["evaluator"] == evaluator | {"extra": "forbid"}
 
 
 def test_traces_are_found_picked_kept_and_exported_by_keyboard(site, page):

@@ -38,6 +38,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {function.__name__: function for function in FILTERS}
+_templates.policies["json.dumps_kwargs"] = {}  # by default `tojson` sorts keys, and so a judge's labels
 _templates.tests["categorical"] = categorical
 # Links to the static files change with them, so that no browser keeps those of an older release.
 _templates.globals |= {"url": url, "stamp": max(int(file.stat().st_mtime) for file in STATIC.iterdir())}

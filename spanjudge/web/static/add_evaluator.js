@@ -30,10 +30,11 @@ function optionValue(input) {
       throw new Error(`The ${option} is not valid JSON: ${error.message}`);
     }
   }
-  return { boolean: input.checked, number: Number(input.value), array: lines(input.value) }[type] ?? input.value;
+  return { boolean: input.checked, number: Number(input.value), integer: Number(input.value), array: lines(input.value) }[type] ?? input.value;
 }
 
 function choices() {
+  if (saved?.evaluator.choices && !touched.has("choices")) return saved.evaluator.choices;
   const pairs = lines(fields.choices.value).map((line) => {
     const match = line.match(/^(.+?)\s*[:=]\s*(-?\d*\.?\d+)$/);
     if (!match) throw new Error(`Write each label with its score, as in “helpful: 1”, not “${line}”.`);
@@ -52,6 +53,7 @@ function evaluator() {
   // What the API can set and the form cannot show outlives an edit.
   if (way === "prompt" && saved?.evaluator.messages && !touched.has("prompt")) spec.messages = saved.evaluator.messages;
   if (saved && saved.evaluator.use === spec.use) {
+    for (const { dataset } of options().filter((input) => !touched.has(input))) spec[dataset.option] = saved.evaluator[dataset.option];
     for (const key of ["direction", ...(spec.use ? [] : ["description", "inputs"])]) spec[key] = saved.evaluator[key];
   }
   if (usesJudge()) spec.judge = fields.judge.value;
@@ -146,7 +148,7 @@ async function preview(run) {
 }
 
 form.addEventListener("input", ({ target }) => {
-  touched.add(target.name);
+  touched.add(target.name || target);
   arrange();
   clearTimeout(timer);
   timer = setTimeout(() => preview(false), target.type === "radio" ? 0 : 600);
