@@ -1,7 +1,7 @@
-"""An evaluator's recent results, by when their targets arrived. A check reads back only as far as new results reach."""
+"""An evaluator's recent results, by when they fell due. A check reads back only as far as new results reach."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from spanjudge.alerts.messages import MAX_VALUE_CHARS, Example, Mover
 from spanjudge.analysis.grouping import Grouping, by_name
@@ -11,14 +11,24 @@ from spanjudge.analysis.target_status import target_status
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.selection import LOOK_BACK_SEQ
 from spanjudge.scheduler.state import State
-from spanjudge.storage.reader import Between, Reader, Within
+from spanjudge.storage.arrival import arrived_s
+from spanjudge.storage.lookup import members
+from spanjudge.storage.reader import Among, Between, Reader, Within
 
 BUCKET_S = 300
 EXAMPLES = 3
+CLOCK_SLACK_S = 5  # `seq` further ahead of the clock than this means that the clock was set back
 
-# `seq` follows the clock in microseconds. An import says nothing of how things are now.
-_VALUES = {"first_seq": "-seq", "live": "NOT imported"}
-_ARRIVED_S = "(-first_seq // 1000000)"
+_VALUES = {"last_s": "epoch(received_at)", "live": "NOT imported"}  # an import says nothing of how things are now
+
+
+class _Seen(NamedTuple):
+    """What a look took in. A change in anything but `newest_seq` may move any result or its weight."""
+
+    newest_seq: int = 0  # of annotations
+    backfills: int = 0
+    shed_s: float = 0
+    set_back_s: int | None = None  # the bucket in which the clock came back, while `seq` is still ahead of it
 
 
 class History:
@@ -31,80 +41,126 @@ class History:
         self._length_s, self._of_errors = length_s, of_errors
         self._buckets: dict[int, Sums] = {}
         self._last_scored_s = 0.0
-        self._read = (0, 0)  # the newest annotation, and how many backfills there had been
+        self._seen, self._now_s = _Seen(), 0.0
 
     def buckets(self) -> dict[int, Sums]:
-        changed_s, read = self._changes()
+        changed_s, seen = self._changes()
         if changed_s is not None:
-            grouping = Grouping(f"{_ARRIVED_S} // {BUCKET_S} * {BUCKET_S}")
+            grouping = Grouping(f"floor({self._time_s(seen)} / {BUCKET_S})::BIGINT * {BUCKET_S}")
             kept = {start: sums for start, sums in self._buckets.items() if start < changed_s}
-            self._buckets = kept | self._sums(grouping, changed_s)
-        self._read, oldest_s = read, self._oldest_s()
+            self._buckets = kept | self._sums(grouping, seen, changed_s)
+        self._seen, oldest_s = seen, self._oldest_s()
         self._buckets = {start: sums for start, sums in self._buckets.items() if start >= oldest_s}
         return self._buckets
 
     def last_scored_s(self) -> float:
         """When the newest score was stored, or 0."""
-        changed_s, read = self._changes()
+        changed_s, seen = self._changes()
         if changed_s is not None:
             sql = f"""SELECT max(epoch(created_at0)) AS at_s FROM ({self._target_status()})
-                      WHERE live AND stage0 = 'scored'"""
-            (row,) = self._reader.rows(sql, within=_arrived_since(changed_s))
-            self._last_scored_s = max(self._last_scored_s, row["at_s"] or 0)
-        self._read = read
+                      WHERE live AND stage0 = 'scored' AND epoch(created_at0) <= {self._now_s + CLOCK_SLACK_S}"""
+            found = [self._reader.rows(sql, within=part)[0]["at_s"] or 0 for part in self._parts(changed_s)]
+            self._last_scored_s = max(self._last_scored_s, *found)
+        self._seen = seen
         return self._last_scored_s
 
     def examples(self, since_s: int, *, worse: int) -> list[Example]:
         """The worst targets since then, the newest first among equals. `worse` is 1 if higher is worse, else -1."""
-        rows = self._reader.rows(
-            f"""SELECT trace_id, span_id, session_id, score0 AS score FROM ({self._target_status()})
-                WHERE live AND stage0 = '{"failed" if self._of_errors else "scored"}'
-                QUALIFY row_number() OVER (PARTITION BY sample_hash ORDER BY {worse:d} * score0 DESC) = 1
-                ORDER BY {worse:d} * score0 DESC, first_seq LIMIT {EXAMPLES}""",
-            within=_arrived_since(since_s),
-        )
-        return [Example(**row) for row in rows]
+        sql = f"""SELECT trace_id, span_id, session_id, score0 AS score FROM ({self._target_status()})
+                  WHERE live AND stage0 = '{"failed" if self._of_errors else "scored"}'
+                  AND {self._time_s(self._seen)} >= {since_s:d}
+                  QUALIFY row_number() OVER (PARTITION BY sample_hash ORDER BY {worse:d} * score0 DESC) = 1
+                  ORDER BY {worse:d} * score0 DESC, target_seq DESC LIMIT {EXAMPLES}"""
+        found = [Example(**row) for part in self._parts(since_s) for row in self._reader.rows(sql, within=part)]
+        return sorted(found, key=lambda example: -worse * (example.score or 0))[:EXAMPLES]
 
     def movers(self, since_s: int, *, expected: float, worse: int) -> list[Mover]:
         """The model and the release that add most to the shortfall since then, where the spans name them."""
         movers = []
         for by in ("model", "release"):
             grouping = by_name(by, self._evaluator.spec.scope)
-            recent = self._sums(grouping, since_s)
+            recent = self._sums(grouping, self._seen, since_s)
             excess = {value: worse * (sums.y - sums.w * expected) for value, sums in recent.items()}
             value = max(excess, key=excess.__getitem__, default=None)
             if value is not None and excess[value] > 0:
-                earlier = self._sums(grouping, self._oldest_s(), f"{_ARRIVED_S} < {since_s:d}").get(value)
+                earlier = self._sums(grouping, self._seen, self._oldest_s(), since_s).get(value)
                 before = earlier.mean if earlier else None
                 movers.append(Mover(by, value[:MAX_VALUE_CHARS], recent[value].n, recent[value].mean, before))
         return movers
 
-    def _changes(self) -> tuple[int | None, tuple[int, int]]:
+    def _changes(self) -> tuple[int | None, _Seen]:
         """The first bucket that results since the last look belong to, if any, and how far that takes in."""
-        evaluator, files = self._evaluator, self._state.folder.tables["annotations"].files()
-        newest = max((file.bounds["seq"][1] for file in files), default=0)
-        read = newest, sum(not part.live for part in self._state.coverage.of(evaluator))
-        if read == self._read:
-            return None, read
-        if not self._read[0] or read[1] != self._read[1]:  # a backfill changes the weights of what is known
-            return self._oldest_s(), read
+        evaluator, state = self._evaluator, self._state
+        looked_s, self._now_s = self._now_s, state.folder.inbox.clock()
+        if self._now_s < looked_s - CLOCK_SLACK_S:
+            self._seen, self._last_scored_s = _Seen(), 0
+        before = self._seen
+        future_seq, shed = int((self._now_s + CLOCK_SLACK_S) * 1e6), state.shed.get(evaluator.coverage_id)
+        is_ahead = state.folder.inbox.progress().last_seq > future_seq
+        seen = _Seen(
+            max((file.bounds["seq"][1] for file in state.folder.tables["annotations"].files()), default=0),
+            sum(not part.live for part in state.coverage.of(evaluator)),
+            shed.at_s if shed else 0,
+            bucket(arrived_s(self._reader, future_seq)) if is_ahead else None,
+        )
+        if seen == before:
+            return None, seen
+        if not before.newest_seq or seen[1:] != before[1:]:
+            return self._oldest_s(), seen
         (row,) = self._reader.rows(
-            "SELECT min(target_seq) AS seq FROM annotation_rows WHERE name = ? AND version = ? AND target_seq >= ?",
-            [evaluator.name, evaluator.version, self._oldest_s() * 10**6],
-            within={"annotations": Between(self._read[0] + 1)},
+            "SELECT min(target_seq) AS seq FROM annotation_rows WHERE name = ? AND version = ?",
+            [evaluator.name, evaluator.version],
+            within={"annotations": Between(before.newest_seq + 1)},
         )
-        return None if row["seq"] is None else _bucket(row["seq"] // 10**6), read
+        if row["seq"] is None:
+            return None, seen
+        began_s = arrived_s(self._reader, row["seq"]) if row["seq"] >= self._oldest_s() * 10**6 else 0
+        return max(bucket(began_s), self._oldest_s()), seen
 
-    def _sums(self, grouping: Grouping, since_s: int, condition: str = "true") -> dict[Any, Sums]:
-        (groups,) = tallies(
-            self._reader,
-            self._state,
-            [self._evaluator],
-            replace(grouping, values={**grouping.values, **_VALUES}),
-            condition=f"live AND {condition}",
-            within=_arrived_since(since_s),
-        )
-        return {group: sums for group, tally in groups.items() if (sums := self._measure(tally)).n}
+    def _time_s(self, seen: _Seen) -> str:
+        """SQL for a result's time: when its target had gone quiet, or when it was made if the target has gone on.
+
+        So a long session counts when it turns bad, and a backlog or a backfill does not pass for the present.
+        """
+        time_s = f"least(last_s + {self._evaluator.spec.quiet_s}, epoch(created_at0))"
+        if seen.set_back_s is None:
+            return time_s
+        return f"if({time_s} > {self._now_s + CLOCK_SLACK_S}, {seen.set_back_s}, {time_s})"
+
+    def _parts(self, since_s: int) -> list[Within]:
+        """The rows of the targets whose time may be since then: those that began lately, and those that went on."""
+        evaluator, scope = self._evaluator, self._evaluator.spec.scope
+        seq, results = int((since_s - evaluator.spec.quiet_s) * 1e6), Between(since_s * 10**6)
+        # A target that began earlier has spans here too, but no result, and so does not count.
+        recent: Within = {
+            "spans": Between(seq),
+            "logs": Between(seq - LOOK_BACK_SEQ),
+            "annotations": Between(seq, column="target_seq"),
+        }
+        if scope not in ("trace", "session"):
+            return [recent]
+        older = self._reader.table(
+            f"""SELECT DISTINCT {scope}_id FROM annotation_rows WHERE name = ? AND version = ? AND scope = ?
+                AND target_seq < ? AND {scope}_id IN (SELECT {scope}_id FROM span_rows)""",
+            [evaluator.name, evaluator.version, scope, seq],
+            within={"spans": Between(seq), "annotations": results},
+        )[0].to_pylist()
+        if not older:
+            return [recent]
+        return [recent, {"spans": Among(members(self._reader, scope, older)), "annotations": results}]
+
+    def _sums(self, grouping: Grouping, seen: _Seen, since_s: int, until_s: int = 2**62) -> dict[Any, Sums]:
+        grouping, time_s = replace(grouping, values={**grouping.values, **_VALUES}), self._time_s(seen)
+        condition = f"live AND {time_s} >= {since_s:d} AND {time_s} < {until_s:d}"
+        found: dict[Any, Sums] = {}
+        for part in self._parts(since_s):
+            (groups,) = tallies(
+                self._reader, self._state, [self._evaluator], grouping, condition=condition, within=part
+            )
+            for group, tally in groups.items():
+                if (sums := self._measure(tally)).n:
+                    found[group] = found.get(group, Sums()) + sums
+        return found
 
     def _measure(self, tally: Tally) -> Sums:
         return Sums.of_counts(tally.failed, tally.failed + tally.scored) if self._of_errors else tally.scores
@@ -113,18 +169,8 @@ class History:
         return target_status(self._state, [self._evaluator], _VALUES)
 
     def _oldest_s(self) -> int:
-        return _bucket(max(self._state.folder.inbox.clock() - self._length_s, 0))
+        return bucket(max(self._now_s - self._length_s, 0))
 
 
-def _bucket(time_s: float) -> int:
+def bucket(time_s: float) -> int:
     return int(time_s // BUCKET_S) * BUCKET_S
-
-
-def _arrived_since(since_s: int) -> Within:
-    """A target that began earlier may still have spans here, but has no result, and so does not count."""
-    seq = since_s * 10**6
-    return {
-        "spans": Between(seq),
-        "logs": Between(seq - LOOK_BACK_SEQ),
-        "annotations": Between(seq, column="target_seq"),
-    }

@@ -10,16 +10,24 @@ from typing import Annotated
 from pydantic import AfterValidator, SecretStr
 
 from spanjudge.errors import SpanjudgeError
+from spanjudge.evaluators.judge.faults import retry_after
 from spanjudge.evaluators.judge.settings import is_http_url
 
 TIMEOUT_S = 10
 LONGEST_PAUSE_S = 300
+LONGEST_RETRY_AFTER_S = 3_600
+MAX_REPLY_BYTES = 64 << 10
 
 
 class Undelivered(SpanjudgeError):
-    def __init__(self, reason: str, status: int | None = None) -> None:
+    def __init__(self, reason: str, status: int | None = None, retry_after_s: float | None = None) -> None:
         super().__init__(reason)
-        self.status = status
+        self.status, self.retry_after_s = status, retry_after_s
+
+    def pause_s(self, failures: int) -> float:
+        """How long to wait after so many failures in a row, and at least as long as the server asked."""
+        backoff_s = min(2 ** min(failures, 20), LONGEST_PAUSE_S)
+        return float(max(backoff_s, min(self.retry_after_s or 0, LONGEST_RETRY_AFTER_S)))
 
 
 def _http_url(url: SecretStr) -> SecretStr:
@@ -37,26 +45,28 @@ def from_environment(variable: str) -> str:
     raise Undelivered(f"the environment variable {variable} is not set")
 
 
-def pause_s(failures: int) -> float:
-    """How long to wait after so many failures in a row."""
-    return float(min(2 ** min(failures, 20), LONGEST_PAUSE_S))
-
-
-async def post(url: str, body: bytes, headers: Mapping[str, str]) -> None:
-    """Return once it is accepted, or raise `Undelivered`. Redirects are not followed, and no reply is read."""
+async def post(url: str, body: bytes, headers: Mapping[str, str]) -> bytes:
+    """Return the start of the reply once it is accepted, or raise `Undelivered`. Redirects are not followed."""
     import httpx2
 
+    response, reply = None, b""
     try:
         async with (
             asyncio.timeout(TIMEOUT_S),
             httpx2.AsyncClient(verify=_tls(), timeout=None) as client,
             client.stream("POST", url, content=body, headers=headers) as response,
         ):
-            status = response.status_code
+            async for chunk in response.aiter_bytes():
+                if len(reply := reply + chunk) >= MAX_REPLY_BYTES:
+                    break
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, OSError) as error:
-        raise Undelivered(f"the request failed with {type(error).__name__}") from None
-    if not 200 <= status < 300:
-        raise Undelivered(f"the server answered {status}", status)
+        if response is None:  # else the status stands, whatever became of the rest
+            raise Undelivered(f"the request failed with {type(error).__name__}") from None
+    assert response is not None
+    if not response.is_success:
+        status = response.status_code
+        raise Undelivered(f"the server answered {status}", status, retry_after(response.headers))
+    return reply
 
 
 @cache

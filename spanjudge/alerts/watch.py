@@ -6,15 +6,16 @@ import uuid
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from spanjudge.alerts.history import History
+from spanjudge.alerts.history import History, bucket
 from spanjudge.alerts.messages import Message, body, headline
-from spanjudge.alerts.posting import Undelivered, pause_s, post
+from spanjudge.alerts.posting import Undelivered, post
 from spanjudge.alerts.rules import Aim, AlertState, check_baseline, check_threshold
 from spanjudge.alerts.spec import AlertSpec
 from spanjudge.alerts.states import Memory, recall, remember
 from spanjudge.analysis.ledger import lag_s
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
+from spanjudge.scheduler.timer import Timer
 from spanjudge.storage.reader import Reader
 
 HISTORY_S = 86_400
@@ -35,17 +36,21 @@ class Watch:
             self._direction = "minimize"
         elif (direction := spec.direction or evaluator.info.direction) in ("maximize", "minimize"):
             self._direction = "maximize" if direction == "maximize" else "minimize"
-        self._look_s, self._send_s = self._clock() + spec.every, 0.0
+        self._next_send, self._busy = Timer(self._clock), asyncio.Lock()
         self._memory = recall(state, name, evaluator)
         self._adopt_rule()
 
-    async def step(self) -> None:
-        """Look if it is time to, and send what is waiting."""
-        if self._clock() >= self._look_s:
-            self._look_s = self._clock() + self._spec.every
+    async def look(self) -> None:
+        """Check the rule, and send what that or an earlier look has to say."""
+        async with self._busy:
             await asyncio.to_thread(self._look)
-        while self._memory.unsent and self._clock() >= self._send_s:
-            await self._send(self._memory)
+        await self.deliver()
+
+    async def deliver(self) -> None:
+        """Send what is waiting, unless the webhook failed a moment ago."""
+        async with self._busy:
+            while self._memory.unsent and not self._next_send.running:
+                await self._send(self._memory)
 
     def _adopt_rule(self) -> None:
         """What was learned under another rule says nothing about this one. Nor does another version's baseline."""
@@ -67,6 +72,9 @@ class Watch:
         self._save()
 
     def _look(self) -> None:
+        if self._memory.state.since > (now_s := self._clock()):  # set while the clock was ahead
+            self._memory.state = replace(self._memory.state, since=now_s if self._spec.no_data else bucket(now_s))
+            self._save()
         check = {"no_data": self._check_silence, "lag": self._check_lag}.get(self._spec.rule, self._check_scores)
         if change := check(self._memory.state):
             self._memory.state, message = change
@@ -92,7 +100,8 @@ class Watch:
         after = replace(state, firing=lag > (limit_s / 2 if state.firing else limit_s))  # so that it does not flap
         if after == state:
             return None
-        summary = f"work has waited {_spoken(lag)}{self._held()}" if after.firing else "it has caught up"
+        cleared = "the monitor was paused" if self._state.paused.get(self._evaluator.monitor) else "it has caught up"
+        summary = f"work has waited {_spoken(lag)}{self._held()}" if after.firing else cleared
         return after, self._message(after, summary, lag, limit_s)
 
     def _check_scores(self, state: AlertState) -> tuple[AlertState, Message] | None:
@@ -147,7 +156,7 @@ class Watch:
                 await post(url, body(memory.unsent[0], url, self._spec.format), {"Content-Type": "application/json"})
         except Undelivered as error:
             memory.failures, memory.problem = memory.failures + 1, f"the webhook was not delivered: {error}"
-            self._send_s = self._clock() + pause_s(memory.failures)
+            self._next_send.start(error.pause_s(memory.failures))
             log.warning("alert %s: %s", self._name, memory.problem)
         else:
             memory.failures, memory.problem = 0, None

@@ -18,7 +18,7 @@ from spanjudge.scheduler.spending.pacer import PACE_EVERY_S, Pacer
 from spanjudge.store import Store
 
 FINISH_WITHIN_S = 2  # calls under way when it stops are paid for, so they get a moment to end
-WATCH_EVERY_S = 1  # an alert looks less often, and only sends what waits in between
+DELIVER_EVERY_S = 1
 AFTER_FAULT_S = 10
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,8 @@ def periodic_tasks(engine: Engine, plan: Plan, live: Sequence[LiveEvaluator]) ->
     found: list[PeriodicTask] = [(Pacer(state, live).step, PACE_EVERY_S)]
     forget_others(state, plan.alerts, plan.evaluators)
     for name, spec, evaluator in watched(plan.alerts, plan.evaluators):
-        found.append((Watch(reader, state, name, spec, evaluator).step, min(spec.every, WATCH_EVERY_S)))
+        watch = Watch(reader, state, name, spec, evaluator)
+        found += [(watch.look, spec.every), (watch.deliver, DELIVER_EVERY_S)]
     if plan.forward:
         from spanjudge.alerts.forwarding.forwarder import FORWARD_EVERY_S, Forwarder  # and with it protobuf
 

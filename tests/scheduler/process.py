@@ -58,7 +58,7 @@ def run_once(project, after_s=60, **options):
 
 @contextmanager
 def endpoint():
-    """A server on loopback that answers with its `status`, and keeps what it `accepted` as (path, headers, body)."""
+    """Answers on loopback with `status`, `headers` and `reply`, and keeps `accepted` as (path, headers, body)."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -66,14 +66,17 @@ def endpoint():
             if server.status == 200:
                 server.accepted.append((self.path, self.headers, body))
             self.send_response(server.status)
-            self.send_header("Content-Length", "0")
+            for name, value in (server.headers | {"Content-Length": len(server.reply)}).items():
+                self.send_header(name, str(value))
             self.end_headers()
+            self.wfile.write(server.reply)
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.status, server.accepted, server.url = 200, [], f"http://127.0.0.1:{server.server_port}"
+        server.headers, server.reply = {}, b""
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

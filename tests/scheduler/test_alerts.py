@@ -7,8 +7,9 @@ import pytest
 from spanjudge.alerts.states import alert_states
 from spanjudge.config import load_config
 from spanjudge.scheduler.state import State
+from tests.judge_server import error
 from tests.otlp import request, span
-from tests.scheduler.configs import GROUNDED, KEYWORD, answers, configure
+from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure
 from tests.scheduler.process import endpoint, extend_config, run_once, started
 
 ids = itertools.count(1)
@@ -140,6 +141,96 @@ def test_lag_fires_while_work_waits(project, hook):
     assert hook.states() == ["firing"]
     run_once(project)
     assert hook.states() == ["firing", "cleared"]
+
+
+@pytest.mark.parametrize("cause", ["key", "budget", "outage"])
+def test_lag_counts_from_first_queueing_however_often_the_work_is_tried(project, hook, judge, cause):
+    configure(project, GROUNDED, judge=judge, budget={"calls_per_day": 0} if cause == "budget" else None)
+    watch(project, hook, lag="10m")
+    judge.respond = error(401) if cause == "key" else error(500, retry_after=0.001)
+    project.send(*answers(2))
+    for _ in range(4):
+        run_once(project, 240)
+
+    (message,) = hook.messages()
+    assert (message["state"], message["value"]) == ("firing", pytest.approx(720, abs=60))
+
+
+def test_one_record_that_keeps_failing_while_others_are_scored_is_no_lag(project, hook):
+    project.write(
+        "checks.py",
+        """
+        from spanjudge import EvaluationError
+
+        def check(output):
+            if output == "sorry":
+                raise EvaluationError("not now", retryable=True)
+            return True
+        """,
+    )
+    configure(project, {"python": "checks:check"})
+    watch(project, hook, lag="10m")
+
+    async def run():
+        async with started(project) as step:
+            send(project, 0, 1)
+            for _ in range(3):
+                send(project, 1, 0)
+                await step(400)
+
+    asyncio.run(run())
+    assert (hook.states(), project.sql("SELECT count(*) FROM annotation_rows WHERE status = 'error'")) == ([], [(3,)])
+
+
+@pytest.mark.parametrize("bad_while_ahead", [True, False])
+def test_a_clock_that_was_a_day_ahead_for_a_moment_silences_no_alert(project, hook, bad_while_ahead):
+    configure(project)
+    rules = {"worse": {"baseline": "6h"}, "silent": {"no_data": "30m"}}
+    extend_config(project, alerts={name: {"monitor": "m", "webhook": hook.url, **rule} for name, rule in rules.items()})
+
+    def firing():
+        return {name for name, state in {m["alert"]: m["state"] for m in hook.messages()}.items() if state == "firing"}
+
+    async def run():
+        async with started(project) as step:
+            send(project, 100, 0)
+            await step(600)
+            project.skew_s += 86_400
+            send(project, *((0, 100) if bad_while_ahead else (100, 0)))
+            await step(8)
+            project.skew_s -= 86_400
+            send(project, 1, 0 if bad_while_ahead else 100)
+            await step()
+            assert firing() == {"worse"}
+            await step(600)
+            send(project, 400, 0)
+            await step(1_900)
+            assert firing() == {"silent"}
+
+    asyncio.run(run())
+
+
+def test_sessions_that_began_days_ago_count_once_and_when_they_turn_bad(project, hook):
+    def turn(text):
+        project.send(*(answer(next(ids), text, session_id=f"chat {n}") for n in range(40)))
+
+    configure(project, scope="session", where="output = 'a refund'")
+    watch(project, hook, threshold=0.8)
+
+    async def run():
+        async with started(project) as step:
+            turn("a refund")
+            await step(1_801)
+            await step(2 * 86_400)
+            turn("sorry")
+            await step(1_801)
+            assert hook.states() == []
+            await step()
+
+    asyncio.run(run())
+
+    (message,) = hook.messages()
+    assert (message["state"], message["n"], message["value"], len(message["examples"])) == ("firing", 40, 0, 3)
 
 
 def test_messages_wait_in_order_for_a_webhook_that_is_down_and_its_url_is_kept_nowhere(

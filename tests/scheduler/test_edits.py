@@ -2,6 +2,7 @@
 
 import pytest
 
+from spanjudge.scheduler.state import State
 from tests.judge_server import error
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure
@@ -76,18 +77,65 @@ def test_a_span_that_waits_for_a_retry_counts_under_the_version_that_judges_it(p
     assert counts(project) == (1, 0, 2)
 
 
+@pytest.mark.parametrize("scope", ["span", "trace"])
+def test_an_edit_while_paused_keeps_what_waited_and_leaves_out_what_came_in_the_pause(project, judge, scope):
+    monitor, paused = {"scope": scope, "quiet": 0}, State(project.store.folder).paused
+    configure(project, GROUNDED, judge=judge, judge_options={"model": "misspelt"}, **monitor)
+    judge.respond = lambda request: error(404, "No such model") if request.body["model"] == "misspelt" else None
+    project.monitor()
+    project.send(*answers(5))
+    project.monitor()
+    paused.set(True, "m")
+    project.send(*answers(3, first=10))
+    project.monitor()
+
+    configure(project, GROUNDED, judge=judge, **monitor)
+    project.monitor()
+    assert counts(project) == (0, 5, 0)
+    paused.set(None, "m")
+    project.monitor()
+    assert (counts(project), project.ledger()["not_sampled"]) == ((5, 0, 0), 3)
+
+
+def test_a_revert_finishes_what_its_version_still_counted_as_waiting(project):
+    configure(project, scope="trace")
+    project.monitor()
+    project.send(span(trace_id=99, parent_id=1, output="x"), *answers(3))
+    project.monitor(after_s=11)
+    configure(project, EDITED, scope="trace")
+    project.monitor(after_s=900)
+
+    configure(project, scope="trace")
+    project.monitor()
+    assert counts(project) == (4, 0, 0)
+
+
+def test_a_session_is_carried_over_at_the_rate_that_sampled_it(project):
+    configure(project, scope="session")
+    project.monitor()
+    project.send(*(answer(n, session_id=f"chat {n}") for n in range(1, 21)))
+    project.monitor()
+    configure(project, scope="session", sample=0.01)
+    project.send(*(answer(100 + n, session_id=f"chat {n}") for n in range(1, 21)))
+    project.monitor()
+
+    configure(project, EDITED, scope="session", sample=0.01)
+    project.monitor(after_s=1_801)
+    assert counts(project) == (20, 0, 0)
+
+
 def test_an_edit_counts_any_number_of_traces_that_wait_for_their_roots(project):
     configure(project, scope="trace")
     project.monitor()
-    project.send(*(span(trace_id=n + 1, parent_id=1, output="refund") for n in range(250)))
+    project.send(*(span(trace_id=n + 1, parent_id=1, output="refund") for n in range(2_500)))
     project.monitor(after_s=11)
 
     for keyword in ("days", "weeks", "days"):
         configure(project, KEYWORD | {"keyword": keyword}, scope="trace")
         project.monitor()
-        assert counts(project)[:2] == (0, 250)
+        assert counts(project)[:2] == (0, 2_500)
     project.monitor(after_s=900)
-    assert project.ledger()["seen"] == project.sql("SELECT count(*) FROM annotations")[0][0] == 250
+    assert project.ledger()["seen"] == project.sql("SELECT count(*) FROM annotations")[0][0] == 2_500
 
 
 @pytest.mark.parametrize("scope", ["trace", "session"])

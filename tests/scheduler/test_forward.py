@@ -1,13 +1,15 @@
+import asyncio
+
 import pandas as pd
 import pytest
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
 
 from spanjudge import SpanEvaluations
 from spanjudge.scheduler.state import State
 from tests.judge_server import verdict
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, answer, configure
-from tests.scheduler.process import endpoint, extend_config, run_once
+from tests.scheduler.process import endpoint, extend_config, run_once, started
 
 
 @pytest.fixture
@@ -76,3 +78,30 @@ def test_a_result_with_an_id_that_otlp_cannot_carry_holds_nothing_up(project, co
     run_once(project)
 
     assert [event.span_id.hex() for event in events(collector)] == ["", "", "cd" * 8]
+
+
+def test_a_busy_endpoint_is_left_alone_as_long_as_it_asks_and_what_it_rejects_is_counted(project, collector):
+    configure(project)
+    extend_config(project, forward={"endpoint": collector.url})
+
+    async def run():
+        async with started(project) as step:
+            collector.status, collector.headers = 429, {"Retry-After": 600}
+            project.send(*(span(output="a refund") for _ in range(3)))
+            await step()
+            partial = {"rejected_log_records": 2, "error_message": "too old"}
+            collector.status, collector.reply = (
+                200,
+                ExportLogsServiceResponse(partial_success=partial).SerializeToString(),
+            )
+            await step(590)
+            assert collector.accepted == []
+            await step(20)
+            await step()
+
+    asyncio.run(run())
+
+    status = project.cli("status")
+    assert len(events(collector)) == 3
+    assert "2 results were refused, and left out: too old" in status.err
+    assert "results not forwarded 2" in status.out

@@ -1,5 +1,9 @@
 import asyncio
 
+import pytest
+
+from spanjudge.config import load_config
+from spanjudge.scheduler.state import State
 from tests.judge_server import verdict
 from tests.scheduler.configs import GROUNDED, answer, answers, configure
 from tests.scheduler.process import run_once, set_clock, started
@@ -62,3 +66,50 @@ def test_a_session_that_began_before_pacing_is_judged_on_its_later_turns_too(pro
 
     assert sample_rate(project) < 0.2
     assert project.sql("SELECT count(*) FROM annotations GROUP BY label ORDER BY 1") == [(10,), (80,)]
+
+
+def live_for_days(project, days, *, per_step, steps_a_day):
+    """Steady traffic. Gives the size of the queue at the end of each day."""
+
+    async def run():
+        queue, sizes = State(project.store.folder).queue(*load_config(None).evaluators_of("m")), []
+        async with started(project) as step:
+            for n in range(days * steps_a_day):
+                project.send(*answers(per_step, first=10_000 + n * per_step))
+                await step(86_400 / steps_a_day)
+                sizes.append(queue.size())
+        return sizes[steps_a_day - 1 :: steps_a_day]
+
+    return asyncio.run(run())
+
+
+def test_a_backlog_beyond_the_days_cap_lowers_the_rate_and_is_paid_off(project, judge):
+    configure(project, GROUNDED, judge=judge, budget={"calls_per_day": 25})
+    set_clock(project, hour=0)
+    run_once(project, 0)
+    project.send(*answers(75))
+
+    sizes = live_for_days(project, 4, per_step=12, steps_a_day=6)
+
+    assert sizes[0] > sizes[1] > sizes[2] >= sizes[3] < 25
+    assert 90 <= judge.calls <= 100
+
+
+def test_a_backlog_that_no_budget_could_pay_for_is_thinned_and_its_weight_stays_right(project, judge):
+    """The 40 answers that are judged at once are good, and the 960 that wait are bad."""
+    configure(project, GROUNDED, judge=judge, budget={"calls_per_day": 40})
+    set_clock(project, hour=1)
+    run_once(project)
+    project.send(*answers(40), *(answer(n, "WRONG") for n in range(41, 1_001)))
+    run_once(project)
+
+    ledger = project.ledger()
+    assert (ledger["seen"], ledger["scored"], ledger["evaluators"][0]["shed"]["backlog"]) == (1_000, 40, 960)
+    assert 25 < ledger["waiting"] < 55
+    assert "could not pay for 960" in project.cli("status").out
+
+    project.monitor(after_s=86_400)
+    project.monitor(after_s=86_400)
+    (line,) = project.cli("report", "m", "--json").json
+    assert (line["n"], project.ledger()["waiting"]) == (judge.calls, 0)
+    assert line["mean"] == pytest.approx(0.96, abs=0.02)

@@ -1,17 +1,22 @@
 """When live work is put off, and when it is taken up again."""
 
 import asyncio
+import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from spanjudge.config import load_config
 from spanjudge.scheduler.live import HOLD_S, LiveEvaluator
 from spanjudge.scheduler.pipeline import Pipeline, running
+from spanjudge.scheduler.state import State, queue
+from tests.judge_server import error
 from tests.otlp import log_record, span
 from tests.scheduler.configs import GROUNDED, answer, answers, configure
 
 
-def with_lane(project, story):
+def with_evaluator(project, story):
     """Run `story(step)` on one live evaluator, which keeps its memory between steps."""
 
     async def run():
@@ -93,7 +98,7 @@ def test_a_target_that_needs_no_judge_does_not_end_a_hold(project, judge):
         await step(HOLD_S + 2)
 
     configure(project, GROUNDED, judge=judge, budget={"calls_per_day": 0})
-    with_lane(project, story)
+    with_evaluator(project, story)
 
     ledger = project.ledger()
     assert (ledger["skipped"], ledger["waiting"]) == (1, 2)
@@ -108,7 +113,7 @@ def test_a_hold_ends_when_nothing_is_left_to_wait(project, judge):
         await step(HOLD_S)
 
     configure(project, GROUNDED, judge=judge, budget={"calls_per_day": 0})
-    with_lane(project, story)
+    with_evaluator(project, story)
 
     assert project.ledger()["last_error"] is None
 
@@ -121,3 +126,83 @@ def test_a_value_that_the_filter_cannot_read_stalls_nothing(project, where):
     project.monitor()
 
     assert (project.ledger()["scored"], project.ledger()["filtered_out"]) == (1, 1)
+
+
+@pytest.mark.parametrize("restart", [True, False])
+def test_jobs_that_were_queued_while_the_clock_was_a_day_ahead_are_not_due_tomorrow(project, restart):
+    async def story(step):
+        project.skew_s += 86_400
+        project.send(*answers(3), span(trace_id=99, parent_id=1, output="x"))
+        await step()
+        await step(8)
+        project.skew_s -= 86_400
+        if not restart:
+            await step()
+            await step(11)
+
+    configure(project, scope="trace")
+    with_evaluator(project, story)
+    if restart:
+        project.monitor()
+        project.monitor(after_s=11)
+    project.store.writer.catch_up()
+    assert project.sql("SELECT count(*) FROM annotations") == [(3,)]
+    project.monitor(after_s=900)
+    assert project.ledger()["scored"] == 4
+
+
+def test_spans_that_nobody_reads_show_as_lag_after_the_clock_was_ahead(project):
+    configure(project)
+    project.skew_s = 86_400
+    project.send(span())
+    project.skew_s = -600
+    project.monitor()
+    project.send(span())
+
+    assert project.ledger()["lag_s"] >= 600
+
+
+def test_a_full_queue_stops_growing_and_loses_nothing(project, judge, monkeypatch):
+    monkeypatch.setattr(queue, "MAX_DUE_JOBS", 3)
+    configure(project, GROUNDED, judge=judge)
+    judge.respond = error(401)
+    project.monitor()
+    for first in (10, 20, 30):
+        project.send(*answers(3, first))
+        project.monitor()
+    assert State(project.store.folder).queue(*load_config(None).evaluators_of("m")).size() == 3
+    assert project.ledger()["waiting"] == 9
+
+    judge.respond = None
+    project.monitor()
+    assert project.ledger()["scored"] == 9
+
+
+def test_jobs_that_format_1_left_keep_their_state_and_are_finished(project):
+    configure(project, scope="trace")
+    project.send(*answers(3), span(trace_id=4, parent_id=1, output="x"))
+    (evaluator,), seq = load_config(None).evaluators_of("m"), project.store.folder.inbox.progress().last_seq
+    at_s, own = seq / 1e6, evaluator.queue_id
+    with closing(sqlite3.connect(project.store.folder.path / "scheduler.db")) as db, db:
+        db.executescript("""
+            CREATE TABLE cursors (queue TEXT PRIMARY KEY, seq INTEGER);
+            CREATE TABLE jobs (queue TEXT, key, last_seq INTEGER, last_s REAL, since_s REAL, attempts INTEGER,
+                               due_s REAL, PRIMARY KEY (queue, key)) WITHOUT ROWID;
+            CREATE TABLE notes (topic TEXT, subject TEXT, value TEXT, PRIMARY KEY (topic, subject));
+        """)
+        db.execute("INSERT INTO cursors VALUES (?, ?)", (own, seq))
+        owner = json.dumps([evaluator.coverage_id, "trace", 10, 900])
+        db.execute("INSERT INTO notes VALUES ('queued_for', ?, ?)", (own, owner))
+        for n, (attempts, wait_s) in enumerate([(0, 10), (0, float("inf")), (2, 25), (0, 900)], start=1):
+            row = (own, f"{n:032x}", seq, at_s, at_s, attempts, at_s + wait_s)
+            db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    jobs = map(State(project.store.folder).queue(evaluator).job, (f"{n:032x}" for n in range(1, 5)))
+    assert [(job.reason, round(job.queued_s - at_s)) for job in jobs] == [
+        ("quiet", 10),
+        ("quiet", 0),
+        ("retry", 10),
+        ("root", 900),
+    ]
+    project.monitor(after_s=901)
+    assert project.sql("SELECT count(*) FROM annotations") == [(4,)]

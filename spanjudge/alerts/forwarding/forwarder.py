@@ -5,19 +5,22 @@ import logging
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, LogRecord
 
 from spanjudge.alerts.forwarding.spec import ForwardSpec
-from spanjudge.alerts.posting import Undelivered, pause_s, post
+from spanjudge.alerts.posting import Undelivered, post
 from spanjudge.scheduler.state import State
+from spanjudge.scheduler.timer import Timer
 from spanjudge.storage.reader import Between, Reader, Row
 from spanjudge.text import as_hex_id
 
 FORWARD_EVERY_S = 1
 BATCH_ROWS = 500
 MAX_TEXT_CHARS = 2_000  # keeps a request under the 4 MiB that receivers commonly take
+MAX_REASON_CHARS = 300
 NEVER_ACCEPTED = (400, 413)
 
 log = logging.getLogger(__name__)
@@ -28,30 +31,44 @@ class Forwarder:
 
     def __init__(self, reader: Reader, state: State, spec: ForwardSpec) -> None:
         self._reader, self._state, self._spec = reader, state, spec
-        self._failures, self._retry_s = 0, 0.0
+        self._failures, self._pause = 0, Timer(state.folder.inbox.clock)
         if state.forwarded.get() is None:
             state.forwarded.set(state.folder.inbox.progress().written_seq)
 
     async def step(self) -> None:
         """Send all that is new, unless the endpoint failed a moment ago."""
-        clock = self._state.folder.inbox.clock
-        while clock() >= self._retry_s and (rows := await asyncio.to_thread(self._next_rows)):
-            problem = None
+        while not self._pause.running and (rows := await asyncio.to_thread(self._next_rows)):
             try:
-                if body := await asyncio.to_thread(self._request, rows):
-                    await post(self._spec.url, body, self._spec.headers())
+                refused, why = await self._send([row for row in rows if row["status"] != "skipped"])
             except Undelivered as error:
-                dropped = error.status in NEVER_ACCEPTED
-                problem = f"{len(rows)} results were refused, and left out: {error}" if dropped else str(error)
-                log.warning("forward: %s", problem)
-                self._state.forward_error.set(problem)
-                if not dropped:
-                    self._failures += 1
-                    self._retry_s = clock() + pause_s(self._failures)
-                    return
+                log.warning("forward: %s", error)
+                self._state.forward_error.set(str(error))
+                self._failures += 1
+                self._pause.start(error.pause_s(self._failures))
+                return
+            problem = f"{refused:,} results were refused, and left out: {why}" if refused else None
+            if refused:
+                log.warning("forward: %d results were refused", refused)  # the reason may quote them
+                await asyncio.to_thread(self._state.folder.inbox.put, [], {"results_not_forwarded": refused})
             self._failures = 0
             self._state.forwarded.set(rows[-1]["seq"])
             self._state.forward_error.set(problem)
+
+    async def _send(self, results: Sequence[Row]) -> tuple[int, str]:
+        """Returns how many were refused for good, and why. OTLP forbids sending those again."""
+        if not results:
+            return 0, ""
+        try:
+            reply = await post(self._spec.url, await asyncio.to_thread(self._request, results), self._spec.headers())
+            partial = ExportLogsServiceResponse.FromString(reply).partial_success
+        except Undelivered as error:
+            if error.status not in NEVER_ACCEPTED:
+                raise
+            return len(results), str(error)
+        except DecodeError:  # accepted, by a server that answers in its own way
+            return 0, ""
+        why = partial.error_message[:MAX_REASON_CHARS] or "the server gave no reason"
+        return min(max(partial.rejected_log_records, 0), len(results)), why
 
     def _next_rows(self) -> list[Row]:
         new = Between((self._state.forwarded.get() or 0) + 1)
@@ -64,10 +81,7 @@ class Forwarder:
             within={"annotations": new},
         )
 
-    def _request(self, rows: Sequence[Row]) -> bytes | None:
-        results = [row for row in rows if row["status"] != "skipped"]
-        if not results:
-            return None
+    def _request(self, results: Sequence[Row]) -> bytes:
         spans = self._judged_spans(results)
         events = [_event(row, *spans.get(row["seq"], (row["trace_id"], row["span_id"]))) for row in results]
         request = ExportLogsServiceRequest()
