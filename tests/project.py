@@ -6,7 +6,7 @@ import json
 import subprocess
 import textwrap
 import time
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from spanjudge.config import load_config
 from spanjudge.scheduler.adoption import adopt_served
 from spanjudge.scheduler.live import LiveEvaluator
 from spanjudge.scheduler.pipeline import Pipeline, running
+from spanjudge.server.evaluation import Plan, periodic_tasks
 from spanjudge.store import Store
 from tests import otlp
 from tests.server import COMMAND, Server
@@ -95,19 +96,38 @@ class Project:
         """Move the clock on, then do in this process all that a server's evaluation process would do by then."""
 
         async def run():
-            async with running(self.store) as engine:
-                adopt_served(self.store.folder, evaluators)
-                engine.state.start(evaluators)
-                for live in [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in evaluators]:
-                    while await live.step():
-                        await live.finish()
+            async with self.evaluation() as step:
+                await step(0)
 
         self.skew_s += after_s
-        monitors = load_config(self.path / "spanjudge.yaml", self.store.folder.path).all_monitors()
-        evaluators = [evaluator for own in monitors.values() for evaluator in own]
         self.store.writer.catch_up()
         asyncio.run(run())
-        self.store.writer.catch_up()
+
+    @asynccontextmanager
+    async def evaluation(self):
+        """A server's evaluation process, which keeps its memory until the block ends.
+
+        It yields `step(after_s)`, which evaluates all that is due, moves the clock on, and then gives the pacer, the
+        alerts and forwarding a turn each.
+        """
+        config = load_config(self.path / "spanjudge.yaml", self.store.folder.path)
+        evaluators = [evaluator for own in config.all_monitors().values() for evaluator in own]
+        async with running(self.store) as engine:
+            adopt_served(self.store.folder, evaluators)
+            engine.state.start(evaluators)
+            live = [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in evaluators]
+            periodic = periodic_tasks(engine, Plan(evaluators, config.alerts, config.forward), live)
+
+            async def step(after_s=60, *, evaluate=True):
+                for evaluator in live if evaluate else ():
+                    while await evaluator.step():
+                        await evaluator.finish()
+                self.store.writer.catch_up()
+                self.skew_s += after_s
+                for task, _ in periodic:
+                    await task()
+
+            yield step
 
     def close(self):
         for server in self._servers:

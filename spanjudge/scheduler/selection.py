@@ -72,17 +72,6 @@ def continued(
     return [arrival for arrival in touched if arrival[0] in sampled]
 
 
-def standing_for(reader: Reader, evaluator: MonitorEvaluator, keys: Sequence[Key], through: int) -> list[int]:
-    """The `seq` of one span for each target of these units. A range that holds it covers the target."""
-    seqs = [seq for seq in spans_in(reader, evaluator.unit, keys) if seq <= through]
-    if not seqs or evaluator.spec.scope not in ("trace", "session"):
-        return seqs
-    targets = per_target(evaluator.spec.scope, "span_rows", {}, matching="false")
-    found = reader.table(f"SELECT {evaluator.key_column}, target_seq FROM ({targets})", within={"spans": Among(seqs)})
-    newest = dict(zip(*(column.to_pylist() for column in found.columns), strict=True))
-    return [newest[key] for key in keys if key in newest]
-
-
 def spans_in(reader: Reader, unit: Unit, keys: Sequence[Key]) -> list[int]:
     """The `seq` of every span of these units."""
     return members(reader, unit, keys) if keys and unit != "span" else [int(key) for key in keys]

@@ -49,7 +49,16 @@ class Covered:
 
 def rate_in_force(covered: Sequence[Covered]) -> str:
     """SQL for a span's rate. Samples nest, so where ranges overlap the highest rate is the one in force."""
-    live = _search([part for part in covered if part.live])
+    # An edit may carry over any number of single spans, so each rate's are looked up in one list.
+    singles: dict[float, list[int]] = {}
+    for part in covered:
+        if part.live and part.high == part.low + 1:
+            singles.setdefault(part.rate, []).append(part.high)
+    tests = [_search([part for part in covered if part.live and part.high > part.low + 1])]
+    tests += [
+        f"CASE WHEN seq IN (SELECT unnest('{seqs}'::BIGINT[])) THEN {rate:.17e} END" for rate, seqs in singles.items()
+    ]
+    live = f"greatest({', '.join(tests)})"
     backfills = (
         f"CASE WHEN seq <= {part.high} AND {part.window.sql} THEN {part.rate:.17e} END"
         for part in covered

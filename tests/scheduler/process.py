@@ -4,13 +4,8 @@ import asyncio
 import json
 import threading
 import time
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
-from spanjudge.config import load_config
-from spanjudge.scheduler.live import LiveEvaluator
-from spanjudge.scheduler.pipeline import Pipeline, running
-from spanjudge.server.evaluation import Plan, periodic_tasks
 
 
 def extend_config(project, **sections):
@@ -22,35 +17,11 @@ def set_clock(project, *, hour):
     project.skew_s = 86_400 - time.time() % 86_400 + hour * 3_600
 
 
-@asynccontextmanager
-async def started(project):
-    """Yields `step(after_s)`, which moves the clock on and does all that the process would do by then."""
-    config = load_config(None)
-    plan = Plan(
-        [evaluator for own in config.all_monitors().values() for evaluator in own], config.alerts, config.forward
-    )
-    async with running(project.store) as engine:
-        engine.state.start(plan.evaluators)
-        live = [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in plan.evaluators]
-        beside = periodic_tasks(engine, plan, live)
-
-        async def step(after_s=60, *, evaluate=True):
-            for evaluator in live if evaluate else ():
-                while await evaluator.step():
-                    await evaluator.finish()
-            project.store.writer.catch_up()
-            project.skew_s += after_s
-            for chore, _ in beside:
-                await chore()
-
-        yield step
-
-
 def run_once(project, after_s=60, **options):
     """Start the process, step it and stop it, so that each call follows a restart."""
 
     async def run():
-        async with started(project) as step:
+        async with project.evaluation() as step:
             await step(after_s, **options)
 
     asyncio.run(run())

@@ -10,7 +10,7 @@ from spanjudge.scheduler.state import State
 from tests.judge_server import error
 from tests.otlp import request, span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure
-from tests.scheduler.process import endpoint, extend_config, run_once, started
+from tests.scheduler.process import endpoint, extend_config, run_once
 
 ids = itertools.count(1)
 
@@ -75,7 +75,7 @@ def test_a_drop_from_the_trailing_baseline_fires_in_a_process_that_keeps_running
     watch(project, hook, baseline="6h")
 
     async def run():
-        async with started(project) as step:
+        async with project.evaluation() as step:
             for good, bad in ((90, 10), (88, 12), (91, 9)):
                 send(project, good, bad)
                 await step(900)
@@ -172,7 +172,7 @@ def test_one_record_that_keeps_failing_while_others_are_scored_is_no_lag(project
     watch(project, hook, lag="10m")
 
     async def run():
-        async with started(project) as step:
+        async with project.evaluation() as step:
             send(project, 0, 1)
             for _ in range(3):
                 send(project, 1, 0)
@@ -192,7 +192,7 @@ def test_a_clock_that_was_a_day_ahead_for_a_moment_silences_no_alert(project, ho
         return {name for name, state in {m["alert"]: m["state"] for m in hook.messages()}.items() if state == "firing"}
 
     async def run():
-        async with started(project) as step:
+        async with project.evaluation() as step:
             send(project, 100, 0)
             await step(600)
             project.skew_s += 86_400
@@ -218,7 +218,7 @@ def test_sessions_that_began_days_ago_count_once_and_when_they_turn_bad(project,
     watch(project, hook, threshold=0.8)
 
     async def run():
-        async with started(project) as step:
+        async with project.evaluation() as step:
             turn("a refund")
             await step(1_801)
             await step(2 * 86_400)

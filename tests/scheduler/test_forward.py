@@ -9,7 +9,7 @@ from spanjudge.scheduler.state import State
 from tests.judge_server import verdict
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, answer, configure
-from tests.scheduler.process import endpoint, extend_config, run_once, started
+from tests.scheduler.process import endpoint, extend_config, run_once
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_a_busy_endpoint_is_left_alone_as_long_as_it_asks_and_what_it_rejects_is
     extend_config(project, forward={"endpoint": collector.url})
 
     async def run():
-        async with started(project) as step:
+        async with project.evaluation() as step:
             collector.status, collector.headers = 429, {"Retry-After": 600}
             project.send(*(span(output="a refund") for _ in range(3)))
             await step()

@@ -7,7 +7,6 @@ import pytest
 from spanjudge.scheduler.saved import SavedMonitor
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answers, configure
-from tests.scheduler.process import started
 
 
 def test_two_schedulers_at_once_and_a_resend_leave_one_result_for_each_target(project, judge):
@@ -15,7 +14,7 @@ def test_two_schedulers_at_once_and_a_resend_leave_one_result_for_each_target(pr
     spans = answers(60)
 
     async def run():
-        async with started(project) as first, started(project) as second:
+        async with project.evaluation() as first, project.evaluation() as second:
             for _ in range(2):
                 project.send(*spans)
                 await asyncio.gather(first(), second())

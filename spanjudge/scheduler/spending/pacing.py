@@ -8,7 +8,7 @@ DAY_S = 86_400
 HEAD_START = 0.3
 # The budget is planned to last this long past midnight, so that chance does not empty it just before.
 MARGIN_S = 1_800
-MEMORY_S = 3_600
+MEMORY_S, BACKLOG_MEMORY_S = 3_600, 6 * 3_600
 HYSTERESIS = 1.2
 # The share of the cap that new work still gets while a backlog is paid off.
 NEW_WORK_SHARE = 0.25
@@ -31,9 +31,11 @@ def next_pace(pace: Pace, *, day_s: float, cap: float, spent: float, demand: flo
     rate would have cost in the interval) share one unit, dollars or calls.
     """
     horizon_s = DAY_S - day_s + MARGIN_S
-    # Late in the day there is less time to make up for a slow reaction.
-    demand_per_s = _smooth(pace.demand_per_s, demand, interval_s, memory_s=min(MEMORY_S, horizon_s / 4))
     left = cap - spent
+    # Late in the day there is less time to make up for a slow reaction. A backlog takes days, and leaves so small a
+    # sample that an hour of it says little about demand.
+    memory_s = min(MEMORY_S, horizon_s / 4) if left > 0 else BACKLOG_MEMORY_S
+    demand_per_s = _smooth(pace.demand_per_s, demand, interval_s, memory_s=memory_s)
     if left <= 0:
         # What is sampled from here on is paid for tomorrow, with the backlog, and so is all of tomorrow's work.
         spare_per_s = max(cap + left, NEW_WORK_SHARE * cap) / (horizon_s + DAY_S)

@@ -31,8 +31,7 @@ class Coverage:
             self._database.rows(sql, (evaluator.coverage_id, seq, rate))
 
     def live(self, coverage_id: str) -> list[Covered]:
-        sql = "SELECT DISTINCT low, high, rate FROM coverage WHERE lane = ? AND live ORDER BY low"
-        return [Covered(low, high, rate, True) for low, high, rate in self._database.rows(sql, (coverage_id,))]
+        return [part for part in read_coverage(self._database, coverage_id) if part.live]
 
     def end(self, evaluator: MonitorEvaluator) -> int:
         """The last `seq` whose live rate is fixed."""
