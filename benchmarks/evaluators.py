@@ -20,12 +20,13 @@ from spanjudge.evaluators import (
 
 
 @contextmanager
-def mock_judge(*, latency_s: float, rps: float) -> Iterator[str]:
+def mock_judge(*, latency_s: float, rps: float, slots: int = 0, refuse: float = 0) -> Iterator[str]:
     """The address of a mock judge in a process of its own."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     script = Path(__file__).with_name("mock_judge.py")
-    with subprocess.Popen([sys.executable, script, str(port), f"--latency={latency_s}", f"--rps={rps}"]) as process:
+    options = [f"--latency={latency_s}", f"--rps={rps}", f"--slots={slots}", f"--refuse={refuse}"]
+    with subprocess.Popen([sys.executable, script, str(port), *options]) as process:
         try:
             while process.poll() is None:
                 with socket.socket() as probe:
@@ -37,9 +38,9 @@ def mock_judge(*, latency_s: float, rps: float) -> Iterator[str]:
             process.terminate()
 
 
-def judge_rate(targets: int, *, latency_s: float, rps: float) -> dict[str, float]:
+def judge_rate(targets: int, *, latency_s: float, rps: float, slots: int = 0, refuse: float = 0) -> dict[str, float]:
     records = [{"input": f"Question {n}?", "reference": "A fact.", "output": "An answer."} for n in range(targets)]
-    with mock_judge(latency_s=latency_s, rps=rps) as url:
+    with mock_judge(latency_s=latency_s, rps=rps, slots=slots, refuse=refuse) as url:
         evaluator = HallucinationEvaluator(LLM(model="mock", base_url=url))
         evaluator.evaluate(records[0])  # Imports the client.
         started = time.perf_counter()
@@ -58,6 +59,15 @@ def judge_rate(targets: int, *, latency_s: float, rps: float) -> dict[str, float
 def rate_limited_judge(targets: int = 1_500) -> dict[str, float]:
     """A provider that takes half a second and allows 50 requests a second."""
     return judge_rate(targets, latency_s=0.5, rps=50)
+
+
+def refusing_judge(targets: int = 1_500) -> dict[str, float]:
+    """Providers that take half a second: one has room for 20 calls at once, and one refuses a tenth at random."""
+    runs = {
+        "20_slots": judge_rate(targets, latency_s=0.5, rps=0, slots=20),
+        "random": judge_rate(targets, latency_s=0.5, rps=0, refuse=0.1),
+    }
+    return {f"{name}_{figure}": value for name, figures in runs.items() for figure, value in figures.items()}
 
 
 def unlimited_judge(targets: int = 10_000) -> dict[str, float]:

@@ -260,6 +260,34 @@ def test_a_result_says_what_it_used_and_the_prompt_is_the_one_previewed(server):
     assert metadata == {"model": "test-judge", "prompt_tokens": 1_000, "completion_tokens": 100, "cost_usd": 0.003}
 
 
+@pytest.mark.parametrize(
+    ("usage", "usd_per_million"),
+    [
+        ({"total_tokens": 1_100}, 1_000 * 3 + 100 * 15),
+        ({"prompt_tokens_details": {"cached_tokens": 600, "cache_write_tokens": 400}}, 600 * 0.3 + 400 * 3.75),
+        (
+            {"cache_creation_input_tokens": 2_000, "cache_creation": {"ephemeral_1h_input_tokens": 2_000}},
+            3_000 + 12_000,
+        ),
+    ],
+)
+def test_thinking_and_cache_writes_are_in_the_cost(server, usage, usd_per_million):
+    reply = verdict("relevant", prompt_tokens=1_000, completion_tokens=0)
+    reply.body["usage"] |= usage
+
+    cost_usd = outcome(server, reply, provider="anthropic", model="claude-sonnet-4-5").result.metadata["cost_usd"]
+
+    assert cost_usd == pytest.approx(usd_per_million / 1e6)
+
+
+def test_a_schema_that_stops_working_fails_no_record(server):
+    evaluator = DocumentRelevanceEvaluator(server.judge())
+    evaluator.evaluate(RECORD)
+    server.respond = lambda request: verdict("relevant") if request.mode == "text" else error(400, "Bad request")
+
+    assert evaluator.evaluate(RECORD).score == 1
+
+
 def test_a_price_is_stated_or_known_or_else_the_cost_is_unknown(server):
     known, unknown = server.judge("gpt-4o-mini"), server.judge()
 

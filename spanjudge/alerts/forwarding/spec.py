@@ -1,8 +1,9 @@
 """The `forward` section of the config."""
 
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from spanjudge.alerts.posting import SecretUrl, from_environment
+from spanjudge.evaluators.judge.settings import parse_headers
 from spanjudge.yaml_files import Section
 
 
@@ -18,8 +19,5 @@ class ForwardSpec(Section):
         return parts._replace(path=parts.path.rstrip("/").removesuffix("/v1/logs") + "/v1/logs").geturl()
 
     def headers(self) -> dict[str, str]:
-        pairs = (
-            [pair.partition("=") for pair in from_environment(self.headers_env).split(",")] if self.headers_env else []
-        )
-        given = {key.strip(): unquote(value.strip()) for key, _, value in pairs if key.strip()}
+        given = parse_headers(from_environment(self.headers_env)) if self.headers_env else {}
         return given | {"Content-Type": "application/x-protobuf"}

@@ -2,10 +2,11 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from spanjudge.evaluators.judge.faults import Cause, Fault, read_fault
 from spanjudge.evaluators.judge.prompts import Messages, was_cut
+from spanjudge.evaluators.values import descend
 from spanjudge.text import well_formed
 
 CHAT_PATH = "/chat/completions"
@@ -14,6 +15,16 @@ CHAT_PATH = "/chat/completions"
 _FAILED = re.compile(r"error|abort|cancel|insufficient_system_resource", re.IGNORECASE)
 _FILTERED = re.compile(r"filter|safety|prohibited|blocklist|recitation|spii|sensitive|guardrail", re.IGNORECASE)
 _CUT = re.compile(r"length|max_(output_)?tokens|context_window", re.IGNORECASE)
+
+
+class Tokens(NamedTuple):
+    """The prompt's count includes those read from the provider's cache and written to it. 0 means none is stated."""
+
+    prompt: int
+    completion: int
+    cached: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
 
 
 def require_completion(reply: dict[str, Any]) -> None:
@@ -41,7 +52,7 @@ def completed_text(reply: dict[str, Any], messages: Messages) -> str:
         raise Fault(Cause.REFUSED, f"the model declined: {str(refusal or text)[:200]}", str(refusal or text))
     if _FILTERED.search(finish):
         raise Fault(Cause.FILTERED, "the provider withheld the reply", text)
-    if was_cut(messages, prompt_tokens := token_counts(reply)[0]):
+    if was_cut(messages, prompt_tokens := token_counts(reply).prompt):
         problem = f"the server read only {prompt_tokens} tokens of it: raise the model's context size"
         raise Fault(Cause.TOO_LONG, problem, text)
     if _CUT.search(finish):
@@ -49,19 +60,22 @@ def completed_text(reply: dict[str, Any], messages: Messages) -> str:
     return text
 
 
-def token_counts(reply: dict[str, Any]) -> tuple[int, int, int]:
-    """Prompt, completion and cached tokens. No prompt has 0 tokens, so that count means that the reply states none."""
+def token_counts(reply: dict[str, Any]) -> Tokens:
+    """The counts in OpenAI's form, with those that other providers and gateways add to it."""
 
-    def count(counts: Any, name: str) -> int:
-        value = counts.get(name) if isinstance(counts, dict) else None
-        return value if isinstance(value, int) and 0 <= value < 2**40 else 0
+    def count(*paths: str) -> int:
+        values = (descend(reply.get("usage"), tuple(path.split("."))) for path in paths)
+        return max((value for value in values if isinstance(value, int) and 0 <= value < 2**40), default=0)
 
-    usage = reply.get("usage")
-    prompt = count(usage, "prompt_tokens")
+    prompt = count("prompt_tokens")
+    cached = count("prompt_tokens_details.cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
+    written = count("prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens")
+    written_1h = min(written, count("cache_creation.ephemeral_1h_input_tokens"))
+    if cached + written > prompt:  # Anthropic's own count leaves them out.
+        prompt += cached + written
     # Gemini bills its thinking, and shows it only in the total.
-    completion = max(count(usage, "completion_tokens"), count(usage, "total_tokens") - prompt if prompt else 0)
-    details = usage.get("prompt_tokens_details") if isinstance(usage, dict) else None
-    return prompt, completion, min(count(details, "cached_tokens"), prompt)
+    completion = max(count("completion_tokens"), count("total_tokens") - prompt if prompt else 0)
+    return Tokens(prompt, completion, cached, written, written_1h)
 
 
 def _is_reasoning(part: dict[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """Getting a record's request answered: the limiter, the meter, retries, the deadline, and what a failure leads to."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from spanjudge.evaluators.draining import paid_call
-from spanjudge.evaluators.judge.completions import CHAT_PATH, require_completion, token_counts
+from spanjudge.evaluators.judge.completions import CHAT_PATH, Tokens, require_completion, token_counts
 from spanjudge.evaluators.judge.faults import TRANSIENT, Cause, Fault
 from spanjudge.evaluators.judge.health import Health
 from spanjudge.evaluators.judge.hooks import current_hooks
@@ -45,19 +46,13 @@ class Endpoint:
     def __init__(self, spec: JudgeSpec, name: str, api_key: str | None) -> None:
         self._spec, self._api_key = spec, api_key
         self._limiter = Limiter(spec.limits, slow_s=spec.timeout_s / 2)
-        self.health = Health(name, key_hint="" if api_key else f" ({spec.key_advice()})")
+        advice = f"check {spec.key_variable}" if spec.key_variable else spec.key_advice()
+        self.health = Health(name, key_hint="" if api_key else f" ({advice})")
         self._has_connected = False
         self._added_tokens = 0  # the most that the server has put into a prompt, such as a gateway's own instructions
 
-    def cost_usd(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float | None:
-        spec = self._spec
-        if spec.price:
-            return (prompt_tokens * spec.price.input + completion_tokens * spec.price.output) / 1e6
-        if PROVIDERS[spec.provider].is_local:
-            return 0.0
-        from spanjudge.prices import cost_usd
-
-        return cost_usd(spec.model, spec.provider, prompt_tokens, completion_tokens, cached_tokens=cached_tokens)
+    def cost_usd(self, prompt_tokens: int, completion_tokens: int) -> float | None:
+        return self._cost_usd(Tokens(prompt_tokens, completion_tokens))
 
     def max_prompt_tokens(self, body: dict[str, Any]) -> int:
         return max_tokens_in(body) + self._added_tokens
@@ -103,6 +98,24 @@ class Endpoint:
             from spanjudge.evaluators.judge import transport
 
             await transport.close_clients(self)
+
+    def _cost_usd(self, tokens: Tokens) -> float | None:
+        spec = self._spec
+        if spec.price:
+            return (tokens.prompt * spec.price.input + tokens.completion * spec.price.output) / 1e6
+        if PROVIDERS[spec.provider].is_local:
+            return 0.0
+        from spanjudge.prices import cost_usd
+
+        return cost_usd(
+            spec.model,
+            spec.provider,
+            tokens.prompt,
+            tokens.completion,
+            cached_tokens=tokens.cached,
+            cache_write_tokens=tokens.cache_write,
+            shares={"cache_write_1h": tokens.cache_write_1h},
+        )
 
     async def _send_with_retries(
         self, path: str, body: dict[str, Any], call: Call, max_completion_tokens: int
@@ -163,24 +176,22 @@ class Endpoint:
 
         client = await transport.client_for(self, self._spec, self._api_key)
         self._has_connected = True
-        meter, reservation, max_prompt_tokens = current_hooks().meter, None, 0
+        meter, reservation, max_prompt_tokens = current_hooks().meter, None, math.inf
         if meter:
-            max_prompt_tokens = max_tokens_in(body)
-            reservation = await meter.reserve(
-                self.cost_usd(max_prompt_tokens + self._added_tokens, max_completion_tokens)
-            )
+            max_prompt_tokens = self.max_prompt_tokens(body)
+            reservation = await meter.reserve(self.cost_usd(max_prompt_tokens, max_completion_tokens))
         cost_usd, billed, sent_at = None, True, time.monotonic()
         try:
             reply = await transport.post(client, path, body, timeout_s=call.timeout_s - call.used_s)
-            prompt_tokens, completion_tokens, cached_tokens = token_counts(reply)
-            if prompt_tokens:
-                cost_usd = self.cost_usd(prompt_tokens, completion_tokens, cached_tokens)
-                call.add(prompt_tokens=prompt_tokens, completion_tokens=completion_tokens, cost_usd=cost_usd)
-            if meter and prompt_tokens > max_prompt_tokens + self._added_tokens:
-                self._added_tokens = prompt_tokens
+            tokens = token_counts(reply)
+            if tokens.prompt:
+                cost_usd = self._cost_usd(tokens)
+                call.add(prompt_tokens=tokens.prompt, completion_tokens=tokens.completion, cost_usd=cost_usd)
+            if tokens.prompt > max_prompt_tokens:
+                self._added_tokens = max(self._added_tokens, tokens.prompt)
             if path == CHAT_PATH:
                 require_completion(reply)
-            unforeseen = prompt_tokens + completion_tokens - call.expected_tokens
+            unforeseen = tokens.prompt + tokens.completion - call.expected_tokens
             self._limiter.succeeded(time.monotonic() - sent_at, unforeseen_tokens=unforeseen)
             self.health.worked(sent_at)
             return reply

@@ -70,10 +70,9 @@ class Negotiator:
         return _Request(messages, dict(self._settings), ReplyBound(self.bounds, prompt_hash))
 
     def _may_be_the_mode(self, fault: Fault, mode: int) -> bool:
-        if fault.cause is Cause.REJECTED and fault.first_named(["response_format"]):
-            return True
+        """A refusal costs nothing, so it is always worth the next mode. An invalid reply was paid for."""
         is_trusted = self._mode_has_worked and mode >= self._mode
-        return fault.cause in (Cause.REJECTED, Cause.INVALID) and not is_trusted
+        return fault.cause is Cause.REJECTED or (fault.cause is Cause.INVALID and not is_trusted)
 
     async def _text(self, request: _Request, response_format: dict[str, Any], call: Call) -> str:
         while True:
@@ -88,7 +87,7 @@ class Negotiator:
                     raise Fault(fault.cause, f"{fault.message}: {request.bound.advice()}", fault.reply) from None
                 call.used_s = used_s  # The cut was our doing, so it takes nothing from the user's timeout.
                 continue
-            request.bound.completed(token_counts(reply)[1])
+            request.bound.completed(token_counts(reply).completion)
             return text
 
     async def _send(self, request: _Request, response_format: dict[str, Any], call: Call) -> dict[str, Any]:
@@ -108,7 +107,7 @@ class Negotiator:
                     raise
             else:
                 self._settings = {name: value for name, value in self._settings.items() if name in request.settings}
-                bound.answered(token_counts(reply)[1])
+                bound.answered(token_counts(reply).completion)
                 return reply
 
     def _fit_budget(self, bound: ReplyBound, body: dict[str, Any], refusal: OverBudget) -> None:
