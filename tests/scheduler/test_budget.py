@@ -79,7 +79,7 @@ def test_a_cap_under_the_default_bound_is_still_mostly_used(project, judge):
     project.send(*answers(30))
 
     project.cli("backfill", "m", code=3)
-    assert (project.ledger()["scored"], sum(charged)) == (18, pytest.approx(0.0009))
+    assert (project.sql("SELECT count(score) FROM annotations"), sum(charged)) == ([(18,)], pytest.approx(0.0009))
 
 
 def test_a_prompt_is_reserved_for_at_a_token_for_each_byte_of_the_request(project, judge):

@@ -90,8 +90,13 @@ class ReplyBound:
         return True
 
     def narrow_to(self, is_affordable: Callable[[int], bool]) -> bool:
-        """Take the largest useful bound that the rest of a budget pays for."""
-        smaller = range(self.fewest_useful, self.tokens) if self.holds else range(0)
+        """Take a useful bound that the rest of a budget pays for.
+
+        No more than replies have needed, if that is known: a request that is refused again loses its place in line.
+        """
+        lengths = self._judge.lengths.copy()
+        enough = max(self.fewest_useful, 2 * max(lengths)) if lengths and not self.cut_at else self.tokens
+        smaller = range(self.fewest_useful, min(enough + 1, self.tokens)) if self.holds else range(0)
         affordable = bisect_left(smaller, True, key=lambda tokens: not is_affordable(tokens))
         if affordable:
             self.tokens = smaller[affordable - 1]
