@@ -10,11 +10,8 @@ import platform
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from importlib.abc import MetaPathFinder
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 
 _RUST_ALLOCATOR = "_RJEM_MALLOC_CONF"
 # Each library brings an allocator, which reads its settings when it is loaded.
@@ -25,19 +22,8 @@ _ALLOCATORS = {
 }
 
 
-class _Unwanted(MetaPathFinder):
-    def __init__(self, *names: str) -> None:
-        self._names = names
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name in self._names:
-            raise ModuleNotFoundError(f"this process runs without {name}", name=name)
-
-
-def run_lean(*, without: Sequence[str] = ()) -> None:
+def run_lean() -> None:
     """For a process that moves many rows, and runs none of a user's own code."""
-    # pyarrow imports these if it can. pandas costs half a second and 60 MB, and the cloud file systems 6 MB.
-    sys.meta_path.insert(0, _Unwanted("pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._s3fs", *without))
     for variable, value in _ALLOCATORS.items():
         os.environ.setdefault(variable, value)
     # A thread that calls Arrow or DuckDB waits this long for its turn after every call, while another decodes.
@@ -45,11 +31,6 @@ def run_lean(*, without: Sequence[str] = ()) -> None:
     # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.
     gc.set_threshold(200_000, 10, 10)
     atexit.register(gc.freeze)  # the last collections would add 0.1 s to every command
-    if _GLIBC:
-        _GLIBC.mallopt(_M_ARENA_MAX, max((os.cpu_count() or 1) // 2, 1))  # each arena keeps its own peak
-        # Else it hands back each batch's buffers, and the kernel zeroes them again for the next.
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
     threading.Thread(target=_free_by_the_clock, name="free", daemon=True).start()
 
 

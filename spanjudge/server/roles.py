@@ -80,7 +80,7 @@ def _beat(line: Connection) -> None:
 def _main(role: str, descriptor: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which stops its processes in order
     log_to_stderr()
-    run_lean(without=["numpy"] if role == "writer" else [])  # which pyarrow would import, for 6 MB
+    run_lean()
     line = Connection(int(descriptor))
     os.set_inheritable(line.fileno(), False)
     roles: dict[str, Callable[..., None]] = {"writer": write, "evaluation": evaluate, "backfill": backfill}
