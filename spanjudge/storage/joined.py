@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import merged, read_history
+from spanjudge.storage.parts import in_parts
 from spanjudge.storage.reader import Among, Reader
 from spanjudge.storage.views import joined_result
 
@@ -29,8 +30,7 @@ def joined_spans(reader: Reader, where: Filter) -> Iterator[pa.Table]:
     source = where.source + "".join(joined_result(name, f"joined{index}") for index, name in enumerate(names))
     key = "seq" if len(reader.folders) == 1 else "seq, trace_id, span_id"  # each folder has its own `seq`
     results = reader.table(f"SELECT {', '.join([key, *titles])} FROM {source} WHERE {where.sql} ORDER BY seq")
-    for start in range(0, results.num_rows or 1, _PART_ROWS):
-        wanted = results.slice(start, _PART_ROWS)
+    for wanted in _parts(reader, results):
         part = reader.table(
             f"SELECT spans.*, wanted.* EXCLUDE ({key}) FROM spans JOIN wanted USING ({key}) ORDER BY seq"
             if titles
@@ -40,3 +40,11 @@ def joined_spans(reader: Reader, where: Filter) -> Iterator[pa.Table]:
         )
         fields = [field.with_name(titles.get(field.name, field.name)) for field in part.schema]
         yield pa.Table.from_arrays(part.columns, schema=pa.schema(fields))
+
+
+def _parts(reader: Reader, rows: pa.Table) -> Iterator[pa.Table]:
+    if not rows.num_rows:
+        yield rows
+    for start in range(0, rows.num_rows, _PART_ROWS):
+        some = rows.slice(start, _PART_ROWS)
+        yield from (some[part] for part in in_parts(reader, some["seq"].to_pylist()))

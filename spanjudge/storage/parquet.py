@@ -2,10 +2,12 @@
 
 import errno
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from spanjudge.storage import damage
@@ -14,6 +16,9 @@ from spanjudge.storage.durable import sync
 # A row group is what a reader skips or decodes, and what a rewrite holds in memory.
 ROW_GROUP_ROWS = 100_000
 ROW_GROUP_BYTES = 48 << 20
+# A reader holds several copies of a page, and a page ends only every 128 rows. So large rows get small groups.
+LARGE_ROW_BYTES = 1 << 20
+LARGE_GROUP_BYTES = 8 << 20
 
 
 class Compression(NamedTuple):
@@ -57,7 +62,8 @@ def write_file(
             store_schema=False,
         ) as writer:
             for group in _row_groups(parts):
-                writer.write_table(group)
+                for rows in _large_rows_apart(group):
+                    writer.write_table(rows)
         sync(path)
         sync(path.parent)
     except BaseException:
@@ -97,6 +103,22 @@ def column_bounds(file: pq.FileMetaData, column: str) -> tuple[int, int] | None:
 def null_count(file: pq.FileMetaData, column: str) -> int:
     index = file.schema.names.index(column)
     return sum(file.row_group(group).column(index).statistics.null_count for group in range(file.num_row_groups))
+
+
+def _large_rows_apart(group: pa.Table) -> Iterator[pa.Table]:
+    if group.nbytes < LARGE_ROW_BYTES:
+        yield group
+        return
+    lengths = [pc.binary_length(column).fill_null(0) for column in group.columns if column.type == pa.string()]
+    sizes = reduce(pc.add, lengths, pa.repeat(pa.scalar(0, pa.int64()), group.num_rows))
+    start = end = held = 0  # the run of large rows so far
+    for row in pc.indices_nonzero(pc.greater_equal(sizes, LARGE_ROW_BYTES)).to_pylist():
+        size = sizes[row].as_py()
+        if row > end or held + size > LARGE_GROUP_BYTES:
+            yield from filter(len, (group[start:end], group[end:row]))
+            start, held = row, 0
+        end, held = row + 1, held + size
+    yield from filter(len, (group[start:end], group[end:]))
 
 
 def _row_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:

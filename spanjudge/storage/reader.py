@@ -92,6 +92,14 @@ class Among:
         return f"{enclosing} AND {self.column} IN (FROM wanted_{name})"
 
 
+class Shortened(Among):
+    """Some spans, with only the start of each input and output. That is cut before anything is joined or grouped."""
+
+    def __init__(self, seqs: Sequence[int], chars: int) -> None:
+        super().__init__(seqs)
+        self.replacements = f"left(input, {chars:d}) AS input, left(output, {chars:d}) AS output"
+
+
 @dataclass(frozen=True)
 class InFiles:
     """All rows of some files, with the column `filename`."""
@@ -105,6 +113,8 @@ Within = Mapping[TableName, Between | Among | InFiles]
 
 class Reader:
     """Safe to share between threads. A query can read the tables, and nothing else."""
+
+    SETTINGS = ""  # further SET statements
 
     def __init__(self, folder: Folder, *others: Folder) -> None:
         """With `others`, the views hold the rows of all the folders, and `seq` is no longer unique."""
@@ -154,7 +164,8 @@ class Reader:
     def _current_database(self) -> duckdb.DuckDBPyConnection:
         with self._renewing:
             if next(self._queries) % QUERIES_PER_DATABASE == 0 or self._database is None:
-                self._database = _connect([table.path for folder in self.folders for table in folder.tables.values()])
+                paths = [table.path for folder in self.folders for table in folder.tables.values()]
+                self._database = _connect(paths, self.SETTINGS)
             return self._database
 
     def _run(
@@ -240,6 +251,8 @@ class Reader:
             cursor.register(f"no_{name}", table.schema.empty_table())
             return f"SELECT *, '' AS filename FROM no_{name}" if isinstance(part, InFiles) else f"FROM no_{name}"
         source = _read_files(files)
+        if isinstance(spans := within.get("spans"), Shortened) and name != "annotations":
+            source = f"SELECT * REPLACE ({spans.replacements}) {source}"
         if isinstance(part, InFiles):
             return f"SELECT *, filename {source}"
         if part is not None:
@@ -247,7 +260,7 @@ class Reader:
         return f"{source} WHERE {_OF_THOSE_SPANS[name]}" if "spans" in within else source
 
 
-def _connect(readable: Sequence[Path]) -> duckdb.DuckDBPyConnection:
+def _connect(readable: Sequence[Path], settings: str) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect()
     directories = ", ".join(literal(f"{path}/") for path in [*readable, *map(_unglobbed, readable)])
     database.execute(f"""
@@ -255,7 +268,7 @@ def _connect(readable: Sequence[Path]) -> duckdb.DuckDBPyConnection:
         SET temp_directory = {literal(str(Path(tempfile.gettempdir()) / f"spanjudge-{uuid.uuid4().hex}"))};
         SET GLOBAL TimeZone = 'UTC'; SET GLOBAL enable_external_file_cache = false;
         SET allowed_directories = [{directories}]; SET enable_external_access = false;
-        SET lock_configuration = true;
+        {settings} SET lock_configuration = true;
     """)
     return database
 

@@ -77,13 +77,14 @@ def next_offset(offset: int, limit: int, total: int) -> int | None:
 def span_page(reader: Reader, listing: Listing, *, brief: bool) -> Page:
     found = browse.find_spans(reader, listing.filter, listing.paging)
     seqs = found[: listing.limit]
-    return _page(listing, found, "seq", browse.spans(reader, seqs, brief=brief), seqs)
+    rows, count = (browse.spans(reader, seqs, brief=True), len(seqs)) if brief else browse.cut_spans(reader, seqs)
+    return _page(listing.model_copy(update={"limit": count}), found, "seq", rows, seqs[:count])
 
 
 def trace_page(reader: Reader, listing: Listing, *, brief: bool) -> Page:
     found = browse.find_traces(reader, listing.filter, listing.paging)
     seqs = members(reader, "trace", found[: listing.limit])
-    rows = browse.traces(reader, seqs, text_chars=browse.PREVIEW_CHARS if brief else None)
+    rows = browse.traces(reader, seqs, text_chars=browse.PREVIEW_CHARS) if brief else browse.traces(reader, seqs)
     if listing.sort == "time":  # they were found by their newest span, and show when they started
         started = [row["trace_id"] for row in rows]
         found[: listing.limit] = started[::-1] if listing.order == "desc" else started

@@ -21,6 +21,9 @@ T = TypeVar("T")
 class TimedReader(Reader):
     """Stops any query that runs too long, whichever function asks it."""
 
+    # Both would gather the rows of many row groups in memory, however large their content.
+    SETTINGS = "SET GLOBAL read_ahead_depth = 0; SET GLOBAL enable_caching_operators = false;"
+
     def __init__(self, folder: Folder, *, timeout_s: float = TIMEOUT_S) -> None:
         super().__init__(folder)
         self._timeout_s = timeout_s

@@ -68,11 +68,20 @@ def test_a_long_trickle_leaves_few_small_files_and_every_row(project):
 
 
 def test_row_groups_do_not_grow_from_one_merge_to_the_next(tmp_path):
-    half, full = (pa.table({"text": ["x" * (ROW_GROUP_BYTES // 2)] * count}) for count in (1, 2))
+    half, full = (pa.table({"text": ["x" * (ROW_GROUP_BYTES // 100)] * count}) for count in (50, 100))
 
     write_file(tmp_path / "merged.parquet", full.schema, [half, full, half, half])
 
-    assert [group.num_rows for group in read_file(tmp_path / "merged.parquet")] == [1, 2, 2]
+    assert [group.num_rows for group in read_file(tmp_path / "merged.parquet")] == [50, 100, 100]
+
+
+def test_large_rows_get_small_row_groups_of_their_own(tmp_path):
+    rows = pa.table({"text": ["x" * size for size in (1, 1, 3 << 20, 3 << 20, 3 << 20, 1, 9 << 20)]})
+
+    write_file(tmp_path / "mixed.parquet", rows.schema, [rows])
+
+    groups = list(read_file(tmp_path / "mixed.parquet"))
+    assert ([group.num_rows for group in groups], pa.concat_tables(groups)) == ([2, 2, 1, 1, 1], rows)
 
 
 def test_a_repeat_with_a_new_time_is_found_among_new_rows_that_were_merged_with_an_old_one(project):

@@ -8,18 +8,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
 import pyarrow as pa
 
 from spanjudge.storage.browse.annotations import concerning
+from spanjudge.storage.browse.cutting import MAX_CHARS, cut_row
 from spanjudge.storage.filters import Filter, quoted
 from spanjudge.storage.lookup import members
-from spanjudge.storage.reader import Among, Between, Reader, Row, Within
+from spanjudge.storage.parts import in_parts
+from spanjudge.storage.reader import Among, Between, Reader, Row, Shortened, Within
 from spanjudge.storage.views import HAS_USAGE, TRACE_DURATION_NS, USAGE_COUNTS, literal
 from spanjudge.text import as_hex_id
 
 Sort = Literal["time", "duration", "tokens", "cost"]
 
 PREVIEW_CHARS = 240
+PAGE_BYTES = 16 << 20  # a page of spans ends early past this
 NEWEST_SPANS = 10_000  # are searched first, then ten times as many, which spares most lists a full pass
 
 # The spans whose usage counts, as in the `traces` view.
@@ -102,25 +106,38 @@ def find_sessions(reader: Reader, where: Filter, paging: Paging) -> list[str]:
 
 
 def spans(reader: Reader, seqs: Sequence[int], *, brief: bool = False) -> list[Row]:
-    """These spans in order of start: every column, or with `brief` what a table shows."""
-    columns = f"{_OUTLINE}, {_cut(PREVIEW_CHARS)}" if brief else "*"
-    return reader.rows(f"SELECT {columns} FROM spans ORDER BY start_ns, seq", within={"spans": Among(seqs)})
+    """These spans in order of start: whole, or with `brief` what a table shows."""
+    columns, within = (f"{_OUTLINE}, input, output", Shortened(seqs, PREVIEW_CHARS)) if brief else ("*", Among(seqs))
+    return reader.rows(f"SELECT {columns} FROM spans ORDER BY start_ns, seq", within={"spans": within})
 
 
-def traces(reader: Reader, seqs: Sequence[int], *, text_chars: int | None = None) -> list[Row]:
+def cut_spans(reader: Reader, seqs: Sequence[int]) -> tuple[list[Row], int]:
+    """The first of these spans, in this order and with long texts cut, and how many of them a page had room for."""
+    rows: list[Row] = []
+    size = 0
+    for part in in_parts(reader, seqs):
+        if size >= PAGE_BYTES:
+            return rows, part.start
+        found = {row["seq"]: cut_row(row) for row in spans(reader, seqs[part])}
+        rows += [found[seq] for seq in seqs[part] if seq in found]
+        size += len(msgspec.json.encode(found))
+    return rows, len(seqs)
+
+
+def traces(reader: Reader, seqs: Sequence[int], *, text_chars: int = MAX_CHARS + 1) -> list[Row]:
     """The traces that these spans make up, oldest first. With 0 `text_chars`, no input or output is read."""
-    columns = "*" if text_chars is None else f"* REPLACE ({_cut(text_chars)})"
-    return reader.rows(f"SELECT {columns} FROM traces ORDER BY start_time, trace_id", within={"spans": Among(seqs)})
+    columns = "*" if text_chars else "* REPLACE (NULL AS input, NULL AS output)"
+    within: Within = {"spans": Shortened(seqs, text_chars or 1)}
+    return list(map(cut_row, reader.rows(f"SELECT {columns} FROM traces ORDER BY start_time, trace_id", within=within)))
 
 
 def sessions(reader: Reader, seqs: Sequence[int]) -> list[Row]:
     return reader.rows(
-        f"""SELECT session_id, count(*) AS turns, max(start_time) AS start_time, any_value(user_id) AS user_id,
-                   count(*) FILTER (status = 'ERROR') AS errors, sum(cost_usd) AS cost_usd,
-                   left(arg_min(input, start_time), {PREVIEW_CHARS}) AS input,
-                   left(arg_max(output, start_time), {PREVIEW_CHARS}) AS output
-            FROM traces GROUP BY session_id""",
-        within={"spans": Among(seqs)},
+        """SELECT session_id, count(*) AS turns, max(start_time) AS start_time, any_value(user_id) AS user_id,
+                  count(*) FILTER (status = 'ERROR') AS errors, sum(cost_usd) AS cost_usd,
+                  arg_min(input, start_time) AS input, arg_max(output, start_time) AS output
+           FROM traces GROUP BY session_id""",
+        within={"spans": Shortened(seqs, PREVIEW_CHARS)},
     )
 
 
@@ -162,7 +179,3 @@ def _ever_earlier_ns(reader: Reader) -> Iterator[int]:
             yield min(file.bounds["start_ns"][1] + 1, 2**63 - 1)
             wanted *= 10
         newer += file.rows
-
-
-def _cut(chars: int) -> str:
-    return ", ".join(f"{f'left({name}, {chars:d})' if chars else 'NULL'} AS {name}" for name in ("input", "output"))

@@ -54,7 +54,7 @@ def list_projects(services: Querying) -> Json:
 
 @router.get("/spans", response_model=RowPage)
 def list_spans(services: Querying, listing: Annotated[Listing, Query()]) -> Json:
-    """Rows of the `spans` view."""
+    """Rows of the `spans` view. A row whose long texts were cut names their columns in `cut`."""
     page = span_page(services.reader, listing, brief=False)
     return Json({"data": page.rows, "next_offset": page.next_offset})
 
@@ -70,12 +70,13 @@ def list_traces(services: Querying, listing: Annotated[Listing, Query()]) -> Jso
 def get_trace(services: Querying, trace_id: str, limit: Limit = 200, offset: Offset = 0) -> Json:
     """One trace, with a page of its spans in order of start."""
     seqs = seqs_of(services.reader, "trace", trace_id)
-    ordered = [span["seq"] for span in browse.outline(services.reader, seqs)] if offset or len(seqs) > limit else seqs
+    ordered = [span["seq"] for span in browse.outline(services.reader, seqs)]
+    spans, count = browse.cut_spans(services.reader, ordered[offset : offset + limit])
     return Json(
         {
             "trace": browse.traces(services.reader, seqs)[0],
-            "spans": browse.spans(services.reader, ordered[offset : offset + limit]),
-            "next_offset": next_offset(offset, limit, len(seqs)),
+            "spans": spans,
+            "next_offset": next_offset(offset, count, len(seqs)),
         }
     )
 
