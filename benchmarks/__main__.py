@@ -34,6 +34,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         "judged_backfill": lambda: monitors.judged_backfill(size(1_500), seed),
         "large_targets": lambda: monitors.large_targets(size(10_000)),
         "limited_judge": lambda: evaluators.rate_limited_judge(size(1_500)),
+        "refusing_judge": lambda: evaluators.refusing_judge(size(1_500)),
         "unlimited_judge": lambda: evaluators.unlimited_judge(size(10_000)),
         "code_evaluator": lambda: evaluators.code_evaluator(size(100_000)),
         "experiments": experiments.figures,

@@ -141,7 +141,7 @@ def _log_start(config: Config, live: Monitors) -> None:
     for name, judge in config.judges.items():
         if any(evaluator.judge == name for evaluator in evaluators) and judge.lacks_key():
             log.warning(
-                "the judge %s has no API key, so its evaluators will wait: set %s and restart the server",
+                "the judge %s has no API key, so its evaluators will wait: %s and restart the server",
                 name,
-                judge.key_variable,
+                judge.key_advice(),
             )
