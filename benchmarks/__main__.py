@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import conventions, evaluators, experiments, footprint, ingest, monitors, peers, scale
+from benchmarks import agents, conventions, evaluators, experiments, footprint, ingest, monitors, peers, scale
 from benchmarks.harness import Figures
 
 LONG = ("ten_million", "soak")
@@ -25,6 +25,9 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
     found["ingest"] = lambda: ingest.batches(size(500_000), seed)
     if options.phoenix:
         found["phoenix"] = lambda: peers.phoenix(options.phoenix.absolute(), size(5_000), seed)
+    if runs := options.agent_runs:
+        found["agent_agreement"] = lambda: agents.agreement(runs)
+        found["agent_backfill"] = lambda: agents.backfill(runs, size(30))
     return found | {
         "one_span_each": lambda: ingest.one_span_each(size(30_000), seed),
         "conventions": lambda: conventions.rates(size(50), seed),
@@ -37,6 +40,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         "refusing_judge": lambda: evaluators.refusing_judge(size(1_500)),
         "unlimited_judge": lambda: evaluators.unlimited_judge(size(10_000)),
         "code_evaluator": lambda: evaluators.code_evaluator(size(100_000)),
+        "trajectory_matching": lambda: agents.matching(seed),
         "experiments": experiments.figures,
         "footprint": footprint.start_and_idle,
         "pages": lambda: scale.pages(size(1_000_000), seed),
@@ -52,6 +56,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="by default, a new one")
     parser.add_argument("--mlflow", type=Path, metavar="VENV", help="an environment with mlflow")
     parser.add_argument("--phoenix", type=Path, metavar="VENV", help="one with arize-phoenix, openai and psutil")
+    parser.add_argument("--agent-runs", type=Path, metavar="FILE", help="τ-bench's gpt-4o-airline.json, or its .gz")
     options = parser.parse_args()
     known = benchmarks(options)
     if unknown := set(options.names) - known.keys():
@@ -59,6 +64,7 @@ def main() -> None:
     names = options.names or [name for name in known if name not in LONG]
     if len(names) > 1:  # each in a process of its own, since what one leaves on the heap slows the next
         given = {"--seed": options.seed, "--mlflow": options.mlflow, "--phoenix": options.phoenix}
+        given["--agent-runs"] = options.agent_runs
         flags = [f"{flag}={value}" for flag, value in given.items() if value is not None] + ["--small"] * options.small
         for name in names:
             subprocess.run([sys.executable, "-m", "benchmarks", name, *flags], check=True)
