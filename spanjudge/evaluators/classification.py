@@ -12,9 +12,11 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import Need
 from spanjudge.evaluators.evaluator import Direction, Evaluator, Messages
 from spanjudge.evaluators.judge.client import Judge, as_judge
+from spanjudge.evaluators.judge.faults import Cause
 from spanjudge.evaluators.judge.replies import LabelFormat
 from spanjudge.evaluators.metric import Metric, MetricInput, read_metric
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult
+from spanjudge.evaluators.shortening import ever_shorter
 from spanjudge.evaluators.template import PromptTemplate
 from spanjudge.text import as_text
 
@@ -80,9 +82,17 @@ class ClassificationEvaluator(Evaluator):
         return self._format.messages(self._render(inputs))
 
     async def _classify(self, /, **inputs: Any) -> EvaluationResult:
-        answer = await self.llm.ask(self._render(inputs), self._format)
-        label, explanation = answer.value
-        return EvaluationResult(self.choices[label], label, explanation, answer.metadata)
+        shorter, marks = ever_shorter(inputs), {}
+        while True:
+            try:
+                answer = await self.llm.ask(self._render(inputs), self._format)
+            except EvaluationError as error:
+                if not str(error).startswith(Cause.TOO_LONG) or (cut := next(shorter, None)) is None:
+                    raise
+                inputs, marks["truncated"] = cut
+            else:
+                label, explanation = answer.value
+                return EvaluationResult(self.choices[label], label, explanation, answer.metadata | marks)
 
     def _render(self, inputs: Mapping[str, Any]) -> Messages:
         if self._schema:

@@ -6,8 +6,10 @@ from typing import Any
 import msgspec
 
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.evaluators.result import NotApplicable, Outcome
+from spanjudge.evaluators.result import Failed, NotApplicable, Outcome, Skipped
 from spanjudge.evaluators.runner import failure
+
+NO_ANSWER = "no answer to evaluate: the traced application ended in an error"
 
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
@@ -17,6 +19,8 @@ class Case(msgspec.Struct, gc=False):
     partial: bool  # part of the digest, so that a result on a partial trace is replaced once the trace is whole
     known: int | None  # the digest of the target's current result
     refusal: str | None = None  # why it must be skipped whatever its inputs
+    failed: bool = False  # the record has no output because the application failed
+    former: dict[str, Any] | None = None  # the record as results of data format 1 were made from it, if that differs
 
 
 class Preview(msgspec.Struct):
@@ -36,11 +40,22 @@ def bind(evaluator: Evaluator, case: Case) -> tuple[int, dict[str, Any] | Outcom
         if case.refusal:
             raise NotApplicable(case.refusal)
         bound = evaluator.bind(case.record)
-        digest = _digest(case.partial, bound)
+        # The mark keeps a result of today from passing for one on the former record, which says less.
+        digest = _digest(case.partial, bound, 2) if case.former else _digest(case.partial, bound)
     except Exception as error:
         bound = failure(error)
         digest = _digest(case.partial, repr(bound))
-    return None if digest == case.known else (digest, bound)
+        if case.failed and isinstance(bound, Skipped) and bound.missing in ("output", "$.output"):
+            bound = Failed(NO_ANSWER)  # as a skip, an outage would leave the monitor looking healthy
+    is_done = case.known is not None and (digest == case.known or _former_digest(evaluator, case) == case.known)
+    return None if is_done else (digest, bound)
+
+
+def _former_digest(evaluator: Evaluator, case: Case) -> int | None:
+    try:
+        return _digest(case.partial, evaluator.bind(case.former)) if case.former else None
+    except Exception:
+        return None
 
 
 def assess_now(evaluator: Evaluator, case: Case) -> Assessment:

@@ -27,12 +27,14 @@ def pack(cases: Sequence[Case]) -> pa.RecordBatch:
             "partial": pa.array([case.partial for case in cases], pa.bool_()),
             "known": pa.array([case.known for case in cases], pa.int64()),
             "refusal": pa.array([case.refusal for case in cases], pa.string()),
+            "failed": pa.array([case.failed for case in cases], pa.bool_()),
+            "former": pa.array([json.dumps(case.former) for case in cases], pa.large_string()),
         }
     )
 
 
 def unpack(batch: pa.RecordBatch) -> list[Case]:
-    cases = [Case(**row) for row in batch.to_pylist()]
+    cases = [Case(**row | {"former": json.loads(row["former"])}) for row in batch.to_pylist()]
     for name in (field.name for field in batch["record"].type if field.metadata == _JSON):
         for case in cases:
             if (text := case.record[name]) is None:

@@ -167,9 +167,7 @@ class Pipeline:
         seqs, positions, digests = (column.to_pylist() for column in found.columns)
         known = dict(zip(zip(seqs, positions, strict=True), digests, strict=True))
         return [
-            Case(target.record, unit.partial, known.get((target.seq, target.position)), target.refusal)
-            for unit in units
-            for target in unit.targets
+            target.case(unit, known.get((target.seq, target.position))) for unit in units for target in unit.targets
         ]
 
     async def evaluate(
@@ -244,8 +242,8 @@ def _explained(skip: Skipped, target: Target) -> str:
     """A skip's reason, with what the spans can say about it."""
     if target.gap:
         return f"{skip.reason}; {target.gap}"
-    if skip.missing == "output":  # an empty text is stored as null
-        return f"{skip.reason}; the reply had no text, or none was recorded"
+    if skip.missing == "output":
+        return f"{skip.reason}; the reply was only tool calls, or was not recorded"
     return skip.reason
 
 
@@ -255,3 +253,4 @@ def redact_for_judge(folder: Folder, evaluator: MonitorEvaluator, targets: Itera
         redact = redactor(redaction)
         for target in targets:
             target.record = {name: redacted(value, redact) for name, value in target.record.items()}
+            target.former = target.former and {name: redacted(value, redact) for name, value in target.former.items()}

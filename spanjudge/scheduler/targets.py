@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from spanjudge.evaluators.judge.replies import JUDGE_MARK
+from spanjudge.execution.assess import Case
 from spanjudge.scheduler import records
 from spanjudge.scheduler.monitor_evaluator import Key, Unit
 from spanjudge.scheduler.records import Record
@@ -17,12 +18,21 @@ from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Among, Reader, Within
 from spanjudge.store import Store
 
+_REPLY = '{"role":"assistant",'  # as the writer spells it
+# Each model call holds the whole history. Cutting its text is far quicker than parsing it, and seldom goes wrong.
+_SINCE_REPLY = f"""'[{_REPLY}' || string_split(input_messages::TEXT, ',{_REPLY}')[-1]"""
+
 _COMPUTED = {
     **{
         time: f"strftime({time} AT TIME ZONE 'UTC', '{records.INSTANT}') AS {time}"
         for time in ("start_time", "end_time")
     },
     "tool_result": "CASE WHEN kind = 'TOOL' THEN output END AS tool_result",
+    "latest_messages": f"""(CASE WHEN kind = 'LLM' AND contains({_SINCE_REPLY}, '"role":"tool"')
+                                 THEN if(json_valid({_SINCE_REPLY}), {_SINCE_REPLY}, input_messages::TEXT)
+                            END)::JSON AS latest_messages""",
+    "agent_messages": """CASE WHEN kind IN ('AGENT', 'CHAIN') AND contains(output_messages::TEXT, '"tool_calls"')
+                              THEN output_messages END AS agent_messages""",
     "lacks_content": "CASE WHEN awaits_logs THEN coalesce(output, tool_calls::TEXT) IS NULL END AS lacks_content",
     "by_judge": f"""(input_messages->>'$[0].role') = 'system'
                     AND starts_with(input_messages->>'$[0].content', '{JUDGE_MARK}') AS by_judge""",
@@ -41,6 +51,12 @@ class Target(msgspec.Struct, gc=False):
     position: int | None = None
     gap: str | None = None  # what is known to be missing from it
     refusal: str | None = None  # why no judge may see it
+    failed: bool = False  # it has no output because the application failed
+    former: Record | None = None  # the record as results of data format 1 were made from it, if that differs
+
+    def case(self, group: "TargetGroup", known: int | None = None) -> Case:
+        """`known` is the digest of its current result."""
+        return Case(self.record, group.partial, known, self.refusal, self.failed, self.former)
 
 
 class TargetGroup(msgspec.Struct, gc=False):
@@ -117,9 +133,7 @@ def _select(columns: Collection[str]) -> str:
 
 
 def _trace_rows(reader: Reader, within: Within, fields: Collection[str]) -> list[Record]:
-    columns = {"trace_id", "session_id", "top_span_id", "has_root"}
-    columns |= {name for name in records.TRACE_FIELDS if name in fields or "traces" in fields}
-    columns |= {"input", "output"} if "query" in fields or "conversation" in fields else set()
+    columns = {"trace_id", "session_id", "top_span_id", "has_root"} | records.trace_columns_for(fields)
     return reader.rows(f"SELECT {_select(columns)} FROM traces", within=within)
 
 
@@ -127,7 +141,15 @@ def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> lis
     if scope == "document":
         (span,) = spans
         return [
-            Target(record, span["seq"], span["trace_id"], span["session_id"], span["span_id"], position)
+            Target(
+                record,
+                span["seq"],
+                span["trace_id"],
+                span["session_id"],
+                span["span_id"],
+                position,
+                former=records.former_record(record, ()),
+            )
             for position, record in enumerate(records.document_records(span, fields))
         ]
     return [
@@ -140,7 +162,7 @@ def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> lis
 def _of_traces(traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int) -> Iterator[TargetGroup]:
     for trace, spans in traces:
         record = records.trace_record(trace, spans, fields)
-        target = _target(record, spans, trace["trace_id"], trace["session_id"])
+        target = _target(record, spans, trace["trace_id"], trace["session_id"], traces=[(trace, spans)])
         loaded = _loaded(trace["trace_id"], [target], spans, as_of)
         loaded.partial = not trace["has_root"]
         yield loaded
@@ -154,7 +176,7 @@ def _of_sessions(
         spans = [span for _, own in turns for span in own]
         if any(span["matches"] for span in spans):
             record = records.session_record(turns, fields)
-            yield _loaded(session_id, [_target(record, spans, None, session_id)], spans, as_of)
+            yield _loaded(session_id, [_target(record, spans, None, session_id, traces=turns)], spans, as_of)
 
 
 def _loaded(key: Key, targets: list[Target], spans: list[Record], as_of: int) -> TargetGroup:
@@ -163,9 +185,17 @@ def _loaded(key: Key, targets: list[Target], spans: list[Record], as_of: int) ->
 
 
 def _target(
-    record: Record, spans: list[Record], trace_id: str | None, session_id: str | None, span_id: str | None = None
+    record: Record,
+    spans: list[Record],
+    trace_id: str | None,
+    session_id: str | None,
+    span_id: str | None = None,
+    *,
+    traces: records.Traces = (),
 ) -> Target:
     target = Target(record, spans[0]["seq"], trace_id, session_id, span_id, gap=records.gap(spans))
+    target.former = records.former_record(record, traces)
+    target.failed = bool(traces and traces[-1][0].get("failed"))
     for span in spans:
         target.seq = min(target.seq, span["seq"])
         if span.get("by_judge"):  # as a proxy may trace it; judging it would make another, without end

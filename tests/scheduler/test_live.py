@@ -367,20 +367,20 @@ def test_a_skip_is_not_taken_for_an_empty_reply_by_its_wording(project):
     assert project.sql("SELECT status, explanation FROM annotations") == [("skipped", "I like nothing at output")]
 
 
-def test_the_skip_of_an_empty_reply_says_so(project):
+def test_an_empty_reply_is_scored_and_the_skip_of_a_missing_one_says_why(project):
     start(project)
-    project.send(span(input="Hello?", output=""))
+    project.send(span(trace_id=1, input="Hello?", output=""), span(trace_id=2, input="Hello?"))
     project.monitor()
 
-    ((status, explanation),) = project.sql("SELECT status, explanation FROM annotations")
-    assert status == "skipped"
-    assert explanation.endswith("the reply had no text, or none was recorded")
+    empty, missing = project.sql("SELECT status, explanation FROM annotations ORDER BY trace_id")
+    assert (empty[0], missing[0]) == ("ok", "skipped")
+    assert missing[1].endswith("the reply was only tool calls, or was not recorded")
 
 
-def test_an_evaluator_whose_output_is_optional_scores_an_empty_reply(project):
+def test_an_evaluator_whose_output_is_optional_scores_a_missing_reply(project):
     project.write("checks.py", "def answered(output=None, tool_calls=None):\n    return bool(output or tool_calls)\n")
     start(project, {"python": "checks:answered"})
-    project.send(span(trace_id=1, input="Hello?", output=""), span(trace_id=2, input="Hello?", output="Hi"))
+    project.send(span(trace_id=1, input="Hello?"), span(trace_id=2, input="Hello?", output="Hi"))
     project.monitor()
 
     assert project.sql("SELECT status, score FROM annotations ORDER BY trace_id") == [("ok", 0), ("ok", 1)]

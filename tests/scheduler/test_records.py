@@ -29,7 +29,7 @@ def chat(project):
                 input=f"prompt {turn}",
                 attributes=usage | {f"{CALL}.name": "look", f"{CALL}.arguments": "{}"},
             ),
-            at(3, kind="TOOL", parent_id=1, output=f"result {turn}"),
+            at(3, kind="TOOL", name="look", parent_id=1, output=f"result {turn}"),
             at(
                 0,
                 kind="AGENT",

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
 from spanjudge.analysis.why import why
-from spanjudge.execution.assess import Case, bind, show
+from spanjudge.execution.assess import bind, show
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import redact_for_judge
 from spanjudge.scheduler.targets import Target, TargetGroup, load
@@ -94,8 +94,8 @@ def prompt_part(
         return render("parts/prompt.html", prompt=None)
     ((unit, target),), evaluator = found, monitored.definition.build()
     redact_for_judge(services.store.folder, monitored, [target])
-    shown = show(evaluator, Case(target.record, unit.partial, known=None))
-    same = bind(evaluator, Case(target.record, unit.partial, known=digest)) is None
+    shown = show(evaluator, target.case(unit))
+    same = bind(evaluator, target.case(unit, digest)) is None
     return render("parts/prompt.html", prompt=shown and shown.prompt, same=same)
 
 

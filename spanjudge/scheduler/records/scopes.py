@@ -1,69 +1,30 @@
-"""Records: the plain data that evaluators read, made from the spans of a target. Pure functions, with no I/O."""
+"""The record of a span, a document, a trace and a session."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
-from spanjudge.storage.annotations import Scope
-from spanjudge.storage.views import SPAN_COLUMNS
-
-Record = dict[str, Any]
-Spans = Sequence[Record]  # of one trace or session, in order of start
+from spanjudge.scheduler.records.fields import (
+    ALL_FIELDS,
+    OF_LAST_CALL,
+    SPAN_FIELDS,
+    TOTALS,
+    Record,
+    Spans,
+    Traces,
+    in_order,
+)
+from spanjudge.scheduler.records.tool_calls import calls_of
+from spanjudge.scheduler.records.trajectory import trajectory
 
 # A span sees the sources that its trace had gathered by the time it ended. The cap keeps a huge trace linear.
 MAX_SPAN_SOURCES = 50
 
-INSTANT = "%Y-%m-%dT%H:%M:%S.%fZ"  # how a record spells a time
-
-SPAN_FIELDS = tuple(name for name in SPAN_COLUMNS if name not in ("seq", "received_at", "imported", "awaits_logs"))
-TOTALS = ("span_count", "duration_ms", "prompt_tokens", "completion_tokens", "cost_usd")
-OF_LAST_CALL = ("model", "provider", "input_messages", "output_messages")
-TRACE_FIELDS = (
-    "project",
-    "trace_id",
-    "name",
-    "start_time",
-    "status",
-    "input",
-    "output",
-    "session_id",
-    "user_id",
-    *TOTALS,
-)
-
-# The columns that a field is made from, where those are not just its own.
-_MADE_FROM = {
-    "reference": ("documents", "input_messages", "tool_result"),
-    "query": ("input",),
-    "document": ("documents",),
-    "conversation": ("input_messages", "output_messages", "input", "output"),
-    "spans": SPAN_FIELDS,
-    "traces": (*SPAN_FIELDS, "tool_result"),
-}
-ALL_FIELDS = frozenset({*SPAN_FIELDS, *TRACE_FIELDS, *_MADE_FROM})
-
 # If the SDK cut a model call's attributes, what is left may end at an older turn.
 _UNSAFE_WHEN_CUT = ("input", "query", "input_messages", "conversation")
-
-
-def in_order(fields: Collection[str]) -> Collection[str]:
-    """A set's order differs between processes. A record's must not, or its digest would, and it would be redone."""
-    return dict.fromkeys(sorted(fields))
-
-
 _TURN_FIELDS = in_order(ALL_FIELDS - {"traces"})
-
-
-def columns_for(fields: Collection[str], scope: Scope) -> set[str]:
-    """The span columns that these fields are made from. `tool_result` is the output of a TOOL span."""
-    columns = {column for field in fields for column in _MADE_FROM.get(field, (field,))}
-    if scope == "document":
-        columns.add("documents")
-    if scope in ("trace", "session") and "tool_calls" in fields:
-        columns |= {"tool_name", "input"}
-    return columns & {*SPAN_FIELDS, "tool_result"}
 
 
 def span_records(spans: Spans, fields: Collection[str]) -> Iterator[tuple[Record, Record]]:
@@ -91,7 +52,7 @@ def trace_record(trace: Record, spans: Spans, fields: Collection[str]) -> Record
     """The top span's columns, under the trace's totals and what its spans gathered."""
     top = next(span for span in spans if span["span_id"] == trace["top_span_id"])
     record = {name: trace[name] if name in trace else top.get(name) for name in fields if name in ALL_FIELDS}
-    record |= {name: gather(spans) for name, gather in _GATHERED.items() if name in fields}
+    record |= _gathered([(trace, spans)], fields)
     if "query" in fields:
         record["query"] = trace["input"]
     if "conversation" in fields:
@@ -99,12 +60,10 @@ def trace_record(trace: Record, spans: Spans, fields: Collection[str]) -> Record
     return record
 
 
-def session_record(traces: Sequence[tuple[Record, Spans]], fields: Collection[str]) -> Record:
+def session_record(traces: Traces, fields: Collection[str]) -> Record:
     """The last turn's record, under the session's totals and what all its turns gathered."""
     rows = [trace for trace, _ in traces]
-    spans = [span for _, own in traces for span in own]
-    record = trace_record(*traces[-1], fields)
-    record |= {name: gather(spans) for name, gather in _GATHERED.items() if name in fields}
+    record = trace_record(*traces[-1], fields) | _gathered(traces, fields)
     for name in set(TOTALS).intersection(fields):
         known = [trace[name] for trace in rows if trace[name] is not None]
         record[name] = sum(known) if known else None
@@ -169,7 +128,7 @@ def _conversation(span: Record) -> list[Record]:
 
 def _turns(row: Record) -> list[Record]:
     said = (("user", row["input"]), ("assistant", row["output"]))
-    return [{"role": role, "content": text} for role, text in said if text]
+    return [{"role": role, "content": text} for role, text in said if text is not None]
 
 
 def _last_call(spans: Spans) -> Record:
@@ -185,9 +144,20 @@ def _all(column: str) -> Callable[[Spans], Any]:
     return lambda spans: _distinct(item for span in spans for item in span[column] or ())
 
 
-def _tool_calls(spans: Spans) -> Any:
-    ran = ({"name": span["tool_name"], "arguments": span["input"]} for span in spans if span["kind"] == "TOOL")
-    return _all("tool_calls")(spans) or _distinct(ran)
+def _gathered(traces: Traces, fields: Collection[str]) -> Record:
+    spans = [span for _, own in traces for span in own]
+    record = {name: gather(spans) for name, gather in _GATHERED.items() if name in fields}
+    if "tool_calls" in fields:
+        calls = [call.as_record() for call in calls_of([own for _, own in traces])]
+        # With content capture off, nothing shows that there were none.
+        record["tool_calls"] = calls or (None if any(_hides_its_reply(span) for span in spans) else [])
+    if "trajectory" in fields:
+        record["trajectory"] = trajectory(traces)
+    return record
+
+
+def _hides_its_reply(span: Record) -> bool:
+    return bool(span["lacks_content"]) and span["status"] != "ERROR"
 
 
 def _distinct(items: Iterable[Any]) -> list[Any] | None:
@@ -199,7 +169,6 @@ _GATHERED: dict[str, Callable[[Spans], Any]] = {
     **{column: _of_last_call(column) for column in OF_LAST_CALL},
     "documents": _all("documents"),
     "available_tools": _all("available_tools"),
-    "tool_calls": _tool_calls,
     "reference": lambda spans: _distinct(_sources(spans)),
     "spans": lambda spans: [{name: span[name] for name in SPAN_FIELDS} for span in spans],
 }

@@ -1,0 +1,33 @@
+"""Records as data format 1 had them, when tool calls had no outcome and there was no `trajectory`.
+
+A result is stored with a digest of its inputs. One made from this form stays current, and is not paid for again.
+"""
+
+from spanjudge.scheduler.records.fields import Record, Traces
+from spanjudge.scheduler.records.tool_calls import Call, calls_of
+
+_CHANGED = ("tool_calls", "traces", "trajectory")
+
+
+def former_record(record: Record, traces: Traces) -> Record | None:
+    """The former record of a trace or session, or of a span if `traces` is empty. None if no field has changed."""
+    if record.keys().isdisjoint(_CHANGED if traces else ("trajectory",)):
+        return None
+    former = {name: value for name, value in record.items() if name != "trajectory"}
+    if traces and "tool_calls" in record:
+        former["tool_calls"] = _former_calls(record["tool_calls"], traces)
+    if traces and record.get("traces"):
+        former["traces"] = [former_record(turn, [own]) for turn, own in zip(record["traces"], traces, strict=True)]
+    return former
+
+
+def _former_calls(calls: list[Record] | None, traces: Traces) -> list[Record] | None:
+    if not calls:
+        return None
+    if any(span["tool_calls"] for _, spans in traces for span in spans):
+        return [{"name": call["name"], "arguments": call["arguments"], "id": call["id"]} for call in calls]
+    return list(map(_former_run, calls_of([spans for _, spans in traces])))
+
+
+def _former_run(call: Call) -> Record:
+    return {"name": call.name, "arguments": call.span["input"]}
