@@ -9,10 +9,10 @@ from spanjudge.scheduler.records import INSTANT, OF_LAST_CALL, TOTALS
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter, json_text
 from spanjudge.storage.views import JSON_COLUMNS, SPAN_COLUMNS
+from spanjudge.storage.views.spans import RELEASE
 
 PERIODS = {"hour": "%Y-%m-%dT%H:00:00Z", "day": "%Y-%m-%d", "week": "%Y-%m-%d"}
 NAMES = (*PERIODS, "release", *SPAN_COLUMNS)
-RELEASE_KEYS = ("service.version", "langfuse.release", "release", "vcs.ref.head.revision")
 
 # A target starts with its first span that has a credible clock. `target_status` keeps the highest, hence the signs.
 START_VALUES = {
@@ -81,7 +81,7 @@ def _of_span(name: str) -> str:
     if column in SPAN_COLUMNS:
         return f"{column}::TEXT" if column in JSON_COLUMNS else column
     if column == "release":
-        return f"coalesce({', '.join(json_text('resource', [key]) for key in RELEASE_KEYS)})"
+        return RELEASE
     sources, key = ["attributes", "resource"], name
     if named := re.fullmatch(r"""(attributes|resource)(?:\.(.+)|\[['"](.+)['"]])""", name):
         sources, key = [named[1]], named[2] or named[3]

@@ -52,12 +52,18 @@ class MonitorSpec(Section):
         return self
 
     @property
+    def _default_waits_s(self) -> tuple[int, int]:
+        """A filter that reads a span's trace waits for the trace."""
+        for_trace = self.scope != "session" and parse_filter(self.where).reads_trace
+        return _DEFAULT_WAITS_S["trace" if for_trace else self.scope]
+
+    @property
     def quiet_s(self) -> float:
         """How long a unit must go without a new span."""
-        return _DEFAULT_WAITS_S[self.scope][0] if self.quiet is None else self.quiet
+        return self._default_waits_s[0] if self.quiet is None else self.quiet
 
     @property
     def max_wait_s(self) -> float:
         """How long to wait in all, for a root that never comes or a target that is never quiet."""
-        default = _DEFAULT_WAITS_S[self.scope][1]
+        default = self._default_waits_s[1]
         return max(default, self.quiet_s) if self.max_wait is None else self.max_wait

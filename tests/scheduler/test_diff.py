@@ -58,3 +58,23 @@ def test_a_candidate_runs_within_its_allowance_and_resumes_without_paying_twice(
     ]
     assert [found[side]["usd_per_target"] for side in ("before", "after")] == pytest.approx([0.001, 0.002])
     assert [(line["name"], line["n"]) for line in project.cli("report", "m", "--json").json] == [("e", 60)]
+
+
+def test_it_compares_on_the_reports_sample_with_the_reports_weights(project):
+    configure(project, sample=0.25)
+    config = json.loads((project.path / "spanjudge.yaml").read_text())
+    config["evaluators"]["new"] = KEYWORD | {"keyword": "sorry"}
+    config["monitors"]["other"] = {"where": "name = 'picked'", "evaluators": ["e"]}
+    project.configure(json.dumps(config))
+    project.send(*(span(trace_id=n, output="refund") for n in range(1, 21)))
+    project.cli("backfill", "m", "--sample", "1")
+    project.send(*(span("picked" if n % 2 else "by hand", trace_id=n, output="sorry") for n in range(100, 200)))
+    project.cli("backfill", "m")
+    project.cli("backfill", "other")
+    project.cli("backfill", "m", "--where", "name = 'by hand'", "--sample", "1")
+    (line,) = project.cli("report", "m", "--json").json
+
+    found = diff(project, "--candidate", "new")
+
+    assert (found["n"], found["before"]["mean"]) == (line["n"], pytest.approx(line["mean"]))
+    assert found["difference"]["low"] < found["difference"]["mean"] == pytest.approx(1 - 2 * line["mean"])

@@ -236,3 +236,73 @@ def test_a_reviewer_gets_a_random_sample_of_what_is_scored_and_nothing_twice(pro
     assert 20 <= sum(id <= 100 for id in first) <= 40
     assert sorted(first + next_ids("a", 500)) == list(range(1, 201))
     assert len(next_ids("b", 500)) == 200
+
+
+def test_it_splits_by_several_things_at_once(project):
+    configure(project, scope="trace")
+    small = {"llm.model_name": "small", "llm.token_count.prompt": 5}
+    project.send(*calls(1, 1, attributes=small), *calls(1, 0, first=5, attributes={"llm.model_name": "large"}))
+    project.send(*calls(0, 3, first=10, attributes=small), project="other")
+    project.cli("backfill", "m")
+
+    lines = report(project, "--by", "model", "--by", "project", "--by", "prompt_tokens")
+
+    assert [(line["group"], line["n"], line["mean"]) for line in lines] == [
+        (["large", "tests", None], 1, 1),
+        (["small", "other", 5], 3, 0),
+        (["small", "tests", 5], 2, 0.5),
+    ]
+    assert list(spanjudge.report("m", by=["project", "model"])["n"]) == [3, 1, 2]
+    assert "by project" in project.cli("report", "m", "--by", "model", "--by", "project").out
+    assert "did you mean model?" in project.cli("report", "m", "--by", "project", "--by", "modle", code=2).err
+    assert means(project, "--where", "trace.prompt_tokens = 5") == {None: (5, 0.2)}
+
+
+def test_a_respelt_filter_keeps_its_sample_and_an_edited_one_keeps_its_history(project):
+    def lines():
+        return [(line["current"], line["where"], line["n"]) for line in report(project)]
+
+    first, respelt = "kind = 'LLM' AND name IN ('a', 'b')", "(name in ('b','a')) and KIND=='LLM' -- the same"
+    configure(project, where=first)
+    project.monitor()
+    project.send(*(span(name, output="a refund") for name in "aabc"))
+    project.monitor()
+    configure(project, where=respelt)
+    assert not project.cli("report", "m").err
+    project.monitor()
+    assert lines() == [(True, respelt, 3)]
+
+    configure(project, where="name = 'c'")
+    assert "has changed since it last ran" in project.cli("report", "m").err
+    assert lines() == [(True, respelt, 3)]
+    project.cli("backfill", "m")
+    assert lines() == [(True, "name = 'c'", 1), (False, respelt, 3)]
+
+
+def test_reading_runs_none_of_the_users_code_and_needs_no_config(project):
+    project.write("checks.py", "def short(output):\n    return len(output) < 6\n")
+    configure(project, {"python": "checks:short", "direction": "minimize"})
+    project.send(*calls(1, 3))
+    project.cli("backfill", "m")
+    project.write("checks.py", "open('imported', 'w').close()\nimport a_missing_library\n")
+
+    for _ in ("with the config", "and without"):
+        assert [(line["n"], line["mean"], line["direction"]) for line in report(project)] == [(4, 0.75, "minimize")]
+        assert list(spanjudge.report("m")["n"]) == [4]
+        assert project.ledger()["scored"] == 4
+        assert [each["stage"] for each in project.cli("why", f"{1:032x}", "--json").json] == ["scored"]
+        (project.path / "spanjudge.yaml").unlink(missing_ok=True)
+    assert not (project.path / "imported").exists()
+
+
+def test_a_person_agrees_with_a_score_on_the_same_side_of_the_pass_mark(project):
+    project.write("checks.py", "def sure(output):\n    return 0.9 if 'refund' in output else 0.1\n")
+    configure(project, {"python": "checks:sure"})
+    project.send(*calls(2, 3))
+    project.cli("backfill", "m")
+    label(project, [1, 2, 3], score=1)
+    label(project, [4, 5], score=0)
+
+    cells = report(project)[0]["agreement"]["confusion"]
+
+    assert [tuple(cell.values()) for cell in cells] == [("fail", "fail", 2), ("pass", "fail", 1), ("pass", "pass", 2)]

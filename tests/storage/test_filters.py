@@ -56,6 +56,10 @@ def store(tmp_path_factory):
         ("'eta' IN attributes['tags']", ""),
         ("'ol' IN attributes['app.tier']", "a"),
         ("attributes['retries']::INT > attributes['q\"x']::INT", "a"),
+        ("attributes['cached'] OR NOT contains(name, 'b')", "ac"),
+        ("CASE name WHEN 'a' THEN true ELSE CASE WHEN kind = 'TOOL' THEN true END END", "ab"),
+        ("trace.output IS NULL AND trace.status <> 'ERROR'", "b"),
+        ("trace.attributes['metadata'].user.plan = 'pro' AND trace.attributes['retries'] > 2", "a"),
         ("seq * seq * seq <> 1", ""),
     ],
 )
@@ -75,6 +79,12 @@ def test_a_filter_picks_the_matching_spans(store, where, names):
         ("kind = ", "cannot read"),
         ("kind = 'LLM", "quote"),
         ("kind = 'LLM' status", "AND"),
+        ("user_id = 1842 OR 1843", "1843 is not a condition"),
+        ("kind = 'LLM' AND NOT (name = 'a' OR 'true')", "not a condition"),
+        ("CASE WHEN duration_ms THEN true END", "not a condition"),
+        ("any_span(duration_ms)", "true or false"),
+        ("trace.knid = 'LLM'", "trace.COLUMN"),
+        ("trace.status = 'error'", "write 'ERROR'"),
         ("duration_ms", "true or false"),
         ("start_time > 'yesterday'", "timestamp"),
         ("regexp_matches(input, '(')", "cannot run"),
@@ -94,3 +104,25 @@ def test_a_filter_picks_the_matching_spans(store, where, names):
 def test_a_bad_filter_says_what_is_wrong(store, where, message):
     with pytest.raises(UsageError, match=message):
         store.spans(where)
+
+
+def test_a_filter_reads_a_spans_trace_and_its_other_spans(project):
+    def trace(id, model, tool_status):
+        call = {"llm.model_name": model, "llm.token_count.prompt": 10}
+        return (
+            span("root", kind="AGENT", trace_id=id, span_id=1, attributes={"tier": "gold"}),
+            span("call", trace_id=id, span_id=2, parent_id=1, attributes=call),
+            span("tool", kind="TOOL", trace_id=id, span_id=3, parent_id=1, status=tool_status),
+        )
+
+    project.send(*trace(1, "small", "ERROR"), *trace(2, "large", "ERROR"), resource={"service.version": "1.0"})
+    project.send(*trace(3, "small", "OK"))
+
+    def found(where):
+        spans = project.store.spans(where).get_spans_dataframe()
+        return [(int(id, 16), name) for id, name in zip(spans["trace_id"], spans["name"], strict=True)]
+
+    assert found("kind = 'TOOL' AND trace.model = 'small' AND trace.prompt_tokens = 10") == [(1, "tool"), (3, "tool")]
+    assert found("kind = 'LLM' AND trace.release IS NULL AND trace.attributes['tier'] = 'gold'") == [(3, "call")]
+    assert found("model = 'small' AND any_span(kind = 'TOOL' AND status = 'ERROR')") == [(1, "call")]
+    assert found("name = 'root' AND NOT any_span(status = 'ERROR')") == [(3, "root")]

@@ -48,3 +48,17 @@ def test_paid_results_of_format_1_give_the_same_reports_and_are_not_paid_for_aga
 
     assert judge.calls == 0
     assert project.sql("FROM annotations ORDER BY ALL") == stored
+
+
+def test_the_history_of_format_1_is_recovered_without_running_users_code(project, judge):
+    shutil.copytree(WITH_JUDGES / "data", ".spanjudge")
+    project.write("checks.py", "raise SystemExit")
+    project.configure((WITH_JUDGES / "spanjudge.yaml").read_text().replace("JUDGE_URL", judge.url))
+
+    lines = project.cli("report", "answers", "--json").json
+
+    assert figures(lines) == figures(json.loads((WITH_JUDGES / "reports.json").read_text())["answers"])
+    current = [(line["name"], line["version"], line["n"]) for line in lines if line["current"] and line["n"]]
+    assert project.sql(
+        "SELECT name, max(version), count(*) FROM results WHERE weight > 0 GROUP BY 1 ORDER BY 1"
+    ) == sorted(current)

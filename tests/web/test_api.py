@@ -2,6 +2,7 @@ import csv
 import io
 import time
 from urllib.parse import quote
+from uuid import uuid4
 
 import pytest
 
@@ -90,6 +91,16 @@ def test_a_phoenix_annotation_may_come_before_its_span(site):
     assert (row["label"], row["annotator"], row["metadata"]) == ("up", "human", {"from": "app"})
     (liked,) = site.get("/v1/spans", project=project, where="annotations['thumbs'].label = 'up'")["data"]
     assert liked["output"] == "Hi"
+
+
+def test_results_has_one_row_for_a_target_that_several_have_judged(site):
+    name, ids = uuid4().hex, {"trace_id": uuid4().hex}
+    for annotator, score in (("human", 0), ("llm", 1)):
+        site.post("/v1/annotations", {"data": [{"name": name, "annotator": annotator, "score": score, **ids}]})
+
+    assert len(site.get("/v1/annotations", name=name)["data"]) == 2
+    (row,) = site.get("/v1/results", name=name)["data"]
+    assert (row["annotator"], row["score"], row["current"], row["weight"]) == ("human", 0, True, None)
 
 
 def test_annotations_take_their_scope_from_their_ids_and_are_paged(site):

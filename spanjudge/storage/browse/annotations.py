@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from spanjudge.storage.lookup import SESSION_MARK, SUBJECT, find
+from spanjudge.storage.lookup import SESSION_MARK, SUBJECT, find, members
 from spanjudge.storage.reader import Among, Reader, Row, Within
 from spanjudge.storage.views import ANNOTATION_COLUMNS, GENERATION
 
@@ -51,11 +51,12 @@ def verdicts(reader: Reader, within: Within, by: str) -> dict[str, list[Row]]:
 
 
 def annotation_page(
-    reader: Reader, equal: Mapping[str, str], *, before: int | None, limit: int
+    reader: Reader, equal: Mapping[str, str], *, before: int | None, limit: int, only_results: bool = False
 ) -> tuple[list[Row], int | None]:
     """Current rows whose columns have these values, newest first, and the `before` of the next page if there is one.
 
-    Replaced rows take up a place, so a page may be short.
+    They are rows of `annotations` or, with `only_results`, of `results`. Replaced rows take up a place, so a page may
+    be short.
     """
     tests = {column: f"{column} = ${column}" for column in equal}
     if "trace_id" in tests:  # a result from outside may name only its span
@@ -70,12 +71,24 @@ def annotation_page(
     rivals = reader.table(
         f"SELECT seq FROM annotation_rows WHERE (name, {_TARGET_ID}) IN (SELECT (name, target) FROM page)", given=given
     )
+    within: Within = {"annotations": Among(rivals["seq"].to_pylist())}
+    columns, view = ANNOTATION_COLUMNS, "current_annotations"
+    if only_results:
+        columns, view = f"{columns}, current, weight", "weighted_results"
+        within = {**within, "spans": Among(_spans_under(reader, within))}
     rows = reader.rows(
-        f"SELECT {ANNOTATION_COLUMNS} FROM current_annotations WHERE seq IN (SELECT seq FROM page) ORDER BY seq DESC",
-        within={"annotations": Among(rivals["seq"].to_pylist())},
+        f"SELECT {columns} FROM {view} WHERE seq IN (SELECT seq FROM page) ORDER BY seq DESC",
+        within=within,
         given=given,
     )
     return rows, page["seq"][limit - 1].as_py() if page.num_rows > limit else None
+
+
+def _spans_under(reader: Reader, within: Within) -> list[int]:
+    """Of the traces and sessions that these annotations are about. Their weights depend on no other spans."""
+    ids = reader.table("SELECT DISTINCT trace_id, session_id FROM placed_annotations", within=within)
+    units = ("trace", "session")
+    return list({seq for unit in units for seq in members(reader, unit, ids[f"{unit}_id"].drop_null().to_pylist())})
 
 
 def versions(reader: Reader, names: Sequence[str]) -> list[Row]:

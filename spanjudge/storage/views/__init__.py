@@ -10,7 +10,6 @@ from spanjudge.storage.views.results import (
     joined_result,
     known_choices,
     known_versions,
-    latest,
     of_people,
     of_version,
 )
@@ -31,7 +30,6 @@ __all__ = [
     "joined_result",
     "known_choices",
     "known_versions",
-    "latest",
     "literal",
     "of_people",
     "of_version",

@@ -15,6 +15,7 @@ ANNOTATION_COLUMNS = """name, version, scope, trace_id, span_id, position, sessi
                         identifier"""
 
 _TARGET = "scope, trace_id, span_id, position, CASE WHEN scope = 'session' THEN session_id END"
+_OF_ANNOTATOR = f"{_TARGET}, name, version, annotator, identifier"
 TARGET_KEY = "if(scope = 'session', session_id, concat_ws('/', trace_id, span_id, position))"
 
 # Of a target's rows under one name, the one with the lowest `rank` counts. Older versions follow, newest first.
@@ -23,28 +24,31 @@ _PERSON, _CURRENT, _OUTSIDE, _OLDER, _UNKNOWN, _NOTE = 0, 1, 2, 3, 2**30, 2**30 
 # Results that may be averaged have the same: all that are current, or those of one older version.
 GENERATION = f"greatest(rank, {_OUTSIDE})"
 
+_NEWEST_FIRST = "as_of DESC, seq DESC"  # by their inputs, even if a slow judge stored an older one later
+
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}  # the labels of an evaluator that returns a bool
 
 
-def latest(rows: str, key: str) -> str:
-    """SQL with one of `rows` for each `key`: the one on the newest inputs, even if a slower one was stored after it.
+def _latest(rows: str, key: str) -> str:
+    """SQL with one of `rows` for each `key`."""
+    return f"""FROM ({_without_repeated_errors(rows, key)})
+               QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY {_NEWEST_FIRST}) = 1"""
 
-    An error replaces a result on older inputs, but not one on the same inputs.
-    """
+
+def _without_repeated_errors(rows: str, key: str) -> str:
+    """An error replaces a result on older inputs, but not one on the same inputs."""
     settled, inputs = f"FROM ({rows}) WHERE status <> 'error'", f"hash({key}, digest) AS inputs"
-    return f"""
-        FROM ({settled}
-              UNION ALL
-              SELECT * EXCLUDE (inputs) FROM (SELECT *, {inputs} FROM ({rows}) WHERE status = 'error')
-              ANTI JOIN (SELECT {inputs} {settled}) USING (inputs))
-        QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY as_of DESC, seq DESC) = 1"""
+    return f"""{settled}
+               UNION ALL
+               SELECT * EXCLUDE (inputs) FROM (SELECT *, {inputs} FROM ({rows}) WHERE status = 'error')
+               ANTI JOIN (SELECT {inputs} {settled}) USING (inputs)"""
 
 
 def of_version(name: str, scope: str, version: str, *, key: str) -> str:
     """One version's part of `current_annotations`. With a short `key` for a target, it costs a quarter as much."""
     rows = f"""FROM annotation_rows WHERE scope = '{scope}' AND name = {literal(name)}
                AND version = {literal(version)} AND annotator <> 'human'"""
-    return latest(rows, key)
+    return _latest(rows, key)
 
 
 def of_people(name: str, scope: str) -> str:
@@ -91,19 +95,26 @@ _PLACED = """
     FROM annotation_rows a LEFT JOIN span_rows s USING (span_id) WHERE a.trace_id IS NULL AND a.span_id IS NOT NULL
 """
 
-# Every row of `annotations` but those of trials. Under a name with no history, no version is known to be outdated.
-_RANKED = f"""
+
+def _ranked(rows: str) -> str:
+    """The rows but those of trials. Under a name with no history, no version is known to be outdated."""
+    return f"""
     SELECT a.*, CASE WHEN status = 'ok' AND monitor IS NULL AND score IS NULL AND label IS NULL THEN {_NOTE}
                      WHEN annotator = 'human' THEN {_PERSON} WHEN known_rank IS NOT NULL THEN known_rank
                      WHEN a.version IS NOT NULL AND monitored.name IS NOT NULL THEN {_UNKNOWN}
                      ELSE {_OUTSIDE} END AS rank,
            rank NOT BETWEEN {_OLDER} AND {_UNKNOWN} AS current
-    FROM current_annotations a
+    FROM ({rows}) a
     LEFT JOIN known_versions k ON (a.name = k.name AND a.scope = k.scope AND a.version = k.version)
     LEFT JOIN (SELECT DISTINCT name FROM known_versions WHERE known_rank IS NOT NULL) monitored
         ON a.name = monitored.name
     WHERE k.name IS NULL OR known_rank IS NOT NULL
 """
+
+
+# A monitor's own rows, which are nearly all, skip the sort in `current_annotations`: `_CHOSEN` puts them in its order.
+_CANDIDATES = f"""{_without_repeated_errors("FROM annotation_rows WHERE monitor IS NOT NULL", _OF_ANNOTATOR)}
+                  UNION ALL {_latest("FROM placed_annotations WHERE monitor IS NULL", _OF_ANNOTATOR)}"""
 
 # `results` without the weights, which take a pass over the spans. A row from a person or from outside that has one of
 # the evaluator's labels, in any letter case, gets that label's score; one that has only a score gets its label.
@@ -111,8 +122,8 @@ _CHOSEN = f"""
     SELECT r.* REPLACE (coalesce(r.score, by_label.worth) AS score,
                         coalesce(by_label.choice, r.label, by_score.choice) AS label),
            by_label.choice IS NOT NULL AS is_choice
-    FROM (FROM ranked_annotations
-          QUALIFY row_number() OVER (PARTITION BY {_TARGET}, name ORDER BY rank, seq DESC) = 1) r
+    FROM (FROM ({_ranked(_CANDIDATES)})
+          QUALIFY row_number() OVER (PARTITION BY {_TARGET}, name ORDER BY rank, {_NEWEST_FIRST}) = 1) r
     LEFT JOIN (SELECT name, lower(choice) AS folded, min(choice) AS choice, min(worth) AS worth
                FROM known_choices GROUP BY 1, 2 HAVING count(*) = 1) by_label
         ON r.name = by_label.name AND CASE WHEN r.monitor IS NULL THEN lower(trim(r.label)) END = folded
@@ -123,14 +134,13 @@ _CHOSEN = f"""
 
 # Only a verdict has a weight, or sum(weight) would count a failure as a score of 0. A person's takes the place of the
 # evaluator's in the sample, and is listed under the sample's monitor.
-_RESULTS = f"""
-    SELECT {ANNOTATION_COLUMNS}, current, weight FROM (
-        SELECT r.* REPLACE (coalesce(r.monitor, sampled_by) AS monitor), weight
-        FROM chosen_results r LEFT JOIN (SELECT name AS of_name, scope AS of_scope, target, sampled_by, weight
-                                         FROM weights)
-        ON name = of_name AND scope = of_scope AND target = CASE
-            WHEN status = 'ok' AND (rank = {_CURRENT} OR rank = {_PERSON} AND (score IS NOT NULL OR is_choice))
-            THEN {TARGET_KEY} END)
+_WEIGHTED = f"""
+    SELECT r.* REPLACE (coalesce(r.monitor, sampled_by) AS monitor), weight
+    FROM chosen_results r
+    LEFT JOIN (SELECT name AS of_name, scope AS of_scope, target, sampled_by, weight FROM weights)
+    ON name = of_name AND scope = of_scope AND target = CASE
+        WHEN status = 'ok' AND (rank = {_CURRENT} OR rank = {_PERSON} AND (score IS NOT NULL OR is_choice))
+        THEN {TARGET_KEY} END
 """
 
 _DOCUMENT_RESULTS = f"""
@@ -188,11 +198,12 @@ def joined_result(name: str, prefix: str) -> str:
 
 DEFINITIONS = {
     "placed_annotations": _PLACED,
-    "current_annotations": latest("FROM placed_annotations", f"{_TARGET}, name, version, annotator, identifier"),
+    "current_annotations": _latest("FROM placed_annotations", _OF_ANNOTATOR),
     "annotations": f"SELECT {ANNOTATION_COLUMNS} FROM current_annotations",
-    "ranked_annotations": _RANKED,
+    "ranked_annotations": _ranked("FROM current_annotations"),
     "chosen_results": _CHOSEN,
-    "results": _RESULTS,
+    "weighted_results": _WEIGHTED,
+    "results": f"SELECT {ANNOTATION_COLUMNS}, current, weight FROM weighted_results",
     "document_results": _DOCUMENT_RESULTS,
     "span_results": _SPAN_RESULTS,
     "retrievals": _RETRIEVALS,

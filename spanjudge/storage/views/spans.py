@@ -13,6 +13,9 @@ SPAN_COLUMNS += tuple(name for name in SPANS.names + ARRIVAL.names if name not i
 _FROM_LOGS = ("input", "output", "input_messages", "output_messages", "tool_calls", "available_tools")
 JSON_COLUMNS = frozenset({*_FROM_LOGS[2:], "documents", "attributes", "resource", "events", "links", "otel"})
 
+_RELEASE_KEYS = ("service.version", "langfuse.release", "release", "vcs.ref.head.revision")
+RELEASE = "coalesce({})".format(", ".join(f"""json_extract_string(resource, '$."{key}"')""" for key in _RELEASE_KEYS))
+
 HAS_USAGE = "coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL"
 
 TRACE_DURATION_NS = "max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns) FILTER (duration_ms IS NOT NULL)"
@@ -107,7 +110,10 @@ _TRACES = f"""
            sum(cost_usd) FILTER (counts) AS cost_usd,
            arg_min(session_id, top) AS session_id, arg_min(user_id, top) AS user_id,
            arg_min(span_id, top) AS top_span_id, bool_or(is_root) AS has_root,
-           {_ANSWER} IS NULL AND {_FAILED_LAST} AS failed
+           {_ANSWER} IS NULL AND {_FAILED_LAST} AS failed,
+           arg_min({RELEASE}, top) AS release,
+           arg_max_null(model, (whole, end_ns, start_ns)) FILTER (kind = 'LLM') AS model,
+           arg_min(attributes, top) FILTER (is_root) AS attributes
     FROM s GROUP BY trace_id
 """
 

@@ -118,9 +118,13 @@ class AnnotationPage(BaseModel):
 @router.get("/annotations", response_model=AnnotationPage)
 def list_annotations(services: Querying, wanted: Annotated[Wanted, Query()]) -> Json:
     """Rows of the `annotations` view, newest first."""
-    equal = wanted.model_dump(exclude_none=True, exclude={"limit", "cursor"})
-    rows, cursor = annotation_page(services.reader, equal, before=wanted.cursor, limit=wanted.limit)
-    return Json({"data": rows, "next_cursor": None if cursor is None else str(cursor)})
+    return _page(services, wanted, only_results=False)
+
+
+@router.get("/results", response_model=AnnotationPage)
+def list_results(services: Querying, wanted: Annotated[Wanted, Query()]) -> Json:
+    """Rows of the `results` view, newest first: for each target and name, the one that counts."""
+    return _page(services, wanted, only_results=True)
 
 
 @router.post("/annotations", response_model=Receipts)
@@ -145,6 +149,14 @@ async def add_span_annotations(services: Using, body: SpanAnnotations) -> Json:
         for each in body.data
     ]
     return await _store(services, annotations)
+
+
+def _page(services: Services, wanted: Wanted, *, only_results: bool) -> Json:
+    equal = wanted.model_dump(exclude_none=True, exclude={"limit", "cursor"})
+    rows, cursor = annotation_page(
+        services.reader, equal, before=wanted.cursor, limit=wanted.limit, only_results=only_results
+    )
+    return Json({"data": rows, "next_cursor": None if cursor is None else str(cursor)})
 
 
 async def _store(services: Services, annotations: Sequence[Annotation]) -> Json:

@@ -61,7 +61,9 @@ class Period(BaseModel):
 
 
 class Report(Period):
-    by: str | None = Field(default=None, max_length=256, description="hour, day, week, release, a column or attribute.")
+    by: list[Annotated[str, Field(max_length=256)]] = Field(
+        default=[], max_length=8, description="hour, day, week, release, a column or an attribute. Repeatable."
+    )
 
 
 class NewBackfill(Period):
@@ -192,7 +194,12 @@ def report_of(services: Services, name: str, wanted: Report) -> list[ReportRow]:
     return services.recent.get(
         ("report", name, repr(wanted)),
         lambda: report(
-            services.reader, services.state, evaluators, by=wanted.by or None, window=window, where=wanted.where
+            services.reader,
+            services.state,
+            evaluators,
+            by=[*filter(None, wanted.by)],
+            window=window,
+            where=wanted.where,
         ),
     )
 

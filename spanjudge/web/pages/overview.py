@@ -128,8 +128,8 @@ def _score_chart(view: Selection, periods: Periods, lines: list[ReportRow]) -> C
     chart = Chart(periods, 0, 1, formats.compact)
     if not 0 <= min(means) <= max(means) <= 1:
         chart = Chart.fitting(periods, means, formats.compact)
-    for version in reversed(dict.fromkeys(line.version for line in lines)):
-        own = [line for line in lines if line.version == version]
+    for run in reversed(dict.fromkeys((line.version, line.scope, line.where) for line in lines)):
+        own = [line for line in lines if (line.version, line.scope, line.where) == run]
         style = "first" if own[0].current else "old"
         chart.add_band(
             style,
