@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field
 
 from spanjudge.errors import UsageError
 
-_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
-_PART = r"(\d+(?:\.\d+)?) ?(ms|[smhdw]) ?"
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_PART = r"(\d+(?:\.\d+)?) ?(ms|min|[smhdw]) ?"
 
 
 def seconds(duration: object) -> float:

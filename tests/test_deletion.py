@@ -14,12 +14,11 @@ import pytest
 from spanjudge import Example, Store, add_traces, create_dataset, get_dataset, get_experiment, run_experiment
 from spanjudge.collector.checking import check
 from spanjudge.collector.dead_letters import MAX_DEATHS
-from spanjudge.privacy.orders import request_erasure
+from spanjudge.privacy.orders import Order, request_erasure
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.state.values import StoredValue
 from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.inbox import Entry
-from spanjudge.storage.layout import set_aside
+from spanjudge.storage.layout import dead_letters
 from tests.judge_server import verdict
 from tests.otlp import as_json, log_record, request, span
 from tests.scheduler.configs import GROUNDED, answer, configure
@@ -156,22 +155,19 @@ def test_queued_work_goes_with_its_trace(project):
     assert project.sql("SELECT session_id FROM annotations") == [("kept",)]
 
 
-def test_notes_lose_what_may_come_from_a_trace(project):
+def test_stored_errors_lose_what_may_come_from_a_trace(project):
     project.send(span(trace_id=ERASED_ID, output=MARKER))
-    state, message = State(project.store.folder), {"id": "a", "examples": [{"trace_id": ERASED_ID}], "moved": [MARKER]}
-    alerts = StoredValue(state.database, "alert", dict)
-    alerts.set({"last": message, "unsent": [message], "failures": 2}, "drop")
-    state.held.set(f"cannot read {MARKER}", "lane")
+    state = State(project.store.folder)
+    state.held.set(f"cannot read {MARKER}", "queue")
     state.paused.set(True, "m")
     delete(project)
 
     assert traces_left(project) == set()
-    assert alerts.get("drop") == {"last": {"id": "a"}, "unsent": [{"id": "a"}], "failures": 2}
-    assert state.held.get("lane")
+    assert state.held.get("queue")
     assert state.paused.get("m")
 
 
-def test_requests_that_were_set_aside_lose_the_trace_and_keep_the_rest(project):
+def test_dead_letters_lose_the_trace_and_keep_the_rest(project):
     folder = project.store.folder
     project.send(span(trace_id=ERASED_ID, output=MARKER))
     body, other = (request(span(trace_id=ERASED_ID, output=MARKER), span(name="kept")) for _ in range(2))
@@ -180,11 +176,11 @@ def test_requests_that_were_set_aside_lose_the_trace_and_keep_the_rest(project):
             (folder.path / f"decoding-{name}").write_text("." * MAX_DEATHS)
         project.store.writer.catch_up()
     project.store.write([Entry("spans", "protobuf", body + b"\xff", 2)])
-    assert len(set_aside(folder.path)) == 3
+    assert len(dead_letters(folder.path)) == 3
     delete(project)
 
     assert traces_left(project) == set()
-    project.cli("import", *set_aside(folder.path))
+    project.cli("import", *dead_letters(folder.path))
     assert project.sql("SELECT name FROM spans") == [("kept",), ("kept",)]
 
 
@@ -219,7 +215,7 @@ from pathlib import Path
 from spanjudge.collector.writer import Writer
 from spanjudge.storage.folder import Folder
 
-MODULES = ("/erasure.py", "/erasure_orders.py", "/derived.py", "/storage/tables.py")
+MODULES = ("/erasure.py", "/orders.py", "/forget.py", "/expired_ids.py", "/tables.py")
 
 def count(frame, event, _):
     global left
@@ -251,7 +247,7 @@ def test_an_erasure_that_is_killed_at_any_line_is_finished_by_the_next_writer(pr
         project.store.annotate([note(scope="span", span_id=f"{number:016x}", explanation=MARKER)])
     project.store.annotate([note(scope="session", session_id=MARKER, explanation=MARKER)])
     project.monitor()
-    request_erasure(project.store.folder, [ERASED_ID])
+    request_erasure(project.store.folder, Order([ERASED_ID]))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
 
     with subprocess.Popen([sys.executable, "-c", DIE_AT_LINE], **pipes) as killer:

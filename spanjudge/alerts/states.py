@@ -70,19 +70,19 @@ def alert_states(
 
 
 def recall(state: State, alert: str, evaluator: MonitorEvaluator) -> Memory:
-    return _memories(state).get(_subject(alert, evaluator)) or Memory()
+    return memories(state).get(_subject(alert, evaluator)) or Memory()
 
 
 def remember(state: State, alert: str, evaluator: MonitorEvaluator, memory: Memory) -> None:
-    _memories(state).set(memory, _subject(alert, evaluator))
+    memories(state).set(memory, _subject(alert, evaluator))
 
 
 def forget_others(state: State, alerts: Mapping[str, AlertSpec], evaluators: Sequence[MonitorEvaluator]) -> None:
     """So that an alert that is taken out of the config, and put back a month later, starts afresh."""
-    _memories(state).keep_only(_subject(name, evaluator) for name, _, evaluator in watched(alerts, evaluators))
+    memories(state).keep_only(_subject(name, evaluator) for name, _, evaluator in watched(alerts, evaluators))
 
 
-def _memories(state: State) -> StoredValue[Memory]:
+def memories(state: State) -> StoredValue[Memory]:
     return StoredValue(state.database, "alert", Memory)
 
 

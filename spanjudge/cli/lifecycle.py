@@ -23,24 +23,37 @@ def delete(
     """Erase traces for good, with their results, cached replies, dataset examples and runs."""
     from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say, warn
-    from spanjudge.deletion import erase, matching_traces
     from spanjudge.errors import UsageError
+    from spanjudge.privacy.matching import matching
+    from spanjudge.privacy.orders import erase
 
     store = open_existing(data)
-    matching = matching_traces(store, where)
-    counted = f"{len(matching.trace_ids):,} traces ({matching.spans:,} spans)"
+    store.writer.catch_up()
+    found = matching(store.reader, where)
+    order = found.order
+    counts = {"traces": len(order.traces), "spans": found.spans, "dry_run": dry_run}
+    counted = f"{len(order.traces):,} traces ({found.spans:,} spans)"
+    if not order.traces and (strays := len(order.spans) + len(order.sessions)):
+        counts["without_trace"] = strays
+        counted += f" and the results on {strays:,} spans or sessions that have no trace"
+    any_match = bool(order.traces or order.spans or order.sessions)
+    if found.undecided:
+        counts["undecided"] = found.undecided
+        warn(
+            f"{found.undecided:,} other traces or sessions may match, and are left: their spans are gone, or their ids "
+            "were masked. Erase those by trace_id, or by user_id or session_id alone with = or IN"
+        )
     if not dry_run and not yes:
         if not sys.stdin.isatty():
             raise UsageError(f"{counted} match, and there is no terminal to confirm on: add --yes to erase them")
-        if matching.trace_ids and not typer.confirm(f"Erase {counted} for good?", err=True):
+        if any_match and not typer.confirm(f"Erase {counted} for good?", err=True):
             warn("nothing was erased")
             raise typer.Exit(FAILED)
     if not dry_run:
-        erase(store, matching.trace_ids)
-    if as_json:
-        print_json({"traces": len(matching.trace_ids), "spans": matching.spans, "dry_run": dry_run})
-    else:
-        say(f"{'would erase' if dry_run else 'erased'} {counted}")
+        erase(store.folder, order, store.writer.catch_up)
+    print_json(counts) if as_json else say(f"{'would erase' if dry_run else 'erased'} {counted}")
+    if found.undecided and found.names_a_person and not any_match and not dry_run:
+        raise typer.Exit(FAILED)
 
 
 @commands.command()
@@ -54,6 +67,8 @@ def backup(
     from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say
     from spanjudge.privacy.backup import back_up
+    from spanjudge.store import Store
 
     back_up(open_existing(data).folder, target)
+    Store(target).writer.catch_up()  # so that the copy can be read where it cannot be written
     print_json({"folder": str(target)}) if as_json else say(f"copied {data} to {target}")

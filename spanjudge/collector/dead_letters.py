@@ -1,16 +1,24 @@
-"""Sets aside a request that the writer cannot decode, or that keeps killing it, so that those behind it get through."""
+"""A request that the writer cannot decode, or that keeps killing it, becomes a file, so that the rest get through."""
 
 import logging
+import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
 
 import pyarrow as pa
 
 from spanjudge.collector.rows import BatchTooLarge
+from spanjudge.collector.stored_requests import screened
+from spanjudge.privacy.screening import storage_redactor
+from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.inbox import Queued
+from spanjudge.storage.inbox import Encoding, Entry, Queued
+from spanjudge.storage.schema import TableName
 
 MAX_DEATHS = 3
 
@@ -19,10 +27,13 @@ log = logging.getLogger(__name__)
 Decode = Callable[[Sequence[Queued]], pa.Table]
 
 
-def expire_set_aside(folder: Folder, age_s: float) -> None:
-    for path in layout.set_aside(folder.path):
-        if path.stat().st_mtime < folder.inbox.clock() - age_s:
-            path.unlink()
+def read_letter(path: Path, body: bytes | None = None) -> Queued:
+    """A letter's name says what it is, as in `spans-SEQ.json`."""
+    table, _, seq = path.stem.partition("-")
+    entry = Entry(
+        cast(TableName, table), cast(Encoding, path.suffix[1:]), path.read_bytes() if body is None else body, 0
+    )
+    return Queued(entry, int(seq) if seq.isdecimal() else 0, 0)
 
 
 class DeadLetters:
@@ -41,6 +52,16 @@ class DeadLetters:
                     pass
             return [rows for queued in entries if (rows := self._decode_one(queued, decode)) is not None]
 
+    def move_format_1_letters(self) -> None:
+        """Those were kept as they were sent, whatever the rules."""
+        if (old := self._folder.path / layout.FORMAT_1_DEAD_LETTERS).exists():
+            for path in old.glob("[!.]*"):
+                with self._attempt(path.name) as deaths:
+                    moved = self._keep(read_letter(path), path.name, is_safe=deaths < MAX_DEATHS)
+                os.utime(moved, (path.stat().st_mtime,) * 2)
+                path.unlink()
+            shutil.rmtree(old)
+
     def _decode_one(self, queued: Queued, decode: Decode) -> pa.Table | None:
         with self._attempt(str(queued.last_seq)) as deaths:
             reason = f"the writer died {deaths} times while reading it"
@@ -49,13 +70,22 @@ class DeadLetters:
                     return decode([queued])
                 except Exception as error:
                     reason = type(error).__name__  # its message may quote a prompt
-            self._keep(queued, reason)
+            name = f"{queued.entry.table}-{queued.last_seq}.{queued.entry.encoding}"
+            path = self._keep(queued, name, is_safe=deaths < 2 * MAX_DEATHS)
+            lost = (
+                "" if path.stat().st_size else "; it is empty, since it could not be redacted or held an erased trace"
+            )
+            log.error("a request became the dead letter %s: %s%s", path, reason, lost)
             return None
 
-    def _keep(self, queued: Queued, reason: str) -> None:
-        path = self._folder.path / layout.SET_ASIDE / f"{queued.entry.table}-{queued.last_seq}.{queued.entry.encoding}"
-        write_durably(path, queued.entry.body)
-        log.error("a request was set aside as %s: %s", path, reason)
+    def _keep(self, queued: Queued, name: str, *, is_safe: bool) -> Path:
+        """A request that kills the writer even as it is screened is not safe to read, and is kept only if it may be."""
+        redact, tombstones = storage_redactor(self._folder), Tombstones(self._folder)
+        body = queued.entry.body
+        if redact or tombstones.exist():
+            body = screened(queued, redact, tombstones.among).body if is_safe else b""
+        write_durably(path := self._folder.path / layout.DEAD_LETTERS / name, body)
+        return path
 
     @contextmanager
     def _attempt(self, name: str) -> Iterator[int]:

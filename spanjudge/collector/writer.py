@@ -12,15 +12,13 @@ from functools import partial
 import pyarrow as pa
 from filelock import Timeout
 
-from spanjudge.collector.dead_letters import DeadLetters, Decode, expire_set_aside
-from spanjudge.collector.erased_requests import erase_from_set_aside
+from spanjudge.collector.dead_letters import DeadLetters, Decode
 from spanjudge.collector.rows import BatchTooLarge, log_rows, span_rows
 from spanjudge.errors import StorageUnavailable
 from spanjudge.privacy.orders import Eraser, is_erasing
 from spanjudge.privacy.policy import read_policy
-from spanjudge.privacy.redaction import redacted_annotations
 from spanjudge.privacy.retention import Retention
-from spanjudge.privacy.screening import PrivacyFilter
+from spanjudge.privacy.screening import PrivacyFilter, redacted_annotations
 from spanjudge.storage import compaction
 from spanjudge.storage.annotations import decode_annotations
 from spanjudge.storage.deduplication import Deduplicator
@@ -47,7 +45,7 @@ class Writer:
         self._lock = folder.lock("writer")
         self._turn = threading.Lock()
         self._dead_letters, self._privacy = DeadLetters(folder), PrivacyFilter(folder)
-        self._eraser, self._retention = Eraser(folder, erase_from_set_aside), Retention(folder)
+        self._eraser, self._retention = Eraser(folder), Retention(folder)
         self._deduplicators: dict[TableName, Deduplicator] = {
             "spans": Deduplicator(folder.tables["spans"], ["span_id", "trace_id"], "start_ns"),
             "logs": Deduplicator(folder.tables["logs"], ["record_id", "span_id", "trace_id"], "time_ns"),
@@ -190,15 +188,14 @@ class Writer:
         return self._compact()
 
     def _expire(self) -> None:
-        policy = read_policy(self.folder)
-        self._retention.apply(policy)
-        if policy.spans_s:
-            expire_set_aside(self.folder, policy.spans_s)
+        if self._retention.apply(read_policy(self.folder)):
+            self._privacy.scrub_soon()
 
     def _compact(self) -> bool:
         return sum(compaction.compact(table) for table in self.folder.tables.values()) > 0
 
     def _tidy(self, *, grace_s: float) -> None:
+        self._dead_letters.move_format_1_letters()
         compaction.sweep(self.folder, grace_s=grace_s)
         self.folder.inbox.shrink(quiet_s=min(grace_s, UPKEEP_EVERY_S))
 

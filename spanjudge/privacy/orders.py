@@ -3,25 +3,48 @@
 import logging
 import time
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 from filelock import Timeout
 
-from spanjudge.privacy.derived import shrink_databases
+from spanjudge.errors import SpanjudgeError
 from spanjudge.privacy.erasure import erase_rows
+from spanjudge.privacy.stores import shrink_databases
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
 
 RETRY_S = 10
+POLL_S = 0.05
 
 log = logging.getLogger(__name__)
 
 
-def request_erasure(folder: Folder, trace_ids: Collection[str]) -> None:
-    write_durably(folder.path / layout.ERASURES / f"{uuid.uuid4().hex}.json", msgspec.json.encode(list(trace_ids)))
+class Order(msgspec.Struct, frozen=True):
+    traces: list[str]
+    spans: list[str] = []  # with results that name no trace
+    sessions: list[str] = []  # whose results may quote the traces
+
+
+def request_erasure(folder: Folder, order: Order) -> None:
+    write_durably(folder.path / layout.ERASURES / f"{uuid.uuid4().hex}.json", msgspec.json.encode(order))
+
+
+def erase(folder: Folder, order: Order, catch_up: Callable[[], None]) -> None:
+    """Return once this order and all earlier ones are carried out. `catch_up` is the writer's.
+
+    An empty order still wipes free pages and replaced files, where the last of an expired trace may lie.
+    """
+    request_erasure(folder, order)
+    while True:
+        catch_up()
+        if not (orders := layout.erasure_orders(folder.path)):
+            return
+        if all(reasons := [failure(each) for each in orders]):
+            raise SpanjudgeError(f"the erasure is not finished, and the writer will try it again: {reasons[0]}")
+        time.sleep(POLL_S)
 
 
 def failure(order: Path) -> str | None:
@@ -38,8 +61,8 @@ def is_erasing(folder: Folder) -> bool:
 
 
 class Eraser:
-    def __init__(self, folder: Folder, erase_requests: Callable[[Folder, Collection[str]], None]) -> None:
-        self._folder, self._erase_requests = folder, erase_requests
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
         self._failed: tuple[list[Path], float] = ([], 0)  # these orders, at this time
 
     def has_work(self) -> bool:
@@ -51,7 +74,7 @@ class Eraser:
         orders = layout.erasure_orders(self._folder.path)
         try:
             with self._folder.lock("erasure").acquire(blocking=False):
-                self._erase({id for order in orders for id in msgspec.json.decode(order.read_bytes())}, drain)
+                self._erase([_read(order) for order in orders], drain)
         except Timeout:  # a backup is being made, which must not get half an erasure
             return
         except Exception as error:
@@ -64,11 +87,20 @@ class Eraser:
             order.with_suffix(".failed").unlink(missing_ok=True)
             order.unlink()
 
-    def _erase(self, trace_ids: set[str], drain: Callable[[int], object]) -> None:
+    def _erase(self, orders: list[Order], drain: Callable[[int], object]) -> None:
         inbox = self._folder.inbox
         drain(inbox.progress().last_seq)
-        erase_rows(self._folder, trace_ids)
+        erase_rows(
+            self._folder,
+            {id for order in orders for id in order.traces},
+            {id for order in orders for id in order.spans},
+            {id for order in orders for id in order.sessions},
+        )
         # This clears out what was resent meanwhile, and tells a session's later results from its earlier ones.
         drain(inbox.mark())
-        self._erase_requests(self._folder, trace_ids)
         shrink_databases(self._folder)
+
+
+def _read(path: Path) -> Order:
+    order: Order | list[str] = msgspec.json.decode(path.read_bytes(), type=Order | list[str])
+    return order if isinstance(order, Order) else Order(order)  # format 1 lists only traces

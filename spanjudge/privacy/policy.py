@@ -8,8 +8,9 @@ from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.schema import TableName
 
-RuleName = Literal["email", "card", "api_key"]
+RuleName = Literal["email", "card", "api_key", "phone", "iban"]
 Before = Literal["storage", "judge"]
 
 
@@ -23,6 +24,15 @@ class Policy(msgspec.Struct, frozen=True):
     redaction: Redaction | None = None
     spans_s: float | None = None
     annotations_s: float | None = None
+    held_until_s: float = 0  # nothing expires before this time, so that a slip in an edit can be put right
+
+    def ages(self) -> dict[TableName, float]:
+        ages: dict[TableName, float | None] = {
+            "logs": self.spans_s,
+            "spans": self.spans_s,
+            "annotations": self.annotations_s,
+        }
+        return {name: age_s for name, age_s in ages.items() if age_s}
 
 
 def read_policy(folder: Folder) -> Policy:

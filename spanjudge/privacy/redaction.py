@@ -4,10 +4,10 @@ import bisect
 import functools
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
-
-import pyarrow as pa
+from urllib.parse import unquote
 
 from spanjudge.privacy.policy import Redaction
 from spanjudge.privacy.rules import FINDERS, matches
@@ -16,14 +16,22 @@ Redact = Callable[[str], str]
 Found = tuple[int, int, str]  # from, to, and the rule's name
 
 MARK = "[REDACTED:"
+PSEUDONYM = r"\[REDACTED:id:[a-p]{24}\]"
 MAX_JSON_IN_JSON = 8  # deeper than that, it is read as plain text
 REMEMBERED_CHARS = 4_096
 
 _SMALLEST_CARD = 10**12
 _JSON_START = re.compile(r'\s*[\[{"]')
 _JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*')
-# A run of backslashes, as escapes get escaped in turn.
-_ESCAPE = re.compile(r"""\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrtbf"'/]?))""")
+# Other spellings of one character. Escapes get escaped in turn, hence the runs of backslashes and of %25.
+_ESCAPE = re.compile(
+    r"""(?=[\\%\uff0b-\uff5a])
+        (?: \\++ (?: u([0-9a-fA-F]{4}) | x([0-9a-fA-F]{2}) | ([nrtbf"'/]?) )
+          | ( %(?:25){0,3}[c-fC-F][0-9a-fA-F] (?:%(?:25){0,3}[89abAB][0-9a-fA-F]){1,3} | %(?:25){0,3}[0-9a-fA-F]{2} )
+          | ( [\uff0b\uff0d\uff0e\uff10-\uff19\uff20-\uff3a\uff41-\uff5a] ) )  # full-width, as typed in East Asia""",
+    re.VERBOSE,
+)
+_OWN_MARK = re.compile(rf"{PSEUDONYM}|\[REDACTED:(?:{'|'.join(FINDERS)})\]")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 
 
@@ -44,16 +52,9 @@ def redacted(value: Any, redact: Redact | None) -> Any:
         return [redacted(item, redact) for item in value]
     if isinstance(value, dict):
         return {redact(key): redacted(item, redact) for key, item in value.items()}
-    if isinstance(value, int) and value >= _SMALLEST_CARD and (hidden := redact(str(value))) != str(value):
-        return hidden
+    if isinstance(value, int | float) and _SMALLEST_CARD <= value < 10**19 and value == (whole := int(value)):
+        return value if (hidden := redact(str(whole))) == str(whole) else hidden
     return value
-
-
-def redacted_annotations(rows: pa.Table, redact: Redact | None) -> pa.Table:
-    for name in ("label", "explanation", "metadata", "session_id") if redact else ():
-        texts = pa.array([redacted(text, redact) for text in rows[name].to_pylist()], pa.string())
-        rows = rows.set_column(rows.schema.get_field_index(name), name, texts)
-    return rows
 
 
 class _Redactor:
@@ -64,6 +65,8 @@ class _Redactor:
 
     def redact(self, text: str, depth: int = 0) -> str:
         found = sorted([*self._find(text), *self._find_behind_escapes(text)])
+        if found and MARK in text:
+            found = _outside_marks(text, found)
         # A user's pattern may be anchored, and so match a value where it does not match the whole.
         if (found or self._has_patterns) and depth < MAX_JSON_IN_JSON and _is_json(text):
             return _JSON_VALUE.sub(lambda value: self._json_value(value.group(), depth + 1), text)
@@ -79,8 +82,11 @@ class _Redactor:
         return [(start, end, name) for name, find in self._finders for start, end in find(text)]
 
     def _find_behind_escapes(self, text: str) -> Iterator[Found]:
-        """For JSON that is cut short or quoted in prose, and for Python's reprs."""
-        if "\\" not in text or not (found := self._find(_ESCAPE.sub(_unescaped, text))):
+        """For JSON that is cut short or quoted in prose, for Python's reprs, and for URLs."""
+        if text.isascii() and "\\" not in text and "%" not in text:
+            return
+        plain, escapes = _ESCAPE.subn(_unescaped, text)
+        if not escapes or not (found := self._find(plain)):
             return
         # Each escape became one character. From `places[n]` on, the text is `saved[n]` longer than what was searched.
         places, saved = [0], [0]
@@ -95,6 +101,11 @@ class _Redactor:
 def _unescaped(escape: re.Match[str]) -> str:
     if code := escape[1] or escape[2]:
         return chr(int(code, 16))
+    if escape[4]:
+        char = unquote(re.sub("%(?:25)+(?=..)", "%", escape[4]), errors="ignore")
+        return char if len(char) == 1 else "_"
+    if escape[5]:
+        return unicodedata.normalize("NFKC", escape[5])
     return _CONTROLS.get(escape[3], escape[3]) or "\\"
 
 
@@ -103,6 +114,12 @@ def _is_json(text: str) -> bool:
         return bool(_JSON_START.match(text)) and json.loads(text, strict=False, parse_int=str) is not None
     except (ValueError, RecursionError):
         return False
+
+
+def _outside_marks(text: str, found: list[Found]) -> list[Found]:
+    """So that redacting twice changes nothing, whatever a user's pattern matches."""
+    marks = [(-1, -1), *(mark.span() for mark in _OWN_MARK.finditer(text))]
+    return [each for each in found if each[1] > marks[bisect.bisect_right(marks, (each[0], len(text))) - 1][1]]
 
 
 def _marked(text: str, found: list[Found]) -> str:

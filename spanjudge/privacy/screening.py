@@ -4,14 +4,30 @@ import time
 
 import pyarrow as pa
 
-from spanjudge.privacy.derived import shrink
 from spanjudge.privacy.policy import read_policy
-from spanjudge.privacy.redaction import Redact, redactor
+from spanjudge.privacy.pseudonyms import StorageRedactor, id_key
+from spanjudge.privacy.redaction import redactor
+from spanjudge.privacy.stores import shrink
 from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage.folder import Folder
 
 SCRUB_EVERY_S = 2
 SCRUB_UNDER_BYTES = 32 << 20  # scrubbing copies what still waits, and holds senders up for that long
+
+
+def storage_redactor(folder: Folder) -> StorageRedactor | None:
+    redaction = read_policy(folder).redaction
+    return StorageRedactor(redactor(redaction), id_key(folder)) if redaction and redaction.before == "storage" else None
+
+
+def redacted_annotations(rows: pa.Table, redact: StorageRedactor | None) -> pa.Table:
+    if redact is None:
+        return rows
+    for name in ("label", "explanation", "metadata", "session_id"):
+        hide = redact.id if name == "session_id" else redact.text
+        texts = pa.array([text and hide(text) for text in rows[name].to_pylist()], pa.string())
+        rows = rows.set_column(rows.schema.get_field_index(name), name, texts)
+    return rows
 
 
 class PrivacyFilter:
@@ -21,18 +37,19 @@ class PrivacyFilter:
         self._is_clean: bool | None = None  # unknown at first: the last writer may have died before it scrubbed
         self._scrubbed_at = 0.0
 
-    def redactor(self) -> Redact | None:
+    def redactor(self) -> StorageRedactor | None:
         """For the next batch."""
-        redaction = read_policy(self._folder).redaction
-        if redaction is None or redaction.before != "storage":
-            return None
+        if redact := storage_redactor(self._folder):
+            self.scrub_soon()
+        return redact
+
+    def scrub_soon(self) -> None:
         self._is_clean = False
-        return redactor(redaction)
 
     def without_erased(self, rows: pa.Table) -> pa.Table:
         if (erased := self._tombstones.among(rows)) is None:
             return rows
-        self._is_clean = False
+        self.scrub_soon()
         return erased.remove_from(rows)
 
     def scrub_inbox(self, *, now: bool) -> None:

@@ -4,13 +4,17 @@ import logging
 import re
 from typing import Annotated, Self
 
+import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from spanjudge.durations import Seconds
 from spanjudge.errors import UsageError
 from spanjudge.privacy.policy import Before, Policy, Redaction, RuleName, read_policy, write_policy
+from spanjudge.privacy.retention import overdue
 from spanjudge.storage.folder import Folder
 from spanjudge.yaml_files import Section
+
+HOLD_S = 600
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +31,9 @@ def _compiles(pattern: str) -> str:
 def _age(written: object) -> object:
     if isinstance(written, int | float):  # whoever writes `spans: 30` hardly wants them gone in 30 seconds
         raise ValueError(f"give the age with its unit, such as {written}d")
+    if isinstance(written, str) and (found := re.fullmatch(r"\s*(\d+(?:\.\d+)?) ?[mM]\s*", written)):
+        days = float(found[1]) * 30
+        raise ValueError(f"{written} is ambiguous: write {days:g}d for months, or {found[1]}min for minutes")
     return written
 
 
@@ -61,14 +68,25 @@ class RedactSpec(Section):
         return Redaction(rules, patterns, self.before) if rules or patterns else None
 
 
-def keep_policy(folder: Folder, retention: RetentionSpec, redact: RedactSpec) -> None:
-    """Make this the folder's policy. Where the config is silent, redaction goes on and deleting stops."""
+def keep_policy(folder: Folder, retention: RetentionSpec, redact: RedactSpec, *, reloading: bool = False) -> None:
+    """Make this the folder's policy. Where the config is silent, redaction goes on and deleting stops.
+
+    A new age says how much it deletes. If a running server has just read it from an edit, that waits for `HOLD_S`.
+    """
     stored = read_policy(folder)
     if stored.redaction and not redact.is_given:
         log.warning("the data folder's redact rules still apply; to end them, configure `redact: {rules: []}`")
     if (stored.spans_s or stored.annotations_s) and not (retention.spans or retention.annotations):
         log.warning("no retention is configured, so old data is no longer deleted")
     policy = Policy(redact.redaction if redact.is_given else stored.redaction, retention.spans, retention.annotations)
+    if policy.ages() == stored.ages():
+        policy = msgspec.structs.replace(policy, held_until_s=stored.held_until_s)
+    elif doomed := overdue(folder, policy):
+        when = f"in {HOLD_S // 60} minutes, unless the config is changed again" if reloading else "now"
+        counted = " and ".join(f"{count:,} {name}" for name, count in doomed.items())
+        log.warning("the new retention deletes %s %s", counted, when)
+        if reloading:
+            policy = msgspec.structs.replace(policy, held_until_s=folder.inbox.clock() + HOLD_S)
     if policy != stored:
         write_policy(folder, policy)
 

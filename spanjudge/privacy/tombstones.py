@@ -35,6 +35,7 @@ class Erased:
     traces: Collection[str]
     spans: Collection[str] = ()  # for results that do not name their trace
     sessions: Mapping[str, Session] = field(default_factory=dict)
+    seqs: Collection[int] = ()  # of the traces' spans
 
     def touches(self, rows: pa.Table) -> pa.ChunkedArray:
         """Which rows of any table cannot stay as they are. Reads `trace_id`, or annotations' `ANNOTATION_KEYS`."""

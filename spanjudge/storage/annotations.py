@@ -51,23 +51,26 @@ def annotation_entry(annotations: Sequence[Annotation]) -> Entry:
         zip(Annotation.__struct_fields__, zip(*map(msgspec.structs.astuple, annotations), strict=True), strict=True)
     )
     columns["metadata"] = [_json(metadata) if metadata else None for metadata in columns["metadata"]]
-    table = pa.table([_array(columns[field.name], field.type) for field in ANNOTATIONS], schema=ANNOTATIONS)
+    return table_entry(pa.table([_array(columns[field.name], field.type) for field in ANNOTATIONS], schema=ANNOTATIONS))
+
+
+def table_entry(rows: pa.Table) -> Entry:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, ANNOTATIONS) as stream:
-        stream.write_table(table)
-    return Entry("annotations", "arrow", sink.getvalue().to_pybytes(), len(annotations))
+        stream.write_table(rows.select(ANNOTATIONS.names))
+    return Entry("annotations", "arrow", sink.getvalue().to_pybytes(), rows.num_rows)
 
 
 def decode_annotations(queued: Sequence[Queued]) -> pa.Table:
     parts = []
     for item in queued:
-        count = item.entry.count
+        content = pa.ipc.open_stream(item.entry.body).read_all()
+        count = content.num_rows
         arrival = [
             pa.arange(item.last_seq - count + 1, item.last_seq + 1),
             pa.repeat(pa.scalar(item.received_us, ARRIVAL.field("received_at").type), count),
             pa.repeat(item.entry.imported, count),
         ]
-        content = pa.ipc.open_stream(item.entry.body).read_all()
         parts.append(pa.table([*arrival, *content.columns], schema=pa.schema([*ARRIVAL, *ANNOTATIONS])))
     return pa.concat_tables(parts).combine_chunks()
 

@@ -1,5 +1,6 @@
 """The durable queue between whoever has rows and the one writer. What `put` has taken is never lost."""
 
+import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -81,8 +82,7 @@ class Inbox:
                 # Never below the clock, so an inbox that was lost or restored cannot reuse numbers in the tables.
                 seq = max(seq, now_us) + max(entry.count, 1)
                 waiting += len(entry.body)
-                row = (seq, now_us, entry.table, entry.encoding, entry.count, entry.imported, entry.body)
-                db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+                _insert(db, Queued(entry, seq, now_us))
             db.execute("UPDATE head SET last_seq = ?, bytes = ?", (seq, waiting))
             db.executemany(
                 "INSERT INTO counters VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
@@ -109,6 +109,20 @@ class Inbox:
                     break
         return batch
 
+    def copy_to(self, copy: "Inbox", rewrite: Callable[[Queued], Entry]) -> None:
+        """Fill a new inbox with what now waits in this one, less what reaches the tables meanwhile."""
+        progress = self.progress()
+        reached, waiting = progress.written_seq, 0
+        with copy.database.transaction() as db:
+            while reached < progress.last_seq and (batch := self.read(after=reached, max_bytes=IDLE_BYTES)):
+                for queued in batch:
+                    entry, reached = rewrite(queued), queued.last_seq
+                    waiting += len(entry.body)
+                    _insert(db, Queued(entry, reached, queued.received_us))
+            head = (max(reached, progress.last_seq), progress.written_seq, waiting)
+            db.execute("UPDATE head SET last_seq = ?, written_seq = ?, bytes = ?", head)
+            db.executemany("INSERT INTO counters VALUES (?, ?)", self.counters().items())
+
     def discard(self, *, through: int) -> None:
         """Drop entries whose rows are in the tables."""
         with self.database.transaction() as db:
@@ -133,3 +147,9 @@ class Inbox:
 
     def counters(self) -> dict[str, int]:
         return dict(self.database.rows("SELECT name, value FROM counters"))
+
+
+def _insert(db: sqlite3.Connection, queued: Queued) -> None:
+    entry = queued.entry
+    row = (queued.last_seq, queued.received_us, entry.table, entry.encoding, entry.count, entry.imported, entry.body)
+    db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)

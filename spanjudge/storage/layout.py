@@ -11,12 +11,15 @@ SCHEDULER = "scheduler.db"
 REPLIES = "replies.db"
 EXPERIMENTS = "experiments.db"
 TOMBSTONES = "tombstones.db"
+EXPIRED_IDS = "expired-ids.db"
 
 POLICY = "policy.json"
+ID_KEY = "id.key"
 SAVED_MONITORS = "monitors.json"
 DEMO_CONFIG = "demo.yaml"
 
-SET_ASIDE = "set-aside"
+DEAD_LETTERS = "dead-letters"
+FORMAT_1_DEAD_LETTERS = "set-aside"  # the next writer moves them
 ERASURES = "erasures"
 
 
@@ -24,18 +27,9 @@ def is_data_folder(path: Path) -> bool:
     return (local_path(path) / MARKER).exists()
 
 
-def databases(folder: Path) -> list[Path]:
-    """Those that have been made. The inbox comes last, since the others point into it."""
-    return _existing(folder, SCHEDULER, REPLIES, EXPERIMENTS, TOMBSTONES, INBOX)
-
-
-def small_files(folder: Path) -> list[Path]:
-    return [*_existing(folder, POLICY, SAVED_MONITORS, DEMO_CONFIG), *set_aside(folder), *erasure_orders(folder)]
-
-
-def set_aside(folder: Path) -> list[Path]:
-    """The requests that were set aside, as sent. `spanjudge import` reads them."""
-    return sorted(folder.glob(f"{SET_ASIDE}/[!.]*"))
+def dead_letters(folder: Path) -> list[Path]:
+    """The requests that the writer could not store. `spanjudge import` reads them."""
+    return sorted(path for name in (DEAD_LETTERS, FORMAT_1_DEAD_LETTERS) for path in folder.glob(f"{name}/[!.]*"))
 
 
 def erasure_orders(folder: Path) -> list[Path]:
@@ -43,5 +37,4 @@ def erasure_orders(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"{ERASURES}/*.json"))
 
 
-def _existing(folder: Path, *names: str) -> list[Path]:
-    return [folder / name for name in names if (folder / name).exists()]
+set_aside = dead_letters

@@ -6,8 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from spanjudge import Example, add_traces, evaluate_experiment, exact_match, get_dataset, get_experiment, run_experiment
-from spanjudge.deletion import erase
-from spanjudge.experiments.datasets.from_traces import add_trace_ids, erase_traces
+from spanjudge.experiments.datasets.from_traces import add_trace_ids
 from spanjudge.experiments.datasets.versions import extend_dataset
 from tests import otlp
 from tests.judge_server import error, verdict
@@ -142,7 +141,8 @@ def test_erasing_a_trace_takes_all_that_was_made_from_it_for_good(project):
     task_traces = {each.runs[f"{secret}#1"].trace_id for each in (failed, resumed, listed)}
 
     assert len(task_traces) == 3
-    assert erase_traces(project.store, [secret]) == erase_traces(project.store, [secret]) == task_traces
+    assert {id for (id,) in project.sql("SELECT trace_id FROM spans WHERE input = 'MARKER?'")} == {secret, *task_traces}
+    project.cli("delete", "--where", f"trace_id = '{secret}'", "--yes")
     evaluate_experiment(resumed, [exact_match("x")])
     run_experiment(dataset, lambda input: input)
     run_experiment(list(dataset), lambda input: input)
@@ -150,13 +150,13 @@ def test_erasing_a_trace_takes_all_that_was_made_from_it_for_good(project):
     assert [example.id for example in get_dataset("faq")] == [kept]
     assert list(get_experiment(resumed.id).runs) == [f"{kept}#1"]
     assert not any(b"MARKER" in file.read_bytes() for file in project.store.folder.path.glob("experiments.db*"))
-    assert {id for (id,) in project.sql("SELECT trace_id FROM spans WHERE input = 'MARKER?'")} == {secret, *task_traces}
+    assert project.sql("FROM spans WHERE input = 'MARKER?'") == []
 
 
 def test_a_trace_that_was_erased_after_it_was_loaded_stays_out_of_the_dataset(project):
     project.send(*conversation(1, "MARKER?", "MARKER."))
     loaded = [Example(id="one", input="MARKER?", trace_id=f"{1:032x}")]
-    erase(project.store, [f"{1:032x}"])
+    project.cli("delete", "--where", "true", "--yes")
 
     assert extend_dataset("faq", loaded, project.store, replace=False).added == 0
 

@@ -4,7 +4,7 @@ import threading
 
 from spanjudge import Store
 from spanjudge.collector.checking import check
-from spanjudge.privacy.orders import request_erasure
+from spanjudge.privacy.orders import Order, request_erasure
 from tests.otlp import request, span
 from tests.project import Project
 from tests.scheduler.configs import configure
@@ -49,7 +49,7 @@ def test_a_copy_keeps_the_inbox_the_rules_and_the_erasures(project):
     project.cli("delete", "--where", "name = 'erased'", "--yes")
     waiting = request(span(trace_id=1), span(name="ann@example.org"))
     project.store.folder.inbox.put([check(waiting, "spans", "protobuf").entry])
-    request_erasure(project.store.folder, [f"{2:032x}"])
+    request_erasure(project.store.folder, Order([f"{2:032x}"]))
     project.cli("backup", "copy")
 
     assert Store("copy").rows("SELECT name FROM spans") == [{"name": "[REDACTED:email]"}]

@@ -10,9 +10,9 @@ from tests.server import eventually
 DAY_S = 86_400
 
 
-def expire(project, *, after_days, **ages):
+def expire(project, *, after_days, redact=None, **ages):
     project.skew_s += after_days * DAY_S
-    keep_policy(project.store.folder, RetentionSpec(**ages), RedactSpec())
+    keep_policy(project.store.folder, RetentionSpec(**ages), RedactSpec(**redact or {}))
     project.store.writer.write_if_free(through=0, expire=True)
 
 
@@ -31,7 +31,8 @@ def test_spans_expire_by_arrival_with_their_logs_and_replies_and_results_stay(pr
 
     folder = project.store.folder.path
     assert project.sql("SELECT output FROM spans") == [("new text",)]
-    assert files_with(folder, "old text") <= {"inbox.db"}  # its free pages are reused, not wiped
+    assert files_with(folder, "old text") == set()
+    assert files_with(folder, "old verdict") == {"annotations"}
     assert files_with(folder, "new verdict") >= {"annotations", "replies.db"}
     assert project.sql("SELECT count(*) FROM annotations") == [(2,)]
     project.send(answer(1, "old text"), answer(2, "new text", span_id=2))

@@ -1,14 +1,12 @@
-"""Examples from stored traces, and their erasure with those traces."""
+"""Examples from stored traces."""
 
-from collections.abc import Collection, Iterable
-from contextlib import closing
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from spanjudge.experiments.database import StoreLike, open_database, open_store, to_json
+from spanjudge.experiments.database import StoreLike, open_store
 from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.datasets.versions import Addition, extend_dataset
-from spanjudge.storage import layout
 from spanjudge.text import normal_id
 
 if TYPE_CHECKING:
@@ -17,22 +15,6 @@ if TYPE_CHECKING:
 
 # What a judge may need to assess a new answer to the same question.
 _KEPT_FIELDS = ("reference", "input_messages", "available_tools", "project", "session_id")
-
-# An example can be taken from a task's trace in turn, so the links are followed to their end.
-_DOOMED = """
-    CREATE TEMP TABLE doomed AS
-    WITH RECURSIVE reached (trace_id) AS (
-        SELECT value FROM json_each(?)
-        UNION SELECT task_traces.trace_id FROM task_traces JOIN reached ON source = reached.trace_id)
-    SELECT trace_id FROM reached"""
-_ERASE = (
-    """INSERT OR IGNORE INTO erased SELECT trace_id FROM examples WHERE trace_id IN doomed
-       UNION SELECT trace_id FROM runs WHERE trace_id IN doomed""",
-    """DELETE FROM runs WHERE trace_id IN doomed OR (experiment, example) IN (
-           SELECT experiments.id, version_examples.id FROM version_examples JOIN experiments USING (dataset, version)
-           WHERE trace_id IN doomed)""",
-    "DELETE FROM examples WHERE trace_id IN doomed",
-)
 
 
 def add_traces(name: str, where: str | None, *, limit: int | None = None, store: StoreLike = None) -> Addition:
@@ -60,24 +42,6 @@ def _add(store: "Store", name: str, where: "Filter", limit: int | None) -> Addit
     examples = [_example(record) for record in trace_records(store, where, limit)]
     usable = [example for example in examples if example.input]
     return replace(extend_dataset(name, usable, store, replace=False), without_input=len(examples) - len(usable))
-
-
-def erase_traces(store: "Store", trace_ids: Collection[str]) -> set[str]:
-    """Remove, from every version, the examples taken from these traces, their runs, and runs that are these traces.
-
-    Returns the ids of the task traces of the removed runs, for the caller to erase as well. Those are remembered, so
-    after a crash the same call returns them again.
-    """
-    if not (store.folder.path / layout.EXPERIMENTS).exists():
-        return set()
-    with closing(open_database(store)) as database:
-        with database.transaction() as db:
-            db.execute(_DOOMED, (to_json(list(trace_ids)),))
-            for statement in _ERASE:
-                db.execute(statement)
-            derived = {trace_id for (trace_id,) in db.execute("SELECT trace_id FROM doomed")}
-        database.shrink()
-    return derived.difference(trace_ids)
 
 
 def _example(record: dict[str, Any]) -> Example:

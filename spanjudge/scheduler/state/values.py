@@ -21,6 +21,12 @@ class StoredValue(Generic[T]):
         rows = self._database.rows(sql, (self._name, key))
         return msgspec.json.decode(rows[0][0], type=self._kind) if rows else None
 
+    def items(self) -> list[tuple[str, T]]:
+        rows = self._database.rows(
+            "SELECT subject, value FROM notes WHERE topic = ? AND value <> 'null'", (self._name,)
+        )
+        return [(key, msgspec.json.decode(value, type=self._kind)) for key, value in rows]
+
     def set(self, value: T | None, key: str = "") -> None:
         """None removes it."""
         if value is None:

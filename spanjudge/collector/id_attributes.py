@@ -1,0 +1,26 @@
+"""The attributes that name a user or a session. Redaction gives those a pseudonym, where other text gets a mark."""
+
+from typing import Any
+
+from spanjudge.collector.conventions.libraries import CONVENTIONS
+from spanjudge.collector.conventions.values import label, unquoted
+from spanjudge.privacy.pseudonyms import StorageRedactor
+from spanjudge.privacy.redaction import redacted
+
+# Each one's column.
+ID_ATTRIBUTES = {
+    source if isinstance(source, str) else source.key: column
+    for _, convention in CONVENTIONS
+    for column in ("session_id", "user_id")
+    for source in convention.get(column, ())
+}
+
+
+def id_in(value: Any) -> str | None:
+    return label(unquoted(value))
+
+
+def redacted_attribute(key: str, value: Any, redact: StorageRedactor) -> Any:
+    if key in ID_ATTRIBUTES and (id := id_in(value)):
+        return value if (hidden := redact.id(id)) == id else hidden
+    return redacted(value, redact.text)

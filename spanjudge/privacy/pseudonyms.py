@@ -1,0 +1,54 @@
+"""User and session ids that stay distinct, and can be asked for, without being readable: a keyed hash of each."""
+
+import hashlib
+import re
+import secrets
+from dataclasses import dataclass
+
+from spanjudge.privacy.redaction import MARK, PSEUDONYM, Redact
+from spanjudge.storage import layout
+from spanjudge.storage.durable import write_durably
+from spanjudge.storage.folder import Folder
+
+_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # digits could be taken for a card or phone number
+
+
+def id_key(folder: Folder) -> bytes:
+    """The folder's key, which is made when it is first needed."""
+    if (key := existing_id_key(folder)) is None:
+        with folder.lock("open"):
+            if (key := existing_id_key(folder)) is None:
+                write_durably(folder.path / layout.ID_KEY, key := secrets.token_hex(32).encode())
+    return key
+
+
+def existing_id_key(folder: Folder) -> bytes | None:
+    path = folder.path / layout.ID_KEY
+    return path.read_bytes().strip() if path.exists() else None
+
+
+def pseudonym(id: str, key: bytes) -> str:
+    """It does not depend on the rules, so an id is still found after they change. A pseudonym is its own."""
+    if id.startswith(MARK) and re.fullmatch(PSEUDONYM, id):
+        return id
+    digest = hashlib.blake2b(id.encode(errors="surrogatepass"), key=key, digest_size=12).hexdigest()
+    return f"{MARK}id:{digest.translate(_AS_LETTERS)}]"
+
+
+def is_masked(id: str) -> bool:
+    """Whether the id was redacted like any other text, so that it may stand for many."""
+    return MARK in id and not re.fullmatch(PSEUDONYM, id)
+
+
+@dataclass(frozen=True, slots=True)
+class StorageRedactor:
+    """Redacts what is about to be stored."""
+
+    text: Redact
+    key: bytes
+
+    def __call__(self, text: str) -> str:
+        return self.text(text)
+
+    def id(self, id: str) -> str:
+        return id if self.text(id) == id else pseudonym(id, self.key)
