@@ -29,7 +29,7 @@ from spanjudge.analysis.target_status import STAGES
 from spanjudge.collector.checking import check
 from spanjudge.collector.grpc_receiver import SERVICES
 from spanjudge.storage.inbox import Inbox
-from spanjudge.storage.layout import set_aside
+from spanjudge.storage.layout import dead_letters
 from tests.judge_server import JudgeServer
 from tests.otlp import request, span
 from tests.project import Project
@@ -151,7 +151,7 @@ class Trial:
         for monitor, ledger in self._ledgers().items():
             assert ledger["seen"] == sum(ledger[stage] for stage in STAGES), ledger
             assert (ledger["seen"], ledger["scored"]) == expected.get(monitor, (len(kept), len(sampled))), ledger
-        assert not set_aside(project.store.folder.path), "a request was set aside"
+        assert not dead_letters(project.store.folder.path), "a request became a dead letter"
         assert self._server.stop() == 0
         self.counts.update({"spans kept": len(stored), "spans erased": 2 * len(gone)})
         self.counts["annotations"] += sum(map(len, results.values()))

@@ -24,6 +24,7 @@ from tests.otlp import as_json, log_record, request, span
 from tests.scheduler.configs import GROUNDED, answer, configure
 from tests.search import files_with
 from tests.server import eventually
+from tests.storage.test_retention import expire
 
 MARKER = "zq-private-7431"
 MATCHING = f"output LIKE '%{MARKER}%'"
@@ -184,6 +185,104 @@ def test_dead_letters_lose_the_trace_and_keep_the_rest(project):
     assert project.sql("SELECT name FROM spans") == [("kept",), ("kept",)]
 
 
+def of_user(user, trace_id, text):
+    return answer(trace_id, text, span_id=trace_id[:16], session_id=f"chat-{user}", attributes={"user.id": user})
+
+
+@pytest.mark.parametrize(
+    "where", ["user_id = 'ann'", "'chat-ann' = session_id", f"trace_id IN ('{ERASED_ID}')", "NOT user_id = 'bob'"]
+)
+def test_what_outlives_the_spans_is_erased_by_any_id(project, where):
+    project.send(of_user("ann", ERASED_ID, MARKER), of_user("bob", KEPT_ID, "kept"), answer(7))
+    for user, id, text in [("ann", ERASED_ID, MARKER), ("bob", KEPT_ID, "kept")]:
+        targets = [("trace", "trace_id", id), ("span", "span_id", id[:16]), ("session", "session_id", f"chat-{user}")]
+        project.store.annotate([note(scope=scope, explanation=text, **{key: id}) for scope, key, id in targets])
+    add_traces("cases", None, store=project.store)
+    for _ in range(2):  # the second drops the ids that nothing needs
+        expire(project, after_days=8, spans="7d")
+    assert delete(project, "user_id = 'nobody'") == {"traces": 0, "spans": 0, "dry_run": False}
+
+    assert delete(project, where) == {"traces": 1, "spans": 0, "dry_run": False}
+
+    assert files_with(project.store.folder.path, MARKER, "chat-ann") == set()
+    assert project.sql("SELECT explanation FROM annotation_rows") == [("kept",)] * 3
+    assert len(get_dataset("cases", store=project.store)) == 2
+    assert delete(project, "true")["traces"] == 2
+    assert files_with(project.store.folder.path, "kept", "bob") == set()
+
+
+def test_a_filter_that_cannot_tell_what_is_left_erases_none_of_it_and_says_so(project):
+    project.send(of_user("ann", ERASED_ID, MARKER), of_user("bob", KEPT_ID, "kept"))
+    add_traces("cases", None, store=project.store)
+    expire(project, after_days=8, spans="7d")
+
+    assert delete(project, "output IS NULL") == {"traces": 0, "spans": 0, "dry_run": False, "undecided": 2}
+    ran = project.cli("delete", "--where", "user_id = 'ann' AND kind = 'AGENT'", "--yes", code=1)
+    assert "1 other traces or sessions may match" in ran.err
+    (project.store.folder.path / "expired-ids.db").unlink()  # as when 0.1.0 applied the retention
+    assert "2 other" in project.cli("delete", "--where", "user_id = 'ann'", "--yes", code=1).err
+    assert delete(project, "session_id = 'chat-ann'")["traces"] == 1
+    assert files_with(project.store.folder.path, MARKER) == set()
+
+
+def test_the_ids_of_an_expired_trace_go_once_nothing_is_left_of_it(project):
+    project.send(of_user("ann", ERASED_ID, MARKER))
+    expire(project, after_days=8, spans="7d")
+    assert traces_left(project) == {"expired-ids.db"}
+    assert files_with(project.store.folder.path, MARKER, "chat-ann") == set()
+
+    expire(project, after_days=3, spans="7d")
+    assert traces_left(project) == set()
+
+
+def test_redacted_ids_stay_distinct_and_are_erased_by_their_plain_form(project):
+    expire(project, after_days=0, redact={"rules": ["email"]})
+    project.send(of_user("ann@example.com", ERASED_ID, MARKER), of_user("bob@example.com", KEPT_ID, "kept"))
+    project.send(span(attributes={"mlflow.trace.user": '"ann@example.com"'}), span(attributes={"user.id": "plain"}))
+    project.store.annotate([note(scope="session", session_id="chat-ann@example.com", explanation=MARKER)])
+    assert files_with(project.store.folder.path, "example.com") == set()
+    assert project.sql("SELECT count(DISTINCT user_id), count(DISTINCT session_id) FROM spans") == [(3, 2)]
+    project.cli("backup", "copy")
+    expire(project, after_days=0, redact={"rules": []})
+
+    for data in (".spanjudge", "copy"):
+        ran = project.cli("delete", "--where", "user_id = 'ann@example.com'", "--data", data, "--yes", "--json")
+        assert ran.json["traces"] == 2
+        assert files_with(Path(data), MARKER) == set()
+    assert delete(project, "user_id <> 'bob@example.com'")["traces"] == 1
+    assert project.sql("SELECT output FROM spans") == [("kept",)]
+
+
+def test_a_user_whose_id_was_masked_like_any_text_is_not_said_to_have_no_traces(project):
+    project.send(span(attributes={"user.id": "[REDACTED:email]"}))
+
+    assert "may match" in project.cli("delete", "--where", "user_id = 'ann@example.com'", "--yes", code=1).err
+    assert delete(project, "user_id = 'u-1'") == {"traces": 0, "spans": 0, "dry_run": False}
+
+
+def test_dead_letters_are_searched_by_user_even_those_of_format_1(project):
+    body = request(of_user("ann", ERASED_ID, MARKER), of_user("anna", KEPT_ID, "kept"))
+    project.store.write([Entry("spans", "protobuf", request(of_user("anna", KEPT_ID, "kept")) + b"\xff", 1)])
+    (old := project.store.folder.path / "set-aside").mkdir()
+    (old / "spans-5.json").write_bytes(as_json(body))
+    (old / "spans-6.protobuf").write_bytes(body + b"\xff")
+    delete(project, "user_id = 'ann'")
+
+    assert traces_left(project) == set()
+    assert [b"kept" in path.read_bytes() for path in dead_letters(project.store.folder.path)] == [True, True]
+    assert not old.exists()
+    project.store.write([Entry("spans", "protobuf", body + b"\xff", 2)])
+    assert traces_left(project) == set()
+
+
+def test_an_order_that_format_1_left_is_carried_out(project):
+    project.send(span(trace_id=ERASED_ID, output=MARKER))
+    (project.store.folder.path / "erasures").mkdir()
+    (project.store.folder.path / "erasures" / "1.json").write_text(f'["{ERASED_ID}"]')
+
+    assert project.sql("FROM spans") == []
+
+
 def test_erasure_beside_a_server_under_ingest_is_finished_when_the_command_returns(project):
     server = project.serve()
     server.export(body := request(span(trace_id=ERASED_ID, output=MARKER)))
@@ -291,6 +390,7 @@ def test_nothing_is_erased_without_a_filter_and_a_yes(project):
     assert "empty" in project.cli("delete", "--where", " ", "--yes", code=2).err
     project.cli("delete", "--where", "-- nothing", "--yes", code=2)
     project.cli("delete", "--yes", code=2)
+    assert "ambiguous" in project.cli("delete", "--where", "start_time < now() - INTERVAL '6m'", "--yes", code=2).err
     assert delete(project, "name = 'other'")["traces"] == 0
     assert project.sql("SELECT count(*) FROM spans") == [(1,)]
 

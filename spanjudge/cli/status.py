@@ -21,7 +21,7 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import load_config
     from spanjudge.scheduler.state import State
-    from spanjudge.storage.layout import set_aside
+    from spanjudge.storage.layout import dead_letters
 
     loaded, store = load_config(config, data), open_to_read(data)
     monitors, state, folder = loaded.all_as_run(), State(store.folder), store.folder
@@ -33,8 +33,8 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     )
     server = "a server is running" if folder.has_server() else "no server is running"
     (warn if as_json else say)("; ".join([f"{spans:,} spans stored", server, *counted]))
-    for path in set_aside(folder.path):
-        warn(f"a request could not be stored, and was set aside as {path}")
+    for path in dead_letters(folder.path):
+        warn(f"a request could not be stored, and is kept as the dead letter {path}")
     if folder.has_server() and (error := state.config_error.get()):
         warn(f"the server still runs its old config: {error}")
     for alert in alert_states(

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from spanjudge.collector.rows import BatchTooLarge
 from spanjudge.collector.stored_requests import screened
-from spanjudge.privacy.screening import storage_redactor
+from spanjudge.privacy.screening import PrivacyFilter
 from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
@@ -37,8 +37,8 @@ def read_letter(path: Path, body: bytes | None = None) -> Queued:
 
 
 class DeadLetters:
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+    def __init__(self, folder: Folder, privacy: PrivacyFilter) -> None:
+        self._folder, self._privacy = folder, privacy
 
     def decode(self, entries: Sequence[Queued], decode: Decode) -> list[pa.Table]:
         """Decode the entries together or, after a failure or a death, one at a time."""
@@ -80,9 +80,10 @@ class DeadLetters:
 
     def _keep(self, queued: Queued, name: str, *, is_safe: bool) -> Path:
         """A request that kills the writer even as it is screened is not safe to read, and is kept only if it may be."""
-        redact, tombstones = storage_redactor(self._folder), Tombstones(self._folder)
+        redact, tombstones = self._privacy.redactor(), Tombstones(self._folder)
         body = queued.entry.body
         if redact or tombstones.exist():
+            self._privacy.scrub_soon()
             body = screened(queued, redact, tombstones.among).body if is_safe else b""
         write_durably(path := self._folder.path / layout.DEAD_LETTERS / name, body)
         return path

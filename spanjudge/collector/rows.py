@@ -11,10 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
+from spanjudge.collector.id_attributes import redacted_attribute
 from spanjudge.collector.limits import MAX_REPEATED_BYTES
 from spanjudge.collector.otlp import messages as otlp
 from spanjudge.collector.otlp.messages import Message
-from spanjudge.privacy.redaction import MARK, Redact, redacted
+from spanjudge.privacy.pseudonyms import StorageRedactor, is_masked
+from spanjudge.privacy.redaction import redacted
 from spanjudge.storage import schema
 from spanjudge.storage.inbox import Queued
 from spanjudge.storage.schema import PROJECT_KEY
@@ -46,7 +48,7 @@ class BatchTooLarge(Exception):
         self.fitting_seq = fitting_seq
 
 
-def span_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.Table:
+def span_rows(queued: Sequence[Queued], *, redact: StorageRedactor | None = None) -> pa.Table:
     """A row for each span with valid ids, repeats included. `redact` rewrites every string value first."""
     parts: list[pa.Table] = []
     rows: list[Row] = []
@@ -63,7 +65,7 @@ def span_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.T
     return pa.concat_tables([*parts, _table(rows, schema.SPANS)])
 
 
-def log_rows(queued: Sequence[Queued], *, redact: Redact | None = None) -> pa.Table:
+def log_rows(queued: Sequence[Queued], *, redact: StorageRedactor | None = None) -> pa.Table:
     """A row for each log record that names a span and holds GenAI content. `redact` is as for `span_rows`."""
     return _table([row for item in queued for row in _logs(item, redact)], schema.LOGS)
 
@@ -86,7 +88,7 @@ def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(values), buffers).cast(kind)
 
 
-def _spans(item: Queued, redact: Redact | None) -> Iterator[tuple["_Origin", list[Row]]]:
+def _spans(item: Queued, redact: StorageRedactor | None) -> Iterator[tuple["_Origin", list[Row]]]:
     entry = item.entry
     seq = item.last_seq - entry.count
     for resource_spans in otlp.decode(entry.body, "spans", entry.encoding).resource_spans:
@@ -106,7 +108,9 @@ def _spans(item: Queued, redact: Redact | None) -> Iterator[tuple["_Origin", lis
 class _Origin:
     """What the spans of one resource and scope have in common, worked out once."""
 
-    def __init__(self, resource: dict[str, Any], outer: Message, inner: Message, redact: Redact | None) -> None:
+    def __init__(
+        self, resource: dict[str, Any], outer: Message, inner: Message, redact: StorageRedactor | None
+    ) -> None:
         scope = inner.scope
         self.resource_json = _json(resource)
         self._named_project = _name(resource.get(PROJECT_KEY))
@@ -154,7 +158,12 @@ class _Origin:
 
 
 def _span(
-    span: Message, ids: tuple[str, str, str | None], seq: int, item: Queued, origin: _Origin, redact: Redact | None
+    span: Message,
+    ids: tuple[str, str, str | None],
+    seq: int,
+    item: Queued,
+    origin: _Origin,
+    redact: StorageRedactor | None,
 ) -> Row:
     pairs, status = span.attributes, span.status
     name, status_message = span.name, status.message
@@ -224,12 +233,12 @@ def _content(fields: SpanFields) -> Row:
         fields.prompt_tokens,
         fields.completion_tokens,
         fields.cost_usd,
-        None if MARK in (fields.session_id or "") else fields.session_id,  # else all such sessions would be one
+        None if is_masked(fields.session_id or "") else fields.session_id,  # else all such sessions would be one
         fields.user_id,
     )
 
 
-def _event(event: Message, redact: Redact | None) -> dict[str, Any]:
+def _event(event: Message, redact: StorageRedactor | None) -> dict[str, Any]:
     return {
         "name": redact(event.name) if redact else event.name,
         "time_ns": event.time_unix_nano,
@@ -237,7 +246,7 @@ def _event(event: Message, redact: Redact | None) -> dict[str, Any]:
     } | _present(dropped_attributes=event.dropped_attributes_count)
 
 
-def _link(link: Message, redact: Redact | None) -> dict[str, Any]:
+def _link(link: Message, redact: StorageRedactor | None) -> dict[str, Any]:
     return {
         "trace_id": _linked_id(link.trace_id, otlp.TRACE_ID_BYTES),
         "span_id": _linked_id(link.span_id, otlp.SPAN_ID_BYTES),
@@ -255,7 +264,7 @@ def _entity(entity: Message) -> dict[str, Any]:
     return _present(type=entity.type, schema_url=entity.schema_url, **keys)
 
 
-def _overwritten(pairs: Sequence[Message], redact: Redact | None) -> list[list[Any]]:
+def _overwritten(pairs: Sequence[Message], redact: StorageRedactor | None) -> list[list[Any]]:
     """The earlier values of keys that were sent more than once, as [key, value]."""
     last = {pair.key: position for position, pair in enumerate(pairs)}
     earlier = (pair for position, pair in enumerate(pairs) if position < last[pair.key])
@@ -281,7 +290,7 @@ def _clamped(time_ns: int) -> int:
     return max(0, min(time_ns, INT64_MAX))
 
 
-def _logs(item: Queued, redact: Redact | None) -> Iterator[Row]:
+def _logs(item: Queued, redact: StorageRedactor | None) -> Iterator[Row]:
     entry = item.entry
     seq = item.last_seq - entry.count
     occurrences: Counter[bytes] = Counter()
@@ -317,9 +326,9 @@ def _log_content(event_name: str, body: Any, attributes: dict[str, Any]) -> Row 
     return (fields.input, fields.output, *(None if items is None else _json(items) for items in lists))
 
 
-def _attributes(pairs: Sequence[Message], redact: Redact | None) -> dict[str, Any]:
+def _attributes(pairs: Sequence[Message], redact: StorageRedactor | None) -> dict[str, Any]:
     attributes = otlp.attributes(pairs)
-    return {key: redacted(value, redact) for key, value in attributes.items()} if redact else attributes
+    return {key: redacted_attribute(key, value, redact) for key, value in attributes.items()} if redact else attributes
 
 
 def _name(value: Any) -> str:

@@ -44,7 +44,8 @@ class Writer:
         self.folder = folder
         self._lock = folder.lock("writer")
         self._turn = threading.Lock()
-        self._dead_letters, self._privacy = DeadLetters(folder), PrivacyFilter(folder)
+        self._privacy = PrivacyFilter(folder)
+        self._dead_letters = DeadLetters(folder, self._privacy)
         self._eraser, self._retention = Eraser(folder), Retention(folder)
         self._deduplicators: dict[TableName, Deduplicator] = {
             "spans": Deduplicator(folder.tables["spans"], ["span_id", "trace_id"], "start_ns"),

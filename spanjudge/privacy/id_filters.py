@@ -19,14 +19,14 @@ class IdFilter:
     """Takes a filter that `parse_filter` has accepted, and the keys under which ids may be hashed."""
 
     def __init__(self, text: str, keys: Iterable[bytes]) -> None:
-        self._tree = sqlglot.parse_one(f"SELECT {text}", dialect="duckdb").expressions[0].pop()
+        self.tree = sqlglot.parse_one(f"SELECT {text}", dialect="duckdb").expressions[0].pop()
         self._keys = list(keys)
         self.named: dict[str, set[str]] = defaultdict(set)
-        for column, ids in filter(None, map(_comparison, self._tree.walk())):
+        for column, ids in filter(None, map(_comparison, self.tree.walk())):
             self.named[column].update(ids)
         self.names_a_person = not self.named.keys().isdisjoint(PERSONAL_IDS)
         # The same filter, which also finds each id under its pseudonym.
-        self.text = self._tree.transform(self._widened).sql("duckdb") if self._keys and self.names_a_person else text
+        self.text = self.tree.transform(self._widened).sql("duckdb") if self._keys and self.names_a_person else text
 
     def verdicts(self, rows: pa.Table, mask: Redact) -> pa.Array:
         """For each row: true if it matches whatever its other columns were, false if it cannot, and else null.
@@ -54,7 +54,7 @@ class IdFilter:
             masked = {mask(id) for id in ids}.difference(ids) if column in PERSONAL_IDS else ()
             return pc.if_else(pc.or_(pc.is_null(values), _among(values, masked)), unknown, found)
 
-        return verdict(self._tree, negated=False)
+        return verdict(self.tree, negated=False)
 
     def _spellings(self, column: str, ids: list[str]) -> list[str]:
         return ids + [pseudonym(id, key) for id in ids for key in self._keys if column in PERSONAL_IDS]

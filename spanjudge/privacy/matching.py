@@ -1,11 +1,13 @@
 """Finds what a filter selects for erasure: in the spans, and by its ids in every store that outlives them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from sqlglot import exp
 
 from spanjudge.errors import UsageError
 from spanjudge.privacy.id_filters import IdFilter
@@ -59,6 +61,8 @@ def matching(reader: Reader, where: str) -> Matching:
     parse_filter(where)
     key = existing_id_key(reader.folder)
     by_ids = IdFilter(where, [key] if key else [])
+    if any(re.search(r"(?i)\d'? ?m\b", each.sql("duckdb")) for each in by_ids.tree.find_all(exp.Interval)):
+        raise UsageError("the interval's unit m is ambiguous: write minutes or months")
     spans = parse_filter(by_ids.text)
     # The spans are read first: retention records their ids before it removes them, so none slips between the two.
     live = reader.table(f"SELECT DISTINCT trace_id FROM {spans.source} WHERE {spans.sql}")

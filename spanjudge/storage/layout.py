@@ -35,6 +35,3 @@ def dead_letters(folder: Path) -> list[Path]:
 def erasure_orders(folder: Path) -> list[Path]:
     """An order's file goes when its traces are gone."""
     return sorted(folder.glob(f"{ERASURES}/*.json"))
-
-
-set_aside = dead_letters

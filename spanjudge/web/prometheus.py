@@ -14,7 +14,7 @@ from spanjudge.alerts.states import alert_states
 from spanjudge.analysis.ledger import Ledger, lag_s, ledger
 from spanjudge.analysis.target_status import STAGES
 from spanjudge.config import Monitors
-from spanjudge.storage.layout import set_aside
+from spanjudge.storage.layout import dead_letters
 from spanjudge.web.services import Services
 
 # Ledgers are worked out from all stored spans, so each is kept for this many times as long as it took.
@@ -53,7 +53,8 @@ class _Figures(Collector):
         stored = sum(file.rows for file in folder.tables["spans"].files())
         yield _gauge("spans_stored", "Spans in the table.", stored)
         yield _gauge("inbox_bytes", "Acknowledged, and not yet in the tables.", folder.inbox.progress().waiting_bytes)
-        yield _gauge("requests_set_aside", "Requests that the writer could not read.", len(set_aside(folder.path)))
+        for name in ("dead_letters", "requests_set_aside"):  # users' alert rules may have either
+            yield _gauge(name, "Requests that the writer could not read.", len(dead_letters(folder.path)))
 
     def _ledgers(self) -> Iterator[Metric]:
         ledgers = self._recent_ledgers()

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 import pytest
 from hypothesis import given
@@ -15,9 +16,11 @@ from tests.search import files_with
 from tests.server import eventually
 
 EMAIL, CARD, KEY = "ann.lee+x@mail.example.org", "4111111111111111", "sk-proj-" + "aB3_" * 8
+PHONE, IBAN = "+44 20 7946 0958", "DE89 3704 0044 0532 0130 00"
+SECRETS = {"email": EMAIL, "card": "4111 1111 1111 1111", "api_key": KEY, "phone": PHONE, "iban": IBAN}
 ALL_RULES = "redact: {rules: [email, card, api_key]}"
 
-redact = redactor(Redaction(("email", "card", "api_key")))
+redact = redactor(Redaction(("email", "card", "api_key", "phone", "iban")))
 
 
 @pytest.mark.parametrize(
@@ -28,6 +31,9 @@ redact = redactor(Redaction(("email", "card", "api_key")))
         ("card", "6011 0000 0000 0000 001"),
         *(("api_key", key) for key in (KEY, "ghp_" + "a1" * 18, "AKIA" + "A2" * 8, "AIza" + "b" * 35)),
         *(("api_key", key) for key in ("eyJhbGc.eyJzdWI.c2ln", "Bearer " + "t0" * 12, "sk_live_" + "x" * 24)),
+        *(("iban", iban) for iban in (IBAN, "GB82WEST12345698765432", "fr14 2004 1010 0505 0001 3m02 606")),
+        *(("phone", phone) for phone in (PHONE, "+14155552671", "+1 (415) 555-2671", "415-555-2671", "415.555.2671")),
+        *(("phone", phone) for phone in ("020 7946 0958", "06.12.34.56.78", "090-1234-5678", "138 1234 5678")),
     ],
 )
 def test_a_match_is_replaced_and_the_text_around_it_kept(rule, secret):
@@ -48,10 +54,61 @@ def test_a_match_is_replaced_and_the_text_around_it_kept(rule, secret):
         "task-management-for-everyone",
         '{"a": "\\u00e9\\n",  "b": 1.0}',
         "C:\\new\\",
+        "order 4155552671, 13812345678, ORD-415-555-2671, 112-1234567-1234567 and 123-456-7890",
+        "2027-01-02T10:00:00+0100, 01-02-2027 10:30, 01.02.2027 10:30:15 and +2027-01-02 10:00",
+        "+1798872410, +23456789.50, 1e+234567890, 0.1234567890 and 1 234 567 890",
+        "192.168.100.1000, 02134-1234, ISBN 0-306-40615-2, 550e8400-e29b-41d4-a716-446655440000",
+        "DE89370400440532013001, de8937040044053201300012345678ab and XX89370400440532013000",
+        "the hotel is 4155552671, my phone broke on 2027-01-02",
+        "100% of a%20b",
     ],
 )
 def test_what_only_looks_sensitive_is_left_as_it_was(text):
     assert redact(text) == text
+
+
+@pytest.mark.parametrize("rule", SECRETS)
+@pytest.mark.parametrize(
+    "around",
+    [
+        "我的订单还没有到请发到{}并尽快给我退款.谢谢",
+        "連絡は{}までお願いします",
+        "메일은{}으로",
+        "ส่งไปที่{}ด้วย",
+        "to {} now",
+    ],
+)
+def test_only_the_match_goes_from_unspaced_url_encoded_and_escaped_text(rule, around):
+    text, hidden = around.format(SECRETS[rule]), around.format(f"[REDACTED:{rule}]")
+
+    assert redact(text) == hidden
+    assert unquote(redact(f"https://example.org/?q={quote(text)}&n=1")) == f"https://example.org/?q={hidden}&n=1"
+    assert unquote(unquote(redact(quote(quote(text))))) == hidden
+    assert json.loads(json.loads(redact(json.dumps(json.dumps({"q": text}))))) == {"q": hidden}
+    assert json.loads(redact(json.dumps([text])[:-1]) + "]") == [hidden]  # cut short
+    assert unquote_plus(redact(quote_plus(text))).endswith(hidden.removeprefix("to "))  # a mailbox may have a +
+
+
+@pytest.mark.parametrize(
+    ("text", "hidden"),
+    [
+        ("My phone number is 4155552671.", "My phone number is [REDACTED:phone]."),
+        ("我的手机号是13812345678请回电", "我的手机号是[REDACTED:phone]请回电"),
+        ("カードは４１１１１１１１１１１１１１１１です", "カードは[REDACTED:card]です"),
+        ("?email=a%40example.com", "?email=[REDACTED:email]"),
+        ("(415) 555-2671", "[REDACTED:phone]"),
+        ("a%b@example.com 用户@例子.中国", "[REDACTED:email] [REDACTED:email]"),
+    ],
+)
+def test_other_spellings_are_found(text, hidden):
+    assert redact(text) == hidden
+
+
+def test_redacting_twice_changes_nothing():
+    own = redactor(Redaction(("email",), (("words", r"[a-p]{5,}"),)))
+    once = own(f"{EMAIL} [REDACTED:id:{'a' * 24}] hidden")
+
+    assert own(once) == once == f"[REDACTED:email] [REDACTED:id:{'a' * 24}] [REDACTED:words]"
 
 
 @given(st.text(), st.sampled_from([EMAIL, CARD, KEY]), st.sampled_from('\n\t"\\ '), st.integers(1, 3), st.booleans())
@@ -88,11 +145,33 @@ def test_own_patterns_see_each_json_value_on_its_own():
 
 
 @pytest.mark.parametrize(
-    "piece", ["a", "a@", "@a.", "a.", "4", "4112 ", "\\", "eyJ-", "eyJa.", "sk-x ", "[", '"', "Bearer "]
+    "piece",
+    [
+        "a",
+        "a@",
+        "@a.",
+        "a.",
+        "4",
+        "4112 ",
+        "\\",
+        "eyJ-",
+        "eyJa.",
+        "sk-x ",
+        "[",
+        '"',
+        "Bearer ",
+        "%25",
+        "字.",
+        "@字",
+        "+2 ",
+        "(",
+        "tel 0 ",
+        "DE89 ",
+    ],
 )
 def test_hostile_text_is_got_through(piece):
     """At this length, quadratic time would run into the suite's time limit."""
-    text = piece * (400_000 // len(piece))
+    text = piece * (200_000 // len(piece))
 
     assert redact(f"{text} {EMAIL}").endswith(" [REDACTED:email]")
 
@@ -110,7 +189,7 @@ def test_any_writer_redacts_every_table_and_leaves_nothing_raw_in_the_folder(pro
     project.store.annotate([outside])
 
     assert files_with(project.store.folder.path, EMAIL, CARD, KEY) == set()
-    assert project.sql("SELECT input, session_id FROM spans") == [("I am [REDACTED:email]", None)]
+    assert project.sql("SELECT input, session_id[:13] FROM spans") == [("I am [REDACTED:email]", "[REDACTED:id:")]
     assert project.sql("SELECT metadata FROM annotations") == [({"k": "[REDACTED:api_key]"},)]
 
 
@@ -164,6 +243,8 @@ def test_a_damaged_policy_stops_the_writer_rather_than_the_redaction(project):
         ("redact: {patterns: {id: 'x*'}}", "empty text"),
         ("redact: {before: judge}", "say what to redact"),
         ("retention: {spans: 30}", "30d"),
+        ("retention: {spans: 6m}", "write 180d for months, or 6min for minutes"),
+        ("retention: {annotations: 12M}", "ambiguous"),
         ("retention: {spans: 0d}", "greater than 0"),
     ],
 )

@@ -16,6 +16,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanjudge.collector.checking import check
 from spanjudge.collector.limits import FREE_PARTS, MAX_NESTING, BadRequest, TooLarge
 from spanjudge.collector.rows import log_rows, span_rows
+from spanjudge.privacy.pseudonyms import StorageRedactor
 from spanjudge.storage import schema
 from spanjudge.storage.inbox import Queued
 from tests.otlp import as_json, log_record, logs_request, pairs, request, span
@@ -385,9 +386,9 @@ def test_redaction_reaches_every_string_value_before_it_is_normalised():
     sent.events.add(name="secret", attributes=pairs({"k": "secret"}))
     sent.links.add(attributes=pairs({"k": "secret"}))
     sent.status.message = "secret"
-    (row,) = rows(request(sent, project="secret"), redact=hide)
+    (row,) = rows(request(sent, project="secret"), redact=StorageRedactor(hide, b"key"))
     record = log_record(body={"content": "a secret"}, trace_id=1, span_id=1, attributes={"k": ["secret"]})
-    (logged,) = stored_logs(record, redact=hide)
+    (logged,) = stored_logs(record, redact=StorageRedactor(hide, b"key"))
 
     assert row["input"] == logged["input"] == "a ***"
     assert "secret" not in str([row, logged])

@@ -45,7 +45,7 @@ def assert_recovers(project, server, last):
     eventually(lambda: project.sql("SELECT count(*) FROM annotations WHERE score = 1") == [(last,)])
     assert project.sql("SELECT count(*), count(DISTINCT trace_id) FROM spans") == [(last, last)]
     assert "Traceback" not in server.log
-    assert "set aside" not in server.log
+    assert "dead letter" not in server.log
 
 
 def test_a_full_disk_asks_for_a_retry_until_there_is_room(project, small_disk):

@@ -85,10 +85,19 @@ def test_only_a_config_that_has_retention_deletes(project):
     assert project.sql("SELECT count(*) FROM spans") == [(2,)]
 
 
-def test_a_server_applies_retention(project):
-    project.skew_s = -2 * DAY_S
-    project.send(span(name="old"))
+def test_a_server_applies_retention_and_an_edit_that_would_delete_says_how_much_and_waits(project):
+    for project.skew_s, name in [(-2 * DAY_S, "old"), (-3_600, "recent")]:
+        project.send(span(name=name))
     project.configure("retention: {spans: 1d}")
-    project.serve().export(request(span(name="new")))
+    (server := project.serve()).export(request(span(name="new")))
+    eventually(lambda: project.sql("SELECT name FROM spans ORDER BY seq") == [("recent",), ("new",)])
 
-    eventually(lambda: project.sql("SELECT name FROM spans") == [("new",)])
+    project.configure("retention: {spans: 6min}")
+    eventually(lambda: "reloaded" in server.log)
+    assert "deletes 1 spans in 10 minutes" in server.log
+    server.stop()
+    project.skew_s = 0
+    expire(project, after_days=0, spans="6min")
+    assert project.sql("SELECT count(*) FROM spans") == [(2,)]
+    expire(project, after_days=1, spans="6min")
+    assert project.sql("FROM spans") == []

@@ -9,7 +9,7 @@ from spanjudge.collector.dead_letters import MAX_DEATHS
 from spanjudge.storage import compaction, deduplication
 from spanjudge.storage.annotations import Annotation, annotation_entry, decode_annotations
 from spanjudge.storage.inbox import Entry, Inbox, InboxFull
-from spanjudge.storage.layout import set_aside
+from spanjudge.storage.layout import dead_letters
 from tests.otlp import request, span
 
 
@@ -78,14 +78,14 @@ def test_prompts_are_not_copied_into_the_delta_log(project):
     assert not any("marker" in log.read_text() for log in logs)
 
 
-def test_a_request_that_cannot_be_decoded_is_set_aside_and_its_neighbours_land(project):
+def test_a_request_that_cannot_be_decoded_is_a_dead_letter_and_its_neighbours_land(project):
     project.store.write([entry(span(name="a")), Entry("spans", "protobuf", b"\xff\xff", 1), entry(span(name="b"))])
 
     assert project.sql("SELECT name FROM spans") == [("a",), ("b",)]
-    assert [path.read_bytes() for path in set_aside(project.store.folder.path)] == [b"\xff\xff"]
+    assert [path.read_bytes() for path in dead_letters(project.store.folder.path)] == [b"\xff\xff"]
 
 
-def test_a_request_that_keeps_killing_the_writer_is_set_aside_and_can_be_imported(project):
+def test_a_request_that_keeps_killing_the_writer_is_a_dead_letter_and_can_be_imported(project):
     folder = project.store.folder
     deadly = folder.inbox.put([entry(span(name="deadly"))])
     folder.inbox.put([entry(span(name="innocent"))])
@@ -93,8 +93,8 @@ def test_a_request_that_keeps_killing_the_writer_is_set_aside_and_can_be_importe
         (folder.path / f"decoding-{name}").write_text("." * MAX_DEATHS)
 
     assert project.sql("SELECT name FROM spans") == [("innocent",)]
-    assert "set aside" in project.cli("status").err
-    project.cli("import", *set_aside(folder.path))
+    assert "dead letter" in project.cli("status").err
+    project.cli("import", *dead_letters(folder.path))
     assert project.sql("SELECT count(*) FROM spans") == [(2,)]
 
 
