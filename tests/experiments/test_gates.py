@@ -112,6 +112,12 @@ def test_cases_can_be_added_and_reworded_but_not_worn_away(suite):
     assert [suite(given=cases(grown[cut:])).verdict for cut in (6, 12)] == ["passed", "inconclusive"]
 
 
+def test_a_run_that_is_stored_twice_stays_the_baseline(suite, project):
+    StoreReporter(project.store).finish(suite())
+
+    assert suite(wrong_below(5)).verdict == "failed"
+
+
 def test_a_drop_can_be_accepted(suite, project):
     suite()
     lower = suite(wrong_below(10))

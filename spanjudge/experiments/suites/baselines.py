@@ -85,6 +85,8 @@ def replaced_by(experiment: Experiment, metrics: Sequence[Evaluator], store: "St
     """The ids of the baselines that a run which passed makes needless. None if it cannot stand beside them."""
     by_name, replaced = {metric.name: metric for metric in metrics}, []
     for baseline in find_baselines(store, experiment.name):
+        if baseline.id == experiment.id:  # another reporter has stored it
+            continue
         drops = _drops(baseline, experiment, by_name)
         if any(drop and drop.obstacle for drop in drops):
             return None
