@@ -101,10 +101,17 @@ def test_a_stated_rate_holds_the_next_request_back(server, limits):
     assert (asyncio.run(two(CoherenceEvaluator(server.judge(limits=limits)))), server.calls) == (1, 1)
 
 
-def test_waiting_for_a_turn_does_not_count_against_the_deadline(server):
-    server.script(error(429, retry_after=1.2))
+def test_waiting_for_a_turn_does_not_count_against_the_deadline(server, monkeypatch):
+    async def wait_it_out(evaluator):
+        task, real = asyncio.create_task(evaluator.async_evaluate(RECORD)), time.monotonic
+        while not meter.settled:
+            await asyncio.sleep(0.01)
+        monkeypatch.setattr(time, "monotonic", lambda: real() + 100)
+        return await task
 
-    assert isinstance(asyncio.run(CoherenceEvaluator(server.judge()).attempt(RECORD, timeout_s=1)), Scored)
+    server.script(error(429, retry_after=100))
+    with judge_hooks(meter=(meter := Meter())):
+        assert asyncio.run(wait_it_out(CoherenceEvaluator(server.judge(timeout="60s")))).score == 1
 
 
 def test_a_dripping_reply_ends_at_the_deadline(server):

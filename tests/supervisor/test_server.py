@@ -141,7 +141,7 @@ def test_a_judge_that_lacks_its_key_is_named_once_at_the_start_and_at_a_reload(p
         """)
 
     def warned():
-        return re.findall(r"WARNING the judge (\w+) has no API key.* set (\w+)", server.log)
+        return re.findall(r"WARNING the judge (\w+) has no API key.* variable (\w+)", server.log)
 
     write("FIRST_KEY")
     # No span is sent, so no judge is called.
