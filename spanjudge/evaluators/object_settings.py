@@ -116,14 +116,14 @@ def scalar_settings(value: Any, used: Collection[str] = (), *, plain: bool, dept
     return found if found or settings is not None else None
 
 
-def _meaningful(named: Mapping[Any, Any]) -> dict[Any, Any]:
-    kept = {name: each for name, each in named.items() if not is_operational(str(name))}
-    return {
-        name: {key: member for key, member in each.items() if not is_operational(str(key))}
-        if type(each) is dict
-        else each
-        for name, each in kept.items()
+def _meaningful(named: Mapping[Any, Any], depth: int = 0) -> dict[Any, Any]:
+    """Less what is operational, also inside dicts of options, and less the dicts that this leaves empty."""
+    kept = {
+        name: _meaningful(each, depth + 1) if type(each) is dict and not depth else each
+        for name, each in named.items()
+        if not is_operational(str(name))
     }
+    return {name: each for name, each in kept.items() if type(each) is not dict or each}
 
 
 def _is_default(name: str, value: Any, default: Any) -> bool:

@@ -97,7 +97,7 @@ import pydantic
 class Classifier:
     def __init__(self, model="cheap", temperature=None, api_key=None, base_url=None):
         self.engine = model.lower()
-        self.extra = {"api_key": api_key}
+        self.extra = {"api_key": api_key} if api_key else {}
         if temperature is not None:
             self.extra["temperature"] = temperature
         self.base_url = base_url
