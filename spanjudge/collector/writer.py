@@ -12,6 +12,7 @@ from functools import partial
 import pyarrow as pa
 from filelock import Timeout
 
+from spanjudge.collector import rereading
 from spanjudge.collector.dead_letters import DeadLetters, Decode
 from spanjudge.collector.rows import BatchTooLarge, log_rows, span_rows
 from spanjudge.errors import StorageUnavailable
@@ -24,7 +25,7 @@ from spanjudge.storage.annotations import decode_annotations
 from spanjudge.storage.deduplication import Deduplicator
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Queued
-from spanjudge.storage.schema import TableName
+from spanjudge.storage.schema import KEYS, TableName
 
 FLUSH_BYTES = 24 << 20
 POLL_S = 0.05
@@ -48,8 +49,8 @@ class Writer:
         self._dead_letters = DeadLetters(folder, self._privacy)
         self._eraser, self._retention = Eraser(folder), Retention(folder)
         self._deduplicators: dict[TableName, Deduplicator] = {
-            "spans": Deduplicator(folder.tables["spans"], ["span_id", "trace_id"], "start_ns"),
-            "logs": Deduplicator(folder.tables["logs"], ["record_id", "span_id", "trace_id"], "time_ns"),
+            "spans": Deduplicator(folder.tables["spans"], KEYS["spans"], "start_ns"),
+            "logs": Deduplicator(folder.tables["logs"], KEYS["logs"], "time_ns"),
         }
 
     def catch_up(self) -> None:
@@ -63,7 +64,7 @@ class Writer:
                     "copy it to a place where it can be written"
                 )
             return
-        if self._eraser.has_work():
+        if self._eraser.has_work() or rereading.is_due(self.folder):
             self.write_if_free(through=wanted)
             written = self.folder.inbox.progress().written_seq
         while written < wanted:
@@ -93,6 +94,7 @@ class Writer:
                 self._drain_through(through)
                 if self._eraser.has_work():
                     self._eraser.work(self._drain_through)
+                rereading.reread(self.folder)
                 if expire:
                     self._expire()
                 while self._compact():
@@ -185,6 +187,7 @@ class Writer:
         self.folder.inbox.discard(through=position)
 
     def _upkeep(self) -> bool:
+        rereading.reread(self.folder)
         self._expire()
         return self._compact()
 

@@ -73,6 +73,7 @@ class Folder:
                 raise SpanjudgeError(f"an older spanjudge is serving {self.path}; stop it, then try again")
             with self.lock("writer"):
                 self.tables["annotations"].restate()  # the one table that has nulls in a column with bounds
+                write_durably(self.path / layout.REREAD, b"")
                 write_durably(marker, f"{FORMAT}\n".encode())
 
     def _create(self, marker: Path) -> None:

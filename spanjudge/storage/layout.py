@@ -5,6 +5,7 @@ from pathlib import Path
 from spanjudge.storage.paths import local_path
 
 MARKER = "format"
+REREAD = "reread"  # there until the outputs that format 1 stored have been corrected
 
 INBOX = "inbox.db"
 SCHEDULER = "scheduler.db"

@@ -1,6 +1,6 @@
 """The columns of the three Delta tables. A change here is a change of the data format (see `folder.py`).
 
-Free-form values are JSON text, so that no type is ever inferred from data. A value that is absent is null, not empty.
+Free-form values are JSON text, so that no type is ever inferred from data. An absent value is null, never empty.
 """
 
 from typing import Literal
@@ -109,5 +109,8 @@ ANNOTATIONS = pa.schema(
         ("as_of", _INT),  # the inputs held every row up to this `seq`
     ]
 )
+
+# What makes a row that was sent twice the same row.
+KEYS: dict[TableName, list[str]] = {"spans": ["span_id", "trace_id"], "logs": ["record_id", "span_id", "trace_id"]}
 
 CONTENT: dict[TableName, pa.Schema] = {"spans": SPANS, "logs": LOGS, "annotations": ANNOTATIONS}

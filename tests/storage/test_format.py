@@ -2,8 +2,11 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from spanjudge import get_dataset, get_experiment
-from tests.otlp import span
+from tests.otlp import log_record, span
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 WITH_JUDGES = FORMAT_1.with_name("format-1-judges")
@@ -28,6 +31,26 @@ def test_a_folder_of_format_1_is_read_whole_and_work_on_it_goes_on(project):
     assert [run.output for run in get_experiment("baseline").runs.values()] == ["2"]
     project.monitor(after_s=10**9)  # whatever the clock said when the folder was made
     assert project.sql(f"SELECT label FROM annotations WHERE trace_id = '{3:032x}'") == [("true",)]
+
+
+def test_empty_replies_that_format_1_stored_as_null_are_read_again(project):
+    details = {"gen_ai.output.messages": '[{"role": "assistant", "content": ""}]'}
+    project.send(
+        *(span(trace_id=n, input="Hi", output=said) for n, said in enumerate(["", "__REDACTED__", "Hello"], 1)),
+        span(kind=None, trace_id=4, span_id=1, attributes={"gen_ai.operation.name": "chat"}),
+    )
+    project.send_logs(
+        log_record("gen_ai.client.inference.operation.details", trace_id=4, span_id=1, attributes=details)
+    )
+    folder = project.store.folder
+    for table in (folder.tables["spans"], folder.tables["logs"]):
+        (file,) = table.files()
+        rows = [row | {"output": row["output"] or None} for row in pq.read_table(file.path).to_pylist()]
+        table.replace([file], [pa.Table.from_pylist(rows, table.schema)], data_change=True)
+    (folder.path / "format").write_text("1\n")
+
+    outputs = project.cli("sql", "SELECT output FROM traces ORDER BY trace_id", "--json").json
+    assert [row["output"] for row in outputs] == ["", None, "Hello", ""]
 
 
 def figures(rows):
