@@ -2,7 +2,8 @@ import pandas as pd
 
 from spanjudge import SpanEvaluations, Store, TraceDataset
 from spanjudge.collector.checking import check
-from tests.otlp import request, span
+from spanjudge.storage.browse.totals import projects
+from tests.otlp import log_record, logs_request, request, span
 
 
 def test_several_folders_read_as_one(tmp_path):
@@ -18,6 +19,26 @@ def test_several_folders_read_as_one(tmp_path):
     assert frame[["eval.a.score", "eval.b.score"]].fillna(0).to_numpy().tolist() == [[1, 0], [0, 2]]
     assert frame["attributes"][0]["openinference.span.kind"] == "LLM"
     assert len(both.traces("name = 'b'")) == 1
+
+
+def test_a_span_in_two_folders_counts_once(tmp_path):
+    call = span(
+        kind=None, trace_id=1, span_id=1, attributes={"gen_ai.request.model": "m", "gen_ai.usage.input_tokens": 5}
+    )
+    asked = log_record(body={"content": "Hi"}, trace_id=1, span_id=1)
+    for name in "ab":
+        bodies = {"spans": request(call, span(name, trace_id=1, parent_id=1)), "logs": logs_request(asked)}
+        Store(tmp_path / name).write([check(body, signal, "protobuf").entry for signal, body in bodies.items()])
+    both = Store([tmp_path / "a", tmp_path / "b"])
+
+    assert both.rows("SELECT span_count, prompt_tokens FROM traces") == [{"span_count": 3, "prompt_tokens": 5}]
+    assert [len(messages or ()) for messages in both.spans().get_spans_dataframe()["input_messages"]] == [1, 0, 0]
+
+
+def test_no_project_is_left_out_of_the_list(project):
+    project.send(*(span(attributes={"openinference.project.name": str(number)}) for number in range(501)))
+
+    assert len(projects(project.store.reader)) == 501
 
 
 def test_stored_spans_and_results_survive_save_and_load(project, tmp_path):

@@ -48,7 +48,7 @@ def _correct(table: Table, suspect: pc.Expression, output_of: Callable[[Row], st
 
 
 def _changes(file: DataFile, suspect: pc.Expression, output_of: Callable[[Row], str | None]) -> dict[int, str | None]:
-    changes = {}
+    changes: dict[int, str | None] = {}
     for rows in read_file(file.path):
         for row in rows.filter(suspect).to_pylist():
             with suppress(Exception):  # it could not be normalised when it was stored either

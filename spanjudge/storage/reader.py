@@ -26,7 +26,7 @@ from spanjudge.storage.folder import Folder
 from spanjudge.storage.history import merged, read_history
 from spanjudge.storage.parquet import is_damaged
 from spanjudge.storage.sampling import weights
-from spanjudge.storage.schema import TableName
+from spanjudge.storage.schema import KEYS, TableName
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import literal
 
@@ -117,7 +117,7 @@ class Reader:
     SETTINGS = ""  # further SET statements
 
     def __init__(self, folder: Folder, *others: Folder) -> None:
-        """With `others`, the views hold the rows of all the folders, and `seq` is no longer unique."""
+        """With `others`, the views hold the rows of all the folders, each span once, and `seq` is no longer unique."""
         self.folder, self.folders = folder, (folder, *others)
         self._database: duckdb.DuckDBPyConnection | None = None
         self._queries, self._renewing = itertools.count(), threading.Lock()
@@ -241,6 +241,18 @@ class Reader:
                 parts.append(f"SELECT trace_id, span_id, seq, {number} {_read_files(files)}")
         return " UNION ALL ".join(parts)
 
+    def _first_copies(self, name: TableName, used: list[DataFile]) -> str:
+        """The rows of all the folders, less those that an earlier folder holds too."""
+        earlier: list[DataFile] = []
+        parts = []
+        for files in filter(None, (folder.tables[name].files() for folder in self.folders)):
+            key = ", ".join(KEYS[name])
+            repeats = f" ANTI JOIN (SELECT {key} {_read_files(earlier)}) USING ({key})" if earlier else ""
+            parts.append(_read_files(files) + repeats)
+            earlier += files
+        used += earlier
+        return f"FROM ({' UNION ALL '.join(parts)})"
+
     def _stored_rows(
         self, cursor: duckdb.DuckDBPyConnection, name: TableName, within: Within, used: list[DataFile]
     ) -> str:
@@ -250,7 +262,8 @@ class Reader:
         if not files:
             cursor.register(f"no_{name}", table.schema.empty_table())
             return f"SELECT *, '' AS filename FROM no_{name}" if isinstance(part, InFiles) else f"FROM no_{name}"
-        source = _read_files(files)
+        is_plain = len(self.folders) == 1 or name not in KEYS or isinstance(part, InFiles)
+        source = _read_files(files) if is_plain else self._first_copies(name, used)
         if isinstance(spans := within.get("spans"), Shortened) and name != "annotations":
             source = f"SELECT * REPLACE ({spans.replacements}) {source}"
         if isinstance(part, InFiles):

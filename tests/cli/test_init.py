@@ -25,6 +25,7 @@ def test_it_reports_each_projects_shares(project):
     project.send(
         span(input="Hi", output="Hello", session_id="s", trace_id=1),
         span(kind="RETRIEVER", documents=["A page"], trace_id=1, parent_id=1),
+        span(kind="TOOL", trace_id=1, parent_id=1),
         span(input="Anyone there?"),
         project="shop",
     )
@@ -33,10 +34,10 @@ def test_it_reports_each_projects_shares(project):
     ran = project.cli("init", "--json")
 
     shop, gateway = ran.json["projects"]
-    assert (shop["project"], shop["traces"], shop["spans"], shop["conventions"]) == ("shop", 2, 3, ["openinference"])
+    assert (shop["project"], shop["traces"], shop["spans"], shop["conventions"]) == ("shop", 2, 4, ["openinference"])
     assert [shop["shares"][name] for name in ("input", "output", "documents", "session")] == [1, 0.5, 0.5, 0.5]
     assert gateway["conventions"] == []
-    assert "input 100%, output 50%, documents 50%, session 50%" in ran.err
+    assert "input 100%, output 50%, documents 50%, session 50%, tool calls 50%" in ran.err
     assert {monitor.where for monitor in load_config(None).monitors.values()} == {"project = 'shop'"}
 
 

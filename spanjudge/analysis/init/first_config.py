@@ -97,10 +97,10 @@ def _for_project(prefix: str, project: str, has: Shares) -> Iterator[Proposal]:
     calls = f"{project} AND kind = 'LLM' AND tool_calls IS NOT NULL"
     candidates = (
         ("answers", "trace", project, {"apologises": 1, "word_overlap": sources}),
-        ("tool_calls", "span", calls, {"tool_arguments": has.tool_calls}),
+        ("tool_calls", "span", calls, {"tool_arguments": has.calls_with_tools}),
         ("judged_answers", "trace", project, {"relevance": 1, "hallucination": sources}),
         ("judged_documents", "document", project, {"document_relevance": has.documents}),
-        ("judged_tool_calls", "span", calls, {"tool_selection": has.tool_calls}),
+        ("judged_tool_calls", "span", calls, {"tool_selection": has.calls_with_tools}),
         ("judged_conversations", "session", project, {"resolution": has.session}),
     )
     for name, scope, where, shares in candidates:

@@ -36,14 +36,16 @@ _PROJECTS = f"""
                bool_or(kind = 'LLM') AS model_calls, bool_or(documents IS NOT NULL) AS documents,
                bool_or(kind = 'TOOL' AND output IS NOT NULL
                        OR list_contains(input_messages ->> '$[*].role', 'tool')) AS tool_results,
-               bool_or(tool_calls IS NOT NULL AND available_tools IS NOT NULL) AS tool_calls
+               bool_or(tool_calls IS NOT NULL OR kind = 'TOOL') AS tool_calls,
+               bool_or(tool_calls IS NOT NULL AND available_tools IS NOT NULL) AS calls_with_tools
         FROM spans GROUP BY trace_id)
     SELECT project, sum(span_count) AS spans, count(*) AS traces,
            list_sort(list_distinct(flatten(list(conventions)))) AS conventions,
            avg(model_calls::INT) AS model_calls,
            avg((input IS NOT NULL)::INT) AS input, avg((output IS NOT NULL)::INT) AS output,
            avg(documents::INT) AS documents, avg((session_id IS NOT NULL)::INT) AS session,
-           avg(coalesce(tool_results, false)::INT) AS tool_results, avg(tool_calls::INT) AS tool_calls
+           avg(coalesce(tool_results, false)::INT) AS tool_results, avg(tool_calls::INT) AS tool_calls,
+           avg(calls_with_tools::INT) AS calls_with_tools
     FROM traces JOIN held USING (trace_id) WHERE {_NOT_OURS} GROUP BY project ORDER BY traces DESC, project
 """
 
@@ -67,7 +69,8 @@ class Shares:
     documents: float
     session: float
     tool_results: float
-    tool_calls: float  # together with the tools that were on offer
+    tool_calls: float
+    calls_with_tools: float  # tool calls together with the tools that were on offer
 
 
 @dataclass(frozen=True)

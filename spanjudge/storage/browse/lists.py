@@ -135,7 +135,7 @@ def sessions(reader: Reader, seqs: Sequence[int]) -> list[Row]:
     return reader.rows(
         """SELECT session_id, count(*) AS turns, max(start_time) AS start_time, any_value(user_id) AS user_id,
                   count(*) FILTER (status = 'ERROR') AS errors, sum(cost_usd) AS cost_usd,
-                  arg_min(input, start_time) AS input, arg_max(output, start_time) AS output
+                  arg_min(input, start_time) AS input, arg_max_null(output, start_time) AS output
            FROM traces GROUP BY session_id""",
         within={"spans": Shortened(seqs, PREVIEW_CHARS)},
     )

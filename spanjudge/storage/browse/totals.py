@@ -5,17 +5,15 @@ from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import HAS_USAGE
 
-MAX_PROJECTS = 500
-
 _SANE = "duration_ms IS NOT NULL"  # else the sender's clock is absurd
 
 
 def projects(reader: Reader) -> list[Row]:
     """Most recently active first."""
     return reader.rows(
-        f"""SELECT project AS name, count(*) AS spans, count(*) FILTER (kind = 'LLM') AS model_calls,
+        """SELECT project AS name, count(*) AS spans, count(*) FILTER (kind = 'LLM') AS model_calls,
                    count(*) FILTER (status = 'ERROR') AS errors, max(received_at) AS last_seen
-            FROM span_rows GROUP BY project ORDER BY last_seen DESC, name LIMIT {MAX_PROJECTS}"""
+            FROM span_rows GROUP BY project ORDER BY last_seen DESC, name"""
     )
 
 
