@@ -33,11 +33,11 @@ def scores_by_release(store: Store) -> list[Row]:
     return store.rows(
         """WITH releases AS (SELECT DISTINCT trace_id, session_id, attributes ->> 'release' AS release FROM spans),
            scores AS (
-               SELECT name, scope, score, release FROM annotations JOIN releases USING (trace_id)
+               SELECT name, scope, score, release FROM results JOIN releases USING (trace_id)
                WHERE scope <> 'session'
                UNION ALL
                SELECT name, scope, score, release
-               FROM annotations JOIN (SELECT DISTINCT session_id, release FROM releases) USING (session_id)
+               FROM results JOIN (SELECT DISTINCT session_id, release FROM releases) USING (session_id)
                WHERE scope = 'session')
            SELECT name, scope, sum(n)::BIGINT AS scored,
                   list({'release': release, 'mean': mean} ORDER BY release) AS means
@@ -52,7 +52,7 @@ def flagged(store: Store) -> list[Row]:
     return store.rows(
         """WITH worst AS (
                SELECT DISTINCT ON (a.name, a.score) a.name, score, explanation, trace_id, input, output, start_time
-               FROM annotations a JOIN traces USING (trace_id)
+               FROM results a JOIN traces USING (trace_id)
                WHERE (a.name, label) IN (('grounded', 'ungrounded'), ('valid_tool_call', 'false'))
                ORDER BY start_time DESC)
            FROM worst QUALIFY row_number() OVER (PARTITION BY name ORDER BY score) <= 2 ORDER BY name, score"""

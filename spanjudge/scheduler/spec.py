@@ -16,7 +16,8 @@ _CLOCK = re.compile(r"\b(now|current_timestamp|current_date)\b", re.IGNORECASE) 
 
 def _steady(where: str | None) -> str | None:
     """Ledgers and reports apply the filter anew, so it must give tomorrow the answer that it gave today."""
-    outside_quotes = parse_filter(where).sql.split("'")[::2]
+    parsed = parse_filter(where)
+    outside_quotes = f"{parsed.source} {parsed.sql}".split("'")[::2]
     if any(map(_CLOCK.search, outside_quotes)):
         raise ValueError(
             "a monitor's filter cannot read the clock, or its results would drop out of reports as they age. "

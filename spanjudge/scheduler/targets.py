@@ -106,8 +106,8 @@ def load(
     else:
         spans.sort(key=lambda span: (span["start_ns"], span["span_id"]))
         by_trace = _grouped(spans, lambda span: span["trace_id"])
-        if scope == "span":
-            found = (_loaded(key, _of_spans(own, scope, fields), own, as_of) for key, own in by_trace.items())
+        if scope in ("span", "document"):
+            found = (_within_trace(own, scope, where, fields, as_of) for own in by_trace.values())
         else:
             rows = _trace_rows(reader, within, fields) if by_trace else []
             traces = [(row, by_trace[row["trace_id"]]) for row in rows if row["trace_id"] in by_trace]
@@ -139,7 +139,6 @@ def _trace_rows(reader: Reader, within: Within, fields: Collection[str]) -> list
 
 def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> list[Target]:
     if scope == "document":
-        (span,) = spans
         return [
             Target(
                 record,
@@ -150,6 +149,8 @@ def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> lis
                 position,
                 former=records.former_record(record, ()),
             )
+            for span in spans
+            if span["matches"]
             for position, record in enumerate(records.document_records(span, fields))
         ]
     return [
@@ -157,6 +158,12 @@ def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> lis
         for span, record in records.span_records(spans, fields)
         if span["matches"]
     ]
+
+
+def _within_trace(spans: list[Record], scope: Scope, where: Filter, fields: Collection[str], as_of: int) -> TargetGroup:
+    loaded = _loaded(spans[0]["trace_id"], _of_spans(spans, scope, fields), spans, as_of)
+    loaded.partial = where.reads_trace and all(span["parent_id"] for span in spans)  # it may yet cease to match
+    return loaded
 
 
 def _of_traces(traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int) -> Iterator[TargetGroup]:

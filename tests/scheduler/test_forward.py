@@ -69,6 +69,20 @@ def test_each_new_result_is_sent_once_across_outages_and_restarts(project, colle
     assert State(project.store.folder).forward_error.get() is None
 
 
+def test_a_trial_is_not_sent(project, collector):
+    configure(project)
+    extend_config(project, forward={"endpoint": collector.url})
+    run_once(project)
+    project.send(span(output="a refund"))
+    run_once(project)
+    project.write("try.yaml", (project.path / "spanjudge.yaml").read_text().replace('"refund"', '"sorry"'))
+
+    project.cli("diff", "m", "--config", "try.yaml")
+    run_once(project)
+
+    assert [attributes(event)["gen_ai.evaluation.score.value"] for event in events(collector)] == [1]
+
+
 def test_a_result_with_an_id_that_otlp_cannot_carry_holds_nothing_up(project, collector):
     configure(project)
     extend_config(project, forward={"endpoint": collector.url})

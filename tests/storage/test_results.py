@@ -206,3 +206,22 @@ def test_sql_names_a_path_leaves_text_alone_and_points_to_results(project):
     ]
     with pytest.raises(UsageError, match="JOIN results"):
         project.store.rows("FROM spans WHERE annotations['e'].score = 1")
+
+
+@pytest.mark.parametrize(("scope", "field"), [("span", "input"), ("document", "document")])
+def test_a_monitor_whose_filter_reads_the_trace_waits_for_its_root(project, scope, field):
+    where = "kind = 'RETRIEVER' AND trace.output IS NULL"
+    configure(project, KEYWORD | {"input_mapping": {"output": field}}, scope=scope, where=where)
+    project.monitor()
+    project.send(
+        *(span(kind="RETRIEVER", trace_id=n, parent_id=1, input="refund", documents=["refund"]) for n in (1, 2))
+    )
+    project.monitor(after_s=60)
+    project.send(
+        span(kind="AGENT", trace_id=1, span_id=1, output="Done."),
+        span(kind="AGENT", trace_id=2, span_id=1, output=None),
+    )
+    project.monitor(after_s=60)
+
+    assert project.sql("SELECT trace_id, score, weight FROM results") == [(f"{2:032x}", 1, 1)]
+    assert (project.ledger()["scored"], project.ledger()["waiting"]) == (1, 0)

@@ -14,6 +14,7 @@ from spanjudge.alerts.forwarding.spec import ForwardSpec
 from spanjudge.alerts.posting import Undelivered, post
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.timer import Timer
+from spanjudge.storage.history import read_history
 from spanjudge.storage.reader import Between, Reader, Row
 from spanjudge.text import as_hex_id
 
@@ -39,7 +40,7 @@ class Forwarder:
         """Send all that is new, unless the endpoint failed a moment ago."""
         while not self._pause.running and (rows := await asyncio.to_thread(self._next_rows)):
             try:
-                refused, why = await self._send([row for row in rows if row["status"] != "skipped"])
+                refused, why = await self._send(self._worth_sending(rows))
             except Undelivered as error:
                 log.warning("forward: %s", error)
                 self._state.forward_error.set(str(error))
@@ -53,6 +54,14 @@ class Forwarder:
             self._failures = 0
             self._state.forwarded.set(rows[-1]["seq"])
             self._state.forward_error.set(problem)
+
+    def _worth_sending(self, rows: Sequence[Row]) -> list[Row]:
+        trials = read_history(self._state.folder.path).unadopted_trials()
+        return [
+            row
+            for row in rows
+            if row["status"] != "skipped" and (row["name"], row["scope"], row["version"]) not in trials
+        ]
 
     async def _send(self, results: Sequence[Row]) -> tuple[int, str]:
         """Returns how many were refused for good, and why. OTLP forbids sending those again."""
