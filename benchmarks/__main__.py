@@ -29,6 +29,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         found["agent_agreement"] = lambda: agents.agreement(runs)
         found["agent_backfill"] = lambda: agents.backfill(runs, size(30))
     return found | {
+        "redaction": lambda: ingest.redacted(size(100_000), seed),
         "one_span_each": lambda: ingest.one_span_each(size(30_000), seed),
         "conventions": lambda: conventions.rates(size(50), seed),
         "live": lambda: monitors.live(size(300_000), seed),

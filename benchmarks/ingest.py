@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -43,6 +44,19 @@ def batches(spans: int, seed: int) -> Figures:
         on_disk = sum(file.stat().st_size for file in project.store.folder.path.rglob("*") if file.is_file())
         figures["disk_bytes_per_span"] = on_disk / spans
     return figures
+
+
+def redacted(spans: int, seed: int) -> Figures:
+    """The same requests with no rules and with all five, twice each in turn. The better run of each counts."""
+    bodies = list(harness.bodies(spans, seed))
+    configs = {"off": "redact: {rules: []}", "on": "redact: {rules: [email, card, api_key, phone, iban]}"}
+    rates = dict.fromkeys(configs, 0.0)
+    for name in [*configs] * 2:
+        with scratch() as project:
+            project.configure(configs[name])
+            connect = partial(over_http, project.serve().http_port)
+            rates[name] = max(rates[name], until_stored(project, bodies, len(bodies) * harness.SPANS_PER_BODY, connect))
+    return {f"{name}_spans_per_s": rate for name, rate in rates.items()} | {"times_slower": rates["off"] / rates["on"]}
 
 
 def one_span_each(spans: int, seed: int) -> Figures:

@@ -10,6 +10,7 @@ import platform
 import sys
 import threading
 import time
+from pathlib import Path
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
@@ -49,10 +50,12 @@ def _free_by_the_clock() -> None:
             _GLIBC.malloc_trim(0)
 
 
-def log_to_stderr() -> None:
-    """Only our own log: libraries' debug lines may hold prompts and keys."""
+def log_to_stderr(data: Path) -> None:
+    """Only our own log, as libraries' debug lines may hold prompts and keys, and under the folder's redact rules."""
+    from spanjudge.privacy.logs import RedactingFormatter
+
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.setFormatter(RedactingFormatter(data, "%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     ours = logging.getLogger("spanjudge")
     ours.handlers, ours.propagate = [handler], False
     ours.setLevel(logging.INFO)

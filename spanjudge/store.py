@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spanjudge.errors import UsageError
 from spanjudge.storage.annotations import Annotation, Annotator, annotation_entry
-from spanjudge.storage.filters import parse_filter
+from spanjudge.storage.filters import Filter
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Entry
 from spanjudge.storage.joined import joined_spans
@@ -70,14 +70,22 @@ class Store:
         from spanjudge.storage.frames.trace_dataset import TraceDataset
 
         self._catch_up()
-        return TraceDataset(_frame(pa.concat_tables(joined_spans(self.reader, parse_filter(where)))))
+        return TraceDataset(_frame(pa.concat_tables(joined_spans(self.reader, self.filter(where)))))
 
     def traces(self, where: str | None = None) -> "pd.DataFrame":
         """The traces that have a span that matches a filter."""
-        spans = parse_filter(where)
+        spans = self.filter(where)
         self._catch_up()
         matching = f"SELECT trace_id FROM {spans.source} WHERE {spans.sql}"
         return _frame(self.reader.table(f"FROM traces WHERE trace_id IN ({matching}) ORDER BY start_time, trace_id"))
+
+    def filter(self, where: str | None) -> Filter:
+        """A filter, ready to run. It finds a redacted user or session id by its plain form."""
+        if where is None:
+            return Filter()
+        from spanjudge.privacy.id_filters import filter_with_pseudonyms  # sqlglot costs 10 MB and 0.1 s
+
+        return filter_with_pseudonyms(where, self.reader.folders)
 
     def log_evaluations(self, *evaluations: "Evaluations", annotator: Annotator = "code", identifier: str = "") -> None:
         """Store results made elsewhere as annotations. Logging a name again for a target replaces its current row.

@@ -242,6 +242,7 @@ def test_redacted_ids_stay_distinct_and_are_erased_by_their_plain_form(project):
     project.store.annotate([note(scope="session", session_id="chat-ann@example.com", explanation=MARKER)])
     assert files_with(project.store.folder.path, "example.com") == set()
     assert project.sql("SELECT count(DISTINCT user_id), count(DISTINCT session_id) FROM spans") == [(3, 2)]
+    assert len(project.store.traces("session_id = 'chat-ann@example.com' AND trace.user_id <> 'bob@example.com'")) == 1
     project.cli("backup", "copy")
     expire(project, after_days=0, redact={"rules": []})
 

@@ -76,12 +76,11 @@ def export(
     from spanjudge.cli.output import print_json, say
     from spanjudge.errors import UsageError
     from spanjudge.storage import export
-    from spanjudge.storage.filters import parse_filter
     from spanjudge.storage.joined import joined_spans
 
     if (path := file or output) is None:
         raise UsageError("name the file to write, as in `spanjudge export spans.parquet`")
     store = open_to_read(data)
     store.writer.catch_up()
-    rows = export.export(joined_spans(store.reader, parse_filter(where)), path, file_format)
+    rows = export.export(joined_spans(store.reader, store.filter(where)), path, file_format)
     print_json({"file": str(path), "spans": rows}) if as_json else say(f"wrote {rows:,} spans to {path}")

@@ -60,5 +60,5 @@ def run_server(
             for task in done:
                 task.result()
 
-    log_to_stderr()
+    log_to_stderr(data)
     uvloop.run(main())

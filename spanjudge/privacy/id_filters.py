@@ -8,25 +8,34 @@ import pyarrow.compute as pc
 import sqlglot
 from sqlglot import exp
 
-from spanjudge.privacy.pseudonyms import pseudonym
+from spanjudge.privacy.pseudonyms import existing_id_key, pseudonym
 from spanjudge.privacy.redaction import Redact
+from spanjudge.storage.filters import Filter, parse_filter
+from spanjudge.storage.folder import Folder
 
 PERSONAL_IDS = ("user_id", "session_id")
 ID_COLUMNS = ("trace_id", "span_id", *PERSONAL_IDS)
+
+
+def filter_with_pseudonyms(where: str, folders: Iterable[Folder]) -> Filter:
+    """`parse_filter`, for a filter that may name a user or session whose id these folders store as a pseudonym."""
+    plain = parse_filter(where)
+    keys = [key for folder in folders if (key := existing_id_key(folder))]
+    return parse_filter(IdFilter(where, keys).text) if keys and where.strip() else plain
 
 
 class IdFilter:
     """Takes a filter that `parse_filter` has accepted, and the keys under which ids may be hashed."""
 
     def __init__(self, text: str, keys: Iterable[bytes]) -> None:
-        self.tree = sqlglot.parse_one(f"SELECT {text}", dialect="duckdb").expressions[0].pop()
+        self._tree = sqlglot.parse_one(f"SELECT {text}", dialect="duckdb").expressions[0].pop()
         self._keys = list(keys)
         self.named: dict[str, set[str]] = defaultdict(set)
-        for column, ids in filter(None, map(_comparison, self.tree.walk())):
+        for column, ids in filter(None, map(_comparison, self._tree.walk())):
             self.named[column].update(ids)
         self.names_a_person = not self.named.keys().isdisjoint(PERSONAL_IDS)
         # The same filter, which also finds each id under its pseudonym.
-        self.text = self.tree.transform(self._widened).sql("duckdb") if self._keys and self.names_a_person else text
+        self.text = self._tree.transform(self._widened).sql("duckdb") if self._keys and self.names_a_person else text
 
     def verdicts(self, rows: pa.Table, mask: Redact) -> pa.Array:
         """For each row: true if it matches whatever its other columns were, false if it cannot, and else null.
@@ -54,7 +63,7 @@ class IdFilter:
             masked = {mask(id) for id in ids}.difference(ids) if column in PERSONAL_IDS else ()
             return pc.if_else(pc.or_(pc.is_null(values), _among(values, masked)), unknown, found)
 
-        return verdict(self.tree, negated=False)
+        return verdict(self._tree, negated=False)
 
     def _spellings(self, column: str, ids: list[str]) -> list[str]:
         return ids + [pseudonym(id, key) for id in ids for key in self._keys if column in PERSONAL_IDS]

@@ -7,7 +7,6 @@ from typing import get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from sqlglot import exp
 
 from spanjudge.errors import UsageError
 from spanjudge.privacy.id_filters import IdFilter
@@ -59,10 +58,10 @@ def matching(reader: Reader, where: str) -> Matching:
     if not where.strip():
         raise UsageError("the filter is empty; to erase every trace, write --where true")
     parse_filter(where)
+    if re.search(r"(?i)\binterval\s*'?[\d.]+'?\s*m\b", where):
+        raise UsageError("the interval's unit m is ambiguous: write minutes or months")
     key = existing_id_key(reader.folder)
     by_ids = IdFilter(where, [key] if key else [])
-    if any(re.search(r"(?i)\d'? ?m\b", each.sql("duckdb")) for each in by_ids.tree.find_all(exp.Interval)):
-        raise UsageError("the interval's unit m is ambiguous: write minutes or months")
     spans = parse_filter(by_ids.text)
     # The spans are read first: retention records their ids before it removes them, so none slips between the two.
     live = reader.table(f"SELECT DISTINCT trace_id FROM {spans.source} WHERE {spans.sql}")

@@ -1,5 +1,6 @@
 """What may be kept, and for how long. It lives in the data folder, so a writer needs no config to follow it."""
 
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -36,7 +37,11 @@ class Policy(msgspec.Struct, frozen=True):
 
 
 def read_policy(folder: Folder) -> Policy:
-    path = folder.path / layout.POLICY
+    return policy_at(folder.path)
+
+
+def policy_at(data: Path) -> Policy:
+    path = data / layout.POLICY
     try:
         return msgspec.json.decode(path.read_bytes(), type=Policy)
     except FileNotFoundError:

@@ -1,6 +1,6 @@
 """User and session ids that stay distinct, and can be asked for, without being readable: a keyed hash of each."""
 
-import hashlib
+import hmac
 import re
 import secrets
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ def pseudonym(id: str, key: bytes) -> str:
     """It does not depend on the rules, so an id is still found after they change. A pseudonym is its own."""
     if id.startswith(MARK) and re.fullmatch(PSEUDONYM, id):
         return id
-    digest = hashlib.blake2b(id.encode(errors="surrogatepass"), key=key, digest_size=12).hexdigest()
+    digest = hmac.digest(key, id.encode(errors="surrogatepass"), "sha256")[:12].hex()
     return f"{MARK}id:{digest.translate(_AS_LETTERS)}]"
 
 

@@ -79,12 +79,13 @@ def _beat(line: Connection) -> None:
 
 def _main(role: str, descriptor: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which stops its processes in order
-    log_to_stderr()
     run_lean()
     line = Connection(int(descriptor))
     os.set_inheritable(line.fileno(), False)
     roles: dict[str, Callable[..., None]] = {"writer": write, "evaluation": evaluate, "backfill": backfill}
-    roles[role](line, *line.recv())
+    data, *arguments = line.recv()
+    log_to_stderr(data)
+    roles[role](line, data, *arguments)
 
 
 if __name__ == "__main__":

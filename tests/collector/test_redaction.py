@@ -204,6 +204,9 @@ def test_a_server_with_no_config_keeps_the_rules_until_a_config_ends_them(projec
     assert "redact rules still apply" in server.log
     assert "no longer deleted" in server.log
     eventually(lambda: not files_with(project.store.folder.path, EMAIL))
+    project.configure(f"monitors: {{m: {{evaluators: [{EMAIL}]}}}}")
+    eventually(lambda: "[REDACTED:email]" in server.log)
+    assert EMAIL not in server.log
     project.write("weaker.yaml", "redact: {rules: [card]}")
     assert "other redact rules" in project.cli("import", "in.pb", "--config", "weaker.yaml", code=2).err
     project.configure("redact: {rules: []}")
