@@ -191,13 +191,12 @@ class Config(BaseModel):
         return replace(evaluator, caps=self._caps(adoption.monitor, spec, definition))
 
     def _caps(self, monitor: str, spec: MonitorSpec, definition: EvaluatorDefinition) -> tuple[Cap, ...]:
-        if definition.judge is None or (judge := definition.spec.judge_name) is None:
+        if (judge := definition.account) is None:
             return ()
+        priced = Judge(definition.judge, name=judge).priced if definition.judge else None
         own = spec.budget.usd_per_day is not None
         with self._at(*(("monitors", monitor) if own else ()), "budget", "usd_per_day"):
-            return caps_for(
-                monitor, spec.budget, self.budget, judge=judge, priced=Judge(definition.judge, name=judge).priced
-            )
+            return caps_for(monitor, spec.budget, self.budget, judge=judge, priced=priced)
 
     def _check(self) -> None:
         for name, evaluator in self.evaluators.items():

@@ -55,7 +55,7 @@ class Diff:
     failed: int  # these three: targets that only `before` scored
     skipped: int
     not_run: int
-    cost_usd: float  # of this run
+    cost_usd: float | None  # of this run, if it is known
     stopped: str | None  # why it ended early: a spent budget, or a paused judge
     last_error: str | None
 
@@ -131,7 +131,7 @@ async def diff(
         failed=statuses["error"],
         skipped=statuses["skipped"],
         not_run=statuses[None],
-        cost_usd=pipeline.budget.usd,
+        cost_usd=pipeline.cost_usd,
         stopped=stopped,
         last_error=pipeline.last_error,
     )

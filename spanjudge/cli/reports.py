@@ -121,7 +121,8 @@ def _print_diff(diff: "Diff") -> None:
         | ({"agreement with people": _interval(side.accuracy), "kappa": side.kappa} if side.labelled else {})
         for title, side in (("before", diff.before), ("after", diff.after))
     )
-    say(f"\ndifference {_interval(diff.difference)} on {diff.n:,} targets; this run cost {diff.cost_usd:.4f} USD")
+    cost = "the cost of this run is not known" if diff.cost_usd is None else f"this run cost {diff.cost_usd:.4f} USD"
+    say(f"\ndifference {_interval(diff.difference)} on {diff.n:,} targets; {cost}")
     if diff.failed or diff.skipped or diff.not_run:
         say(f"left out: {diff.failed:,} failed, {diff.skipped:,} skipped, {diff.not_run:,} not run")
     say(f"{sum(flip.count for flip in diff.flips):,} flipped")

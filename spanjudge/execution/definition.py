@@ -1,5 +1,6 @@
 """How an evaluator travels between processes: as the means to build it, and as what is known of it once built."""
 
+import gc
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -19,6 +20,11 @@ class EvaluatorDefinition:
     judge: JudgeSpec | None
     base_dir: Path
     sources: Sources = field(default_factory=Sources)  # with none, it is built from the files on disk
+
+    @property
+    def account(self) -> str | None:
+        """What its spend is recorded under: its judge, or its own name for the judges that a user's code may make."""
+        return f"python:{self.name}" if self.spec.python else self.spec.judge_name
 
     def build(self, clients: dict[str, Judge] | None = None) -> Evaluator:
         """Evaluators built with the same `clients` share one client, and so one limiter, for each judge."""
@@ -41,6 +47,7 @@ class EvaluatorInfo:
     former_versions: tuple[str, ...] = ()  # under which a folder of format 1 may have its results
     choices: dict[str, float | None] = field(default_factory=dict)
     prompt: list[dict[str, Any]] | None = None  # the template
+    holds_judge: bool = False  # whether a user's module makes one of our judges as it is imported
 
     @classmethod
     def of(cls, definition: EvaluatorDefinition) -> Self:
@@ -48,9 +55,10 @@ class EvaluatorInfo:
         evaluator = definition.build()
         sources = read_sources(definition.spec, definition.base_dir)
         about = (evaluator.version, evaluator.kind, evaluator.direction, evaluator.fields)
-        asked = (
+        choices, prompt = (
             (evaluator.choices, evaluator.prompt_template.messages)
             if isinstance(evaluator, ClassificationEvaluator)
             else ({}, None)
         )
-        return cls(*about, sources, PassMark.of(evaluator), evaluator.former_versions, *asked)
+        holds_judge = bool(definition.spec.python) and any(issubclass(type(each), Judge) for each in gc.get_objects())
+        return cls(*about, sources, PassMark.of(evaluator), evaluator.former_versions, choices, prompt, holds_judge)

@@ -21,21 +21,20 @@ HEADER = struct.Struct("!QQ")
 CALL = 0  # the number of every call, and of its result
 
 
-def framed(number: int, content: object) -> bytes:
-    body = pickle.dumps(content)
+def framed(number: int, body: bytes) -> bytes:
     return HEADER.pack(number, len(body)) + body
 
 
-def result(number: int, value: object) -> bytes:
-    return framed(number, (value, None))
+def result(value: object) -> bytes:
+    return pickle.dumps((value, None))
 
 
-def failure(number: int, error: Exception) -> bytes:
+def failure(error: Exception) -> bytes:
     """Only our own errors travel as they are: the other side may be unable to import any other."""
-    return framed(number, (None, error if isinstance(error, SpanjudgeError) else SpanjudgeError(described(error))))
+    return pickle.dumps((None, error if isinstance(error, SpanjudgeError) else SpanjudgeError(described(error))))
 
 
-def unwrap(body: bytes | bytearray) -> Any:
+def unwrap(body: bytes) -> Any:
     """Return the value of a `result`, or raise the error of a `failure`."""
     value, error = pickle.loads(body)
     if error is not None:
@@ -59,15 +58,15 @@ class Parent:
     def next_call(self) -> bytes:
         return self._calls.get()
 
-    def send(self, message: bytes) -> None:
-        self._outbox.put(message)
+    def end_call(self, body: bytes) -> None:
+        self._outbox.put(framed(CALL, body))
 
     def ask(self, question: object) -> Future[bytes]:
         """The answer, to `unwrap`."""
         number = next(self._numbers)
         self._asked[number] = answer = Future[bytes]()
         answer.set_running_or_notify_cancel()  # a question cannot be taken back
-        self.send(framed(number, question))
+        self._outbox.put(framed(number, pickle.dumps(question)))
         return answer
 
     def _read(self) -> None:

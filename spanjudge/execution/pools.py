@@ -1,6 +1,7 @@
 """Where an evaluator runs: in this process if it is ours and cannot hang, else in workers that can be killed."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from typing import Any, Protocol
@@ -8,28 +9,35 @@ from typing import Any, Protocol
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.judge.client import Judge
+from spanjudge.evaluators.judge.hooks import Hooks, current_hooks
 from spanjudge.evaluators.result import Failed, Outcome
 from spanjudge.evaluators.runner import run_each, run_sync, timed_out
 from spanjudge.evaluators.spec import DEFAULT_CODE_TIMEOUT_S
 from spanjudge.execution import memory, worker
 from spanjudge.execution.assess import Assessment, Case, Preview, assess, assess_now, show
 from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
+from spanjudge.execution.judge_calls import JudgeCalls
 from spanjudge.execution.processes import (
     LOAD_TIMEOUT_S,
     LocalProcesses,
     Processes,
     StartProcesses,
     WorkerDied,
+    WorkerLost,
     WorkerProcess,
 )
 
+LOSSES_PER_CALL = 10
 KILL_AFTER_S = 1  # past an evaluator's own timeout
 
 Deliver = Callable[[int, Assessment], None]  # takes a case's index
 Surround = Callable[[int], AbstractContextManager[object]]  # wraps the judge calls of the case with that index
+_Work = Callable[[Sequence[int]], Awaitable[list[Assessment]]]  # assesses the first few of the cases at these indexes
 
 
 class Pool(Protocol):
+    has_unmetered_calls: bool  # whether the evaluator has used the network other than through our judges
+
     async def assess(self, cases: Sequence[Case], deliver: Deliver, surround: Surround) -> None:
         """Deliver each case's assessment as soon as it is known."""
 
@@ -39,6 +47,8 @@ class Pool(Protocol):
 
 
 class InProcess:
+    has_unmetered_calls = False
+
     def __init__(self, evaluator: Evaluator, timeout_s: float | None) -> None:
         self._evaluator, self._timeout_s = evaluator, timeout_s
 
@@ -48,7 +58,12 @@ class InProcess:
                 deliver(index, await assess(self._evaluator, cases[index], timeout_s=self._timeout_s))
 
         if self._evaluator.is_async:  # the judge's limiter decides how many are really under way
-            await run_each(range(len(cases)), one, concurrency=max(len(cases), 1))
+            try:
+                async with asyncio.TaskGroup() as group:  # all at once, so that they line up ahead of a later batch
+                    for index in range(len(cases)):
+                        group.create_task(one(index))
+            except ExceptionGroup as errors:
+                raise errors.exceptions[0] from None
         else:
             for index, case in enumerate(cases):
                 deliver(index, assess_now(self._evaluator, case))
@@ -66,35 +81,43 @@ class Workers:
     def __init__(self, processes: Processes, timeout_s: float) -> None:
         self._processes, self._timeout_s = processes, timeout_s
         self._batch = 256
+        self.has_unmetered_calls = False
 
     async def assess(self, cases: Sequence[Case], deliver: Deliver, surround: Surround = nullcontext) -> None:
-        count = self._processes.count
+        count, work = self._processes.count, partial(self._work, cases, surround)
         shares = [range(first, len(cases), count) for first in range(count)]
-        await run_each(shares, lambda share: self._work_through(share, cases, deliver), concurrency=count)
+        await run_each(shares, lambda share: self._work_through(share, work, deliver), concurrency=count)
 
     async def show(self, cases: Sequence[Case]) -> list[Preview | None]:
-        return await self._processes.call(worker.show_all, cases, timeout_s=LOAD_TIMEOUT_S)
+        with closing(JudgeCalls(lambda _: current_hooks())) as calls:
+            return await self._processes.call(worker.show_all, cases, calls.answer, timeout_s=LOAD_TIMEOUT_S)
 
     def close(self) -> None:
         self._processes.close()
 
-    async def _work_through(self, left: range, cases: Sequence[Case], deliver: Deliver) -> None:
+    async def _work_through(self, left: range, work: _Work, deliver: Deliver) -> None:
         while left:
             some = left[: self._batch]
             try:
-                done = await self._work([cases[index] for index in some])
+                done = await work(some)
             except (WorkerDied, TimeoutError):
-                left = left[await self._find_culprit(some, cases, deliver) :]
+                left = left[await self._find_culprit(some, work, deliver) :]
             else:
                 for index, assessment in zip(some, done, strict=False):
                     deliver(index, assessment)
                 left, self._batch = left[len(done) :], max(2 * len(done), 64)
 
-    async def _find_culprit(self, suspects: range, cases: Sequence[Case], deliver: Deliver) -> int:
+    async def _find_culprit(self, suspects: range, work: _Work, deliver: Deliver) -> int:
         """Assess cases one at a time, until one of them hangs or kills its worker. Returns how many are done."""
+
+        async def alone(index: int) -> Assessment:
+            with suppress(WorkerDied):  # one death may be no fault of the case: a kill, a leak
+                return (await work([index]))[0]
+            return (await work([index]))[0]
+
         for done, index in enumerate(suspects, 1):
             try:
-                deliver(index, await self._work_alone(cases[index]))
+                deliver(index, await alone(index))
             except WorkerDied as error:
                 deliver(index, (0, Failed(str(error))))
                 return done
@@ -103,14 +126,26 @@ class Workers:
                 return done
         return len(suspects)
 
-    async def _work_alone(self, case: Case) -> Assessment:
-        with suppress(WorkerDied):  # one death may be no fault of the case: a kill, a leak
-            return (await self._work([case]))[0]
-        return (await self._work([case]))[0]
+    async def _work(self, cases: Sequence[Case], surround: Surround, indexes: Sequence[int]) -> list[Assessment]:
+        def hooks_of(position: int) -> Hooks:
+            with surround(indexes[position]):
+                return current_hooks()
 
-    async def _work(self, cases: Sequence[Case]) -> list[Assessment]:
-        timeout_s = worker.SLICE_S + self._timeout_s + KILL_AFTER_S
-        return await self._processes.call(partial(worker.work, timeout_s=self._timeout_s), cases, timeout_s=timeout_s)
+        async def call() -> list[Assessment]:
+            calls = JudgeCalls(hooks_of)
+            try:
+                done = await self._processes.call(work, some, calls.answer, timeout_s=limit_s)
+            finally:
+                self.has_unmetered_calls |= calls.has_unmetered
+                calls.close()
+            return [calls.checked(position, assessment) for position, assessment in enumerate(done)]
+
+        work, some = partial(worker.work, timeout_s=self._timeout_s), [cases[index] for index in indexes]
+        limit_s = worker.SLICE_S + self._timeout_s + KILL_AFTER_S
+        for _ in range(LOSSES_PER_CALL):
+            with suppress(WorkerLost):
+                return await call()
+        return await call()
 
 
 def open_pool(

@@ -4,10 +4,12 @@ A worker is a plain subprocess. One from `multiprocessing` would run the user's 
 """
 
 import asyncio
+import pickle
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -24,10 +26,20 @@ _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from spanjudge.execution.wor
 
 T = TypeVar("T")
 Work = Callable[[Sequence[Case]], T]  # runs in a worker
+Answer = Callable[[bytes], Awaitable[bytes]]  # to a question that the worker asks meanwhile
+
+
+async def no_answer(question: bytes) -> bytes:
+    """For a call in which no code of the user's runs with our hooks."""
+    return messages.failure(SpanjudgeError("no judge can be called here"))
 
 
 class WorkerDied(Exception):
     """A worker's process ended in the middle of a call."""
+
+
+class WorkerLost(SpanjudgeError):
+    """A call was lost with its machine, or on the way. That is never a record's fault."""
 
 
 class WorkerProcess:
@@ -43,12 +55,12 @@ class WorkerProcess:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    async def call(self, function: Callable[[], T], *, timeout_s: float) -> T:
+    async def call(self, function: Callable[[], T], answer: Answer = no_answer, *, timeout_s: float) -> T:
         """Raises WorkerDied, or TimeoutError. A call that is cut short in any way kills the process."""
-        message = messages.framed(messages.CALL, function)
+        message = messages.framed(messages.CALL, pickle.dumps(function))
         try:
             async with asyncio.timeout(timeout_s):
-                body = await self._exchange(message)
+                body = await self._exchange(message, answer)
         except BaseException as error:
             self.close()
             if not isinstance(error, ConnectionError):
@@ -64,18 +76,36 @@ class WorkerProcess:
         with self._process, self._socket:
             self._process.kill()
 
-    async def _exchange(self, message: bytes) -> bytearray:
-        await asyncio.get_running_loop().sock_sendall(self._socket, message)
-        _, size = messages.HEADER.unpack(await self._receive(messages.HEADER.size))
-        return await self._receive(size)
+    async def _exchange(self, message: bytes, answer: Answer) -> bytes:
+        loop, sending = asyncio.get_running_loop(), asyncio.Lock()
+        replies: set[asyncio.Task[None]] = set()
 
-    async def _receive(self, size: int) -> bytearray:
+        async def reply(number: int, question: bytes) -> None:
+            body = await answer(question)
+            async with sending:
+                with suppress(ConnectionError):  # the reading side meets it too
+                    await loop.sock_sendall(self._socket, messages.framed(number, body))
+
+        await loop.sock_sendall(self._socket, message)
+        try:
+            while True:
+                number, size = messages.HEADER.unpack(await self._receive(messages.HEADER.size))
+                body = await self._receive(size)
+                if number == messages.CALL:
+                    return body
+                replies.add(task := asyncio.create_task(reply(number, body)))
+                task.add_done_callback(replies.discard)
+        finally:
+            for task in replies:
+                task.cancel()
+
+    async def _receive(self, size: int) -> bytes:
         left = memoryview(received := bytearray(size))
         while left:
             if not (count := await asyncio.get_running_loop().sock_recv_into(self._socket, left)):
                 raise ConnectionResetError
             left = left[count:]
-        return received
+        return bytes(received)
 
 
 class Processes(Protocol):
@@ -84,7 +114,7 @@ class Processes(Protocol):
     @property
     def count(self) -> int: ...
 
-    async def call(self, function: Work[T], cases: Sequence[Case], *, timeout_s: float) -> T:
+    async def call(self, function: Work[T], cases: Sequence[Case], answer: Answer, *, timeout_s: float) -> T:
         """Run `function(cases)` in one of them. Raises WorkerDied, or TimeoutError after killing it."""
 
     def close(self) -> None: ...
@@ -103,12 +133,12 @@ class LocalProcesses:
         for slot in range(self.count):
             self._free.put_nowait(slot)
 
-    async def call(self, function: Work[T], cases: Sequence[Case], *, timeout_s: float) -> T:
+    async def call(self, function: Work[T], cases: Sequence[Case], answer: Answer, *, timeout_s: float) -> T:
         slot = await self._free.get()
         try:
             process = await self._ready(slot)
             async with paid_call():
-                return await process.call(partial(function, cases), timeout_s=timeout_s)
+                return await process.call(partial(function, cases), answer, timeout_s=timeout_s)
         finally:
             self._free.put_nowait(slot)
 

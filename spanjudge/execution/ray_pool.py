@@ -1,7 +1,7 @@
 """Workers on a Ray cluster: cases go out as Arrow batches, and assessments come back.
 
 A Ray task runs no evaluator itself: it hands the call to an ordinary worker process on its node. So time limits, memory
-limits and their error rows are those of a local run, and a lost task or node is never a record's fault: Ray repeats it.
+limits and their error rows are those of a local run, and a lost task or node is never a record's fault: it is repeated.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import secrets
 import socket
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
@@ -28,13 +28,21 @@ from spanjudge.evaluators.draining import paid_call
 from spanjudge.execution.assess import Case
 from spanjudge.execution.batches import pack, unpack
 from spanjudge.execution.definition import EvaluatorDefinition
-from spanjudge.execution.processes import LocalProcesses, StartProcesses, Work, WorkerDied
+from spanjudge.execution.processes import (
+    Answer,
+    LocalProcesses,
+    StartProcesses,
+    Work,
+    WorkerDied,
+    WorkerLost,
+    no_answer,
+)
+from spanjudge.execution.ray_relay import Relay
 from spanjudge.execution.shipping import copy_code
 
 LOCAL = "local"
 TESTED_RAY = "2.61.*"
 CONNECT_TIMEOUT_S = 10
-LOSSES_PER_CALL = 10
 OBJECT_STORE_BYTES = 256 << 20  # of a local cluster; it holds only the batches under way
 
 # A folder inside Ray's working folder. That one leads the path, where a user's `random.py` would break Ray's start.
@@ -54,7 +62,8 @@ class RayProcesses:
         import ray
 
         self._definition, self._version = definition, version
-        self._task = ray.remote(num_cpus=1, max_retries=LOSSES_PER_CALL)(_call_on_node)
+        self._task = ray.remote(num_cpus=1, max_retries=0)(_call_on_node)  # the pool settles its spend and repeats it
+        self._relay = Relay() if definition.spec.python else None
 
     @property
     def count(self) -> int:
@@ -64,17 +73,18 @@ class RayProcesses:
             raise SpanjudgeError("the Ray cluster has no CPUs: add a node that has some")
         return cpus
 
-    async def call(self, function: Work[T], cases: Sequence[Case], *, timeout_s: float) -> T:
-        from ray.exceptions import RayError
+    async def call(self, function: Work[T], cases: Sequence[Case], answer: Answer, *, timeout_s: float) -> T:
+        from ray.exceptions import RayError, RayTaskError
 
         try:
-            async with paid_call():
-                returned: T = await self._task.remote(self._definition, self._version, function, pack(cases), timeout_s)
+            async with paid_call(), self._relay.to(answer) if self._relay else nullcontext(no_answer) as ask:
+                batch = pack(cases)
+                returned: T = await self._task.remote(self._definition, self._version, function, batch, ask, timeout_s)
         except RayError as error:
             cause = getattr(error, "cause", None) or error
             if isinstance(cause, WorkerDied | TimeoutError):
                 raise cause from None
-            raise SpanjudgeError(
+            raise (SpanjudgeError if isinstance(error, RayTaskError) else WorkerLost)(
                 f"{self._definition.name} could not run on the Ray cluster: {_last_line(cause)}\n"
                 "Every node needs this version of spanjudge and the evaluator's libraries. The same command resumes."
             ) from None
@@ -171,12 +181,17 @@ _on_node: dict[str, LocalProcesses] = {}
 
 
 def _call_on_node(
-    definition: EvaluatorDefinition, version: str, function: Work[T], batch: pa.RecordBatch, timeout_s: float
+    definition: EvaluatorDefinition,
+    version: str,
+    function: Work[T],
+    batch: pa.RecordBatch,
+    answer: Answer,
+    timeout_s: float,
 ) -> T:
     if definition.name not in _on_node:
         shipped = replace(definition, base_dir=_enter_shipped_folder())
         _on_node[definition.name] = LocalProcesses(shipped, version, count=1)
-    return asyncio.run(_on_node[definition.name].call(function, unpack(batch), timeout_s=timeout_s))
+    return asyncio.run(_on_node[definition.name].call(function, unpack(batch), answer, timeout_s=timeout_s))
 
 
 @cache

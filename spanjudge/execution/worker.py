@@ -16,12 +16,14 @@ from spanjudge.evaluators.runner import run_each, run_sync, timed_out
 from spanjudge.execution import memory, messages
 from spanjudge.execution.assess import Assessment, Case, Preview, assess, assess_now, show
 from spanjudge.execution.definition import EvaluatorDefinition
+from spanjudge.execution.judge_calls import ParentHooks
 from spanjudge.processes import spare_users_allocator
 
 SLICE_S = 0.5  # a call returns what it has after this long, so results show early and a kill loses little
 ASYNC_AT_ONCE = 64
 
 _evaluator: Evaluator  # set by `load`
+_hooks: ParentHooks  # set by `main`
 
 
 class _Overdue(BaseException):
@@ -30,8 +32,10 @@ class _Overdue(BaseException):
 
 def main() -> None:
     """Make the parent's calls, one at a time, until it goes."""
+    global _hooks
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
     parent = messages.Parent(int(sys.argv[1]))
+    _hooks = ParentHooks(parent)
     del sys.argv[1:]
     _end_with_parent()
     threading.Thread(target=memory.exit_when_over_limit, name="memory", daemon=True).start()
@@ -40,9 +44,9 @@ def main() -> None:
     while True:
         call = parent.next_call()
         try:
-            parent.send(messages.result(messages.CALL, pickle.loads(call)()))
+            parent.end_call(messages.result(pickle.loads(call)()))
         except Exception as error:
-            parent.send(messages.failure(messages.CALL, error))
+            parent.end_call(messages.failure(error))
 
 
 def load(definition: EvaluatorDefinition, version: str) -> None:
@@ -50,6 +54,7 @@ def load(definition: EvaluatorDefinition, version: str) -> None:
     _evaluator = definition.build()
     if _evaluator.version != version:
         raise SpanjudgeError(f"{definition.name} was edited while it was running")
+    _hooks.install()
     memory.refuse_huge_allocations()
 
 
@@ -59,17 +64,22 @@ def show_all(cases: Sequence[Case]) -> list[Preview | None]:
 
 def work(cases: Sequence[Case], *, timeout_s: float) -> list[Assessment]:
     """Assess the first of the cases, and as many more as fit in a slice of time."""
+
+    async def assess_in_task(index: int) -> Assessment:
+        _hooks.task_case.set(index)
+        return await assess(_evaluator, cases[index], timeout_s=timeout_s)
+
     done: list[Assessment] = []
     deadline = time.monotonic() + SLICE_S
     signal.signal(signal.SIGALRM, _interrupt)
     while len(done) < len(cases) and (not done or time.monotonic() < deadline):
         if _evaluator.is_async:
-            some = cases[len(done) : len(done) + ASYNC_AT_ONCE]
-            done += run_sync(
-                run_each(some, lambda case: assess(_evaluator, case, timeout_s=timeout_s), concurrency=len(some))
-            )
+            some = range(len(cases))[len(done) : len(done) + ASYNC_AT_ONCE]
+            done += run_sync(run_each(some, assess_in_task, concurrency=len(some)))
         else:
+            _hooks.case = len(done)
             done.append(_assess_in_time(cases[len(done)], timeout_s))
+    _hooks.case = None
     return done
 
 

@@ -9,10 +9,11 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from dataclasses import dataclass
 from functools import partial, wraps
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import DEFAULT_CONCURRENCY, Evaluator
+from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome
 from spanjudge.evaluators.runner import described, failure, run_each, run_sync
 from spanjudge.execution.pools import Pool, outcomes
@@ -21,8 +22,12 @@ from spanjudge.experiments.rate_limits import paced
 from spanjudge.experiments.runs import Run, RunResult
 from spanjudge.experiments.threads import Threads
 
+if TYPE_CHECKING:
+    from spanjudge.store import Store
+
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
+AroundRun = Callable[[Run], AbstractContextManager[object]]
 
 # Unless told otherwise. Blocking code may not be safe in several threads.
 DEFAULT_BLOCKING_CALLS, DEFAULT_ASYNC_CALLS = 1, 8
@@ -59,18 +64,21 @@ async def execute(
     *,
     concurrency: int | None,
     done: Callable[[Run], Awaitable[None]],
-    around_task: Callable[[Run], AbstractContextManager[object]] = nullcontext,
+    around_task: AroundRun = nullcontext,
     rate_limit_errors: tuple[type[Exception], ...] = (),
     pools: Mapping[str, Pool] | None = None,
+    store: "Store | None" = None,
 ) -> None:
     """Fill in what each run lacks: an output, if there is a task, and then each evaluator's result.
 
     No exception of theirs escapes. `around_task` is entered in the task's thread, and sees the run's output on exit.
+    With a `store`, the replies of the evaluators' judges are cached there. The task's own calls never are.
     """
     for evaluator in evaluators:
         _ = evaluator.version  # Read the code here and once, before a thread needs it or a call changes its closure.
+    cached = _caching(store) if store else nullcontext
     with closing(Threads(concurrency or DEFAULT_BLOCKING_CALLS)) as threads:
-        steps = _Steps(task, evaluators, threads, concurrency, around_task, rate_limit_errors, pools or {})
+        steps = _Steps(task, evaluators, threads, concurrency, around_task, rate_limit_errors, pools or {}, cached)
 
         async def complete(run: Run) -> None:
             try:
@@ -86,6 +94,18 @@ async def execute(
             raise KeyboardInterrupt from None
 
 
+def _caching(store: "Store") -> AroundRun:
+    from spanjudge.scheduler.spending.reply_cache import Replies
+
+    replies = Replies(store.folder)
+
+    def cached(run: Run) -> AbstractContextManager[None]:
+        traces = [trace_id for trace_id in (run.example.trace_id, run.trace_id) if trace_id]
+        return judge_hooks(cache=replies.about(traces, repetition=run.repetition))
+
+    return cached
+
+
 class _Interrupted(Exception):
     """Carries a KeyboardInterrupt out of users' code. As itself it would stop the loop with the other runs in it."""
 
@@ -97,9 +117,10 @@ class _Steps:
         evaluators: Sequence[Evaluator],
         threads: Threads,
         concurrency: int | None,
-        around_task: Callable[[Run], AbstractContextManager[object]],
+        around_task: AroundRun,
         rate_limit_errors: tuple[type[Exception], ...],
         pools: Mapping[str, Pool],
+        cached: AroundRun,
     ) -> None:
         self._threads, self._around_task, self._errors = threads, around_task, rate_limit_errors
         self._at_once = concurrency or DEFAULT_ASYNC_CALLS
@@ -108,7 +129,7 @@ class _Steps:
         if rate_limit_errors:
             task = task and Task(self._paced(task.call, task.is_async), is_async=True)
             evaluators = [self._paced_evaluator(each) for each in evaluators]
-        self._task, self._pools = task, pools
+        self._task, self._pools, self._cached = task, pools, cached
         self._blocking = [each for each in evaluators if not each.is_async and each.name not in pools]
         self._awaited = [each for each in evaluators if each not in self._blocking]
 
@@ -123,7 +144,7 @@ class _Steps:
             await self._threads.call(partial(self._complete_blocking, run, task))
         for evaluator in filter(run.lacks, self._awaited):
             async with self._judgements if evaluator.judge else self._evaluations:
-                with _evaluating(run, evaluator):
+                with _evaluating(run, evaluator), self._cached(run):
                     _note(run, evaluator, await self._evaluate(evaluator, _record(run)))
 
     async def _evaluate(self, evaluator: Evaluator, record: dict[str, Any]) -> Outcome:
@@ -138,7 +159,7 @@ class _Steps:
             with self._around_task(run), _Attempt(run):
                 run.output = _whole(self._waited_for(task.call, run.example))
         for evaluator in filter(run.lacks, self._blocking):
-            with _evaluating(run, evaluator):
+            with _evaluating(run, evaluator), self._cached(run):
                 _note(run, evaluator, evaluator.attempt_now(evaluator.bind(_record(run))))
 
     def _waited_for(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

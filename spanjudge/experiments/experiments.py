@@ -161,6 +161,7 @@ async def _complete(
                 done=done,
                 around_task=journal.around,
                 rate_limit_errors=errors,
+                store=experiment.store,
             )
             if saving.done():
                 saving.result()

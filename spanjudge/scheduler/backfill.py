@@ -42,7 +42,7 @@ class EvaluatorProgress:
     total: int | None = None  # units; unknown until the history has been searched
     done: int = 0
     counts: Counter[str] = field(default_factory=Counter)  # of targets
-    cost_usd: float = 0
+    cost_usd: float | None = 0  # None if it is not known
     last_error: str | None = None
     stopped: str | None = None  # why it ended early: a spent budget, or a paused judge
 
@@ -149,7 +149,7 @@ class _EvaluatorRun:
             starts = range(0, plan.num_rows, pipeline.batch)
             await run_each(starts, batch, concurrency=pipeline.at_once // pipeline.batch)
         finally:
-            self._progress.cost_usd, self._progress.last_error = pipeline.budget.usd, pipeline.last_error
+            self._progress.cost_usd, self._progress.last_error = pipeline.cost_usd, pipeline.last_error
             await engine.save()
             if finished.all():
                 engine.state.coverage.add(evaluator, Covered(0, through, rate, live=False, window=window))
@@ -176,7 +176,7 @@ class _EvaluatorRun:
 
         def finish(key: Key) -> None:
             finished[places[key]] = True
-            progress.done, progress.cost_usd = progress.done + 1, self._pipeline.budget.usd
+            progress.done, progress.cost_usd = progress.done + 1, self._pipeline.cost_usd
 
         def count_down(unit: TargetGroup) -> None:
             left[unit.key] -= 1
@@ -186,7 +186,7 @@ class _EvaluatorRun:
         for key in [key for key, targets in left.items() if not targets]:
             finish(key)
         again = await self._pipeline.evaluate(units, count_down)
-        progress.cost_usd, progress.last_error = self._pipeline.budget.usd, self._pipeline.last_error
+        progress.cost_usd, progress.last_error = self._pipeline.cost_usd, self._pipeline.last_error
         progress.stopped = progress.stopped or next((failed.error for failed in again.values() if failed.waiting), None)
 
 

@@ -3,9 +3,9 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 from spanjudge.errors import StorageUnavailable, UsageError
@@ -15,18 +15,14 @@ from spanjudge.evaluators.result import Failed, Outcome, Skipped, flatten
 from spanjudge.execution.assess import Assessment, Case
 from spanjudge.execution.pools import Pool, open_pool
 from spanjudge.execution.processes import LocalProcesses, StartProcesses
-from spanjudge.privacy.policy import read_policy
-from spanjudge.privacy.redaction import redacted, redactor
-from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
+from spanjudge.scheduler.redaction import redact_for_judge, redacted_prompt
 from spanjudge.scheduler.spending.budget import Budget, SharedBudget, require_price
-from spanjudge.scheduler.spending.reply_cache import CachedReplies, open_cache
+from spanjudge.scheduler.spending.reply_cache import Replies
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.targets import Target, TargetGroup, TooManySpans, load
 from spanjudge.storage.annotations import Annotation, annotation_entry
-from spanjudge.storage.folder import Folder
 from spanjudge.storage.reader import Among, Within
-from spanjudge.storage.sqlite import Database
 from spanjudge.storage.views import of_version
 from spanjudge.store import Store
 
@@ -44,16 +40,12 @@ class Engine:
         self.store = store
         self.shared_budget = SharedBudget(allowance_usd)
         self.state = State(store.folder)
-        self.tombstones = Tombstones(store.folder)
+        self.replies = Replies(store.folder)
         self.judges: dict[str, Judge] = {}
         self.pools: list[Pool] = []
         self.unsaved: list[Annotation] = []
         self._saving = asyncio.Lock()
         self._saver: asyncio.Task[None] | None = None
-
-    @cached_property
-    def replies(self) -> Database:
-        return open_cache(self.store.folder)
 
     async def save(self) -> None:
         """Return once every annotation made so far is in the inbox."""
@@ -110,11 +102,31 @@ class Pipeline:
         has_allowance = engine.shared_budget.allowance_usd is not None
         if has_allowance and evaluator.judge:
             require_price(evaluator.judge, priced=engine.judges[evaluator.judge].priced)
-        elif has_allowance and evaluator.calls_a_model:
+        elif has_allowance and self._has_own_client:
             raise UsageError(
-                f"{evaluator.name} calls a judge of its own, which no allowance can stop; run fewer targets"
+                f"{evaluator.name} calls a model that no allowance can stop. Run fewer targets, or have its module "
+                "make one of spanjudge's judges when it is imported, and call that"
             )
         self._loading = asyncio.Lock()
+
+    @property
+    def cost_usd(self) -> float | None:
+        """What it has spent, or None if it has made calls whose price nobody knows."""
+        is_unknown = self.pool.has_unmetered_calls or self.budget.has_unpriced_calls or self._has_own_client
+        return None if is_unknown else self.budget.usd
+
+    @property
+    def _has_own_client(self) -> bool:
+        evaluator = self.evaluator
+        return evaluator.calls_a_model and not (evaluator.judge or evaluator.info.holds_judge)
+
+    def hooks(
+        self, record: dict[str, Any], trace_ids: Collection[str] | None = None, seq: int | None = None
+    ) -> AbstractContextManager[None]:
+        """Meters, caches and redacts the judge calls for a record. Replies are kept only if it has traces."""
+        # What is known to call a model has a redacted record already. Other code sees the original.
+        redact = None if self.evaluator.calls_a_model else partial(redacted_prompt, self.engine.store.folder, record)
+        return judge_hooks(cache=self.engine.replies.about(trace_ids, seq=seq), meter=self.budget, redact=redact)
 
     @property
     def batch(self) -> int:
@@ -153,7 +165,8 @@ class Pipeline:
             for_judge=evaluator.calls_a_model,
             most_spans=most_spans,
         )
-        redact_for_judge(store.folder, evaluator, (target for unit in units for target in unit.targets))
+        records = (each for unit in units for target in unit.targets for each in (target.record, target.former) if each)
+        redact_for_judge(store.folder, evaluator, records)
         return units
 
     async def cases(self, units: Sequence[TargetGroup]) -> list[Case]:
@@ -201,8 +214,7 @@ class Pipeline:
 
         def surround(index: int) -> AbstractContextManager[object]:
             unit, target = targets[index]
-            cache = CachedReplies(self.engine.replies, self.engine.tombstones, unit.trace_ids, target.seq)
-            return judge_hooks(cache=cache, meter=self.budget)
+            return self.hooks(target.record, unit.trace_ids, target.seq)
 
         if targets:
             await self.pool.assess(await self.cases(units), deliver, surround)
@@ -245,12 +257,3 @@ def _explained(skip: Skipped, target: Target) -> str:
     if skip.missing == "output":
         return f"{skip.reason}; the reply was only tool calls, or was not recorded"
     return skip.reason
-
-
-def redact_for_judge(folder: Folder, evaluator: MonitorEvaluator, targets: Iterable[Target]) -> None:
-    """A judge gets redacted records even where the rules apply before storage: older spans may predate them."""
-    if evaluator.calls_a_model and (redaction := read_policy(folder).redaction):
-        redact = redactor(redaction)
-        for target in targets:
-            target.record = {name: redacted(value, redact) for name, value in target.record.items()}
-            target.former = target.former and {name: redacted(value, redact) for name, value in target.former.items()}

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from spanjudge.evaluators.judge.hooks import judge_hooks
-from spanjudge.execution.assess import Assessment, Case
+from spanjudge.execution.assess import Assessment
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.selection import Window, history
@@ -44,13 +44,13 @@ class Forecast:
     to_evaluate: int  # the others have a result already, or lack an input
     prompt_tokens: int
     completion_tokens: int
-    cost_usd: float | None  # None for a judge with no known price, or one that the user's code builds
+    cost_usd: float | None  # None for a judge with no known price, and for a user's code, which may call anything
 
 
 async def preview(
     store: Store, evaluators: Sequence[MonitorEvaluator], *, limit: int, run: bool
 ) -> list[TargetPreview]:
-    """The newest targets that match, sampled or not. `run` evaluates them within the budget, storing nothing."""
+    """The newest targets that match, sampled or not. `run` evaluates them within the budget, storing no result."""
     await asyncio.to_thread(store.writer.catch_up)
     async with running(store) as engine:
         return [shown for evaluator in evaluators for shown in await _preview(engine, evaluator, limit=limit, run=run)]
@@ -81,7 +81,7 @@ async def _preview_targets(
     pipeline: Pipeline, found: list[tuple[TargetGroup, Target]], *, run: bool
 ) -> list[TargetPreview]:
     evaluator = pipeline.evaluator
-    cases = [Case(target.record, unit.partial, None, target.refusal) for unit, target in found]
+    cases = [target.case(unit) for unit, target in found]
     bound = [each for each in await pipeline.pool.show(cases) if each is not None]
     previews = []
     for (_, target), each in zip(found, bound, strict=True):
@@ -99,8 +99,12 @@ async def _preview_targets(
                 row.explanation,
             )
 
+    def surround(index: int) -> AbstractContextManager[None]:
+        unit, target = found[index]
+        return pipeline.hooks(target.record, unit.trace_ids, target.seq)
+
     if run:
-        await pipeline.pool.assess(cases, deliver, lambda _: judge_hooks(cache=None, meter=pipeline.budget))
+        await pipeline.pool.assess(cases, deliver, surround)
     else:
         for index, each in enumerate(bound):
             deliver(index, None if each.outcome is None else (0, each.outcome))
@@ -120,7 +124,7 @@ async def _forecast(engine: Engine, evaluator: MonitorEvaluator, *, window: Wind
         todo = [each for each in shown if each is not None and each.outcome is None]
         targets, to_evaluate = targets + len(shown), to_evaluate + len(todo)
         calls += [judge.estimate(each.prompt) for each in todo if judge and each.prompt]
-    priced = judge.priced if judge else not evaluator.calls_a_model
+    priced = judge.priced if judge else not evaluator.definition.spec.python
     scale = len(keys) / len(some) if some else 0
     return Forecast(
         name=evaluator.name,

@@ -45,7 +45,7 @@ class Progress:
     skipped: int = 0
     failed: int = 0
     already_done: int = 0
-    cost_usd: float = 0
+    cost_usd: float | None = 0
     last_error: str | None = None
     stopped: str | None = None
 

@@ -136,7 +136,7 @@ def _log_start(config: Config, live: Monitors) -> None:
     evaluators = _evaluators(live)
     for name, own in live.items():
         log.info("monitor %s: %s", name, ", ".join(f"{each.name} (version {each.version})" for each in own))
-    for cap in sorted({str(cap) for evaluator in evaluators for cap in evaluator.caps}):
+    for cap in sorted({str(cap) for evaluator in evaluators if evaluator.calls_a_model for cap in evaluator.caps}):
         log.info("budget: %s", cap)
     for name, judge in config.judges.items():
         if any(evaluator.judge == name for evaluator in evaluators) and judge.lacks_key():

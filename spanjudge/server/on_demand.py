@@ -5,11 +5,11 @@ import threading
 from collections import Counter
 from typing import Any
 
-from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Outcome
 from spanjudge.execution.pools import outcomes
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline
+from spanjudge.scheduler.redaction import redact_for_judge
 from spanjudge.storage.folder import Folder
 from spanjudge.store import Store
 
@@ -18,7 +18,7 @@ AT_ONCE = 256  # records
 
 
 class OnDemand:
-    """Nothing is stored, not even the judge's reply: no erasure could find it."""
+    """Nothing is stored. A cached reply is used, but a new one is not kept: no erasure could find it."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -50,9 +50,8 @@ class OnDemand:
         self._in_use += {key: 1}
         try:
             await self._retire_one()
-            (outcome,) = await outcomes(
-                pipeline.pool, [record], lambda _: judge_hooks(cache=None, meter=pipeline.budget)
-            )
+            redact_for_judge(self._folder, evaluator, [record])
+            (outcome,) = await outcomes(pipeline.pool, [record], lambda _: pipeline.hooks(record))
         finally:
             self._in_use -= {key: 1}
         return outcome

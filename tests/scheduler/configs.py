@@ -1,12 +1,14 @@
 """Configs that several tests share."""
 
 import json
+import textwrap
 import threading
 
 from tests.otlp import span
 
 KEYWORD = {"use": "contains_keyword", "keyword": "refund"}
 GROUNDED = {"use": "hallucination"}
+CALL_USD = 0.02  # of `own_judge`
 
 
 def configure(project, evaluator=KEYWORD, *, judge=None, judge_options=None, budget=None, **monitor):
@@ -19,6 +21,13 @@ def configure(project, evaluator=KEYWORD, *, judge=None, judge_options=None, bud
     if judge:
         config["judges"] = {"default": {"model": "test-judge", "base_url": judge.url, **(judge_options or {})}}
     project.configure(json.dumps(config, indent=1))
+
+
+def own_judge(project, judge, code):
+    """Write checks.py, in which `code` can call the evaluator `coherent`."""
+    options = {"base_url": judge.url, "max_tokens": 100, "price": {"input": 0, "output": 1_000}}
+    made = f"import spanjudge\ncoherent = spanjudge.CoherenceEvaluator(spanjudge.LLM(model='own', **{options}))\n"
+    project.write("checks.py", made + textwrap.dedent(code))
 
 
 def stall_after(judge, replies):

@@ -134,7 +134,7 @@ def test_a_judge_with_no_price_is_capped_by_calls(project, judge):
     assert (backfill(project, code=3)["scored"], judge.calls) == (4, 4)
 
 
-def test_preview_shows_the_exact_prompt_and_stores_nothing(project, judge):
+def test_preview_shows_the_exact_prompt_and_stores_no_result(project, judge):
     configure(project, GROUNDED, judge=judge, scope="trace")
     project.send(answer(1, "if a < b && {{input}}"))
 
@@ -143,7 +143,7 @@ def test_preview_shows_the_exact_prompt_and_stores_nothing(project, judge):
     assert "-- ok |" in project.cli("preview", "m", "--run").out
     assert project.sql("SELECT count(*) FROM annotation_rows") == [(0,)]
     backfill(project)
-    assert [request.body["messages"] for request in judge.requests] == [shown["prompt"]] * 2
+    assert [request.body["messages"] for request in judge.requests] == [shown["prompt"]]  # the backfill paid nothing
 
 
 def test_hallucination_needs_no_mapping_for_any_library_that_records_sources(project, judge):
@@ -172,21 +172,20 @@ def test_redaction_that_was_just_configured_holds_for_the_judge(project, judge):
     assert "ada@" not in judge.requests[0].prompt
 
 
-def test_a_judge_that_no_budget_can_reach_is_not_passed_off_as_free_or_capped(project, judge):
+def test_a_judge_that_no_budget_can_reach_is_not_passed_off_as_free_or_capped(project):
     project.write(
         "checks.py",
-        f"""
-        from spanjudge import LLM, HallucinationEvaluator
+        """
+        from spanjudge import create_evaluator
 
-        grounded = HallucinationEvaluator(LLM(model="gpt-4o-mini", base_url="{judge.url}", api_key="none"))
+        grounded = create_evaluator(lambda output: 1, kind="llm")
         """,
     )
     configure(project, {"python": "checks:grounded"})
     project.send(*answers(3))
 
     assert backfill(project, "--dry-run")["cost_usd"] is None
-    assert "judge of its own" in project.cli("backfill", "m", "--max-usd", 0, code=2).err
-    assert judge.calls == 0
+    assert "no allowance can stop" in project.cli("backfill", "m", "--max-usd", 0, code=2).err
 
 
 def test_huge_traces_are_loaded_a_few_at_a_time_and_all_are_judged(project):

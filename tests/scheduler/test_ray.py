@@ -18,7 +18,7 @@ import pytest
 
 from spanjudge.store import Store
 from tests.otlp import span
-from tests.scheduler.configs import answers, configure
+from tests.scheduler.configs import CALL_USD, answer, configure, own_judge
 
 pytestmark = [
     pytest.mark.skipif(not find_spec("ray") and not os.environ.get("CI"), reason="pip install ray"),
@@ -141,17 +141,6 @@ def assert_all_end(processes):
         time.sleep(0.05)
 
 
-def test_two_nodes_give_the_rows_of_a_local_run_from_shipped_code(cluster, run, project):
-    workers = run.start(cluster.address, "raises", "dies")
-    processes = [psutil.Process(pid) for pid in workers]
-    summary = run.finish()
-
-    assert (summary["scored"], summary["failed"]) == (25, 2)
-    assert len({note["node"] for note in workers.values()}) == 2
-    assert not [path for note in workers.values() for path in note["paths"] if Path(path).is_relative_to(project.path)]
-    assert_all_end(processes)
-
-
 def test_a_node_sees_the_very_record_that_a_local_worker_sees(cluster, project):
     project.write("checks.py", "def check(**record): return {'score': 1, 'explanation': repr(record)}")
     configure(project, {"python": "checks:check"}, scope="session")
@@ -167,23 +156,30 @@ def test_a_node_sees_the_very_record_that_a_local_worker_sees(cluster, project):
     assert project.store.reader.rows(ROWS) == Store("copy").reader.rows(ROWS)
 
 
-def test_a_local_run_of_a_judge_and_a_built_in_is_resumed(cluster, project, judge):
-    evaluators = {"judged": {"use": "hallucination"}, "matched": {"use": "matches_regex", "pattern": "30"}}
+def test_a_local_run_is_resumed_and_a_judge_that_a_node_calls_is_metered(cluster, project, judge):
+    own_judge(project, judge, "def check(input, output): return coherent.evaluate(input=input, output=output)")
+    evaluators = {
+        "judged": {"use": "hallucination"},
+        "matched": {"use": "matches_regex", "pattern": "30"},
+        "own": {"python": "checks:check"},
+    }
     judges = {"default": {"model": "test-judge", "base_url": judge.url}}
     monitors = {"m": {"evaluators": list(evaluators)}}
     project.configure(json.dumps({"evaluators": evaluators, "judges": judges, "monitors": monitors}))
-    project.send(*answers(2))
+    spans = [answer(n, f"Answer {n}: 30 days.") for n in range(1, 6)]
+    project.send(*spans[:2])
     project.cli("backfill", "m")
-    project.send(*answers(3, first=3))
+    project.send(*spans[2:])
 
     summary = finished(project.spawn("backfill", "m", "--ray", cluster.address, "--json"))
 
-    assert [(evaluator["scored"], evaluator["already_done"]) for evaluator in summary] == [(3, 2), (3, 2)]
-    assert len(judge.requests) == 5
+    assert [(evaluator["scored"], evaluator["already_done"]) for evaluator in summary] == [(3, 2)] * 3
+    assert summary[2]["cost_usd"] == pytest.approx(3 * CALL_USD)
+    assert judge.calls == 10
 
 
 def test_a_library_that_the_nodes_lack_stops_the_run_and_blames_no_record(cluster, project, tmp_path_factory):
-    (only_here := tmp_path_factory.mktemp("libraries")).joinpath("rare_library.py").touch()
+    (only_here := tmp_path_factory.mktemp("site-packages", numbered=False)).joinpath("rare_library.py").touch()
     code = f"""
         import os, sys
         if "RAY_RAYLET_PID" not in os.environ: sys.path.append({str(only_here)!r})
@@ -241,8 +237,10 @@ def test_a_ray_whose_cloud_detection_cannot_be_turned_off_is_not_started(project
     assert not (project.path / "started").exists()
 
 
-def test_killed_workers_and_a_lost_node_cost_no_record(cluster, run):
-    workers = run.start(cluster.address)
+def test_two_nodes_give_the_rows_of_a_local_run_from_shipped_code_though_one_is_lost(cluster, run, project):
+    workers = run.start(cluster.address, "raises", "dies")
+    assert len({note["node"] for note in workers.values()}) == 2
+    assert not [path for note in workers.values() for path in note["paths"] if Path(path).is_relative_to(project.path)]
     (on_head,) = [psutil.Process(pid) for pid, note in workers.items() if note["node"] != cluster.second]
     (on_second,) = [psutil.Process(pid) for pid in workers if pid != on_head.pid]
     on_head.kill()
@@ -251,7 +249,7 @@ def test_killed_workers_and_a_lost_node_cost_no_record(cluster, run):
 
     summary = run.finish()
 
-    assert (summary["scored"], summary["failed"]) == (25, 0)
+    assert (summary["scored"], summary["failed"]) == (25, 2)
 
 
 def test_a_local_cluster_stays_on_loopback_and_leaves_no_process(run):

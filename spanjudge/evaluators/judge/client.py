@@ -112,7 +112,7 @@ class Judge:
         cache = current_hooks().cache
         if cache is None:
             return (await self._fetch(call, fetch))[1]
-        key = self.request_digest(request)
+        key = cache.key(self.request_digest(request))
         flight = asyncio.get_running_loop(), key
         shared: str | EvaluationError | None = cache.get(key)
         while shared is None and flight in self._in_flight:

@@ -24,6 +24,9 @@ class OverBudget(EvaluationError):
 
 
 class ReplyCache(Protocol):
+    def key(self, digest: str) -> str:
+        """Called once for each question, with the digest of its request. Questions with one key share a reply."""
+
     def get(self, key: str) -> str | None: ...
 
     def put(self, key: str, reply: str) -> None:

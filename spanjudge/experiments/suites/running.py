@@ -70,7 +70,7 @@ async def async_run_eval_suite(
 
     A case whose target fails, or that lacks what a metric needs, is invalid: neither a pass nor a fail. A reporter is
     a function, or an object with `report`, called for each outcome; its `finish`, if any, is given the result.
-    A baseline is looked for in `store`: by default that of a `StoreReporter`, or else of the dataset.
+    `store` has the baselines and the judges' cache: by default it is that of a `StoreReporter`, or of the dataset.
     A call of the target fails if it outlasts `timeout`, in seconds or as in "2m". `pools` has the place to run
     each metric that has a time limit of its own, by its name.
     """
@@ -87,7 +87,11 @@ async def async_run_eval_suite(
     except UsageError as error:
         raise UsageError(f"suite {name!r}: {error}") from None
     reporters = [reporters] if isinstance(reporters, Mapping) or not isinstance(reporters, Iterable) else [*reporters]
-    baselines = _baselines(name, gates, store, [*reporters, dataset])
+    store = store or next(
+        (each.store for each in (*reporters, dataset) if isinstance(each, StoreReporter | Dataset)), None
+    )
+    opened = open_store(store) if store or gates.needs_baseline else None
+    baselines = find_baselines(opened, name, gates.baseline) if opened and gates.needs_baseline else []
     reporting = _Reporting(name, evaluators, reporters, fail_on_reporter_error)
     finished: dict[str, CaseResult] = {}
 
@@ -98,7 +102,7 @@ async def async_run_eval_suite(
             advance()
             await reporting.report(case)
 
-        await execute(runs, task, evaluators, concurrency=concurrency, done=done, pools=pools)
+        await execute(runs, task, evaluators, concurrency=concurrency, done=done, pools=pools, store=opened)
 
     results = [finished.get(run.example.id) or CaseResult.of(run, names) for run in runs]
     counts = Counter(metric.outcome.status for case in results for metric in case.metrics)
@@ -173,13 +177,6 @@ def _needs_two(function: Callable[..., Any]) -> bool:
     except ValueError:  # Some built-ins, such as str, do not tell.
         return False
     return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters) == 2
-
-
-def _baselines(name: str, gates: Gates, store: StoreLike, holders: list[Any]) -> list[Experiment]:
-    if not gates.needs_baseline:
-        return []
-    stores = (each.store for each in holders if isinstance(each, StoreReporter | Dataset))
-    return find_baselines(open_store(store or next(stores, None)), name, gates.baseline)
 
 
 class _Reporting:

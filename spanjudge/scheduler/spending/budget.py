@@ -17,19 +17,17 @@ DEFAULT_CALLS_PER_DAY = 10_000
 POLL_S = 0.01  # for calls in flight to settle, which may be another process's
 
 
-def caps_for(monitor: str, own: BudgetSpec, overall: BudgetSpec, *, judge: str, priced: bool) -> tuple[Cap, ...]:
-    """The caps on a monitor's use of a judge. No judge goes without one."""
+def caps_for(monitor: str, own: BudgetSpec, overall: BudgetSpec, *, judge: str, priced: bool | None) -> tuple[Cap, ...]:
+    """The caps on a monitor's use of a judge. No judge goes without one. `priced` is None until users' code calls."""
     caps = []
     for spec, owner in ((overall, None), (own, monitor)):
         if spec.usd_per_day is not None:
-            require_price(judge, priced=priced)
+            require_price(judge, priced=priced is not False)
             caps.append(Cap("usd", spec.usd_per_day, monitor=owner))
         if spec.calls_per_day is not None:
             caps.append(Cap("calls", spec.calls_per_day, monitor=owner))
-    default = (
-        Cap("usd", DEFAULT_USD_PER_DAY, judge=judge) if priced else Cap("calls", DEFAULT_CALLS_PER_DAY, judge=judge)
-    )
-    return tuple(caps) or (default,)
+    usd, calls = Cap("usd", DEFAULT_USD_PER_DAY, judge=judge), Cap("calls", DEFAULT_CALLS_PER_DAY, judge=judge)
+    return tuple(caps) or {True: (usd,), False: (calls,), None: (usd, calls)}[priced]
 
 
 def require_price(judge: str, *, priced: bool) -> None:
@@ -56,16 +54,19 @@ class Budget:
         self._state, self._shared = state, shared_budget
         allowance_usd = shared_budget.allowance_usd
         self._allowance = None if allowance_usd is None else shared_budget.id
-        self._account = Account(evaluator.monitor, evaluator.judge or "", self._allowance)
+        self._account = Account(evaluator.monitor, evaluator.definition.account or "", self._allowance)
         self._caps = evaluator.caps if allowance_usd is None else (Cap("usd", allowance_usd),)
         # Daily caps differ between evaluators, so an evaluator that waits for its own must not hold up the others.
         self._turn = shared_budget.turn if self._allowance else asyncio.Lock()
         self.usd, self.calls = 0.0, 0  # settled through this object
+        self.has_unpriced_calls = False
 
     async def reserve(self, max_cost_usd: float | None) -> Reservation:
-        if max_cost_usd is None and any(cap.unit == "usd" for cap in self._caps):
+        # A default cap, which names its judge, has one on calls beside it if the price may be unknown.
+        if max_cost_usd is None and any(cap.unit == "usd" and not cap.judge for cap in self._caps):
             raise OverBudget("a cap in USD needs a price, and none is known for the judge's model: give it a `price`")
         usd = max_cost_usd or 0
+        self.has_unpriced_calls |= max_cost_usd is None
         async with self._turn:  # first come, first served, which keeps a backfill in its order
             while True:
                 with self._state.database.transaction():

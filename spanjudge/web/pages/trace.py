@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 from spanjudge.analysis.why import why
 from spanjudge.execution.assess import bind, show
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.pipeline import redact_for_judge
+from spanjudge.scheduler.redaction import redact_for_judge
 from spanjudge.scheduler.targets import Target, TargetGroup, load
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.browse import lists as browse
@@ -93,7 +93,7 @@ def prompt_part(
     if monitored is None or not (found := load_targets(services.reader, monitored, [ids])):
         return render("parts/prompt.html", prompt=None)
     ((unit, target),), evaluator = found, monitored.definition.build()
-    redact_for_judge(services.store.folder, monitored, [target])
+    redact_for_judge(services.store.folder, monitored, filter(None, (target.record, target.former)))
     shown = show(evaluator, target.case(unit))
     same = bind(evaluator, target.case(unit, digest)) is None
     return render("parts/prompt.html", prompt=shown and shown.prompt, same=same)

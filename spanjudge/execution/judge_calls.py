@@ -1,0 +1,133 @@
+"""Gives the judges that users' code calls in a worker the cache, meter and redaction of the worker's parent.
+
+The request itself leaves from the worker. Only the parent touches the data folder, so this works on other machines too.
+"""
+
+import asyncio
+import pickle
+import socket
+import sys
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from spanjudge.evaluators.judge.hooks import Hooks, OverBudget, set_default_hooks
+from spanjudge.evaluators.result import Failed
+from spanjudge.execution import messages
+from spanjudge.execution.assess import Assessment
+
+_is_metered = ContextVar("is_metered", default=False)
+
+
+class ParentHooks:
+    """The worker's end: a `ReplyCache` and a `Meter` that ask the parent."""
+
+    def __init__(self, parent: messages.Parent) -> None:
+        self._parent, self._has_connected = parent, False
+        # The index of the case in hand. A sync evaluator has one at a time, so its own threads get that too.
+        self.task_case: ContextVar[int | None] = ContextVar("case")
+        self.case: int | None = None
+
+    def install(self) -> None:
+        set_default_hooks(Hooks(cache=self, meter=self, redact=lambda text: self._ask("redact", text)))
+        sys.addaudithook(self._notice_connection)
+
+    def key(self, digest: str) -> str:
+        return str(self._ask("key", digest))
+
+    def get(self, key: str) -> str | None:
+        reply: str | None = self._ask("get", key)
+        return reply
+
+    def put(self, key: str, reply: str) -> None:
+        self._ask("put", key, reply)
+
+    async def reserve(self, max_cost_usd: float | None) -> str:
+        ticket = uuid.uuid4().hex
+        granted = self._send("reserve", ticket, max_cost_usd)
+        try:
+            messages.unwrap(await asyncio.wrap_future(granted))
+        except asyncio.CancelledError:
+            granted.add_done_callback(lambda _: self._send("settle", ticket, None, False))
+            raise
+        _is_metered.set(True)
+        return ticket
+
+    def settle(self, reservation: str, cost_usd: float | None, *, billed: bool) -> None:
+        _is_metered.set(False)
+        self._ask("settle", reservation, cost_usd, billed)
+
+    def _notice_connection(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Any other client than ours may cost money too, and nobody can tell how much."""
+        if event == "socket.connect" and not (self._has_connected or _is_metered.get()):
+            self._has_connected = arguments[0].family in (socket.AF_INET, socket.AF_INET6)
+            if self._has_connected:
+                self._ask("connected")
+
+    def _ask(self, *question: object) -> Any:
+        return messages.unwrap(self._send(*question).result())
+
+    def _send(self, *question: object) -> Future[bytes]:
+        return self._parent.ask((self.task_case.get(self.case), *question))
+
+
+class JudgeCalls:
+    """The parent's end, for one call to a worker. `hooks_of` takes the index of one of that call's cases."""
+
+    def __init__(self, hooks_of: Callable[[int], Hooks]) -> None:
+        self.has_unmetered = False
+        self._hooks_of = cache(hooks_of)
+        self._reserved: dict[str, tuple[Hooks, object]] = {}
+        self._refusals: dict[int | None, Failed] = {}
+
+    async def answer(self, question: bytes) -> bytes:
+        try:
+            return messages.result(await self._answer(*pickle.loads(question)))
+        except Exception as error:
+            return messages.failure(error)
+
+    def checked(self, case: int, assessment: Assessment) -> Assessment:
+        """Code that catches the meter's refusal and returns a default has judged nothing."""
+        if assessment is not None and case in self._refusals and not isinstance(assessment[1], Failed):
+            return assessment[0], self._refusals[case]
+        return assessment
+
+    def close(self) -> None:
+        """A request whose worker was killed may have cost all that was reserved for it."""
+        for ticket in list(self._reserved):
+            self._settle(ticket, None, billed=True)
+
+    async def _answer(self, case: int | None, *question: Any) -> object:
+        # Without its case, a reply could not be erased with its trace, so it is not kept.
+        hooks = replace(self._hooks_of(0), cache=None) if case is None else self._hooks_of(case)
+        match question:
+            case "redact", text:
+                return hooks.redact(text) if hooks.redact else text
+            case "key", digest:
+                return hooks.cache.key(digest) if hooks.cache else uuid.uuid4().hex
+            case "get", key if hooks.cache:
+                return hooks.cache.get(key)
+            case "put", key, reply if hooks.cache:
+                hooks.cache.put(key, reply)
+            case "reserve", ticket, max_cost_usd if hooks.meter:
+                try:
+                    self._reserved[ticket] = hooks, await hooks.meter.reserve(max_cost_usd)
+                except OverBudget as refusal:
+                    may_fit_later = (max_cost_usd or 0) <= refusal.limit_usd
+                    self._refusals[case] = Failed(str(refusal), retryable=may_fit_later, waiting=may_fit_later)
+                    raise
+                self._refusals.pop(case, None)  # it has asked again for less
+            case "settle", ticket, cost_usd, billed if ticket in self._reserved:
+                self._settle(ticket, cost_usd, billed=billed)
+            case ("connected",):
+                self.has_unmetered = True
+        return None
+
+    def _settle(self, ticket: str, cost_usd: float | None, *, billed: bool) -> None:
+        hooks, reservation = self._reserved.pop(ticket)
+        if hooks.meter:
+            hooks.meter.settle(reservation, cost_usd, billed=billed)

@@ -1,0 +1,91 @@
+"""Judges that users' own Python calls, in a worker."""
+
+import json
+
+import pytest
+
+from tests.judge_server import verdict
+from tests.scheduler.configs import CALL_USD, answer, configure, own_judge
+
+
+def distinct(count):
+    return [answer(n, f"Answer {n}.") for n in range(1, count + 1)]
+
+
+def backfill(project, *options, code=0):
+    return project.cli("backfill", "m", "--json", *options, code=code).json[0]
+
+
+def test_they_are_capped_costed_and_cached_even_in_a_thread_and_behind_an_except(project, judge):
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+
+        def check(output):
+            try:
+                with ThreadPoolExecutor() as thread:
+                    return thread.submit(coherent.evaluate, output=output).result()
+            except Exception:
+                return 0
+    """
+    own_judge(project, judge, code)
+    configure(project, {"python": "checks:check"})
+    project.send(*distinct(8))
+
+    capped = backfill(project, "--max-usd", 0.15, code=3)
+    assert 0 < judge.calls == capped["scored"] < 8
+    assert capped["cost_usd"] == pytest.approx(judge.calls * CALL_USD)
+    assert capped["cost_usd"] <= 0.15
+
+    own_judge(project, judge, code.replace("return 0", "return 0.0 + 0"))  # a new version, with the same questions
+    assert (backfill(project)["scored"], judge.calls) == (8, 8)
+    assert project.sql("SELECT DISTINCT score FROM annotations") == [(1,)]
+
+
+def test_a_daily_cap_holds_in_a_monitor_and_the_rest_waits(project, judge):
+    own_judge(project, judge, "check = coherent")
+    configure(project, {"python": "checks:check"}, budget={"calls_per_day": 3})
+    project.monitor()
+    project.send(*distinct(5))
+    project.monitor(after_s=60)
+
+    ledger = project.ledger()
+    assert (judge.calls, ledger["scored"], ledger["waiting"], ledger["failed"]) == (3, 3, 2, 0)
+
+
+def test_the_judge_gets_redacted_text_and_each_vote_is_a_call_of_its_own(project, judge):
+    code = """
+        async def check(output, input):
+            votes = [(await coherent.async_evaluate(output=f'{input}: {output}')).score for _ in range(3)]
+            return sum(votes), output
+    """
+    own_judge(project, judge, code)
+    redact = {"rules": ["email"], "patterns": {"account": "^A[0-9]+$"}, "before": "judge"}
+    monitors = {"m": {"evaluators": ["e"]}}
+    project.configure(
+        json.dumps({"evaluators": {"e": {"python": "checks:check"}}, "monitors": monitors, "redact": redact})
+    )
+    project.send(answer(1, "Ask ada@example.com.", input="A1842"))
+    judge.script(verdict("coherent"), verdict("incoherent"), verdict("coherent"))
+
+    project.cli("preview", "m", "--run")
+    backfill(project)
+
+    assert project.sql("SELECT score, explanation FROM annotations") == [(2, "Ask ada@example.com.")]
+    assert [("ada@" in request.prompt, "A1842" in request.prompt) for request in judge.requests] == [(False, False)] * 3
+
+
+def test_the_cost_of_another_client_is_unknown(project, judge):
+    code = f"""
+        import urllib.request
+
+        def check(output):
+            body = b'{{"model": "m", "messages": [{{"role": "user", "content": "Hello"}}]}}'
+            return urllib.request.urlopen("{judge.url}/chat/completions", body).status == 200
+    """
+    project.write("checks.py", code)
+    configure(project, {"python": "checks:check"})
+    project.send(answer(1))
+
+    assert backfill(project, "--dry-run")["cost_usd"] is None
+    summary = backfill(project)
+    assert (summary["scored"], summary["cost_usd"]) == (1, None)
