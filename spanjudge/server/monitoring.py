@@ -35,8 +35,8 @@ class Monitoring:
         """The monitors that run on new spans."""
         return _live(self.config, self.monitors)
 
-    def keep_policy(self, config: Config) -> None:
-        keep_policy(self._folder, config.retention, config.redact)
+    def keep_policy(self, config: Config, *, reloading: bool = False) -> None:
+        keep_policy(self._folder, config.retention, config.redact, reloading=reloading)
 
     def start(self) -> None:
         """From here on, no span that arrives is missed by a monitor."""
@@ -61,7 +61,7 @@ class Monitoring:
         changed = _in_force(config, monitors) != _in_force(self.config, self.monitors)
         if changed:
             await asyncio.to_thread(self._await_database)
-            await asyncio.to_thread(self.keep_policy, config)
+            await asyncio.to_thread(self.keep_policy, config, reloading=True)
             await self._stop_process()
             try:
                 await asyncio.to_thread(self._record, config, monitors)
