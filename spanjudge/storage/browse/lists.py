@@ -125,8 +125,11 @@ def cut_spans(reader: Reader, seqs: Sequence[int]) -> tuple[list[Row], int]:
 
 
 def traces(reader: Reader, seqs: Sequence[int], *, text_chars: int = MAX_CHARS + 1) -> list[Row]:
-    """The traces that these spans make up, oldest first. With 0 `text_chars`, no input or output is read."""
-    columns = "*" if text_chars else "* REPLACE (NULL AS input, NULL AS output)"
+    """The traces that these spans make up, oldest first. With 0 `text_chars`, no input or output is read.
+
+    The root's attributes, which may be large, are left to its span.
+    """
+    columns = "* EXCLUDE (attributes)" + ("" if text_chars else " REPLACE (NULL AS input, NULL AS output)")
     within: Within = {"spans": Shortened(seqs, text_chars or 1)}
     return list(map(cut_row, reader.rows(f"SELECT {columns} FROM traces ORDER BY start_time, trace_id", within=within)))
 
