@@ -70,11 +70,11 @@ class LiveEvaluator:
             self.state.behind.set(self._now(), self.evaluator.judge)  # backfills stand aside
         return busy or bool(self._in_hand)
 
-    async def shed(self, share: float) -> None:
-        """Thin the backlog to a fair sample of about this share, unless some of it is being evaluated."""
+    async def shed(self, share: float) -> bool:
+        """Thin the backlog to a fair sample of this share, unless some is being evaluated. Says whether it did."""
         async with self._stepping:
             if self._in_hand or (cursor := self.queue.cursor()) is None or self.queue.backlog_start() == cursor:
-                return
+                return False
             backlog, evaluator = self.queue.size(), self.evaluator
             rate = await asyncio.to_thread(self.queue.thin, share)
             self.state.shed.set(Shed(self._now(), backlog, rate), evaluator.coverage_id)
@@ -82,6 +82,7 @@ class LiveEvaluator:
                 "%s/%s thins a backlog of %d to a sample of %.3g", evaluator.monitor, evaluator.name, backlog, rate
             )
             await self._scan_planned()
+            return True
 
     async def finish(self, within_s: float | None = None) -> None:
         """Wait for the work that has been started. What is cut off stays queued."""

@@ -104,12 +104,12 @@ def test_a_backlog_that_no_budget_could_pay_for_is_thinned_and_its_weight_stays_
     run_once(project)
 
     ledger = project.ledger()
-    assert (ledger["seen"], ledger["evaluators"][0]["shed"]["backlog"]) == (1_000, 960)
+    assert (ledger["seen"], ledger["scored"], ledger["evaluators"][0]["shed"]["backlog"]) == (1_000, 40, 960)
     assert 25 < ledger["waiting"] < 55
     assert "could not pay for 960" in project.cli("status").out
 
     project.monitor(after_s=86_400)
     project.monitor(after_s=86_400)
     (line,) = project.cli("report", "m", "--json").json
-    assert project.ledger()["waiting"] == 0
+    assert (line["n"], project.ledger()["waiting"]) == (judge.calls, 0)
     assert line["mean"] == pytest.approx(0.96, abs=0.02)

@@ -8,6 +8,7 @@ from spanjudge.scheduler.live import LiveEvaluator
 from spanjudge.scheduler.monitor_evaluator import Cap
 from spanjudge.scheduler.spending.pacing import DAY_S, Pace, next_pace
 from spanjudge.scheduler.state import State
+from spanjudge.scheduler.state.queue import MAX_DUE_JOBS
 from spanjudge.scheduler.state.values import StoredValue
 
 PACE_EVERY_S = 60
@@ -38,6 +39,7 @@ class _Meter:
         self.costs = self._stored.get(live.evaluator.queue_id) or _Costs()
         self.arrived, self.queued = 0, live.queue.size()
         self._totals = self._read_totals()
+        self._kept = 0  # jobs that the last thinning left, and that are still queued
 
     @property
     def spends(self) -> bool:
@@ -51,14 +53,17 @@ class _Meter:
         unpriced = 0 if costs.units else self.arrived  # these have yet to count as demand
         # Reopened units would come at any rate, so they say nothing of what a higher one would cost.
         self.arrived, self.queued = unpriced + max(int(settled - reopened) + queued - self.queued, 0), queued
+        self._kept = min(self._kept, queued)
         if settled or calls:
             kept = COST_MEMORY_UNITS / max(costs.units, COST_MEMORY_UNITS)
             self.costs = _Costs(costs.units * kept + settled, costs.usd * kept + usd, costs.calls * kept + calls)
             self._stored.set(self.costs, live.evaluator.queue_id)
 
     async def shed(self, share: float) -> None:
-        await self.live.shed(share)
-        self.queued, self._totals = self.live.queue.size(), self._read_totals()  # none of that was new demand
+        """Sessions that began earlier keep their rate, so thinning one backlog again would only starve the rest."""
+        live = self.live
+        if self.queued >= min(2 * self._kept, MAX_DUE_JOBS) and await live.shed(share):
+            self._kept = self.queued = live.queue.size()  # what was queued again is no new demand
 
     def _read_totals(self) -> tuple[float, float, float, float]:
         budget = self.live.pipeline.budget
