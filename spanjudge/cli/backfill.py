@@ -34,7 +34,8 @@ def backfill(
     until: Until = None,
     where: Where = None,
     sample: Annotated[
-        float | None, typer.Option(min=0, max=1, metavar="RATE", help="In place of the monitor's.")
+        float | None,
+        typer.Option(min=0, max=1, metavar="RATE", help="In place of the monitor's, or of 1 with --where."),
     ] = None,
     max_usd: MaxUsd = None,
     ray: Annotated[
@@ -55,7 +56,7 @@ def backfill(
     from spanjudge.execution.processes import LocalProcesses
     from spanjudge.execution.ray_pool import connected
     from spanjudge.scheduler.backfill import Backfill
-    from spanjudge.scheduler.preview import forecast
+    from spanjudge.scheduler.forecast import forecast
     from spanjudge.scheduler.selection import Window
 
     window = Window.parse(since, until)

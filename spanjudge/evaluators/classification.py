@@ -81,6 +81,10 @@ class ClassificationEvaluator(Evaluator):
     def prompt(self, inputs: Mapping[str, Any]) -> Messages:
         return self._format.messages(self._render(inputs))
 
+    @property
+    def reply_schema(self) -> Mapping[str, Any]:
+        return self._format.schema
+
     async def _classify(self, /, **inputs: Any) -> EvaluationResult:
         shorter, marks = ever_shorter(inputs), {}
         while True:

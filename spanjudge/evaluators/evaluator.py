@@ -96,6 +96,11 @@ class Evaluator:
         """The exact messages that the judge would get for these bound inputs, if this evaluator sends any."""
         return None
 
+    @property
+    def reply_schema(self) -> Mapping[str, Any] | None:
+        """The JSON Schema that goes to the judge with `prompt`."""
+        return None
+
     def replace(
         self, *, name: str | None = None, direction: Direction | None = None, input_mapping: InputMapping | None = None
     ) -> Self:

@@ -85,6 +85,10 @@ class _Rubric(Evaluator):
     def prompt(self, inputs: Mapping[str, Any]) -> Messages:
         return self._format.messages(self._render(inputs))
 
+    @property
+    def reply_schema(self) -> Mapping[str, Any]:
+        return self._format.schema
+
     def _render(self, inputs: Mapping[str, Any]) -> Messages:
         texts = {key: as_text(value) for key, value in inputs.items() if value is not None}
         return _PROMPT.render({**texts, "instructions": self._instructions})

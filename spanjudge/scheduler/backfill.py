@@ -196,4 +196,4 @@ def _live_work_waits(engine: Engine, evaluator: MonitorEvaluator) -> bool:
         return False
     state, now = engine.state, engine.store.folder.inbox.clock()
     behind = state.behind.get(evaluator.judge)
-    return behind is not None and now - behind < STAND_ASIDE_S
+    return behind is not None and 0 <= now - behind < STAND_ASIDE_S

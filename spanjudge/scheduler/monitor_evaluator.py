@@ -62,12 +62,12 @@ class MonitorEvaluator:
         return self.judge is not None or self.info.kind == "llm"
 
     def narrowed(self, where: str | None) -> "MonitorEvaluator":
-        """For a one-off run on some of the targets. That is no fair sample, so the monitor's figures leave it out."""
+        """For a one-off run on all that match. That is no fair sample, so the monitor's figures leave it out."""
         if not where:
             return self
         parse_filter(where)  # on its own, so that its brackets must balance
         both = f"({self.spec.where}\n) AND ({where}\n)" if self.spec.where else where
-        spec = self.spec.model_copy(update={"where": both})
+        spec = self.spec.model_copy(update={"where": both, "sample": 1})
         return replace(self, spec=spec, stored_coverage_id=None, narrowed_from=self.narrowed_from or self)
 
     @cached_property

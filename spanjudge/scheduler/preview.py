@@ -1,4 +1,4 @@
-"""A look before spending: what a monitor would do with a few stored targets, and what a backfill would cost."""
+"""A look before spending: what a monitor would do with a few stored targets."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,16 +6,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-
 from spanjudge.execution.assess import Assessment
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.selection import Window, history
 from spanjudge.scheduler.targets import Target, TargetGroup
 from spanjudge.store import Store
-
-FORECAST_FROM_UNITS = 500
 
 
 @dataclass
@@ -34,19 +30,6 @@ class TargetPreview:
     explanation: str | None = None
 
 
-@dataclass(frozen=True)
-class Forecast:
-    """Scaled up from a fair sample of at most `FORECAST_FROM_UNITS`; exact counts for a history no larger."""
-
-    name: str
-    version: str
-    targets: int
-    to_evaluate: int  # the others have a result already, or lack an input
-    prompt_tokens: int
-    completion_tokens: int
-    cost_usd: float | None  # None for a judge with no known price, and for a user's code, which may call anything
-
-
 async def preview(
     store: Store, evaluators: Sequence[MonitorEvaluator], *, limit: int, run: bool
 ) -> list[TargetPreview]:
@@ -56,18 +39,11 @@ async def preview(
         return [shown for evaluator in evaluators for shown in await _preview(engine, evaluator, limit=limit, run=run)]
 
 
-async def forecast(
-    store: Store, evaluators: Sequence[MonitorEvaluator], *, window: Window, sample: float | None
-) -> list[Forecast]:
-    """What a backfill would do. Nothing is evaluated."""
-    await asyncio.to_thread(store.writer.catch_up)
-    async with running(store) as engine:
-        return [await _forecast(engine, evaluator, window=window, sample=sample) for evaluator in evaluators]
-
-
 async def _preview(engine: Engine, evaluator: MonitorEvaluator, *, limit: int, run: bool) -> list[TargetPreview]:
     pipeline = Pipeline(engine, evaluator)
-    keys = (await _history(engine, evaluator, Window(), rate=1, by_hash=False))[::-1][:limit]
+    reader, through = engine.store.reader, engine.store.folder.inbox.progress().written_seq
+    found = await asyncio.to_thread(history, reader, evaluator, through=through, window=Window(), rate=1, by_hash=False)
+    keys = found["key"][::-1][:limit]
     previews: list[TargetPreview] = []
     async for _, units in pipeline.parts(keys.to_pylist()):
         found = [(unit, target) for unit in units for target in unit.targets]
@@ -109,40 +85,3 @@ async def _preview_targets(
         for index, each in enumerate(bound):
             deliver(index, None if each.outcome is None else (0, each.outcome))
     return previews
-
-
-async def _forecast(engine: Engine, evaluator: MonitorEvaluator, *, window: Window, sample: float | None) -> Forecast:
-    pipeline = Pipeline(engine, evaluator)
-    keys = await _history(
-        engine, evaluator, window, rate=evaluator.spec.sample if sample is None else sample, by_hash=True
-    )
-    some = keys[:FORECAST_FROM_UNITS].to_pylist()
-    judge = engine.judges.get(evaluator.judge or "")
-    targets, to_evaluate, calls = 0, 0, []
-    async for _, units in pipeline.parts(some):
-        shown = await pipeline.pool.show(await pipeline.cases(units))
-        todo = [each for each in shown if each is not None and each.outcome is None]
-        targets, to_evaluate = targets + len(shown), to_evaluate + len(todo)
-        calls += [judge.estimate(each.prompt) for each in todo if judge and each.prompt]
-    priced = judge.priced if judge else not evaluator.definition.spec.python
-    scale = len(keys) / len(some) if some else 0
-    return Forecast(
-        name=evaluator.name,
-        version=evaluator.version,
-        targets=round(targets * scale),
-        to_evaluate=round(to_evaluate * scale),
-        prompt_tokens=round(sum(call[0] for call in calls) * scale),
-        completion_tokens=round(sum(call[1] for call in calls) * scale),
-        cost_usd=sum(call[2] or 0 for call in calls) * scale if priced else None,
-    )
-
-
-async def _history(
-    engine: Engine, evaluator: MonitorEvaluator, window: Window, *, rate: float, by_hash: bool
-) -> pa.ChunkedArray:
-    store = engine.store
-    through = store.folder.inbox.progress().written_seq
-    found = await asyncio.to_thread(
-        history, store.reader, evaluator, through=through, window=window, rate=rate, by_hash=by_hash
-    )
-    return found["key"]

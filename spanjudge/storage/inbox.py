@@ -143,7 +143,7 @@ class Inbox:
         ((last_seq, written_seq, waiting, oldest_us),) = self.database.rows(
             "SELECT *, (SELECT received_us FROM entries ORDER BY last_seq LIMIT 1) FROM head"
         )
-        return Progress(last_seq, written_seq, now if oldest_us is None else oldest_us / 1e6, waiting)
+        return Progress(last_seq, written_seq, now if oldest_us is None else min(oldest_us / 1e6, now), waiting)
 
     def counters(self) -> dict[str, int]:
         return dict(self.database.rows("SELECT name, value FROM counters"))

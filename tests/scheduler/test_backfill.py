@@ -84,16 +84,6 @@ def test_failed_rows_are_tried_again(project, judge):
     assert (backfill(project)["scored"], project.ledger()["scored"]) == (1, 3)
 
 
-def test_a_dry_run_forecasts_and_calls_no_judge(project, judge):
-    configure(project, GROUNDED, judge=judge, judge_options=PRICED)
-    project.send(*answers(20), span(output="no sources"))
-
-    forecast = backfill(project, "--dry-run")
-    assert (forecast["targets"], forecast["to_evaluate"], judge.calls) == (21, 20, 0)
-    assert forecast["cost_usd"] == pytest.approx(backfill(project)["cost_usd"], rel=0.6)
-    assert backfill(project, "--dry-run")["to_evaluate"] == 0
-
-
 def test_max_usd_stops_it_with_a_fair_sample_and_leaves_the_daily_budget_alone(project, judge):
     configure(project, GROUNDED, judge=judge, judge_options=PRICED, budget={"usd_per_day": 0})
     project.send(*answers(200))

@@ -13,8 +13,9 @@ from spanjudge.config import Config
 from spanjudge.errors import NotFound, UsageError, suggestion
 from spanjudge.evaluators.catalogue import catalogue
 from spanjudge.evaluators.result import Failed, FlatOutcome, flatten
+from spanjudge.scheduler.forecast import Forecast, forecast
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.preview import Forecast, TargetPreview, forecast, preview
+from spanjudge.scheduler.preview import TargetPreview, preview
 from spanjudge.scheduler.saved import FILE_ONLY_KEYS, SavedMonitor, as_yaml
 from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.spec import MonitorSpec
@@ -23,6 +24,7 @@ from spanjudge.web.routing import Json, Querying, Route, Using, worded
 from spanjudge.web.services import Services
 
 CALLER = "api"  # stands for the monitor in the record of what was spent
+FORECAST_UNITS = 10_000  # a page cannot wait for a survey of everything
 PREVIEWED = 3
 
 router = APIRouter(route_class=Route, tags=["Evaluators"])
@@ -83,12 +85,12 @@ def preview_monitor(services: Querying, trial: Trial) -> Json:
 def try_out(services: Services, trial: Trial) -> Preview:
     saved, config = trial.monitor, services.monitoring.config
     evaluators = [config.saved_evaluator(saved).narrowed(trial.where)]
-    window, sample = Window.parse(trial.since or None, None), 1 if trial.where else None
+    window = Window.parse(trial.since or None, None)
     store = copy.copy(services.store)
     store.reader = services.reader  # the one with a time limit
     return Preview(
         asyncio.run(preview(store, evaluators, limit=PREVIEWED, run=trial.run)),
-        asyncio.run(forecast(store, evaluators, window=window, sample=sample))[0],
+        asyncio.run(forecast(store, evaluators, window=window, sample=None, max_units=FORECAST_UNITS))[0],
         as_yaml(saved.name, saved.monitor_spec, {saved.name: saved.evaluator_spec}),
     )
 
