@@ -17,7 +17,6 @@ from spanjudge.analysis.statistics import (
     weighted_mean,
 )
 from spanjudge.analysis.tallies import SCORE_SUMS
-from tests.scheduler.sums import weighted
 
 RUNS = 2000
 # Sampling plans: the rate in each half of the traffic.
@@ -51,7 +50,7 @@ def sample(rng, plan, traces=3000):
 def test_a_failure_rate_is_covered(rng, plan, rates):
     def run():
         half, weights = sample(rng, plan)
-        return weighted_mean(weighted(rng.random(half.size) < np.array(rates)[half], weights=weights))
+        return weighted_mean(Sums.of(rng.random(half.size) < np.array(rates)[half], weights=weights))
 
     assert_covers(np.mean(rates), [run() for _ in range(RUNS)])
 
@@ -69,7 +68,7 @@ def test_scores_that_are_alike_within_a_trace_are_covered(rng, truth, draw):
         _, weights = sample(rng, (0.5, 0.1), traces=3000)
         trace = np.repeat(np.arange(weights.size), rng.integers(1, 8, weights.size))
         quality = rng.beta(0.3, 2.7, weights.size)[trace]
-        return weighted_mean(weighted(draw(rng, quality), weights=weights[trace], clusters=trace))
+        return weighted_mean(Sums.of(draw(rng, quality), weights=weights[trace], clusters=trace))
 
     assert_covers(truth, [run() for _ in range(RUNS)])
 
@@ -79,7 +78,7 @@ def test_the_query_of_reports_gives_the_same_sums_as_arrays(rng):
     with duckdb.connect() as db:
         db.register("own", pa.table({"group": [0] * 50, "score": score, "weight": weight, "sample_hash": cluster}))
         assert db.sql(SCORE_SUMS).fetchall()[0][1:] == pytest.approx(
-            astuple(weighted(score, weights=weight, clusters=cluster))
+            astuple(Sums.of(score, weights=weight, clusters=cluster))
         )
 
 
@@ -101,13 +100,13 @@ def test_unbounded_scores_have_students_interval():
 
 
 def test_one_trace_gives_no_certainty_however_many_scores_it_has():
-    assert weighted_mean(weighted([1] * 500, clusters=["a"] * 500)).low < 0.25
+    assert weighted_mean(Sums.of([1] * 500, clusters=["a"] * 500)).low < 0.25
     assert weighted_mean(Sums.of([0.5])).high > 0.9
     assert weighted_mean(Sums.of([7])) == Estimate(1, 7, None, None)
 
 
 def test_rounding_is_not_mistaken_for_spread():
-    assert weighted_mean(weighted([0.7] * 9, weights=1 / 0.3)).low < 0.5
+    assert weighted_mean(Sums.of([0.7] * 9, weights=1 / 0.3)).low < 0.5
 
 
 def test_no_scores_give_no_estimate():
@@ -164,7 +163,7 @@ def test_the_corrected_rate_is_covered(rng, plan):
         _, weights = sample(rng, plan, traces=6000)
         cell = rng.permutation(np.repeat(range(4), rng.multinomial(weights.size, np.array([*CELLS.values()]) / 2000)))
         confusion = Confusion(dict(zip(CELLS, np.bincount(cell[:300], minlength=4).tolist(), strict=True)))
-        return corrected_rate(weighted_mean(weighted(cell % 2 == 0, weights=weights)), confusion, "bad")
+        return corrected_rate(weighted_mean(Sums.of(cell % 2 == 0, weights=weights)), confusion, "bad")
 
     assert_covers(0.05, [run() for _ in range(2 * RUNS)])
 

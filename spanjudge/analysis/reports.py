@@ -141,16 +141,16 @@ def _tallies(
         evaluators,
         replace(grouping, values={**grouping.values, "wanted": narrowing.sql}, filter=narrowing),
         condition=f"wanted AND {window.sql}",
-        within=_around(reader, evaluators[0], window, narrowing),
+        within=rows_around(reader, evaluators[0], window, whole_traces=narrowing.reads_trace),
         with_people=bool(reader.rows("SELECT 1 FROM annotation_rows WHERE annotator = 'human' LIMIT 1")),
     )
 
 
-def _around(reader: Reader, evaluator: MonitorEvaluator, window: Window, narrowing: Filter) -> Within | None:
+def rows_around(reader: Reader, evaluator: MonitorEvaluator, window: Window, *, whole_traces: bool) -> Within | None:
     """Pass over what arrived before any span of the window. A session may have begun at any time."""
     if window.since_us is None or evaluator.spec.scope == "session":
         return None
-    whole_traces = evaluator.spec.scope == "trace" or evaluator.filter.reads_trace or narrowing.reads_trace
+    whole_traces |= evaluator.spec.scope == "trace" or evaluator.filter.reads_trace
     since_ns = window.since_us * 1_000 - (TRACE_MARGIN_NS if whole_traces else 0)
     files = reader.folder.tables["spans"].files()
     first = next((file for file in files if file.bounds["start_ns"][1] >= since_ns), None)

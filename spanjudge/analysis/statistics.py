@@ -55,16 +55,19 @@ class Sums:
     zero_one: bool = True
 
     @classmethod
-    def of(cls, scores: ArrayLike, weights: ArrayLike = 1.0) -> "Sums":
-        """Sum independent scores."""
+    def of(cls, scores: ArrayLike, weights: ArrayLike = 1.0, *, clusters: ArrayLike | None = None) -> "Sums":
+        """Sum scores. Without `clusters`, each is independent of the others."""
         score = np.asarray(scores, dtype=float)
         if not (n := score.size):
             return cls()
         w = np.broadcast_to(np.asarray(weights, dtype=float), n)
-        y = w * score
+        y, row_ww = w * score, float((w * w).sum())
+        if clusters is not None:
+            index = np.unique(clusters, return_inverse=True)[1]
+            w, y = np.bincount(index, w), np.bincount(index, y)
         total_w, total_y, ww, wy, yy = (float(each.sum()) for each in (w, y, w * w, w * y, y * y))
         lowest, highest, zero_one = float(score.min()), float(score.max()), bool(np.isin(score, (0, 1)).all())
-        return cls(n, n, total_w, total_y, ww, wy, yy, ww, lowest, highest, zero_one)
+        return cls(n, w.size, total_w, total_y, ww, wy, yy, row_ww, lowest, highest, zero_one)
 
     @classmethod
     def of_counts(cls, ones: int, n: int) -> "Sums":

@@ -5,7 +5,6 @@ import pytest
 
 from spanjudge.alerts.rules import AlertState, check_baseline, check_threshold
 from spanjudge.analysis.statistics import Sums
-from tests.scheduler.sums import weighted
 
 HOUR = 12  # buckets of five minutes
 RULES = {
@@ -107,7 +106,7 @@ def test_silence_changes_nothing(rule):
 
 @each_rule
 def test_one_bad_trace_with_many_scores_does_not_fire(rng, rule):
-    assert changes(rule, [*failures(rng, (2, 0.03)), weighted([1] * 50, clusters=[0] * 50)]) == []
+    assert changes(rule, [*failures(rng, (2, 0.03)), Sums.of([1] * 50, clusters=[0] * 50)]) == []
 
 
 @pytest.mark.parametrize("scale", [1, 100])
@@ -115,7 +114,7 @@ def test_one_bad_trace_with_many_scores_does_not_fire(rng, rule):
 def test_graded_weighted_scores_fire_and_clear_once(rng, scale, against):
     rule = partial(check_threshold, threshold=0.75 * scale) if against == "threshold" else check_baseline
     buckets = [
-        weighted(scale * rng.beta(5 * mean, 5 * (1 - mean), 16), weights=rng.choice([2, 10]))
+        Sums.of(scale * rng.beta(5 * mean, 5 * (1 - mean), 16), weights=rng.choice([2, 10]))
         for mean in np.repeat([0.8, 0.65, 0.8], 6 * HOUR)
     ]
     fired, cleared = changes(partial(rule, direction="maximize"), buckets)

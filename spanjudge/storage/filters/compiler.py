@@ -26,7 +26,7 @@ _ALLOWED = (
     *(exp.Greatest, exp.Least, exp.Literal, exp.Boolean, exp.Null, exp.Column, exp.Identifier, exp.Var, exp.Array),
     *(exp.Like, exp.ILike, exp.Escape, exp.SimilarTo, exp.RegexpLike, exp.RegexpFullMatch, exp.RegexpExtract),
     *(exp.Lower, exp.Upper, exp.Length, exp.Trim, exp.Contains, exp.StartsWith, exp.EndsWith, exp.StrPosition),
-    *(exp.Substring, exp.Left, exp.Right, exp.SplitPart, exp.DPipe, exp.ArrayContains, exp.Bracket, exp.Dot),
+    *(exp.Substring, exp.Left, exp.Right, exp.SplitPart, exp.MD5, exp.DPipe, exp.ArrayContains, exp.Bracket, exp.Dot),
     *(exp.Interval, exp.CurrentTimestamp, exp.CurrentDate, exp.Extract, exp.TimestampTrunc, exp.DateTrunc, exp.Date),
     *(exp.Year, exp.Month, exp.Day, exp.Hour, exp.Minute, exp.DayOfWeek, exp.AtTimeZone, exp.TimeToUnix),
     *(exp.JSONExtract, exp.JSONExtractScalar, exp.JSONPath, exp.JSONPathPart, exp.JSONType, exp.JSONKeys),
