@@ -10,7 +10,17 @@ from typing import Any
 from spanjudge.collector.conventions.empty import TEXT_TYPES, finish_reason, is_empty, marked
 from spanjudge.collector.conventions.fields import Message, ToolCall
 from spanjudge.collector.conventions.layout import with_plain_keys
-from spanjudge.collector.conventions.values import Attributes, as_list, content, first, label, structure, text, word
+from spanjudge.collector.conventions.values import (
+    NO_CONTENT,
+    Attributes,
+    as_list,
+    content,
+    first,
+    label,
+    structure,
+    text,
+    word,
+)
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -132,16 +142,16 @@ def parts_or_text(value: Any) -> Any:
     return value
 
 
-def result_text(value: Any) -> str | None:
-    """A tool's result as text, without the wrapping that a provider or MCP puts around it."""
+def unwrapped_result(value: Any) -> Any:
+    """A tool's result without the wrapping that a provider or MCP puts around it. Any other value as it is."""
     if type(value) is dict:
         if "value" in value and value.get("type") in ("text", "json", "error-text", "error-json", "content"):
             value = value["value"]
         elif _are_parts(parts := first(value, ("content", "blocks"))):
             value = parts
     if _are_parts(value):
-        return "\n".join(filter(None, (text(first(part, ("text", "json", "content"))) for part in value))) or None
-    return text(value)
+        return "\n".join(filter(None, (text(first(part, ("text", "json", "content"))) for part in value)))
+    return value
 
 
 def is_failure(result: Attributes) -> bool:
@@ -200,8 +210,8 @@ def _role_in(name: str) -> str | None:
 
 def _read_message(item: Attributes, role: str, messages: list[Message]) -> None:
     stated = item.get("role")
-    if len(item) == 2 and type(stated) is str and stated in _ROLES and (said := _lone_text(item)):
-        messages.append({"role": _ROLES[stated], "content": text(said) or ""})  # by far the most common case
+    if len(item) == 2 and type(stated) is str and stated in _ROLES and (lone := _lone_part(item, _ROLES[stated])):
+        messages.append(lone)
         return
     outer = item
     if stated is None:
@@ -228,7 +238,7 @@ def _read_message(item: Attributes, role: str, messages: list[Message]) -> None:
     if type(body) is list and (role != "tool" or "parts" in item or any(map(_is_result, body))):
         _read_parts(body, role, messages)
     else:
-        messages.append({"role": role, "content": (result_text(body) if role == "tool" else text(body)) or ""})
+        messages.append({"role": role, "content": text(unwrapped_result(body) if role == "tool" else body) or ""})
 
     message = messages[-1]
     if message["role"] == "tool":
@@ -244,13 +254,19 @@ def _read_message(item: Attributes, role: str, messages: list[Message]) -> None:
         messages[-1] = marked(message, body, finish_reason(outer))
 
 
-def _lone_text(item: Attributes) -> str | None:
-    """A message's content if that is a text, or one part that holds nothing but a text."""
-    body = item.get("content", item.get("parts"))
-    part = body[0] if type(body) is list and len(body) == 1 else None
-    if type(part) is dict and len(part) == (2 if part.get("type") == "text" else 1):
-        body = part.get("text", part.get("content"))
-    return body if type(body) is str else None
+def _lone_part(item: Attributes, role: str) -> Message | None:
+    """A shortcut for nearly all of a history: a message that is one text, one tool call or one plain result."""
+    body = item.get("content") or item.get("parts")
+    if type(body) is list and len(body) == 1 and type(part := body[0]) is dict:
+        kind = part.get("type")
+        if kind == "tool_call" and role == "assistant":
+            return {"role": role, "content": "", "tool_calls": [call]} if (call := _call(part)) else None
+        if kind == "tool_call_response" and len(part) == 3 and type(said := part.get("response")) is str:
+            call_id = label(part.get("id"))
+            return {"role": "tool", "content": text(said) or "", "tool_call_id": call_id} if call_id else None
+        if len(part) == (2 if kind == "text" else 1):
+            body = part.get("content") or part.get("text")
+    return {"role": role, "content": body} if type(body) is str and body not in NO_CONTENT else None
 
 
 def _listed_calls(item: Attributes) -> list[ToolCall] | None:
@@ -324,7 +340,7 @@ def _result(part: Attributes) -> Message:
     if type(inner := first(part, _RESULT_KEYS)) is dict:
         part = inner
     body = first(part, ("response", "result", "output", "content"))
-    message: Message = {"role": "tool", "content": result_text(body) or ""}
+    message: Message = {"role": "tool", "content": text(unwrapped_result(body)) or ""}
     if call_id := label(first(part, ("call_id", "tool_use_id", "toolUseId", "toolCallId", "tool_call_id", "id"))):
         message["tool_call_id"] = call_id
     if name := label(first(part, ("name", "toolName"))):

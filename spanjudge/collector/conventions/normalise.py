@@ -181,18 +181,21 @@ def _fill_usage(span: SpanFields, found: Found) -> None:
     span.cost_usd = found.cost_usd
     if found.prompt_tokens is None and found.completion_tokens is None and not found.usage:
         return
-    counts = (found.prompt_tokens, found.completion_tokens, found.cached_tokens, found.cache_write_tokens)
-    usage = reconciled(
-        Usage(*counts, found.total_tokens, found.shares), found.usage, found.model or "", found.reasoning_tokens
-    )
-    span.prompt_tokens, span.completion_tokens = usage.prompt, usage.completion
+    prompt, completion, shares = found.prompt_tokens, found.completion_tokens, found.shares
+    cached, written, total = found.cached_tokens, found.cache_write_tokens, found.total_tokens
+    if found.usage or cached or written or found.reasoning_tokens or (total or 0) > (prompt or 0) + (completion or 0):
+        stated = Usage(prompt, completion, cached, written, total, shares)
+        prompt, completion, cached, written, _, shares = reconciled(
+            stated, found.usage, found.model or "", found.reasoning_tokens
+        )
+    span.prompt_tokens, span.completion_tokens = prompt, completion
     if found.cost_usd is None:
         span.cost_usd = cost_usd(
             found.model,
             found.provider,
-            usage.prompt,
-            usage.completion,
-            cached_tokens=usage.cached,
-            cache_write_tokens=usage.cache_write,
-            shares=usage.shares,
+            prompt,
+            completion,
+            cached_tokens=cached,
+            cache_write_tokens=written,
+            shares=shares,
         )

@@ -11,7 +11,7 @@ from spanjudge.collector.conventions.messages import (
     is_message,
     read_messages,
     read_replies,
-    result_text,
+    unwrapped_result,
 )
 from spanjudge.collector.conventions.values import Attributes, as_dict, first, is_repr, structure, text, word
 
@@ -240,8 +240,9 @@ def tool_output(payload: Any) -> tuple[str | None, bool]:
         payload = value = value["output"]
     if is_message(value) and (messages := read_messages(value)) and messages[0]["role"] == "tool":
         return messages[0]["content"] or None, "error" in messages[0]
-    result = result_text(value)
-    return (text(payload), False) if result == text(value) else (result, type(value) is dict and is_failure(value))
+    if (result := unwrapped_result(value)) is value:
+        return text(payload), False
+    return text(result), type(value) is dict and is_failure(value)
 
 
 def embedded_text(payload: Any) -> str | None:

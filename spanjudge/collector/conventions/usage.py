@@ -1,11 +1,10 @@
 """Read token counts from a usage object, in any provider's shape, and reconcile them with those in attributes."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from spanjudge.collector.conventions.values import Attributes, as_dict, as_list, count, first, word
+from spanjudge.prices import SHARES
 
 _PROMPT_KEYS = (
     *("prompt_tokens", "input_tokens", "promptTokens", "inputTokens"),
@@ -33,7 +32,16 @@ _DETAIL_KEYS = {
     ),
     "cache_{}_read": ("cached_tokens_details", "cache_tokens_details", "cacheTokensDetails"),
 }
-_MEDIA = ("audio", "image", "video")
+_SHARE_OF_DETAILS = {key: name for name, keys in _DETAIL_KEYS.items() for key in keys}
+_MEDIA = {key: medium for medium in ("audio", "image", "video") for key in (medium, f"{medium}_tokens", medium.upper())}
+# Langfuse has them beside the totals.
+_FLAT_SHARES = {
+    f"{share}{ending}": share for share in SHARES for ending in ("", "_tokens") if share != "cache_write_1h"
+}
+_WRITTEN_FOR = [
+    (f"ephemeral_{ttl}_input_tokens", f"input_cache_creation_{ttl}", f"input_ephemeral_{ttl}_input_tokens")
+    for ttl in ("5m", "1h")
+]
 _SIGNS_OF_SHARES = ("ephemeral_1h", "cacheReadInputToken", "cacheWriteInputToken", '"AUDIO"', '"IMAGE"', '"thoughts')
 _THINKS_APART = re.compile(r"gemini|grok", re.I)
 
@@ -46,21 +54,22 @@ class Usage(NamedTuple):
     cached: int
     cache_write: int
     total: int | None
-    shares: Mapping[str, int]  # of the counts above, those that have a price of their own
+    shares: dict[str, int]  # of the counts above, those that have a price of their own
 
 
 def read_usage(value: Any) -> Usage | None:
     """Read a usage object. None if it counts no tokens."""
-    usage = as_dict(value)
+    if not (usage := as_dict(value)):
+        return None
     details = as_dict(first(usage, _DETAIL_KEYS["input_{}"])) | usage
     prompt, completion = count(first(usage, _PROMPT_KEYS)), count(first(usage, _COMPLETION_KEYS))
     total, cached = count(first(usage, _TOTAL_KEYS)), _count(details, *_CACHED_KEYS)
-    written, by_lifetime = _count(details, *_CACHE_WRITE_KEYS), _writes_by_lifetime(details)
+    written, (briefly, for_an_hour) = _count(details, *_CACHE_WRITE_KEYS), _writes_by_lifetime(details)
     if "input" in usage or "output" in usage:
         prompt, completion = _sum_of(usage, "input"), _sum_of(usage, "output")
-        written += by_lifetime.total()
+        written += briefly + for_an_hour
     else:
-        written = max(written, by_lifetime.total())
+        written = max(written, briefly + for_an_hour)
         is_apart = first(usage, _READ_APART + _WRITTEN_APART) is not None
         if prompt is not None and is_apart and total in (None, prompt + cached + written + (completion or 0)):
             prompt = count(prompt + cached + written)
@@ -71,8 +80,8 @@ def read_usage(value: Any) -> Usage | None:
         prompt = count((prompt or 0) + of_tools)
     if prompt is None and completion is None:
         return None
-    shares = _media_shares(details) | {"cache_write_1h": by_lifetime["1h"]}
-    return Usage(prompt, completion, cached, written, total, {name: size for name, size in shares.items() if size})
+    shares = _media_shares(details) | ({"cache_write_1h": for_an_hour} if for_an_hour else {})
+    return Usage(prompt, completion, cached, written, total, shares)
 
 
 def usage_of_response(response: Attributes) -> Usage | None:
@@ -106,34 +115,30 @@ def reconciled(stated: Usage, raw: Usage | None, model: str, reasoning: int) -> 
 
 
 def _count(fields: Attributes, *keys: str) -> int:
-    return count(first(fields, keys)) or 0
+    return 0 if fields.keys().isdisjoint(keys) else count(first(fields, keys)) or 0
 
 
-def _writes_by_lifetime(details: Attributes) -> Counter[str]:
-    """Cache writes as Anthropic, Langfuse and Bedrock split them."""
-    split = as_dict(details.get("cache_creation")) or details
-    writes: Counter[str] = Counter()
-    for ttl in ("5m", "1h"):
-        keys = (f"ephemeral_{ttl}_input_tokens", f"input_cache_creation_{ttl}", f"input_ephemeral_{ttl}_input_tokens")
-        writes[ttl] = _count(split, *keys)
-    for part in map(as_dict, as_list(details.get("cacheDetails"))):
-        writes[word(part.get("ttl"))] += _count(part, "inputTokens")
-    return writes
+def _writes_by_lifetime(details: Attributes) -> tuple[int, int]:
+    """Cache writes for five minutes and for an hour, as Bedrock, Anthropic and Langfuse split them."""
+    if listed := details.get("cacheDetails"):
+        by_ttl = {word(part.get("ttl")): _count(part, "inputTokens") for part in map(as_dict, as_list(listed))}
+        return by_ttl.get("5m", 0), by_ttl.get("1h", 0)
+    split = held if type(held := details.get("cache_creation")) is dict else details
+    return _count(split, *_WRITTEN_FOR[0]), _count(split, *_WRITTEN_FOR[1])
 
 
 def _media_shares(details: Attributes) -> dict[str, int]:
     shares = {}
-    for name, keys in _DETAIL_KEYS.items():
-        side = first(details, keys)
-        if type(side) is list:
-            parts = map(as_dict, side)
-            side = {word(part.get("modality")).lower(): first(part, ("tokenCount", "token_count")) for part in parts}
-        for medium in _MEDIA:
-            share = name.format(medium)
-            shares[share] = _count(as_dict(side), f"{medium}_tokens", medium) or _count(
-                details, f"{share}_tokens", share
-            )
-    return shares
+    for key, held in details.items():
+        if key in _FLAT_SHARES:
+            shares[_FLAT_SHARES[key]] = held
+        elif key in _SHARE_OF_DETAILS:
+            if type(held) is list:
+                parts = map(as_dict, held)
+                held = {word(part.get("modality")): first(part, ("tokenCount", "token_count")) for part in parts}
+            named = _SHARE_OF_DETAILS[key].format
+            shares |= {named(_MEDIA[name]): size for name, size in as_dict(held).items() if size and name in _MEDIA}
+    return {name: size for name, stated in shares.items() if (size := count(stated))}
 
 
 def _sum_of(usage: Attributes, side: str) -> int | None:

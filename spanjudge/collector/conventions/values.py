@@ -14,7 +14,7 @@ Attributes = dict[str, Any]
 
 _INT64_MAX = 2**63 - 1
 _HIDDEN = ("__REDACTED__", "<elided>")  # OpenInference and Google write these in place of hidden content
-_NO_CONTENT = ("", *_HIDDEN)
+NO_CONTENT = ("", *_HIDDEN)
 _REPR = re.compile(r"<[\w.]+(?: object\b|\(\w+=)|[A-Z][a-z]\w{2,80}\((?:\)\Z|\s*\w+=)")
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -60,13 +60,13 @@ def recorded(value: Any) -> Any:
 
 def content(value: Any) -> Any:
     """A payload as it was sent, unless it is empty or was hidden."""
-    return None if value in _NO_CONTENT else value
+    return None if value in NO_CONTENT else value
 
 
 def text(value: Any) -> str | None:
     """A text as it is, and any other value as JSON."""
     if type(value) is str:
-        return None if value in _NO_CONTENT else value
+        return None if value in NO_CONTENT else value
     return None if value is None else _encode(value).decode()
 
 
