@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from spanjudge import open_files
 from spanjudge.cli import (
     backfill,
     benchmark,
@@ -64,6 +65,7 @@ def _refuse_several_folders(words: list[str]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    open_files.raise_limit()
     try:
         _refuse_several_folders(sys.argv[1:] if arguments is None else arguments)
         app(arguments, prog_name="spanjudge", obj=_OWN_PROCESS if arguments is None else None)

@@ -1,5 +1,7 @@
 import asyncio
 import itertools
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -183,3 +185,17 @@ def test_a_refused_connection_is_not_billed():
         CoherenceEvaluator(gone.judge()).evaluate_many([RECORD])
 
     assert meter.settled == [(None, None, False)] * 3
+
+
+def test_calls_in_flight_fit_under_the_limit_on_open_files(server):
+    script = f"""if True:
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 48))
+        from spanjudge import LLM, CoherenceEvaluator, Scored
+        judged = CoherenceEvaluator(LLM(model="m", base_url="{server.url}")).evaluate_many([dict(output="So.")] * 200)
+        print(sum(isinstance(each, Scored) for each in judged), resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    """
+    server.respond = lambda _: time.sleep(0.04)
+
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["200", "48"]
+    assert server.peak_concurrency <= 24

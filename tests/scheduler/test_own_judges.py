@@ -1,9 +1,12 @@
 """Judges that users' own Python calls, in a worker."""
 
+import asyncio
 import json
 
 import pytest
 
+from spanjudge.config import load_config
+from spanjudge.server.on_demand import OnDemand
 from tests.judge_server import verdict
 from tests.scheduler.configs import CALL_USD, answer, configure, own_judge
 
@@ -89,3 +92,25 @@ def test_the_cost_of_another_client_is_unknown(project, judge):
     assert backfill(project, "--dry-run")["cost_usd"] is None
     summary = backfill(project)
     assert (summary["scored"], summary["cost_usd"]) == (1, None)
+
+
+def test_a_record_given_to_the_api_is_redacted_and_its_reply_is_not_kept(project, judge):
+    project.configure(f"""
+        judges: {{default: {{model: test, base_url: "{judge.url}"}}}}
+        monitors: {{m: {{evaluators: [e]}}}}
+        evaluators: {{e: {{use: coherence}}}}
+        redact: {{rules: [email], before: judge}}
+    """)
+    project.send(answer(1, "Stored."))
+    backfill(project)
+    (evaluator,) = load_config(None).evaluators_of("m")
+
+    async def evaluate(*outputs):
+        on_demand = OnDemand(project.store.folder)
+        for output in outputs:
+            await on_demand.evaluate(evaluator, {"output": output})
+        await on_demand.close()
+
+    asyncio.run(evaluate("Stored.", "Ask ada@example.com.", "Ask ada@example.com."))
+
+    assert ["[REDACTED:email]" in request.prompt for request in judge.requests] == [False, True, True]

@@ -7,11 +7,14 @@ import time
 from collections import deque
 from contextlib import suppress
 
+from spanjudge import open_files
 from spanjudge.evaluators.judge.chance import Chance
 from spanjudge.evaluators.judge.settings import Limits
 
 FIRST_WINDOW = 16
 MAX_BACKOFF_S = 30
+
+_busy: set["Limiter"] = set()  # those with calls in flight
 
 
 class Limiter:
@@ -40,6 +43,7 @@ class Limiter:
 
     async def __aenter__(self) -> None:
         with self._lock:
+            _busy.add(self)
             if not self._queue and self._active + 1 <= self._window:
                 self._active += 1
                 return
@@ -125,7 +129,9 @@ class Limiter:
     def _useful_window(self, now: float) -> float:
         """Slots beyond what the pace can fill would only book turns far ahead."""
         pace = min(self._pace_at(now), (self._limits.requests_per_minute or math.inf) / 60)
-        return min(self._limits.concurrency, 2 + 1.5 * pace * (self._latency_s or 1))
+        # Each call holds a socket. Judges share half of the files that this process may open.
+        sockets = max(open_files.raise_limit() // 2 // max(len(_busy), 1), 1)
+        return min(self._limits.concurrency, sockets, 2 + 1.5 * pace * (self._latency_s or 1))
 
     def _gap_s(self, start: float, tokens: int) -> float:
         limits = self._limits
@@ -146,6 +152,8 @@ class Limiter:
                     with suppress(RuntimeError):  # Its loop has closed.
                         slot.get_loop().call_soon_threadsafe(self._grant, slot)
                         self._active += 1
+            if not self._active:
+                _busy.discard(self)
 
     def _grant(self, slot: asyncio.Future[None]) -> None:
         if slot.cancelled():
