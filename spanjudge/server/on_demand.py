@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections import Counter
+from contextlib import closing
 from typing import Any
 
 from spanjudge.evaluators.result import Failed, Outcome
@@ -30,7 +31,7 @@ class OnDemand:
     async def evaluate(self, evaluator: MonitorEvaluator, record: dict[str, Any]) -> Outcome:
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
-            threading.Thread(target=self._loop.run_forever, name="on-demand", daemon=True).start()
+            threading.Thread(target=_run, args=(self._loop,), name="on-demand", daemon=True).start()
         return await asyncio.wrap_future(
             asyncio.run_coroutine_threadsafe(self._evaluate(evaluator, record), self._loop)
         )
@@ -66,3 +67,8 @@ class OnDemand:
             pipeline = self._pipelines.pop(next(key for key in self._pipelines if key not in self._in_use))
             pipeline.engine.pools.remove(pipeline.pool)
             await asyncio.to_thread(pipeline.pool.close)
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    with closing(loop):
+        loop.run_forever()
