@@ -7,7 +7,18 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import agents, conventions, evaluators, experiments, footprint, ingest, monitors, peers, scale
+from benchmarks import (
+    agents,
+    conventions,
+    evaluators,
+    experiments,
+    footprint,
+    ingest,
+    large_content,
+    monitors,
+    peers,
+    scale,
+)
 from benchmarks.harness import Figures
 
 LONG = ("ten_million", "soak")
@@ -44,6 +55,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         "trajectory_matching": lambda: agents.matching(seed),
         "experiments": experiments.figures,
         "footprint": footprint.start_and_idle,
+        "large_content": lambda: large_content.peaks(size(100), seed),
         "pages": lambda: scale.pages(size(1_000_000), seed),
         "ten_million": lambda: scale.large_store(size(10_000_000), seed),
         "soak": lambda: footprint.soak(size(20), seed),

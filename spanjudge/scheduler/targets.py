@@ -15,12 +15,15 @@ from spanjudge.scheduler.records import Record
 from spanjudge.scheduler.selection import spans_in
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter
+from spanjudge.storage.parts import large_bytes
 from spanjudge.storage.reader import Among, Reader, Within
 from spanjudge.store import Store
 
 _REPLY = '{"role":"assistant",'  # as the writer spells it
 # Each model call holds the whole history. Cutting its text is far quicker than parsing it, and seldom goes wrong.
 _SINCE_REPLY = f"""'[{_REPLY}' || string_split(input_messages::TEXT, ',{_REPLY}')[-1]"""
+
+LARGE_BYTES_AT_ONCE = 128 << 20  # of spans with images and the like, in a load that can be split
 
 _COMPUTED = {
     **{
@@ -88,7 +91,7 @@ def load(
     """The units that are stored and match, in the order of `keys`. Only the columns behind `fields` are read."""
     as_of = reader.folder.inbox.progress().written_seq
     seqs = spans_in(reader, unit, keys)
-    if len(seqs) > most_spans:
+    if len(seqs) > most_spans or (most_spans < math.inf and large_bytes(reader, seqs) > LARGE_BYTES_AT_ONCE):
         raise TooManySpans
     within: Within = {"spans": Among(seqs)}
     fields = records.in_order(fields)

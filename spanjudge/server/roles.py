@@ -1,4 +1,4 @@
-"""The writer, the evaluation process and a backfill, as the supervisor starts them. Each imports only what it needs."""
+"""What each process that the supervisor starts does. Each imports only what it needs."""
 
 import os
 import signal
@@ -59,6 +59,14 @@ def backfill(line: Connection, data: Path, order: "BackfillRequest") -> None:
     carry_out(data, order, tell=lambda news: _tell(line, news))
 
 
+def call(line: Connection, data: Path, function: Callable[[Path], object]) -> None:
+    _beat(line)
+    try:
+        _tell(line, [function(data)])
+    except SpanjudgeError as error:
+        _tell(line, error)
+
+
 def _tell(line: Connection, news: object = None) -> None:
     with _telling:  # a beat must not land inside a long message
         line.send(news)
@@ -82,7 +90,12 @@ def _main(role: str, descriptor: str) -> None:
     run_lean()
     line = Connection(int(descriptor))
     os.set_inheritable(line.fileno(), False)
-    roles: dict[str, Callable[..., None]] = {"writer": write, "evaluation": evaluate, "backfill": backfill}
+    roles: dict[str, Callable[..., None]] = {
+        "writer": write,
+        "evaluation": evaluate,
+        "backfill": backfill,
+        "call": call,
+    }
     data, *arguments = line.recv()
     log_to_stderr(data)
     roles[role](line, data, *arguments)

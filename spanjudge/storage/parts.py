@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from spanjudge.storage.parquet import LARGE_ROW_BYTES
 from spanjudge.storage.reader import Among, Reader
 from spanjudge.storage.schema import TableName
 
@@ -27,6 +28,16 @@ def excess_bytes(reader: Reader, seqs: Sequence[int]) -> np.ndarray:
         for span, size in zip(pairs["span"].to_pylist(), _excess(logs, pairs["log"].to_pylist()), strict=True):
             excess[places[span]] += size
     return excess
+
+
+def large_bytes(reader: Reader, seqs: Sequence[int] | None) -> int:
+    """About how much the large ones among these spans hold. With None, a lower bound for the whole store."""
+    if seqs is None:
+        groups = _wide_groups(reader, "spans", None) + _wide_groups(reader, "logs", None)
+        sizes = np.array([size for _, _, size in groups])
+    else:
+        sizes = excess_bytes(reader, seqs)
+    return int(sizes[sizes > LARGE_ROW_BYTES // 2].sum())
 
 
 def in_parts(reader: Reader, seqs: Sequence[int]) -> Iterator[slice]:

@@ -1,5 +1,8 @@
 import asyncio
 import json
+import os
+import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ from spanjudge.scheduler.pipeline import SPANS_AT_ONCE, Pipeline, running
 from tests.judge_server import error
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure
+from tests.server import eventually
 
 CAPTURES = Path(__file__).parents[1] / "fixtures" / "captures"
 PRICED = {"price": {"input": 1.0, "output": 1.0}}
@@ -200,3 +204,25 @@ def test_a_backfill_whose_targets_all_fail_has_failed_and_says_how_many(project,
     ran = project.cli("backfill", "m", "--json", code=1)
     assert (ran.json[0]["scored"], ran.json[0]["failed"]) == (0, 2)
     assert ran.err.startswith("e last failed with")  # and no progress bar went into the pipe
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_keeps_the_calls_under_way_unless_it_is_pressed_again(project, judge, presses):
+    configure(project, GROUNDED, judge=judge, judge_options={"limits": {"concurrency": 2}})
+    project.send(*answers(8))
+    released = threading.Event()
+    judge.script(None, None, None)
+    judge.respond = lambda _: released.wait() and None
+    with project.spawn("backfill", "m") as running:
+        eventually(lambda: judge.calls == 5)
+        assert "running already" in project.cli("backfill", "m", code=1).err
+        os.killpg(running.pid, signal.SIGINT)
+        assert "waiting for the calls under way" in running.stderr.readline()
+        released.set() if presses == 1 else os.killpg(running.pid, signal.SIGINT)
+        _, said = running.communicate()
+    assert (running.returncode, "Traceback" in said, "resumes" in said) == (130, False, True)
+
+    released.set()
+    summary = backfill(project)
+    assert (summary["already_done"], judge.calls) == ((5, 8) if presses == 1 else (3, 10))
+    assert project.ledger()["scored"] == 8

@@ -1,12 +1,23 @@
 """Spans that hold images. benchmarks/large_content.py measures the memory."""
 
 import json
+from contextlib import closing
+
+import pytest
 
 from spanjudge.storage.parts import in_parts
 from tests.otlp import log_record, new_trace_id, span
-from tests.web.site import unique
+from tests.project import Project
+from tests.web.site import Site, unique
 
 IMAGE = "data:image/png;base64," + "QUJD" * 750_000
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A server of its own, since large spans make each preview start a process."""
+    with closing(Project(tmp_path_factory.mktemp("large"))) as project:
+        yield Site(project, project.serve("--data", ".spanjudge"), None)
 
 
 def test_lists_cut_large_content_and_say_so_and_one_span_or_an_export_is_whole(site):
@@ -27,6 +38,9 @@ def test_lists_cut_large_content_and_say_so_and_one_span_or_an_export_is_whole(s
     assert site.get(f"/v1/traces/{trace_id}/spans/{large[0]['span_id']}")["input"] == IMAGE
     exported = site.server.request("GET", f"/v1/export?project={project}")[1].splitlines()
     assert [len(json.loads(line)["input"]) for line in exported] == [len(IMAGE), len(IMAGE), 100_000]
+
+    assert site.post(f"/v1/datasets/{project}/traces", {"trace_ids": [trace_id]})["added"] == 1  # in another process
+    assert site.get(f"/v1/datasets/{project}/examples")["data"][0]["input"] == IMAGE
 
 
 def test_a_page_of_spans_that_is_full_ends_early_and_the_next_goes_on_from_there(site):

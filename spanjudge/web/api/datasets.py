@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -16,6 +17,7 @@ from spanjudge.storage.reader import Row
 from spanjudge.store import Store
 from spanjudge.web.api.annotations import TraceId
 from spanjudge.web.listing import MAX_LIMIT, Limit, Offset, RowPage, Rows, next_offset
+from spanjudge.web.offloading import with_whole_spans
 from spanjudge.web.routing import Json, Querying, Route
 
 router = APIRouter(route_class=Route, tags=["Datasets and experiments"])
@@ -50,7 +52,8 @@ def examples(
 @router.post("/datasets/{name:path}/traces", response_model=Addition)
 def add_traces(services: Querying, name: str, body: Traces) -> Json:
     """Add an example for each trace, making the dataset if need be."""
-    return Json(add_trace_ids(services.store, name, body.trace_ids))
+    add = partial(add_trace_ids, name=name, trace_ids=body.trace_ids)
+    return Json(with_whole_spans(services, [{"trace_id": id} for id in body.trace_ids], add))
 
 
 @router.get("/experiments", response_model=Rows)

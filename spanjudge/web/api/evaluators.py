@@ -1,8 +1,8 @@
 """Listing evaluators, trying one out on stored spans, and evaluating a record."""
 
 import asyncio
-import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body
@@ -19,7 +19,9 @@ from spanjudge.scheduler.preview import TargetPreview, preview
 from spanjudge.scheduler.saved import FILE_ONLY_KEYS, SavedMonitor, as_yaml
 from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.spec import MonitorSpec
+from spanjudge.store import Store
 from spanjudge.web.listing import Rows
+from spanjudge.web.offloading import with_whole_spans
 from spanjudge.web.routing import Json, Querying, Route, Using, worded
 from spanjudge.web.services import Services
 
@@ -83,11 +85,13 @@ def preview_monitor(services: Querying, trial: Trial) -> Json:
 
 
 def try_out(services: Services, trial: Trial) -> Preview:
-    saved, config = trial.monitor, services.monitoring.config
-    evaluators = [config.saved_evaluator(saved).narrowed(trial.where)]
+    evaluators = [services.monitoring.config.saved_evaluator(trial.monitor).narrowed(trial.where)]
+    return with_whole_spans(services, None, partial(_preview, trial, evaluators))
+
+
+def _preview(trial: Trial, evaluators: list[MonitorEvaluator], store: Store) -> Preview:
+    saved = trial.monitor
     window = Window.parse(trial.since or None, None)
-    store = copy.copy(services.store)
-    store.reader = services.reader  # the one with a time limit
     return Preview(
         asyncio.run(preview(store, evaluators, limit=PREVIEWED, run=trial.run)),
         asyncio.run(forecast(store, evaluators, window=window, sample=None, max_units=FORECAST_UNITS))[0],

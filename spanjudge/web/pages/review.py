@@ -1,5 +1,6 @@
 """Labelling a random sample without seeing the judge's verdict, and the agreement that comes of it."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -11,7 +12,11 @@ from spanjudge.evaluators.classification import ClassificationEvaluator
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.browse.annotations import labels
+from spanjudge.storage.browse.cutting import cut
+from spanjudge.storage.reader import Row
+from spanjudge.store import Store
 from spanjudge.web.api.monitors import Report, current_line
+from spanjudge.web.offloading import with_whole_spans
 from spanjudge.web.pages.rendering import render
 from spanjudge.web.pages.trace import load_targets
 from spanjudge.web.routing import Querying, Route, Using
@@ -51,20 +56,25 @@ def label(
     monitored, reviewer = _evaluator(services, monitor, evaluator), reviewer.strip()
     if not reviewer:  # a link that is opened in a new tab lacks the name, which a click adds
         return review(services)
-    scope = monitored.spec.scope
     ids = next_to_label(services.reader, services.state, monitored, reviewer, limit=BATCH)
+    cards = with_whole_spans(services, ids, partial(_cards, monitored, ids))
+    question, choices = _question(services, monitored)
+    return render("label.html", evaluator=monitored, reviewer=reviewer, cards=cards, question=question, choices=choices)
+
+
+def _cards(monitored: MonitorEvaluator, ids: list[Row], store: Store) -> list[tuple[Row, Row]]:
+    """Each target's ids, and the fields that a reviewer reads."""
+    scope = monitored.spec.scope
     usual = {"session": {"conversation"}, "document": {"query", "document"}}.get(scope, {"input", "output"})
     fields = usual | (monitored.info.fields or set()) & monitored.fields
     ordered = [field for field in _READING_ORDER if field in fields] + sorted(fields - {*_READING_ORDER})
-    cards = [
+    return [
         (
             {column: getattr(target, column) for column in IDS[scope]},
-            {field: target.record[field] for field in ordered if target.record.get(field) is not None},
+            {field: cut(target.record[field]) for field in ordered if target.record.get(field) is not None},
         )
-        for _, target in load_targets(services.reader, monitored, ids, frozenset(usual))
+        for _, target in load_targets(store.reader, monitored, ids, frozenset(usual))
     ]
-    question, choices = _question(services, monitored)
-    return render("label.html", evaluator=monitored, reviewer=reviewer, cards=cards, question=question, choices=choices)
 
 
 def _evaluator(services: Services, monitor: str, evaluator: str) -> MonitorEvaluator:

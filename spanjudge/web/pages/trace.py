@@ -1,5 +1,6 @@
 """One trace, one span of it, and one session."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -15,8 +16,10 @@ from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse.annotations import annotations, concerning, verdicts
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row, Within
+from spanjudge.store import Store
 from spanjudge.text import normal_id
 from spanjudge.web.listing import Offset, seq_of_span, seqs_of
+from spanjudge.web.offloading import with_whole_spans
 from spanjudge.web.pages.rendering import directions, render
 from spanjudge.web.pages.waterfall import waterfall
 from spanjudge.web.routing import Querying, Route
@@ -90,13 +93,17 @@ def prompt_part(
         (each for each in evaluators if (each.name, each.version, each.spec.scope) == (name, version, scope)), None
     )
     ids = {"trace_id": trace_id, "span_id": span_id, "position": position, "session_id": session_id}
-    if monitored is None or not (found := load_targets(services.reader, monitored, [ids])):
-        return render("parts/prompt.html", prompt=None)
+    made = with_whole_spans(services, [ids], partial(_prompt, monitored, ids, digest)) if monitored else None
+    return render("parts/prompt.html", **(made or {"prompt": None}))
+
+
+def _prompt(monitored: MonitorEvaluator, ids: Row, digest: int, store: Store) -> Row | None:
+    if not (found := load_targets(store.reader, monitored, [ids])):
+        return None
     ((unit, target),), evaluator = found, monitored.definition.build()
-    redact_for_judge(services.store.folder, monitored, filter(None, (target.record, target.former)))
+    redact_for_judge(store.folder, monitored, filter(None, (target.record, target.former)))
     shown = show(evaluator, target.case(unit))
-    same = bind(evaluator, target.case(unit, digest)) is None
-    return render("parts/prompt.html", prompt=shown and shown.prompt, same=same)
+    return {"prompt": shown and shown.prompt, "same": bind(evaluator, target.case(unit, digest)) is None}
 
 
 @router.get("/sessions/{session_id:path}")
