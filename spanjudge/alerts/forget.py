@@ -21,7 +21,7 @@ def _forget(folder: Folder, erased: Erased) -> None:
     with closing(state.database), state.database.transaction():
         for key, memory in memories(state).items():
             for message in _messages(memory):
-                message.moved = []  # their values come from spans, and do not say which
+                message.moved, message.finding = [], None  # their values come from spans, and do not say which
                 message.examples = [
                     example
                     for example in message.examples

@@ -26,6 +26,15 @@ class Mover(msgspec.Struct):
     before: float | None  # its own mean before the incident, if it had scores then
 
 
+class Cause(msgspec.Struct):
+    """The top finding of `explain`. It has no `where` if that would quote what may be a user's text."""
+
+    summary: str
+    where: str | None
+    kind: str
+    share: float
+
+
 class Message(msgspec.Struct, kw_only=True):
     id: str  # the same each time that it is sent again
     alert: str
@@ -41,6 +50,7 @@ class Message(msgspec.Struct, kw_only=True):
     n: int | None = None
     examples: list[Example] = []
     moved: list[Mover] = []
+    finding: Cause | None = None
 
 
 def body(message: Message, url: str, form: str | None) -> bytes:
@@ -57,7 +67,7 @@ def headline(message: Message) -> str:
 
 
 def described(message: Message) -> str:
-    lines = [headline(message)]
+    lines = [headline(message), *([message.finding.summary] if message.finding else [])]
     for mover in message.moved:
         before = "new" if mover.before is None else f"{mover.before:.3g} before"
         lines.append(f"Moved most by {mover.by}: {mover.value!r}, {mover.mean:.3g} over {mover.n:,} ({before})")

@@ -3,20 +3,23 @@
 import asyncio
 import logging
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from spanjudge.alerts.history import History, bucket
-from spanjudge.alerts.messages import Message, body, headline
+from spanjudge.alerts.messages import Cause, Message, body, headline
 from spanjudge.alerts.posting import Undelivered, post
 from spanjudge.alerts.rules import Aim, AlertState, check_baseline, check_threshold
 from spanjudge.alerts.spec import AlertSpec
 from spanjudge.alerts.states import Memory, recall, remember
 from spanjudge.analysis.ledger import lag_s
+from spanjudge.errors import SpanjudgeError
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.timer import Timer
 from spanjudge.storage.reader import Reader
+from spanjudge.storage.sampling import Window
 
 HISTORY_S = 86_400
 MAX_UNSENT = 20
@@ -29,7 +32,7 @@ class Watch:
     def __init__(self, reader: Reader, state: State, name: str, spec: AlertSpec, evaluator: MonitorEvaluator) -> None:
         self._state, self._name, self._spec, self._evaluator = state, name, spec, evaluator
         self._reader, self._clock = reader, state.folder.inbox.clock
-        length_s = spec.baseline or HISTORY_S + (spec.no_data or 0)
+        self._length_s = length_s = spec.baseline or HISTORY_S + (spec.no_data or 0)
         self._history = History(reader, state, evaluator, length_s=length_s, of_errors=spec.rule == "error_rate")
         self._direction: Aim | None = None
         if spec.rule == "error_rate":
@@ -123,7 +126,18 @@ class Watch:
             since_s, worse = int(after.since), 1 if direction == "minimize" else -1
             message.examples = self._history.examples(since_s, worse=worse)
             message.moved = self._history.movers(since_s, expected=after.expected, worse=worse)
+            message.finding = None if spec.rule == "error_rate" else self._cause(direction)
         return after, message
+
+    def _cause(self, direction: Aim) -> Cause | None:
+        from spanjudge.analysis.explain import explain  # and with it scipy
+
+        evaluator = replace(self._evaluator, info=replace(self._evaluator.info, direction=direction))
+        window = Window(since_us=int((self._clock() - self._length_s) * 1e6))
+        with suppress(SpanjudgeError):  # such as too few results; the alert matters more
+            for top in explain(self._reader, self._state, evaluator, window=window).findings:
+                return Cause(top.discreet_summary, top.where if top.is_discreet else None, top.kind, top.share)
+        return None
 
     def _held(self) -> str:
         """A judge's own error text stays out of messages, as it may quote a prompt."""

@@ -8,6 +8,8 @@ import typer
 from spanjudge.cli.serve import DEFAULT_GRPC, DEFAULT_HTTP, run_server
 
 if TYPE_CHECKING:
+    from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+    from spanjudge.scheduler.state import State
     from spanjudge.server.front import Running
     from spanjudge.store import Store
 
@@ -105,6 +107,7 @@ async def _run(running: "Running", *, once: bool, where: str | None) -> None:
         except TimeoutError:
             raise SpanjudgeError(f"the traces were not all scored within {SCORED_WITHIN_S} s") from None
         await asyncio.to_thread(_print_results, front.store)
+        await asyncio.to_thread(_print_cause, front.store, front.state, evaluators)
         _print_next_steps(where, once=once)
         if once:
             return
@@ -131,6 +134,16 @@ def _print_results(store: "Store") -> None:
     for row in results.flagged(store):
         say(f"\nFlagged by {row['name']} (score {row['score']:.2f}), trace {row['trace_id']}")
         say(f"  customer: {row['input']}\n  bot:      {row['output']}\n  why:      {row['explanation']}")
+
+
+def _print_cause(store: "Store", state: "State", evaluators: "list[MonitorEvaluator]") -> None:
+    from spanjudge.analysis.explain import explain
+    from spanjudge.cli.output import say
+
+    for answers in (evaluator for evaluator in evaluators if evaluator.monitor == "answers"):
+        found = explain(store.reader, state, answers)
+        say("\nWhy did the answers get worse? `spanjudge explain answers` says:")
+        say("\n".join(f"  {line}" for line in (found.summary, *(finding.summary for finding in found.findings))))
 
 
 def _print_next_steps(where: str | None, *, once: bool) -> None:

@@ -31,7 +31,7 @@ def totals(store: Store) -> Row:
 def scores_by_release(store: Store) -> list[Row]:
     """For each evaluator, its `name`, `scope`, number `scored`, and `means`: a list of `release` and `mean`."""
     return store.rows(
-        """WITH releases AS (SELECT DISTINCT trace_id, session_id, attributes ->> 'release' AS release FROM spans),
+        """WITH releases AS (SELECT trace_id, session_id, release FROM traces),
            scores AS (
                SELECT name, scope, score, release FROM results JOIN releases USING (trace_id)
                WHERE scope <> 'session'

@@ -40,6 +40,7 @@ def test_it_scores_every_scope_whatever_the_shell_and_folder_hold_and_can_run_ag
         monkeypatch.setenv("OTEL_TRACES_SAMPLER", "always_off")
         out = run_once(project, "--data", "kept")
 
+    assert "release is '" in out.partition("spanjudge explain answers")[2]
     store = Store(project.path / "kept")
     (traces,) = store.rows("SELECT count(*) AS n, count(*) FILTER (status = 'ERROR') AS failed FROM traces")
     assert 0 < traces["failed"] < 200 < traces["n"]

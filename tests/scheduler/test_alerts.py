@@ -63,6 +63,7 @@ def test_one_message_when_it_fires_and_one_when_it_clears_with_a_restart_before_
     assert (message["value"], message["expected"], status(project).firing) == (0.4, 0.8, True)
     assert [(each["by"], each["value"]) for each in message["moved"]] == [("model", "cheap"), ("release", "2.0")]
     assert len({example["trace_id"] for example in message["examples"]} & bad) == 3
+    assert message["finding"]["where"] == "trace.release = '2.0'"
 
     for _ in range(2):
         send(project, 200, 0)

@@ -1,0 +1,198 @@
+"""From scored targets to the change and the findings, with their figures."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spanjudge.analysis.explain.change import (
+    Contribution,
+    Kind,
+    contribution,
+    find_change,
+    on_both_sides,
+    share_of_failures,
+)
+from spanjudge.analysis.explain.conditions import conditions_of
+from spanjudge.analysis.explain.evidence import Mask, Scores
+from spanjudge.analysis.explain.search import Slice, find_slices
+from spanjudge.analysis.explain.targets import Targets
+from spanjudge.analysis.explain.traits import read_traits
+from spanjudge.analysis.statistics import Estimate, Sums, weighted_mean
+from spanjudge.storage import lookup
+from spanjudge.storage.filters import parse_filter
+from spanjudge.storage.reader import Reader, Within
+
+# Slices are sought in a sample of about this size, which keeps the failures first. Their figures are of all targets.
+SEARCHED_TRACES = 12_000
+SEARCHED_SPANS = 150_000
+EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """After a change, `n`, `mean` and its interval are of the slice's results since then."""
+
+    where: str
+    kind: Kind
+    n: int
+    mean: float
+    low: float | None
+    high: float | None
+    share: float
+    examples: list[str]  # of traces, or of sessions
+    summary: str
+    discreet_summary: str  # with no value that could be a user's text
+
+    @property
+    def is_discreet(self) -> bool:
+        return self.summary == self.discreet_summary
+
+
+class Population:
+    """Scored targets, gathered by the trace or session in which they were sampled."""
+
+    def __init__(self, targets: Targets) -> None:
+        rows, self.of_sessions = targets.rows, targets.of_sessions
+        encoded = pc.dictionary_encode(rows["unit"].combine_chunks())
+        self.ids, self._unit = encoded.dictionary, encoded.indices.to_numpy()
+        self._score, self._weight = rows["score"].to_numpy(), rows["weight"].to_numpy()
+        self.everything = np.ones(len(self.ids), bool)
+        low, high = self._score.min(), self._score.max()
+        if low < 0 or high > 1:  # a few extreme scores must not squeeze the rest together
+            inner = np.quantile(self._score, [0.005, 0.995])
+            low, high = inner if np.ptp(inner) else (low, high)
+        else:
+            low, high = 0, 1
+        scaled = np.clip((self._score - low) / ((high - low) or 1), 0, 1)
+        weight = np.bincount(self._unit, self._weight)
+        failure = np.bincount(self._unit, self._weight * (1 - scaled if targets.higher_is_better else scaled)) / weight
+        first = np.unique(self._unit, return_index=True)[1]
+        cluster = pc.dictionary_encode(rows["cluster"].combine_chunks()).indices.to_numpy()[first]
+        self.scores = Scores(failure, weight.astype(float), cluster, rows["time"].to_numpy()[first].astype(float))
+
+    def estimate(self, units: Mask) -> Estimate | None:
+        rows = units[self._unit]
+        return weighted_mean(Sums.of(self._score[rows], self._weight[rows], clusters=self._unit[rows]))
+
+    def mean(self, units: Mask) -> float:
+        rows = units[self._unit]
+        return float(np.average(self._score[rows], weights=self._weight[rows]))
+
+    def examples(self, units: Mask) -> list[str]:
+        """The worst, and of those the newest."""
+        rows = np.flatnonzero(units)
+        order = np.lexsort((-self.scores.time[rows], -self.scores.failure[rows]))
+        return list(self.ids.take(rows[order[:EXAMPLES]]).to_pylist())
+
+
+def find(
+    reader: Reader, population: Population, *, name: str, within: Within | None, sides: tuple[str, str] | None
+) -> tuple[Mask | None, list[Finding]]:
+    """The units that came after the change, if there was one, and the findings.
+
+    `sides` has the words for the two values that are compared, if any are.
+    """
+    scores = population.scores
+    matching = cache(partial(_matching, reader, population, within))
+    slices = {
+        conditions: np.logical_and.reduce([matching(each.where) for each in conditions])
+        for conditions in _search(reader, population, name)
+    }
+    changed_at = find_change(scores, [*slices.values()])
+    after = None if changed_at is None else scores.time >= changed_at
+    background = ~np.logical_or.reduce([np.zeros(len(scores.time), bool), *slices.values()])
+    findings = []
+    for conditions, members in slices.items():
+        if after is not None:
+            part = contribution(scores, members, background, after)
+        elif sides is None and scores.rate(members) > scores.rate(~members):
+            part = Contribution("rate", share_of_failures(scores, members))
+        else:
+            part = None
+        if part is not None:
+            findings.append(_finding(population, conditions, members, after, part, sides or ("before", "since then")))
+    return after, findings
+
+
+def _search(reader: Reader, population: Population, name: str) -> list[Slice]:
+    scores = population.scores
+    some = population.ids[:: len(population.ids) // 50 + 1].to_pylist()
+    spans_each = len(lookup.members(reader, "session" if population.of_sessions else "trace", some)) / len(some)
+    wanted = max(min(SEARCHED_TRACES, SEARCHED_SPANS / max(spans_each, 1)), 1_000)
+    failing = scores.failure > scores.failure.mean()
+    failures_kept = min(failing.sum(), max(wanted / 3, wanted - (~failing).sum()))
+    chance = np.where(
+        failing, failures_kept / max(failing.sum(), 1), (wanted - failures_kept) / max((~failing).sum(), 1)
+    )
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(chance)) < chance)
+    sample = scores[rows]
+    sample = Scores(sample.failure, sample.weight / np.minimum(chance[rows], 1), sample.cluster, sample.time)
+    row_of = {id: row for row, id in enumerate(population.ids.take(rows).to_pylist())}
+    traits = read_traits(reader, _traces_of(reader, row_of) if population.of_sessions else row_of, judged=name)
+    return find_slices(sample, *conditions_of(traits, sample.time))
+
+
+def _traces_of(reader: Reader, row_of_session: Mapping[str, int]) -> dict[str, int]:
+    wanted = pa.table({"session_id": list(row_of_session)})
+    found = reader.rows("FROM session_of_trace SEMI JOIN wanted USING (session_id)", given={"wanted": wanted})
+    return {row["trace_id"]: row_of_session[row["session_id"]] for row in found}
+
+
+def _matching(reader: Reader, population: Population, within: Within | None, where: str) -> Mask:
+    """Through the filter itself, so that a finding's figures are those of the traces that its filter opens."""
+    spans = parse_filter(where)
+    sql = f"SELECT DISTINCT trace_id FROM {spans.source} WHERE {spans.sql}"
+    if population.of_sessions:
+        sql = f"SELECT DISTINCT session_id FROM session_of_trace WHERE trace_id IN ({sql})"
+    found = reader.table(sql, within=within)[0].combine_chunks()
+    return np.asarray(pc.is_in(population.ids, found).to_numpy(zero_copy_only=False))
+
+
+def _finding(
+    population: Population,
+    conditions: Slice,
+    members: Mask,
+    after: Mask | None,
+    part: Contribution,
+    sides: Sequence[str],
+) -> Finding:
+    shown = members if after is None or not (members & after).any() else members & after
+    estimate = population.estimate(shown)
+    assert estimate is not None
+    figures = _figures(population, members, after, part, estimate, sides)
+    summary, discreet = (
+        f"Where {' and '.join(each.words(discreet=discreet) for each in conditions)}, {figures}"
+        for discreet in (False, True)
+    )
+    return Finding(
+        where=" AND ".join(each.where for each in conditions),
+        kind=part.kind,
+        n=estimate.n,
+        mean=estimate.mean,
+        low=estimate.low,
+        high=estimate.high,
+        share=part.share,
+        examples=population.examples(shown),
+        summary=summary,
+        discreet_summary=discreet,
+    )
+
+
+def _figures(
+    population: Population, members: Mask, after: Mask | None, part: Contribution, now: Estimate, sides: Sequence[str]
+) -> str:
+    interval = "" if now.low is None else f"95% interval {now.low:.3g} to {now.high:.3g}, "
+    mean = f"the mean is {now.mean:.3g} ({interval}{now.n:,} results)"
+    if after is None:
+        return f"{mean}, against {population.mean(~members):.3g} elsewhere. That is {part.share:.0%} of all failures."
+    weight = population.scores.weight
+    sizes = [weight[members & side].sum() / weight[side].sum() for side in (~after, after)]
+    if part.kind == "rate" and on_both_sides(members, after):
+        detail = f"{mean} {sides[1]}, and was {population.mean(members & ~after):.3g} {sides[0]}"
+    else:
+        detail = f"{mean}. Such traces are {sizes[1]:.1%} of the traffic {sides[1]}, and were {sizes[0]:.1%} {sides[0]}"
+    return f"{detail}. That is {part.share:.0%} of the change."
