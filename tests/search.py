@@ -3,9 +3,12 @@
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from spanjudge.privacy.stores import stores
 
 
 def files_with(folder, *texts):
@@ -35,3 +38,11 @@ def _bytes(path):
     if ".db" in path.name:
         return subprocess.run(["cat", path], capture_output=True).stdout
     return path.read_bytes()
+
+
+def unclaimed(folder):
+    """The files that no registered store owns, so that erasure and backup would pass over them."""
+    claimed = {path.relative_to(folder.path) for store in stores(folder) for path in store.paths(folder.path)}
+    claimed |= {Path(f"{path}{end}") for path in claimed if path.suffix == ".db" for end in ("-wal", "-shm")}
+    files = (path.relative_to(folder.path) for path in folder.path.rglob("*") if path.is_file())
+    return [path for path in files if claimed.isdisjoint([path, *path.parents])]

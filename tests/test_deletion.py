@@ -22,7 +22,7 @@ from spanjudge.storage.layout import dead_letters
 from tests.judge_server import verdict
 from tests.otlp import as_json, log_record, request, span
 from tests.scheduler.configs import GROUNDED, answer, configure
-from tests.search import files_with
+from tests.search import files_with, unclaimed
 from tests.server import eventually
 from tests.storage.test_retention import expire
 
@@ -306,6 +306,7 @@ def test_erasure_beside_a_server_under_ingest_is_finished_when_the_command_retur
 
     assert project.sql("SELECT name, count(*) FROM spans GROUP BY ALL") == [("kept", len(sent))]
     eventually(lambda: not traces_left(project))
+    assert unclaimed(project.store.folder) == []
 
 
 # Forks a writer that carries out the waiting order and is killed at its Nth line in the erasure's modules.
@@ -426,5 +427,6 @@ def test_erasure_and_backup_leave_a_users_own_files_alone(project):
     project.cli("delete", "--where", "true", "--yes")
     project.cli("backup", "copy")
 
+    assert set(unclaimed(project.store.folder)) == {Path(path.name) for path in theirs}
     assert {path.read_text() for path in theirs} == {"not SQLite " * 100}
     assert not any(Path("copy", path.name).exists() for path in theirs)

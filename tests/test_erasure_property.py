@@ -11,13 +11,12 @@ import pytest
 from spanjudge import Store, add_traces, get_dataset, run_experiment
 from spanjudge.collector.checking import check
 from spanjudge.collector.dead_letters import MAX_DEATHS
-from spanjudge.privacy.stores import stores
 from spanjudge.storage.annotations import Annotation
 from tests.judge_server import verdict
 from tests.otlp import as_json, log_record, request, span
 from tests.scheduler.configs import GROUNDED, answer, configure
 from tests.scheduler.process import endpoint, extend_config, run_once
-from tests.search import files_with
+from tests.search import files_with, unclaimed
 from tests.storage.test_retention import expire
 
 USERS = ("ann", "bob")
@@ -33,14 +32,18 @@ class Life:
         self.project, self.rng, self.sent, self.numbers = project, rng, [], itertools.count(1)
         self.traces = {user: [] for user in USERS}
         self.redact = REDACT if rng.random() < 0.5 else {"rules": []}
-        judge.respond = lambda asked: verdict("hallucinated", " ".join(t for t in TEXT.values() if t in asked.prompt))
-        Path("checks.py").write_text("def fails(output):\n    raise ValueError(output)\n")
+        judge.respond = self.reply
         configure(project, GROUNDED, judge=judge)
         monitors = {scope: {"evaluators": ["e"], "scope": scope, "quiet": 0} for scope in ("trace", "session")}
-        alerts = {"a": {"monitor": "trace", "webhook": hook.url, "threshold": 0.9}}
+        alerts = {"a": {"monitor": "trace", "webhook": hook.url, "threshold": 0.1}}
         extend_config(project, monitors=monitors, alerts=alerts)
         expire(project, after_days=0, redact=self.redact)
         run_once(project)
+
+    def reply(self, asked):
+        """It quotes the user, and for some traces is no verdict, which fails them."""
+        quoted = " ".join(text for text in TEXT.values() if text in asked.prompt)
+        return quoted if "3?" in asked.prompt and "4?" not in asked.prompt else verdict("hallucinated", quoted)
 
     def request(self, user, turns):
         self.traces[user] += (ids := [f"{next(self.numbers):032x}" for _ in range(turns)])
@@ -75,8 +78,10 @@ class Life:
         run_once(self.project, 300)
 
     def annotate(self):
-        for user in USERS:
-            id, said = self.traces[user][0], {"name": "note", "annotator": "human", "explanation": TEXT[user]}
+        self.ingest()
+        self.annotated = {user: ids[-1] for user, ids in self.traces.items()}
+        for user, id in self.annotated.items():
+            said = {"name": "note", "annotator": "human", "explanation": TEXT[user]}
             self.project.store.annotate(
                 [
                     Annotation(scope="span", span_id=id[16:], **said),
@@ -111,7 +116,7 @@ class Life:
         self.restart()
 
     def restart(self):
-        del self.project.store
+        vars(self.project).pop("store", None)
 
     def rows_of(self, user):
         store, text = self.project.store, f"%{TEXT[user]}%"
@@ -150,20 +155,14 @@ def test_no_byte_of_an_erased_user_is_left_and_other_users_are_whole(project, ju
 
     private = (TEXT["ann"], "ann@example.com")
     assert files_with(folder.path, *private) == set()
-    life.resend()
+    folder.inbox.put(
+        [check(request(span(trace_id=life.annotated["ann"], input=TEXT["ann"])), "spans", "protobuf").entry]
+    )
     project.cli("backup", "later")
     assert files_with(Path("later"), *private) == set()
     assert not any(text in caplog.text for text in (*private, CARD))
     for copy in (project.store, Store("later")):
         assert unclaimed(copy.folder) == []
-    del life.sent[:]
     found, *rest = life.rows_of("bob")
     assert rest == list(others[1:])
     assert all(row in now for before, now in zip(others[0], found, strict=True) for row in before)
-
-
-def unclaimed(folder):
-    claimed = {path.relative_to(folder.path) for store in stores(folder) for path in store.paths(folder.path)}
-    claimed |= {Path(f"{path}{end}") for path in claimed if path.suffix == ".db" for end in ("-wal", "-shm")}
-    files = (path.relative_to(folder.path) for path in folder.path.rglob("*") if path.is_file())
-    return [path for path in files if claimed.isdisjoint([path, *path.parents])]

@@ -23,14 +23,14 @@ from spanjudge.storage.inbox import Inbox
 
 def _back_up_inbox(folder: Folder, target: Path) -> None:
     """The writer has yet to screen what waits in it, so that is done on the way."""
-    redact, tombstones = storage_redactor(folder), Tombstones(folder)
+    redact, tombstones = storage_redactor(folder, target), Tombstones(folder)
     with closing((copy := Inbox(target / layout.INBOX)).database):
         folder.inbox.copy_to(copy, lambda queued: screened(queued, redact, tombstones.among))
 
 
 def _back_up_letters(folder: Folder, target: Path) -> None:
     """A letter may be older than the rules."""
-    redact = storage_redactor(folder)
+    redact = storage_redactor(folder, target)
     for path in layout.dead_letters(folder.path):
         body = screened(read_letter(path), redact, lambda rows: None).body
         _write_as_old(target / layout.DEAD_LETTERS / path.name, body, path.stat())

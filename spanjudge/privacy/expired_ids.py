@@ -35,7 +35,7 @@ _AMONG = "IN (SELECT value FROM json_each(?))"
 
 def remember(folder: Folder, parts: Iterable[pa.Table]) -> None:
     """Record the `COLUMNS` of spans that are about to be removed."""
-    key, now = id_key(folder), folder.inbox.clock()
+    key, now = id_key(folder.path), folder.inbox.clock()
 
     @functools.lru_cache(maxsize=4_096)
     def hidden(id: str | None) -> str:
@@ -65,7 +65,7 @@ def recall(folder: Folder, trace_ids: Collection[str], sessions: Iterable[str]) 
         return [], []
     with closing(_open(folder)) as database:
         rows = database.rows(f"SELECT span_ids, session_id FROM expired WHERE trace_id {_AMONG}", (_json(trace_ids),))
-    key, theirs = id_key(folder), {session for _, session in rows if session}
+    key, theirs = id_key(folder.path), {session for _, session in rows if session}
     span_ids = [id for listed, _ in rows for id in msgspec.json.decode(listed)]
     return span_ids, [session for session in sessions if pseudonym(session, key) in theirs] if theirs else []
 
@@ -82,7 +82,7 @@ def _forget(folder: Folder, erased: Erased) -> None:
 
 def _expire(folder: Folder, expiry: Expiry) -> None:
     """Mark the entries that some store still needs, and drop the rest. That reads all ids, so it is done once a day."""
-    now, key = folder.inbox.clock(), id_key(folder)
+    now, key = folder.inbox.clock(), id_key(folder.path)
     with closing(_open(folder)) as database:
         if not database.rows("SELECT 1 FROM expired WHERE needed_s < ? LIMIT 1", (now - 2 * GRACE_S,)):
             return

@@ -20,7 +20,7 @@ ID_COLUMNS = ("trace_id", "span_id", *PERSONAL_IDS)
 def filter_with_pseudonyms(where: str, folders: Iterable[Folder]) -> Filter:
     """`parse_filter`, for a filter that may name a user or session whose id these folders store as a pseudonym."""
     plain = parse_filter(where)
-    keys = [key for folder in folders if (key := existing_id_key(folder))]
+    keys = [key for folder in folders if (key := existing_id_key(folder.path))]
     return parse_filter(IdFilter(where, keys).text) if keys and where.strip() else plain
 
 

@@ -60,7 +60,7 @@ def matching(reader: Reader, where: str) -> Matching:
     parse_filter(where)
     if re.search(r"(?i)\binterval\s*'?[\d.]+'?\s*m\b", where):
         raise UsageError("the interval's unit m is ambiguous: write minutes or months")
-    key = existing_id_key(reader.folder)
+    key = existing_id_key(reader.folder.path)
     by_ids = IdFilter(where, [key] if key else [])
     spans = parse_filter(by_ids.text)
     # The spans are read first: retention records their ids before it removes them, so none slips between the two.

@@ -4,26 +4,28 @@ import hmac
 import re
 import secrets
 from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
 
 from spanjudge.privacy.redaction import MARK, PSEUDONYM, Redact
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
-from spanjudge.storage.folder import Folder
 
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # digits could be taken for a card or phone number
 
 
-def id_key(folder: Folder) -> bytes:
-    """The folder's key, which is made when it is first needed."""
-    if (key := existing_id_key(folder)) is None:
-        with folder.lock("open"):
-            if (key := existing_id_key(folder)) is None:
-                write_durably(folder.path / layout.ID_KEY, key := secrets.token_hex(32).encode())
+def id_key(data: Path) -> bytes:
+    """A data folder's key, which is made when it is first needed."""
+    if (key := existing_id_key(data)) is None:
+        with FileLock(data / "open.lock"):
+            if (key := existing_id_key(data)) is None:
+                write_durably(data / layout.ID_KEY, key := secrets.token_hex(32).encode())
     return key
 
 
-def existing_id_key(folder: Folder) -> bytes | None:
-    path = folder.path / layout.ID_KEY
+def existing_id_key(data: Path) -> bytes | None:
+    path = data / layout.ID_KEY
     return path.read_bytes().strip() if path.exists() else None
 
 

@@ -25,10 +25,10 @@ _JSON_START = re.compile(r'\s*[\[{"]')
 _JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*')
 # Other spellings of one character. Escapes get escaped in turn, hence the runs of backslashes and of %25.
 _ESCAPE = re.compile(
-    r"""(?=[\\%\uff0b-\uff5a])
-        (?: \\++ (?: u([0-9a-fA-F]{4}) | x([0-9a-fA-F]{2}) | ([nrtbf"'/]?) )
-          | ( %(?:25){0,3}[c-fC-F][0-9a-fA-F] (?:%(?:25){0,3}[89abAB][0-9a-fA-F]){1,3} | %(?:25){0,3}[0-9a-fA-F]{2} )
-          | ( [\uff0b\uff0d\uff0e\uff10-\uff19\uff20-\uff3a\uff41-\uff5a] ) )  # full-width, as typed in East Asia""",
+    r"""[\\%\uff0b\uff0d\uff0e\uff10-\uff19\uff20-\uff3a\uff41-\uff5a]  # a set at the start makes the search quick
+        (?: (?<=\\) \\*+ (?: u([0-9a-fA-F]{4}) | x([0-9a-fA-F]{2}) | ([nrtbf"'/]?) )
+          | (?<=%) (?:25){0,3} (?: [c-fC-F][0-9a-fA-F] (?:%(?:25){0,3}[89abAB][0-9a-fA-F]){1,3} | [0-9a-fA-F]{2} )
+          | (?<![\\%]) )  # full-width, as typed in East Asia""",
     re.VERBOSE,
 )
 _OWN_MARK = re.compile(rf"{PSEUDONYM}|\[REDACTED:(?:{'|'.join(FINDERS)})\]")
@@ -101,11 +101,11 @@ class _Redactor:
 def _unescaped(escape: re.Match[str]) -> str:
     if code := escape[1] or escape[2]:
         return chr(int(code, 16))
-    if escape[4]:
-        char = unquote(re.sub("%(?:25)+(?=..)", "%", escape[4]), errors="ignore")
+    if escape[0].startswith("%"):
+        char = unquote(re.sub("%(?:25)+(?=..)", "%", escape[0]), errors="ignore")
         return char if len(char) == 1 else "_"
-    if escape[5]:
-        return unicodedata.normalize("NFKC", escape[5])
+    if not escape[0].startswith("\\"):
+        return unicodedata.normalize("NFKC", escape[0])
     return _CONTROLS.get(escape[3], escape[3]) or "\\"
 
 

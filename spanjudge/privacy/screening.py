@@ -1,11 +1,12 @@
 """What the writer keeps out of the tables, redacted text and erased traces, and then out of the inbox's file too."""
 
 import time
+from pathlib import Path
 
 import pyarrow as pa
 
 from spanjudge.privacy.policy import read_policy
-from spanjudge.privacy.pseudonyms import StorageRedactor, id_key
+from spanjudge.privacy.pseudonyms import StorageRedactor, existing_id_key, id_key
 from spanjudge.privacy.redaction import redactor
 from spanjudge.privacy.stores import shrink
 from spanjudge.privacy.tombstones import Tombstones
@@ -15,9 +16,13 @@ SCRUB_EVERY_S = 2
 SCRUB_UNDER_BYTES = 32 << 20  # scrubbing copies what still waits, and holds senders up for that long
 
 
-def storage_redactor(folder: Folder) -> StorageRedactor | None:
+def storage_redactor(folder: Folder, backup: Path | None = None) -> StorageRedactor | None:
+    """A read-only folder that has no key yet leaves it to its `backup` to make one."""
     redaction = read_policy(folder).redaction
-    return StorageRedactor(redactor(redaction), id_key(folder)) if redaction and redaction.before == "storage" else None
+    if redaction is None or redaction.before != "storage":
+        return None
+    key = existing_id_key(folder.path) or id_key(backup if backup and folder.read_only else folder.path)
+    return StorageRedactor(redactor(redaction), key)
 
 
 def redacted_annotations(rows: pa.Table, redact: StorageRedactor | None) -> pa.Table:
