@@ -21,12 +21,13 @@ from spanjudge.storage.tables import DataFile, Table
 
 Row = dict[str, Any]
 
-_WITH_EMPTY_MESSAGE = pc.match_substring(pc.field("output_messages"), '"content":""')
-_LOGS = pc.field("output").is_null() & pc.field("tool_calls").is_null() & _WITH_EMPTY_MESSAGE
-_SPANS = pc.field("convention").is_valid() & (
-    (pc.field("output").is_null() & pc.field("tool_calls").is_null())
-    | ((pc.field("kind") != "LLM") & _WITH_EMPTY_MESSAGE)
+_NO_OUTPUT = pc.field("output").is_null() & pc.field("tool_calls").is_null()
+_MAY_END_UNANSWERED = pc.match_substring_regex(pc.field("output_messages"), '"content":""|"role":"tool"')
+_LOGS = _NO_OUTPUT & _MAY_END_UNANSWERED
+_SPANS = ~pc.field("kind").isin(["EMBEDDING", "RETRIEVER", "RERANKER"]) & (
+    (_NO_OUTPUT & pc.field("convention").is_valid()) | ((pc.field("kind") != "LLM") & _MAY_END_UNANSWERED)
 )
+_TELLING_COLUMNS = ["output", "tool_calls", "output_messages", "kind", "convention"]
 
 
 def is_due(folder: Folder) -> bool:
@@ -49,6 +50,8 @@ def _correct(table: Table, suspect: pc.Expression, output_of: Callable[[Row], st
 
 def _changes(file: DataFile, suspect: pc.Expression, output_of: Callable[[Row], str | None]) -> dict[int, str | None]:
     changes: dict[int, str | None] = {}
+    if not any(rows.filter(suspect).num_rows for rows in read_file(file.path, _TELLING_COLUMNS)):
+        return changes
     for rows in read_file(file.path):
         for row in rows.filter(suspect).to_pylist():
             with suppress(Exception):  # it could not be normalised when it was stored either

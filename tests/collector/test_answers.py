@@ -61,6 +61,7 @@ NO_ANSWER = {
     "tool calls that were not recorded": choice("tool_calls", content=""),
     "tool calls in a stream": raw([{"choices": [{"delta": {"tool_calls": [CALL]}}]}]),
     "tool calls beside the text": ASKED | {"ai.response.text": "", "ai.response.toolCalls": json.dumps([CALL])},
+    "an agent that stopped after a tool's result": run(),
     "an agent that ends on tool calls": run({"role": "assistant", "content": "", "tool_calls": [CALL]}),
 }
 

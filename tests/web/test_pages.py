@@ -197,6 +197,18 @@ def test_the_previews_queries_have_the_time_limit(project):
         try_out(services, trial)
 
 
+def test_an_empty_answer_is_shown_as_one_and_no_earlier_text_in_its_place(site):
+    trace_id, session_id, name = new_trace_id(), unique("session"), unique("empty")
+    site.send(span(output="An earlier turn", session_id=session_id, start_ns=time.time_ns() - 10**10), project=name)
+    site.send(span(trace_id=trace_id, input="And now?", output="", session_id=session_id), project=name)
+
+    assert "The output was recorded, and is empty." in words(site.page(f"/traces/{trace_id}"))
+    assert "And now? Empty reply" in words(site.page(f"/sessions/{session_id}"))
+    listed = words(site.page("/sessions", project=name))
+    assert "(empty)" in listed
+    assert "An earlier turn" not in listed
+
+
 def test_the_sidebar_marks_traces_on_a_trace_and_a_session(site):
     trace_id, session_id = new_trace_id(), unique("session")
     site.send(span(trace_id=trace_id, session_id=session_id), project=(name := unique("marked")))

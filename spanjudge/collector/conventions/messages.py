@@ -113,10 +113,10 @@ def reply_text(replies: list[Message], *, prompt_recorded: bool) -> str | None:
 
 
 def answer_text(messages: list[Message], *, prompt_recorded: bool) -> str | None:
-    """The text of the assistant's last reply, provided that it came after the last user message."""
+    """The text of the assistant's last reply, provided that no user message or tool result came after it."""
     reply: list[Message] = []  # some providers list one reply's text and calls as messages of their own
     for message in reversed(messages):
-        if message["role"] == "user" or (reply and message["role"] != "assistant"):
+        if message["role"] in ("user", "tool"):
             break
         if message["role"] == "assistant":
             if not reply and is_empty(message, prompt_recorded=prompt_recorded):
