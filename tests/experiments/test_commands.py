@@ -62,6 +62,9 @@ def test_flagged_traces_become_a_gate_that_a_worse_task_fails_and_a_better_one_p
     assert [each["verdict"] for each in project.cli("experiment", "list", "--json").json] == ["passed", "failed"]
 
     judge.respond = error(401)
+    project.cli("test", "better")  # from the cache
+    for file in project.path.glob(".spanjudge/replies.db*"):
+        file.unlink()
     assert "inconclusive" in project.cli("test", "better", code=3).out
 
 
