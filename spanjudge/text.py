@@ -9,6 +9,8 @@ from datetime import date, time
 from enum import Enum
 from typing import Any
 
+import msgspec
+
 _HEX_ID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{16}")
 
 
@@ -57,6 +59,14 @@ def jsonable(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     return str(value)
+
+
+def metadata_json(metadata: Mapping[str, Any]) -> str:
+    """Whatever an evaluator put in its metadata, the result is kept."""
+    try:
+        return msgspec.json.encode(metadata, enc_hook=jsonable).decode()
+    except (TypeError, ValueError, RecursionError):
+        return msgspec.json.encode({"repr": ascii(metadata)}).decode()
 
 
 def plural(number: int, noun: str) -> str:

@@ -1,6 +1,7 @@
 """What runs inside a worker process, where users' code may hang, exit or eat memory at no one else's cost."""
 
 import fcntl
+import json
 import os
 import pickle
 import signal
@@ -8,16 +9,18 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.evaluators.result import Failed
+from spanjudge.evaluators.result import Failed, Scored
 from spanjudge.evaluators.runner import run_each, run_sync, timed_out
 from spanjudge.execution import memory, messages
 from spanjudge.execution.assess import Assessment, Case, Preview, assess, assess_now, show
 from spanjudge.execution.definition import EvaluatorDefinition
 from spanjudge.execution.judge_calls import ParentHooks
 from spanjudge.processes import spare_users_allocator
+from spanjudge.text import metadata_json
 
 SLICE_S = 0.5  # a call returns what it has after this long, so results show early and a kill loses little
 ASYNC_AT_ONCE = 64
@@ -80,7 +83,17 @@ def work(cases: Sequence[Case], *, timeout_s: float) -> list[Assessment]:
             _hooks.case = len(done)
             done.append(_assess_in_time(cases[len(done)], timeout_s))
     _hooks.case = None
-    return done
+    return list(map(_portable, done))
+
+
+def _portable(assessment: Assessment) -> Assessment:
+    """Metadata as plain data: the parent can neither import a user's class nor be sent a lambda."""
+    match assessment:
+        case digest, Scored(result) if result.metadata:
+            return digest, Scored(replace(result, metadata=json.loads(metadata_json(result.metadata))))
+        case digest, Failed(metadata=metadata) as failed if metadata:
+            return digest, replace(failed, metadata=json.loads(metadata_json(metadata)))
+    return assessment
 
 
 def _end_with_parent() -> None:

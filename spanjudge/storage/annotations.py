@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spanjudge.storage.inbox import Entry, Queued
 from spanjudge.storage.schema import ANNOTATIONS, ARRIVAL
-from spanjudge.text import jsonable, well_formed
+from spanjudge.text import metadata_json, well_formed
 
 Scope = Literal["span", "document", "trace", "session"]
 Status = Literal["ok", "skipped", "error"]
@@ -50,7 +50,7 @@ def annotation_entry(annotations: Sequence[Annotation]) -> Entry:
     columns: dict[str, Sequence[Any]] = dict(
         zip(Annotation.__struct_fields__, zip(*map(msgspec.structs.astuple, annotations), strict=True), strict=True)
     )
-    columns["metadata"] = [_json(metadata) if metadata else None for metadata in columns["metadata"]]
+    columns["metadata"] = [metadata_json(metadata) if metadata else None for metadata in columns["metadata"]]
     return table_entry(pa.table([_array(columns[field.name], field.type) for field in ANNOTATIONS], schema=ANNOTATIONS))
 
 
@@ -80,11 +80,3 @@ def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
         return pa.array(values, kind)
     except UnicodeEncodeError:  # half an emoji, from a judge or a user's slicing
         return pa.array([value and well_formed(value) for value in values], kind)
-
-
-def _json(metadata: Mapping[str, Any]) -> str:
-    """Whatever an evaluator put in its metadata, the result is kept."""
-    try:
-        return msgspec.json.encode(metadata, enc_hook=jsonable).decode()
-    except (TypeError, ValueError, RecursionError):
-        return msgspec.json.encode({"repr": ascii(metadata)}).decode()

@@ -161,3 +161,18 @@ def test_a_script_that_starts_workers_needs_no_main_guard(project):
 
     assert (project.path / "starts").read_text() == "once"
     assert project.sql("SELECT score FROM annotations") == [(1,)]
+
+
+def test_metadata_of_a_class_that_only_the_worker_knows_is_stored(project):
+    code = """
+        from dataclasses import dataclass
+
+        @dataclass
+        class Found:
+            words: int
+
+        def check(output):
+            return {"score": 1, "found": Found(2), "odd": {(1, 2): lambda: 0} if output == "odd" else None}
+    """
+    assert {result[0] for result in run(project, code, "plain", "odd").values()} == {"ok"}
+    assert ("2",) in project.sql("SELECT metadata->'found'->>'words' FROM annotations")
