@@ -18,7 +18,7 @@ _RUST_ALLOCATOR = "_RJEM_MALLOC_CONF"
 # Each library brings an allocator, which reads its settings when it is loaded.
 _ALLOCATORS = {
     "ARROW_DEFAULT_MEMORY_POOL": "system",  # its own keeps 50 to 150 MB more in each process, and is no faster here
-    "DUCKDB_JE_MALLOC_CONF": "background_thread:true",  # else the last query's memory stays until the next
+    "DUCKDB_JE_MALLOC_CONF": "background_thread:true,dirty_decay_ms:500",  # else one query's memory outstays the next
     _RUST_ALLOCATOR: "narenas:1,tcache:false",  # deltalake's, whose many threads would each keep a cache
 }
 

@@ -265,7 +265,7 @@ class Reader:
         is_plain = len(self.folders) == 1 or name not in KEYS or isinstance(part, InFiles)
         source = _read_files(files) if is_plain else self._first_copies(name, used)
         if isinstance(spans := within.get("spans"), Shortened) and name != "annotations":
-            source = f"SELECT * REPLACE ({spans.replacements}) {source}"
+            source = f"FROM (SELECT * REPLACE ({spans.replacements}) {source})"
         if isinstance(part, InFiles):
             return f"SELECT *, filename {source}"
         if part is not None:

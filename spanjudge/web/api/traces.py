@@ -1,6 +1,7 @@
 """Projects, spans, traces and sessions."""
 
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,8 +15,10 @@ from spanjudge.errors import UsageError
 from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse import totals as browse_totals
 from spanjudge.storage.export import export
+from spanjudge.storage.filters import Filter
 from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.reader import Row
+from spanjudge.store import Store
 from spanjudge.web.listing import (
     Limit,
     Listing,
@@ -29,6 +32,7 @@ from spanjudge.web.listing import (
     span_page,
     trace_page,
 )
+from spanjudge.web.offloading import with_whole_spans
 from spanjudge.web.routing import Json, Querying, Route
 
 MAX_EXPORTED_SPANS = 20_000
@@ -116,7 +120,11 @@ def export_spans(services: Querying, wanted: Annotated[Export, Query()]) -> File
         )
     folder = tempfile.TemporaryDirectory(prefix="spanjudge-")
     path = Path(folder.name, f"spans.{wanted.format}")
-    export(joined_spans(services.reader, where), path)
+    with_whole_spans(services, None, partial(_export, where, path))
     return FileResponse(
         path, filename=path.name, media_type="application/octet-stream", background=BackgroundTask(folder.cleanup)
     )
+
+
+def _export(where: Filter, path: Path, store: Store) -> None:
+    export(joined_spans(store.reader, where), path)
