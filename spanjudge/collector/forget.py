@@ -94,6 +94,7 @@ def _write_as_old(path: Path, body: bytes, original: os.stat_result) -> None:
 
 
 STORES = [
+    DataStore(files=(layout.REREAD,), forget=None, expire=None),  # copied before the tables that it is about
     # An erasure empties the inbox through the writer, which drops what is erased.
     DataStore(database=layout.INBOX, forget=None, expire=None, back_up=_back_up_inbox),
     DataStore(

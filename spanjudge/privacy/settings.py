@@ -6,7 +6,7 @@ from spanjudge.storage import history, layout
 STORES = [
     DataStore(database=layout.TOMBSTONES, forget=None, expire=None),
     DataStore(files=(layout.POLICY, layout.ID_KEY, f"{layout.ERASURES}/*.json"), forget=None, expire=None),
-    DataStore(files=(layout.SAVED_MONITORS, history.FILE, layout.DEMO_CONFIG, layout.REREAD), forget=None, expire=None),
+    DataStore(files=(layout.SAVED_MONITORS, history.FILE, layout.DEMO_CONFIG), forget=None, expire=None),
     DataStore(  # a backup makes its own, or needs none
         files=(layout.MARKER, "*.lock", "logins.json", "decoding-*", f"{layout.ERASURES}/*.failed"),
         forget=None,
