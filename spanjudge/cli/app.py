@@ -19,12 +19,13 @@ from spanjudge.cli import (
     reports,
     serve,
     status,
+    train,
 )
 from spanjudge.cli.options import BAD_USAGE, FAILED
 from spanjudge.errors import SpanjudgeError, UsageError
 
 _OWN_PROCESS = "own process"  # and not a call from other Python, whose settings are not ours to change
-_RUN_USERS_CODE = ("test", "benchmark", "dataset", "experiment")  # or read their files with pandas
+_RUN_USERS_CODE = ("test", "benchmark", "train", "dataset", "experiment")  # or read their files with pandas
 
 app = typer.Typer(
     help="Store OpenTelemetry LLM traces, and score them with code and LLM judges.",
@@ -33,7 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (demo, serve, init, data, backfill, status, reports, lifecycle, experiments, benchmark, compile):
+for module in (demo, serve, init, data, backfill, status, reports, lifecycle, experiments, benchmark, train, compile):
     app.add_typer(module.commands)
 
 

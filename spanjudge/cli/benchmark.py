@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, Data
+from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, Data, Mappings, input_mapping
 
 if TYPE_CHECKING:
     from spanjudge.analysis.statistics import Confusion
@@ -26,9 +26,7 @@ def benchmark(
         Path | None, typer.Argument(help="Examples with expected_label and maybe category. Default: the shipped set.")
     ] = None,
     min_accuracy: Annotated[float, typer.Option(min=0, max=1, help="Exit 1 under this.")] = 0.8,
-    mappings: Annotated[
-        list[str] | None, typer.Option("--map", metavar="INPUT=PATH", help="Read an input from another column.")
-    ] = None,
+    mappings: Mappings = None,
     positive: Annotated[
         str | None, typer.Option(metavar="LABEL", help="The file's label for true, or for a score at the threshold.")
     ] = None,
@@ -53,7 +51,7 @@ def benchmark(
     settings = load_config(config)
     spec = _spec(evaluator, settings)
     # The shipped sets name each input as the built-in does, so a mapping that is meant for spans does not apply.
-    mapping = (spec.input_mapping if file else {}) | _mapping(mappings or [])
+    mapping = (spec.input_mapping if file else {}) | input_mapping(mappings)
     definition = EvaluatorDefinition(
         evaluator, spec.model_copy(update={"input_mapping": mapping}), _judge(judge, spec, settings), settings.base_dir
     )
@@ -102,18 +100,6 @@ def _judge(given: str | None, spec: "EvaluatorSpec", config: "Config") -> "Judge
     if config.judges and not given:
         raise UsageError(f"the config has no default judge: choose among {', '.join(config.judges)} with --judge")
     return JudgeSpec(model=given or DEFAULT_MODEL)
-
-
-def _mapping(pairs: list[str]) -> dict[str, str]:
-    from spanjudge.errors import UsageError
-
-    mapping = {}
-    for pair in pairs:
-        name, _, path = map(str.strip, pair.partition("="))
-        if not name or not path:
-            raise UsageError(f"--map takes INPUT=PATH, such as query=input, not {pair!r}")
-        mapping[name] = path
-    return mapping
 
 
 def _shipped_set(name: str, spec: "EvaluatorSpec") -> Path:

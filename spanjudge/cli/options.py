@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from spanjudge.errors import UsageError
+
 FAILED, BAD_USAGE, INCONCLUSIVE = 1, 2, 3
 
 EXIT_CODES = {"passed": 0, "failed": FAILED, "inconclusive": INCONCLUSIVE}  # by verdict
@@ -26,3 +28,16 @@ Since = Annotated[
     typer.Option(metavar="TIME", help="Spans that started from then: an age (7d) or a date or time, in UTC."),
 ]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Spans that started before then.")]
+Mappings = Annotated[
+    list[str] | None, typer.Option("--map", metavar="INPUT=PATH", help="Read an input from another column.")
+]
+
+
+def input_mapping(pairs: list[str] | None) -> dict[str, str]:
+    mapping = {}
+    for pair in pairs or ():
+        name, _, path = map(str.strip, pair.partition("="))
+        if not name or not path:
+            raise UsageError(f"--map takes INPUT=PATH, such as query=input, not {pair!r}")
+        mapping[name] = path
+    return mapping

@@ -47,6 +47,7 @@ from spanjudge.evaluators.classification import (
 )
 from spanjudge.evaluators.evaluator import Evaluator, bind_evaluator, create_evaluator
 from spanjudge.evaluators.judge.client import LLM, Judge, OpenAIModel
+from spanjudge.evaluators.learning.learned import Learned
 from spanjudge.evaluators.metric import Metric, read_metric
 from spanjudge.evaluators.result import (
     EvaluationError,
@@ -81,6 +82,7 @@ __all__ = [
     "JSONParsable",
     "Judge",
     "LLMCriteriaEvaluator",
+    "Learned",
     "MatchesJSONSchema",
     "MatchesRegex",
     "MaxCost",

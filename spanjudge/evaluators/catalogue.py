@@ -13,6 +13,7 @@ from spanjudge.evaluators.binding import Need
 from spanjudge.evaluators.built_in_metrics import LLMCriteriaEvaluator
 from spanjudge.evaluators.classification import MetricEvaluator, input_needs
 from spanjudge.evaluators.evaluator import Direction, Evaluator, Kind
+from spanjudge.evaluators.learning.learned import Learned
 from spanjudge.evaluators.metric import BUILT_IN_METRICS, built_in_metric
 from spanjudge.evaluators.similarity import SemanticSimilarity, WordOverlap
 from spanjudge.evaluators.tool_arguments import ToolArgumentsValid
@@ -63,11 +64,17 @@ class _CriteriaOptions(Section):
     description: str = ""
 
 
+class _LearnedOptions(Section):
+    model: str = Field(min_length=1)
+
+
 @cache
 def catalogue() -> Mapping[str, BuiltIn]:
     """Every built-in. A file added to `metrics/` is in it with no other change."""
     judges = [_judge(path.stem) for path in sorted(BUILT_IN_METRICS.glob("*.yaml"))]
-    return {built_in.name: built_in for built_in in [*map(_check, _CHECKS), *judges]}
+    summary = "What a model from `spanjudge train` says. Its file names its inputs, labels and direction."
+    learned = BuiltIn(Learned.NAME, summary, "code", "neutral", {"output": False}, _LearnedOptions, Learned)
+    return {built_in.name: built_in for built_in in [*map(_check, _CHECKS), learned, *judges]}
 
 
 def _check(check: type[checks.Check]) -> BuiltIn:

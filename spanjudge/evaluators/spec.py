@@ -28,6 +28,7 @@ from spanjudge.evaluators.classification import MetricEvaluator
 from spanjudge.evaluators.evaluator import Evaluator, create_evaluator
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.settings import JudgeSpec
+from spanjudge.evaluators.learning.learned import Learned
 from spanjudge.evaluators.metric import AnyCaseDirection, Metric
 from spanjudge.evaluators.similarity import SemanticSimilarity
 from spanjudge.yaml_files import Keys, Model, Section, explain
@@ -95,7 +96,7 @@ class EvaluatorSpec(BaseModel):
             raise _mistake(["model"], "names a local model, so it cannot stand beside `judge`")
         inline = self.inline_metric()
         inputs = catalogue()[self.use].inputs if self.use else inline.template.variables if inline else None
-        for name in self.input_mapping:
+        for name in () if self.use == Learned.NAME else self.input_mapping:  # its inputs are in its file
             if inputs is not None and name not in inputs:
                 raise _mistake(["input_mapping", name], f"the evaluator has no such input{suggestion(name, inputs)}")
         return self
@@ -176,6 +177,9 @@ def _unbound(spec: EvaluatorSpec, judges: Mapping[str, Judge], base_dir: Path) -
         if isinstance(found, type) or not callable(found):
             raise UsageError(f"{spec.python} should be a function or an evaluator, not {found!r:.80}")
         return found if isinstance(found, Evaluator) else create_evaluator(found)
+    if spec.use == Learned.NAME:
+        model = (spec.model_extra or {})["model"]  # its content, once it is pinned
+        return Learned(base_dir / model if isinstance(model, str) else model)
     options = spec.options()
     if judge_name := spec.judge_name:
         if judge_name not in judges:

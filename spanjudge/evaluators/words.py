@@ -41,7 +41,7 @@ _FINAL_B = 17  # of the 28 ways in which a Hangul syllable can end
 
 def content_words(value: Any) -> dict[str, str]:
     """Content words by their stems. Unspaced scripts and Korean stems count in pairs of characters."""
-    tokens = unicodedata.normalize("NFKC", _prose(value)).casefold().split()
+    tokens = unicodedata.normalize("NFKC", prose(value)).casefold().split()
     found = ((_remembered if len(token) <= LONGEST_REMEMBERED else _words_in)(token) for token in dict.fromkeys(tokens))
     return dict(itertools.chain.from_iterable(found))
 
@@ -78,8 +78,8 @@ def _korean_stem(word: str) -> str:
     return "" if word[:end] in _KOREAN_FUNCTION_WORDS else word[:end]
 
 
-def _prose(value: Any) -> str:
+def prose(value: Any) -> str:
     """The text inside a value, without JSON's escapes, which would glue an `n` to each line's first word."""
     if isinstance(value, Mapping):
         value = list(value.items())
-    return " ".join(map(_prose, value)) if isinstance(value, list | tuple) else as_text(value)
+    return " ".join(map(prose, value)) if isinstance(value, list | tuple) else as_text(value)

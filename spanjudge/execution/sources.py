@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from spanjudge.errors import UsageError
+from spanjudge.evaluators.learning.learned import Learned, read_learned
 from spanjudge.evaluators.metric import read_metric
 from spanjudge.evaluators.source_code import is_users
 from spanjudge.evaluators.spec import EvaluatorSpec
@@ -27,18 +28,21 @@ class Sources:
 
     modules: Mapping[str, Path] = field(default_factory=dict)
     code: Mapping[str, bytes] = field(default_factory=dict)  # by module
-    metric_file: Path | None = None
-    metric: dict[str, Any] | None = None
+    file: Path | None = None  # of a metric, or of a learned model
+    content: Mapping[str, Any] = field(default_factory=dict)  # that file's, under the key of the spec that names it
 
     @property
     def files(self) -> list[Path]:
-        return [*self.modules.values(), *filter(None, [self.metric_file])]
+        return [*self.modules.values(), *filter(None, [self.file])]
 
 
 def read_sources(spec: EvaluatorSpec, base_dir: Path) -> Sources:
     """Call it in the process that has just built the evaluator."""
     if isinstance(spec.metric, str):
-        return Sources(metric_file=Path(spec.metric), metric=read_metric(base_dir / spec.metric).model_dump())
+        return Sources(file=Path(spec.metric), content={"metric": read_metric(base_dir / spec.metric).model_dump()})
+    if spec.use == Learned.NAME:
+        file = Path(spec.options()["model"])
+        return Sources(file=file, content={"model": read_learned(base_dir / file)})
     modules: dict[str, Path] = {}
     code: dict[str, bytes] = {}
     left = list(sys.modules) if spec.python else []
@@ -54,7 +58,7 @@ def pinned(spec: EvaluatorSpec, sources: Sources, base_dir: Path) -> EvaluatorSp
     """The spec to build from. From here on, this process imports these modules in place of those on disk."""
     if sources.modules:
         sys.meta_path.insert(0, _PinnedModules(sources, base_dir))
-    return spec.model_copy(update={"metric": sources.metric}) if sources.metric else spec
+    return spec.model_copy(update=sources.content)
 
 
 def _users_file(name: str, base_dir: Path) -> Path | None:

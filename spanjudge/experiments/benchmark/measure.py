@@ -47,7 +47,7 @@ class LabelRule:
         """A label for each result, or None where it has nothing to make one of."""
         listed = ", ".join(sorted(expected))
         if self.positive is None:
-            labels = [None if result.label is None else _label(result.label) for result in results]
+            labels = [None if result.label is None else plain_label(result.label) for result in results]
             given = set(filter(None, labels))
             if results and given.isdisjoint(expected) and (not given or len(expected) > 1):
                 raise UsageError(
@@ -55,11 +55,11 @@ class LabelRule:
                     "Say with --positive which of those stands for true or a high score"
                 )
             return labels
-        positive = _label(self.positive)
+        positive = plain_label(self.positive)
         others = [label for label in expected if label != positive] or [f"not {positive}"]
         if len(others) > 1:
             raise UsageError(f"--positive must be one of two labels, and the file has {listed}")
-        scores = [_TRUTH.get(_label(result.label)) if result.score is None else result.score for result in results]
+        scores = [_TRUTH.get(plain_label(result.label)) if result.score is None else result.score for result in results]
         if self.threshold is None and set(scores) - {0, 1, None}:
             raise UsageError(
                 f"the scores are not all 0 or 1: say with --threshold from which score on it is {positive}"
@@ -139,13 +139,13 @@ def _labelled(place: str, row: object) -> Labelled:
     if not isinstance(row, Mapping):
         raise UsageError(f"{place}: an example is an object with an 'expected_label', not {row!r:.60}")
     by_key = {column_key(name): value for name, value in row.items()}
-    if not (label := _label(by_key.get("expected_label"))):
+    if not (label := plain_label(by_key.get("expected_label"))):
         raise UsageError(f"{place} has no expected_label; its columns are {', '.join(row)}")
     record = {name: value for name, value in row.items() if column_key(name) not in _WITHHELD}
-    return Labelled(place, record, label, _label(by_key.get("category")) or NO_CATEGORY)
+    return Labelled(place, record, label, plain_label(by_key.get("category")) or NO_CATEGORY)
 
 
-def _label(value: object) -> str:
+def plain_label(value: object) -> str:
     """One spelling for `True`, `TRUE ` and JSON's `true`, and for 1 and 1.0."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)

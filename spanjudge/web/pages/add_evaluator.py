@@ -40,7 +40,11 @@ def form(
         saved=config.saved[edit].model_dump() if edit else None,
         taken=[*config.monitors, *config.evaluators],
         judges={name: spec.model for name, spec in config.judges.items()},
-        built_ins=catalogue(),
+        built_ins={
+            name: each
+            for name, each in catalogue().items()
+            if FILE_ONLY_KEYS.isdisjoint(each.options_schema.get("required", ()))
+        },
         hidden_options=FILE_ONLY_KEYS,
         fields=sorted(ALL_FIELDS),
     )
