@@ -18,6 +18,10 @@ class NotFound(SpanjudgeError):
     """Nothing stored has that id."""
 
 
+class UnknownName(NotFound, UsageError):
+    """A monitor, dataset or experiment was asked for by a name that none has."""
+
+
 class StorageUnavailable(SpanjudgeError):
     """Nothing can be stored just now, and trying again later may work."""
 

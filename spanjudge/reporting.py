@@ -6,11 +6,9 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spanjudge.analysis import reports
-from spanjudge.config import load_config
-from spanjudge.scheduler.state import State
-from spanjudge.storage.sampling import Window
-from spanjudge.store import Store, require_folders
+from spanjudge.analysis.reports import ReportRow
+from spanjudge.store import Location, Store, require_folders, server_url
+from spanjudge.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,18 +23,19 @@ def report(
     since: str | None = None,
     until: str | None = None,
     where: str | None = None,
-    data: str | os.PathLike[str] | None = None,
+    data: Store | Location | None = None,
     config: str | os.PathLike[str] | None = None,
 ) -> "pd.DataFrame":
     """What `spanjudge report --json` prints, with a row for each evaluator, version and group."""
     import pandas as pd
 
-    path = config or os.environ.get("SPANJUDGE_CONFIG")
-    if data is not None:
+    by = [by] if isinstance(by, str) else list(by or ())
+    rows = _workspace(data, config).monitors.report(monitor, by=by, since=since, until=until, where=where).rows
+    return pd.DataFrame(map(asdict, rows), columns=[field.name for field in fields(ReportRow)])
+
+
+def _workspace(data: Store | Location | None, config: str | os.PathLike[str] | None) -> Workspace:
+    if isinstance(data, str | os.PathLike) and not server_url(data):
         require_folders(Path(data))
-    store = Store(data)
-    evaluators = load_config(Path(path) if path else None, store.folder.path).as_run(monitor)
-    store.writer.catch_up()
-    window = Window.parse(since, until)
-    lines = reports.report(store.reader, State(store.folder), evaluators, by=by, window=window, where=where)
-    return pd.DataFrame(map(asdict, lines), columns=[field.name for field in fields(reports.ReportRow)])
+    path = config or os.environ.get("SPANJUDGE_CONFIG")
+    return Workspace(data if isinstance(data, Store) else Store(data), Path(path) if path else None)

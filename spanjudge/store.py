@@ -1,19 +1,19 @@
-"""The users' handle on a data folder."""
+"""The users' handle on their data, in a folder or on a server."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from spanjudge.errors import UsageError
-from spanjudge.storage.annotations import Annotation, Annotator, annotation_entry
+from spanjudge.storage.annotations import Annotation, Annotator, Scope, annotation_entry
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Entry
-from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.layout import is_data_folder
 from spanjudge.storage.paths import local_path
 from spanjudge.storage.reader import Reader, Row, Values, is_json, plain_rows, plain_values
@@ -22,62 +22,114 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from spanjudge.collector.writer import Writer
+    from spanjudge.evaluators import Evaluator
+    from spanjudge.evaluators.result import Outcome
     from spanjudge.storage.frames.evaluations import Evaluations
     from spanjudge.storage.frames.trace_dataset import TraceDataset
+    from spanjudge.workspace import Workspace
 
 __all__ = ["Store"]
 
-FolderPath = str | os.PathLike[str]
+Location = str | os.PathLike[str]  # a folder's path, or a server's address
 
 
 class Store:
-    """Opens a data folder from any process, with or without a server on it.
+    """Opens a data folder from any process, with or without a server on it, or else a server by its address.
 
     Every read first waits for what was acknowledged before it, so it sees all of that.
     """
 
-    def __init__(self, path: FolderPath | Sequence[FolderPath] | None = None) -> None:
+    def __init__(self, path: Location | Sequence[Location] | None = None, *, token: str | None = None) -> None:
         """With a list of folders, such as one for each server, reads see them as one and writes go to the first.
 
         A single folder is made if need be. Of several, each must be there, or totals would be partial.
+        A server's token is by default `SPANJUDGE_TOKEN`.
         """
-        paths = [path] if isinstance(path, str | os.PathLike) else path
-        unique = dict.fromkeys(local_path(each) for each in paths or [default_folder()])
-        if len(unique) > 1:
-            require_folders(*unique)
-        self._folders = [Folder(each) for each in unique]
-        self.folder, self.reader = self._folders[0], Reader(*self._folders)
+        given = ([path] if isinstance(path, str | os.PathLike) else path) or [default_location()]
+        self.url = server_url(given[0]) if len(given) == 1 else None
+        self.token = (token or os.environ.get("SPANJUDGE_TOKEN", "")).strip() if self.url else None
+        paths = dict.fromkeys(() if self.url else map(local_path, given))
+        if len(paths) > 1:
+            require_folders(*paths)
+        self._folders = [Folder(each) for each in paths]
 
     def __repr__(self) -> str:
-        return f"Store({', '.join(str(folder.path) for folder in self._folders)})"
-
-    @property
-    def writer(self) -> "Writer":
-        return self._writers[0]
+        return f"Store({self.url or ', '.join(str(folder.path) for folder in self._folders)})"
 
     def sql(self, query: str, values: Values = ()) -> "pd.DataFrame":
         """Run a query over the views. `values` fill its `?` or `$name` places."""
-        self._catch_up()
-        return _frame(self.reader.free_sql(query, values))
+        return _frame(self.workspace.queries.sql(query, values))
 
     def rows(self, query: str, values: Values = ()) -> list[Row]:
         """Like `sql`, as a list of dicts."""
-        self._catch_up()
-        return plain_rows(self.reader.free_sql(query, values))
+        return [row for part in self.workspace.queries.sql(query, values) for row in plain_rows(part)]
 
     def spans(self, where: str | None = None) -> "TraceDataset":
         """The spans that match a filter, with their stored results as `eval.<name>.*` columns."""
         from spanjudge.storage.frames.trace_dataset import TraceDataset
 
-        self._catch_up()
-        return TraceDataset(_frame(pa.concat_tables(joined_spans(self.reader, self.filter(where)))))
+        return TraceDataset(_frame(self.workspace.queries.spans(where)))
 
     def traces(self, where: str | None = None) -> "pd.DataFrame":
         """The traces that have a span that matches a filter."""
-        spans = self.filter(where)
-        self._catch_up()
-        matching = f"SELECT trace_id FROM {spans.source} WHERE {spans.sql}"
-        return _frame(self.reader.table(f"FROM traces WHERE trace_id IN ({matching}) ORDER BY start_time, trace_id"))
+        return _frame(self.workspace.queries.traces(where))
+
+    def records(
+        self,
+        scope: Scope = "span",
+        where: str | None = None,
+        *,
+        fields: Sequence[str] | None = None,
+        limit: int | None = None,
+    ) -> list[Row]:
+        """The records that a monitor with this scope and filter would give its evaluators, oldest first.
+
+        Naming the `fields` that an evaluator reads saves time and memory.
+        """
+        return self.workspace.queries.load_records(scope, where, fields, limit)
+
+    def log_evaluations(self, *evaluations: "Evaluations", annotator: Annotator = "code", identifier: str = "") -> None:
+        """Store results made elsewhere as annotations. Logging a name again for a target replaces its current row.
+
+        People's labels are `annotator="human"`, and `identifier` keeps several people's apart.
+        """
+        self.workspace.annotations.log_evaluations(evaluations, annotator, identifier)
+
+    def log_outcomes(self, evaluator: "Evaluator | str", records: Iterable[Row], outcomes: "Iterable[Outcome]") -> None:
+        """Store what `evaluate_many` made of some of `records()`, under the evaluator's name or the one given."""
+        self.workspace.annotations.log_outcomes(evaluator, records, outcomes)
+
+    # What follows is for spanjudge's own use.
+
+    @cached_property
+    def workspace(self) -> "Workspace":
+        from spanjudge.workspace import Workspace
+
+        return Workspace(self)
+
+    @property
+    def location(self) -> str:
+        return self.url or str(self.folder.path)
+
+    @property
+    def folder(self) -> Folder:
+        if self.url:
+            raise UsageError(f"this needs the data folder itself; run it on the machine of {self.url}, with --data")
+        return self._folders[0]
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.folder, *self._folders[1:])
+
+    @cached_property
+    def writers(self) -> "list[Writer]":
+        from spanjudge.collector.writer import Writer  # the server's evaluation process does without its decoders
+
+        return [Writer(folder) for folder in self.reader.folders]
+
+    @property
+    def writer(self) -> "Writer":
+        return self.writers[0]
 
     def filter(self, where: str | None) -> Filter:
         """A filter, ready to run. It finds a redacted user or session id by its plain form."""
@@ -86,21 +138,6 @@ class Store:
         from spanjudge.privacy.id_filters import filter_with_pseudonyms  # sqlglot costs 10 MB and 0.1 s
 
         return filter_with_pseudonyms(where, self.reader.folders)
-
-    def log_evaluations(self, *evaluations: "Evaluations", annotator: Annotator = "code", identifier: str = "") -> None:
-        """Store results made elsewhere as annotations. Logging a name again for a target replaces its current row.
-
-        People's labels are `annotator="human"`, and `identifier` keeps several people's apart.
-        """
-        from spanjudge.storage.frames.evaluations import Evaluations
-
-        if annotator not in get_args(Annotator):
-            raise UsageError(f"annotator must be one of {', '.join(get_args(Annotator))}, not {annotator!r}")
-        for each in evaluations:
-            if not isinstance(each, Evaluations):
-                raise UsageError(f"expected SpanEvaluations or the like, not {type(each).__name__}")
-        rows = [row for each in evaluations for row in each.annotation_rows()]
-        self.annotate([Annotation(**row, annotator=annotator, identifier=identifier) for row in rows])
 
     def annotate(self, annotations: Sequence[Annotation]) -> None:
         """Store annotations, and return when they can be queried."""
@@ -112,15 +149,26 @@ class Store:
         self.folder.inbox.put(entries)
         self.writer.catch_up()
 
-    @cached_property
-    def _writers(self) -> "list[Writer]":
-        from spanjudge.collector.writer import Writer  # the server's evaluation process does without its decoders
 
-        return [Writer(folder) for folder in self._folders]
+def server_url(location: Location) -> str | None:
+    """The server's address, or None for a folder."""
+    text = os.fspath(location).strip()
+    if re.fullmatch(r"(?:[\w.-]+|\[[0-9a-f:]+\]):\d{2,5}/?", text) and not Path(text).exists():
+        raise UsageError(f"{text} looks like a server's address; write http://{text} or https://{text}")
+    if not (url := re.fullmatch(r"(?i)(https?)://?([^/]*)(.*?)/*", text)):  # `Path` makes one slash of the two
+        return None
+    if "@" in url[2]:
+        raise UsageError("the address holds a user or a password; give the token as SPANJUDGE_TOKEN, or token=")
+    if not url[2]:
+        raise UsageError(f"{text} names no host; write an address such as http://127.0.0.1:4318")
+    return f"{url[1].lower()}://{url[2]}{url[3]}"
 
-    def _catch_up(self) -> None:
-        for writer in self._writers:
-            writer.catch_up()
+
+def require_url(text: str, source: str) -> str:
+    """For where a host with no scheme must not become a new folder."""
+    if server_url(text) is None:
+        raise UsageError(f"{source} must start with http:// or https://, not {text!r:.80}")
+    return text
 
 
 def require_folders(*paths: Path, hint: str = "") -> None:
@@ -129,12 +177,16 @@ def require_folders(*paths: Path, hint: str = "") -> None:
         raise UsageError(f"there is no data folder at {' or '.join(missing)}{hint}")
 
 
-def default_folder() -> Path:
-    return Path(os.environ.get("SPANJUDGE_DATA") or ".spanjudge")
+def default_location() -> str:
+    if url := os.environ.get("SPANJUDGE_URL"):
+        return require_url(url, "SPANJUDGE_URL")
+    return os.environ.get("SPANJUDGE_DATA") or ".spanjudge"
 
 
-def _frame(table: pa.Table) -> "pd.DataFrame":
+def _frame(parts: Iterable[pa.Table]) -> "pd.DataFrame":
     import pandas as pd
+
+    table = pa.concat_tables(parts)
 
     def series(field: pa.Field, column: pa.ChunkedArray) -> Any:
         if is_json(field) or pa.types.is_nested(field.type):

@@ -54,9 +54,9 @@ def sql(
     """Query the views spans, traces, annotations and retrievals."""
     from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, print_table
-    from spanjudge.store import Store, default_folder
+    from spanjudge.store import Store, default_location
 
-    folders = data or [default_folder()]
+    folders = data or [Path(default_location())]
     store = open_to_read(folders[0]) if len(set(folders)) == 1 else Store(folders)
     (print_json if as_json else print_table)(store.rows(query))
 

@@ -3,7 +3,6 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from spanjudge.cli.options import DEFAULT_DATA
 from spanjudge.cli.output import warn
 from spanjudge.storage.layout import is_data_folder
 from spanjudge.store import Store, require_folders
+from spanjudge.workspace import Workspace
 
 if TYPE_CHECKING:
     from spanjudge.config import Config
@@ -33,12 +33,8 @@ def open_existing(data: Path) -> Store:
     return Store(data)
 
 
-def warn_of_edits(config: "Config", monitors: Iterable[str]) -> None:
-    for monitor in filter(config.was_edited, monitors):
-        warn(
-            f"the config of {monitor} has changed since it last ran, and this shows what ran; "
-            f"`spanjudge serve` or `spanjudge backfill {monitor}` adopts the change"
-        )
+def open_workspace(data: Path, config: Path | None = None) -> Workspace:
+    return Workspace(open_to_read(data), config)
 
 
 def open_with_policy(data: Path, config_path: Path | None, *, only_reads: bool = False) -> tuple[Store, "Config"]:

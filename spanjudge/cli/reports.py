@@ -41,18 +41,14 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show a monitor's means and label shares with 95% intervals, weighted by the sample rate in force."""
-    from spanjudge.analysis.reports import report
-    from spanjudge.cli.opening import open_to_read, warn_of_edits
-    from spanjudge.cli.output import print_json, print_table, say
-    from spanjudge.config import load_config
-    from spanjudge.scheduler.state import State
-    from spanjudge.storage.sampling import Window
+    from spanjudge.cli.opening import open_workspace
+    from spanjudge.cli.output import print_json, print_table, say, warn
 
-    window, loaded, store = Window.parse(since, until), load_config(config, data), open_to_read(data)
-    evaluators, by = loaded.as_run(monitor), by or []
-    warn_of_edits(loaded, [monitor])
-    store.writer.catch_up()
-    lines = report(store.reader, State(store.folder), evaluators, by=by, window=window, where=where)
+    by = by or []
+    found = open_workspace(data, config).monitors.report(monitor, by=by, since=since, until=until, where=where)
+    lines = found.rows
+    for warning in found.warnings:
+        warn(warning)
     if as_json:
         print_json(lines)
         return

@@ -15,42 +15,21 @@ commands = typer.Typer()
 @commands.command()
 def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson = False) -> None:
     """Show each monitor's ledger: seen = filtered out + not sampled + waiting + scored + skipped + failed."""
-    from spanjudge.alerts.states import alert_states
-    from spanjudge.analysis.ledger import ledger
-    from spanjudge.cli.opening import open_to_read, warn_of_edits
+    from spanjudge.cli.opening import open_workspace
     from spanjudge.cli.output import print_json, say, warn
-    from spanjudge.config import load_config
-    from spanjudge.scheduler.state import State
-    from spanjudge.storage.layout import dead_letters
 
-    loaded, store = load_config(config, data), open_to_read(data)
-    monitors, state, folder = loaded.all_as_run(), State(store.folder), store.folder
-    store.writer.catch_up()
-    ledgers = [ledger(store.reader, state, evaluators) for evaluators in monitors.values()]
-    spans = sum(file.rows for file in folder.tables["spans"].files())
-    counted = (
-        f"{name.replace('_', ' ')} {count:,}" for name, count in sorted(folder.inbox.counters().items()) if count
-    )
-    server = "a server is running" if folder.has_server() else "no server is running"
-    (warn if as_json else say)("; ".join([f"{spans:,} spans stored", server, *counted]))
-    for path in dead_letters(folder.path):
-        warn(f"a request could not be stored, and is kept as the dead letter {path}")
-    if folder.has_server() and (error := state.config_error.get()):
-        warn(f"the server still runs its old config: {error}")
-    for alert in alert_states(
-        state, loaded.alerts, [evaluator for evaluators in monitors.values() for evaluator in evaluators]
-    ):
-        if alert.firing or alert.problem:
-            warn(f"alert {alert.alert} on {alert.monitor}/{alert.evaluator}: {alert.problem or 'firing'}")
-    if loaded.forward and (error := state.forward_error.get()):
-        warn(f"results are not being forwarded: {error}")
-    warn_of_edits(loaded, monitors)
+    found = open_workspace(data, config).monitors.status()
+    counted = (f"{name.replace('_', ' ')} {count:,}" for name, count in sorted(found.counters.items()) if count)
+    server = "a server is running" if found.has_server else "no server is running"
+    (warn if as_json else say)("; ".join([f"{found.spans:,} spans stored", server, *counted]))
+    for warning in found.warnings:
+        warn(warning)
     if as_json:
-        print_json(ledgers)
+        print_json(found.ledgers)
         return
-    for each in ledgers:
+    for each in found.ledgers:
         _print_ledger(each)
-    if not ledgers:
+    if not found.ledgers:
         say("there are no monitors; `spanjudge init` writes a config that fits the stored spans")
 
 
@@ -62,15 +41,10 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Show what each monitor did with one trace, span or session, and why."""
-    from spanjudge.analysis.why import why
-    from spanjudge.cli.opening import open_to_read
+    from spanjudge.cli.opening import open_workspace
     from spanjudge.cli.output import print_json, say
-    from spanjudge.config import load_config
-    from spanjudge.scheduler.state import State
 
-    monitors, store = load_config(config, data).all_as_run(), open_to_read(data)
-    store.writer.catch_up()
-    explanations = why(store.reader, State(store.folder), monitors, id)
+    explanations = open_workspace(data, config).monitors.why(id)
     if as_json:
         print_json(explanations)
         return

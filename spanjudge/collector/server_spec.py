@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from spanjudge.collector.limits import MAX_REQUEST_BYTES
 from spanjudge.yaml_files import Section
 
-Right = Literal["ingest", "read", "annotate", "admin"]
+Right = Literal["ingest", "feedback", "read", "annotate", "experiment", "admin"]
 
 _HOST = r"([a-z0-9_.-]+|\[[0-9a-f:.]+\])"
 

@@ -1,6 +1,5 @@
 """A data folder: where its parts lie, and which format they are in."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,11 +53,11 @@ class Folder:
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Ask the writer to keep files that compaction has replaced. This holds up no write."""
-        with _flock(self.path, fcntl.LOCK_SH):
+        with _flock(self.path):
             yield
 
     def is_being_read(self) -> bool:
-        return _is_locked(self.path, against=fcntl.LOCK_EX)
+        return _is_locked(self.path, exclusive=True)
 
     def _upgrade(self, marker: Path) -> None:
         """From format 1. Safe to kill at any line.
@@ -87,9 +86,9 @@ class Folder:
                 write_durably(marker, f"{FORMAT}\n".encode())
 
 
-def _is_locked(path: Path, *, against: int = fcntl.LOCK_SH) -> bool:
+def _is_locked(path: Path, *, exclusive: bool = False) -> bool:
     try:
-        with _flock(path, against | fcntl.LOCK_NB):
+        with _flock(path, exclusive=exclusive, wait=False):
             return False
     except FileNotFoundError:
         return False
@@ -98,11 +97,13 @@ def _is_locked(path: Path, *, against: int = fcntl.LOCK_SH) -> bool:
 
 
 @contextmanager
-def _flock(path: Path, mode: int) -> Iterator[None]:
+def _flock(path: Path, *, exclusive: bool = False, wait: bool = True) -> Iterator[None]:
     """Unlike a `FileLock`, this can be shared, and needs no right to write."""
+    import fcntl  # Windows has none, and runs a client
+
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, mode)
+        fcntl.flock(descriptor, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
         os.close(descriptor)

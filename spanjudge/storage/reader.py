@@ -7,7 +7,7 @@ import re
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
@@ -29,6 +29,7 @@ from spanjudge.storage.sampling import weights
 from spanjudge.storage.schema import KEYS, TableName
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import literal
+from spanjudge.storage.views_only import require_views_only
 
 Row = dict[str, Any]
 Values = Sequence[object] | Mapping[str, object]
@@ -38,6 +39,7 @@ Query = Callable[[duckdb.DuckDBPyConnection, Views], duckdb.DuckDBPyRelation]
 
 # DuckDB keeps a note of each block that a query has freed, about 10 KB a query, until it has tens of megabytes of them.
 QUERIES_PER_DATABASE = 200
+PART_ROWS = 8_192
 
 ROWS: dict[TableName, str] = {"spans": "span_rows", "logs": "log_rows", "annotations": "annotation_rows"}
 # Narrowing the spans narrows the other tables to rows that may concern them.
@@ -132,21 +134,22 @@ class Reader:
         timeout_s: float | None = None,
     ) -> pa.Table:
         """Run our own SQL. `given` names Arrow tables that it may use."""
+        (table,) = self._run(partial(_own_query, sql, values), _whole, sql, within or {}, given or {}, timeout_s)
+        return table
 
-        def query(cursor: duckdb.DuckDBPyConnection, needed: Views) -> duckdb.DuckDBPyRelation:
-            # Creating a view binds it and all those below it, which can take longer than the query.
-            inlined = ", ".join(f"{name} AS NOT MATERIALIZED ({body})" for name, body in needed.items())
-            return cursor.sql(f"WITH {inlined} FROM ({sql})" if needed else sql, params=values)
-
-        return self._run(query, sql, within or {}, given or {}, timeout_s)
+    def parts(self, sql: str) -> Iterator[pa.Table]:
+        """Like `table`, in parts, of which there is at least one."""
+        return self._run(partial(_own_query, sql, ()), _in_parts, sql, {}, {}, None)
 
     def rows(self, sql: str, values: Values = (), **options: Any) -> list[Row]:
         """Like `table`, as plain Python."""
         return plain_rows(self.table(sql, values, **options))
 
-    def free_sql(self, sql: str, values: Values = ()) -> pa.Table:
-        """Run a user's own query. One that would write is refused."""
+    def free_sql(self, sql: str, values: Values = (), *, views_only: bool = False) -> Iterator[pa.Table]:
+        """Run a user's own query, and give its rows in parts, at least one. A query that would write is refused."""
         sql = with_attribute_paths(sql)
+        if views_only:
+            require_views_only(sql)
 
         def query(cursor: duckdb.DuckDBPyConnection, needed: Views) -> duckdb.DuckDBPyRelation:
             if [statement.type for statement in cursor.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
@@ -159,7 +162,7 @@ class Reader:
             return cursor.sql(f"FROM query({literal(sql)})")
 
         listing = re.search(r"(?i)\bshow\b|information_schema|duckdb_", sql)
-        return self._run(query, " ".join(views.PUBLIC) if listing else sql, {}, {}, None)
+        return self._run(query, _in_parts, " ".join(views.PUBLIC) if listing else sql, {}, {}, None)
 
     def _current_database(self) -> duckdb.DuckDBPyConnection:
         with self._renewing:
@@ -169,8 +172,15 @@ class Reader:
             return self._database
 
     def _run(
-        self, query: Query, sql: str, within: Within, given: Mapping[str, pa.Table], timeout_s: float | None
-    ) -> pa.Table:
+        self,
+        query: Query,
+        fetch: Callable[[duckdb.DuckDBPyRelation], Iterator[pa.Table]],
+        sql: str,
+        within: Within,
+        given: Mapping[str, pa.Table],
+        timeout_s: float | None,
+    ) -> Iterator[pa.Table]:
+        has_begun = False
         while True:
             used: list[DataFile] = []
             with ExitStack() as stack:
@@ -186,14 +196,17 @@ class Reader:
                         timer = threading.Timer(timeout_s, cursor.interrupt)
                         stack.callback(timer.cancel)
                         timer.start()
-                    return _fetch(query(cursor, needed))
+                    for part in fetch(query(cursor, needed)):
+                        has_begun = True
+                        yield part
+                    return
                 except duckdb.InterruptException as error:
                     raise QueryTimeout(f"the query was stopped after {timeout_s:g} s; narrow it") from error
                 except duckdb.Error as error:
                     message = str(error).split("\n\nLINE ")[0]
                     if not _is_file_trouble(error):
                         raise QueryError(message) from error
-                    if not self._lost_any(used, message):
+                    if not self._lost_any(used, message) or has_begun:
                         raise StorageUnavailable(message) from error
 
     def _lost_any(self, used: Sequence[DataFile], message: str) -> bool:
@@ -273,6 +286,12 @@ class Reader:
         return f"{source} WHERE {_OF_THOSE_SPANS[name]}" if "spans" in within else source
 
 
+def _own_query(sql: str, values: Values, cursor: duckdb.DuckDBPyConnection, needed: Views) -> duckdb.DuckDBPyRelation:
+    # Creating a view binds it and all those below it, which can take longer than the query.
+    inlined = ", ".join(f"{name} AS NOT MATERIALIZED ({body})" for name, body in needed.items())
+    return cursor.sql(f"WITH {inlined} FROM ({sql})" if needed else sql, params=values)
+
+
 def _connect(readable: Sequence[Path], settings: str) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect()
     directories = ", ".join(literal(f"{path}/") for path in [*readable, *map(_unglobbed, readable)])
@@ -346,11 +365,27 @@ def _unglobbed(path: Path) -> str:
     return glob.escape(str(path))
 
 
-def _fetch(result: duckdb.DuckDBPyRelation) -> pa.Table:
-    """The result in Arrow, with what Arrow would lose: which text is JSON."""
-    table = result.to_arrow_table()
+def _whole(result: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
+    yield _marked(result.to_arrow_table(), result.types)
+
+
+def _in_parts(result: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
+    types, batches = result.types, result.to_arrow_reader(PART_ROWS)
+    with batches:
+        try:
+            first = next(batches, None)
+            yield _marked(batches.schema.empty_table() if first is None else pa.table(first), types)
+            yield from (_marked(pa.table(batch), types) for batch in batches)
+        except OSError as error:  # through Arrow, DuckDB's errors keep only their text
+            kind = re.match(r"(?:([A-Z][\w ]+) Error: )?", str(error))
+            name = f"{(kind and kind[1]) or ''}Exception".replace(" ", "")
+            raise getattr(duckdb, name, duckdb.Error)(str(error)) from None
+
+
+def _marked(table: pa.Table, types: Sequence[object]) -> pa.Table:
+    """With what Arrow would lose: which text is JSON."""
     fields = [
         field.with_metadata(_JSON_FIELD) if str(kind) == "JSON" else field
-        for field, kind in zip(table.schema, result.types, strict=True)
+        for field, kind in zip(table.schema, types, strict=True)
     ]
     return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))

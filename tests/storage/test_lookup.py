@@ -57,4 +57,4 @@ def test_queries_under_way_outlive_a_renewal_of_the_database_and_the_new_one_is_
 
     assert found == [[{"n": 1}]] * count
     with pytest.raises(QueryError, match="disabled"):
-        reader.free_sql(f"FROM '{project.path / 'private.csv'}'")
+        list(reader.free_sql(f"FROM '{project.path / 'private.csv'}'"))

@@ -1,0 +1,102 @@
+"""Results and labels that were made outside the monitors."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_args
+
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
+
+from spanjudge.errors import UsageError
+from spanjudge.storage.annotations import IDS, Annotation, Annotator, Scope, Status, annotation_entry
+from spanjudge.storage.reader import Row
+from spanjudge.text import metadata_json, normal_id, well_formed
+from spanjudge.workspace.operations import Service, operation
+from spanjudge.workspace.queries import StoredRecord
+
+if TYPE_CHECKING:
+    from spanjudge.evaluators import Evaluator
+    from spanjudge.evaluators.result import Outcome
+    from spanjudge.storage.frames.evaluations import Evaluations
+
+ROWS_PER_UPLOAD = 5_000
+
+Id = Annotated[str, AfterValidator(normal_id)]
+
+
+class LoggedResult(TypedDict):
+    """It has no version or monitor, so it cannot pass for a monitor's own."""
+
+    name: Annotated[str, Field(min_length=1)]
+    scope: Scope
+    annotator: Annotator
+    identifier: NotRequired[str]
+    trace_id: NotRequired[Id | None]
+    span_id: NotRequired[Id | None]
+    position: NotRequired[Annotated[int, Field(ge=0, lt=2**31)] | None]
+    session_id: NotRequired[str | None]
+    status: NotRequired[Status]
+    score: NotRequired[Annotated[float, Field(allow_inf_nan=False)] | None]
+    label: NotRequired[str | None]
+    explanation: NotRequired[str | None]
+    metadata: NotRequired[dict[str, Any] | None]
+
+
+def _consistent(result: LoggedResult) -> LoggedResult:
+    given = {id for id in ("trace_id", "span_id", "position") if result.get(id) is not None}
+    *_, last = own = IDS[result["scope"]]
+    if result.get(last) is None or not set(own[1:]) <= given <= set(own):  # a span may be named without its trace
+        raise ValueError(f"an annotation of a {result['scope']} has the ids {', '.join(IDS[result['scope']])}")
+    if result.get("status", "ok") != "ok" and (result.get("score"), result.get("label")) != (None, None):
+        raise ValueError("only an annotation whose status is ok has a score or a label")
+    return result
+
+
+class AnnotationService(Service):
+    @operation("feedback", catch_up=False)
+    def add(self, results: Sequence[Annotated[LoggedResult, AfterValidator(_consistent)]]) -> list[int]:
+        """Store results, and return their ids. Each replaces any with its name, target, annotator and identifier."""
+        if not results:
+            return []
+        last = self.workspace.store.folder.inbox.put([annotation_entry([Annotation(**each) for each in results])])
+        self.workspace.catch_up()
+        return list(range(last - len(results) + 1, last + 1))
+
+    def log_evaluations(self, evaluations: "Sequence[Evaluations]", annotator: Annotator, identifier: str) -> None:
+        from spanjudge.storage.frames.evaluations import Evaluations
+
+        if annotator not in get_args(Annotator):
+            raise UsageError(f"annotator must be one of {', '.join(get_args(Annotator))}, not {annotator!r}")
+        for each in evaluations:
+            if not isinstance(each, Evaluations):
+                raise UsageError(f"expected SpanEvaluations or the like, not {type(each).__name__}")
+        by = {"annotator": annotator, "identifier": identifier}
+        self._add_all([row | by for each in evaluations for row in each.annotation_rows()])
+
+    def log_outcomes(self, evaluator: "Evaluator | str", records: Iterable[Row], outcomes: "Iterable[Outcome]") -> None:
+        from spanjudge.evaluators.result import Outcome, flatten
+
+        name = evaluator if isinstance(evaluator, str) else evaluator.name
+        records, outcomes = list(records), list(outcomes)
+        if not name.strip():
+            raise UsageError("the name must not be blank")
+        if len(records) != len(outcomes):
+            raise UsageError(f"there are {len(records):,} records and {len(outcomes):,} outcomes; give one for each")
+        rows, annotator = [], "llm" if getattr(evaluator, "kind", None) == "llm" else "code"
+        for record, outcome in zip(records, outcomes, strict=True):
+            if not isinstance(record, StoredRecord) or not isinstance(outcome, Outcome):
+                raise UsageError("give the records that store.records() returned, then the outcomes of evaluate_many()")
+            flat = flatten(outcome)
+            rows.append(
+                record.target
+                | {"name": name, "annotator": annotator, "status": flat.status, "score": flat.score}
+                | {"label": flat.label and well_formed(flat.label)}
+                | {"explanation": flat.explanation and well_formed(flat.explanation)}
+                | {"metadata": json.loads(metadata_json(flat.metadata)) if flat.metadata else None}
+            )
+        self._add_all(rows)
+
+    def _add_all(self, rows: list[Any]) -> None:
+        size = ROWS_PER_UPLOAD if self.workspace.client else len(rows) or 1
+        for start in range(0, len(rows), size):
+            self.add(rows[start : start + size])

@@ -1,0 +1,96 @@
+"""What the monitors have done: their ledgers, their reports, and the reason for each target's outcome."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from spanjudge.alerts.states import AlertStatus, alert_states
+from spanjudge.analysis.ledger import Ledger, ledger
+from spanjudge.analysis.reports import ReportRow, report
+from spanjudge.analysis.why import Explanation, why
+from spanjudge.storage.layout import dead_letters
+from spanjudge.storage.sampling import Window
+from spanjudge.workspace.operations import Service, operation
+
+GroupBy = Annotated[Sequence[Annotated[str, Field(max_length=256)]], Field(max_length=8)]
+
+
+@dataclass(frozen=True)
+class Status:
+    spans: int
+    has_server: bool
+    counters: dict[str, int]  # of what was received and rejected
+    ledgers: list[Ledger]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Report:
+    rows: list[ReportRow]
+    warnings: list[str]
+
+
+class MonitorService(Service):
+    @operation("read")
+    def status(self) -> Status:
+        """What is stored, each monitor's ledger, and whatever needs attention."""
+        folder, monitors = self.workspace.store.folder, self.workspace.all_as_run()
+        return Status(
+            spans=sum(file.rows for file in folder.tables["spans"].files()),
+            has_server=folder.has_server(),
+            counters=folder.inbox.counters(),
+            ledgers=[self.ledger(name) for name in monitors],
+            warnings=[*self._problems(list(monitors)), *self._edits(monitors)],
+        )
+
+    @operation("read", catch_up=False)
+    def ledger(self, monitor: str) -> Ledger:
+        """seen = filtered_out + not_sampled + waiting + scored + skipped + failed, with spend and the last error."""
+        return ledger(self.workspace.reader, self.workspace.state, self.workspace.as_run(monitor))
+
+    @operation("read", catch_up=False)
+    def alerts(self, monitors: list[str]) -> list[AlertStatus]:
+        """Each alert on these monitors, once for each evaluator that it watches."""
+        evaluators = [evaluator for name in monitors for evaluator in self.workspace.as_run(name)]
+        return alert_states(self.workspace.state, self.workspace.config.alerts, evaluators)
+
+    @operation("read")
+    def report(
+        self,
+        monitor: str,
+        *,
+        by: GroupBy = (),
+        since: str | None = None,
+        until: str | None = None,
+        where: str | None = None,
+    ) -> Report:
+        """Means and label shares with 95% intervals, and agreement with people."""
+        workspace, window = self.workspace, Window.parse(since, until)
+        rows = report(workspace.reader, workspace.state, workspace.as_run(monitor), by=by, window=window, where=where)
+        return Report(rows, self._edits([monitor]))
+
+    @operation("read")
+    def why(self, id: str) -> list[Explanation]:
+        """What each monitor did with one trace, span or session, and why."""
+        return why(self.workspace.reader, self.workspace.state, self.workspace.all_as_run(), id)
+
+    def _problems(self, monitors: list[str]) -> Iterator[str]:
+        folder, state = self.workspace.store.folder, self.workspace.state
+        for path in dead_letters(folder.path):
+            yield f"a request could not be stored, and is kept as the dead letter {path}"
+        if folder.has_server() and (error := state.config_error.get()):
+            yield f"the server still runs its old config: {error}"
+        for alert in self.alerts(monitors):
+            if alert.firing or alert.problem:
+                yield f"alert {alert.alert} on {alert.monitor}/{alert.evaluator}: {alert.problem or 'firing'}"
+        if self.workspace.config.forward and (error := state.forward_error.get()):
+            yield f"results are not being forwarded: {error}"
+
+    def _edits(self, monitors: Iterable[str]) -> list[str]:
+        return [
+            f"the config of {monitor} has changed since it last ran, and this shows what ran; "
+            f"`spanjudge serve` or `spanjudge backfill {monitor}` adopts the change"
+            for monitor in filter(self.workspace.config.was_edited, monitors)
+        ]

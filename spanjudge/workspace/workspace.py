@@ -1,0 +1,90 @@
+"""The workspace: the parts that operations share, and its services. Each loads on first use."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spanjudge.storage.reader import Reader
+from spanjudge.store import Store
+
+if TYPE_CHECKING:
+    from spanjudge.config import Config, Monitors
+    from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+    from spanjudge.scheduler.state import State
+    from spanjudge.workspace.annotations import AnnotationService
+    from spanjudge.workspace.client import Client
+    from spanjudge.workspace.monitors import MonitorService
+    from spanjudge.workspace.queries import QueryService
+
+
+class Workspace:
+    """A data folder with its config, or else a server, which has its own config."""
+
+    is_served = False  # its callers are a server's clients, who are not trusted with the server's disk
+
+    def __init__(self, store: Store, config_path: Path | None = None) -> None:
+        self.store, self.config_path = store, config_path
+
+    @property
+    def queries(self) -> "QueryService":
+        from spanjudge.workspace.queries import QueryService
+
+        return QueryService(self)
+
+    @property
+    def annotations(self) -> "AnnotationService":
+        from spanjudge.workspace.annotations import AnnotationService
+
+        return AnnotationService(self)
+
+    @property
+    def monitors(self) -> "MonitorService":
+        from spanjudge.workspace.monitors import MonitorService
+
+        return MonitorService(self)
+
+    # What follows is for the services.
+
+    @cached_property
+    def client(self) -> "Client | None":
+        if self.store.url is None:
+            return None
+        from spanjudge.workspace.client import Client
+
+        return Client(self.store.url, self.store.token)
+
+    @property
+    def reader(self) -> Reader:
+        return self.store.reader
+
+    @cached_property
+    def state(self) -> "State":
+        from spanjudge.scheduler.state import State
+
+        return State(self.store.folder)
+
+    @property
+    def config(self) -> "Config":
+        return self._config
+
+    def catch_up(self) -> None:
+        """Return once all that has been acknowledged can be queried."""
+        for writer in self.store.writers:
+            writer.catch_up()
+
+    def all_as_run(self) -> "Monitors":
+        """Every monitor as it was last run, for reading its results. This runs no user's code."""
+        return self.config.all_as_run()
+
+    def as_run(self, monitor: str) -> "list[MonitorEvaluator]":
+        return self.config.as_run(monitor)
+
+    def to_run(self, monitor: str) -> "list[MonitorEvaluator]":
+        """A monitor as the config has it now, for evaluating."""
+        return self.config.evaluators_of(monitor)
+
+    @cached_property
+    def _config(self) -> "Config":
+        from spanjudge.config import load_config
+
+        return load_config(self.config_path, self.store.folder.path)
