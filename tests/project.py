@@ -16,8 +16,8 @@ from spanjudge.cli.app import main
 from spanjudge.collector.checking import check
 from spanjudge.config import load_config
 from spanjudge.scheduler.adoption import adopt_served
-from spanjudge.scheduler.live import LiveEvaluator
-from spanjudge.scheduler.pipeline import Pipeline, running
+from spanjudge.scheduler.live_monitors import LiveMonitors
+from spanjudge.scheduler.pipeline import running
 from spanjudge.server.evaluation import Plan, periodic_tasks
 from spanjudge.store import Store
 from tests import otlp
@@ -115,13 +115,12 @@ class Project:
         async with running(self.store) as engine:
             adopt_served(self.store.folder, evaluators)
             engine.state.start(evaluators)
-            live = [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in evaluators]
-            periodic = periodic_tasks(engine, Plan(evaluators, config.alerts, config.forward), live)
+            live = LiveMonitors(engine, evaluators)
+            periodic = periodic_tasks(engine, Plan(evaluators, config.alerts, config.forward), live.evaluators)
 
             async def step(after_s=60, *, evaluate=True):
-                for evaluator in live if evaluate else ():
-                    while await evaluator.step():
-                        await evaluator.finish()
+                while evaluate and await live.step():
+                    await live.finish()
                 self.store.writer.catch_up()
                 self.skew_s += after_s
                 for task, _ in periodic:

@@ -2,13 +2,14 @@
 
 import asyncio
 import hashlib
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from filelock import Timeout
 
 from spanjudge.errors import SpanjudgeError
@@ -16,6 +17,7 @@ from spanjudge.evaluators.draining import Drain
 from spanjudge.evaluators.runner import run_each
 from spanjudge.execution.processes import LocalProcesses, StartProcesses
 from spanjudge.scheduler.adoption import adopt_backfilled
+from spanjudge.scheduler.loading import Loader, source_of
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.selection import Covered, Window, history
@@ -108,14 +110,31 @@ class Backfill:
         writing = asyncio.create_task(self._keep_writing())
         try:
             async with running(self._store, allowance_usd=self._max_usd) as engine:
-                runs = [
-                    _EvaluatorRun(Pipeline(engine, each.evaluator, self._processes), each) for each in self.progress
-                ]
+                alike: dict[Hashable, list[_EvaluatorRun]] = defaultdict(list)
+                for each in self.progress:
+                    evaluator = each.evaluator
+                    run = _EvaluatorRun(Pipeline(engine, evaluator, self._processes), each)
+                    alike[evaluator.monitor, source_of(evaluator), evaluator.calls_a_model].append(run)
                 await asyncio.to_thread(adopt_backfilled, self._store.folder, [run.evaluator for run in self.progress])
-                await run_each(runs, lambda run: run.run(through, self._window, self._sample), concurrency=len(runs))
+                await run_each(alike.values(), lambda runs: self._run_alike(runs, through), concurrency=len(alike))
         finally:
             writing.cancel()
             await asyncio.to_thread(self._store.writer.catch_up)
+
+    async def _run_alike(self, runs: Sequence["_EvaluatorRun"], through: int) -> None:
+        """These want the same units in the same order, so they share one search of the history and one loader."""
+        evaluator, window = runs[0].evaluator, self._window
+        rate = evaluator.spec.sample if self._sample is None else self._sample
+        # Paid work goes in order of hash, so that wherever it stops, what is done is a fair sample.
+        # Free work goes in order of arrival, which reads each file once.
+        by_hash = evaluator.calls_a_model
+        units = await asyncio.to_thread(
+            history, self._store.reader, evaluator, through=through, window=window, rate=rate, by_hash=by_hash
+        )
+        loader = Loader(self._store, [run.evaluator for run in runs])
+        batch = min(run.pipeline.batch for run in runs)
+        plan = _Plan(units, Covered(0, through, rate, live=False, window=window), by_hash, loader, batch)
+        await run_each(runs, lambda run: run.run(plan), concurrency=len(runs))
 
     async def _keep_writing(self) -> None:
         """With no server, someone has to move the results from the inbox to the table."""
@@ -126,44 +145,50 @@ class Backfill:
             )
 
 
+@dataclass(frozen=True)
+class _Plan:
+    units: pa.Table  # as `history` gives them
+    covers: Covered  # once all are done
+    by_hash: bool
+    loader: Loader
+    batch: int
+
+
 class _EvaluatorRun:
     def __init__(self, pipeline: Pipeline, progress: EvaluatorProgress) -> None:
-        self._pipeline, self._evaluator, self._progress = pipeline, pipeline.evaluator, progress
+        self.pipeline, self.evaluator, self._progress = pipeline, pipeline.evaluator, progress
         progress.counts = pipeline.counts
 
-    async def run(self, through: int, window: Window, sample: float | None) -> None:
-        evaluator, pipeline, engine = self._evaluator, self._pipeline, self._pipeline.engine
-        rate = evaluator.spec.sample if sample is None else sample
-        # Paid work goes in order of hash, so that wherever it stops, what is done is a fair sample.
-        # Free work goes in order of arrival, which reads each file once.
-        by_hash = evaluator.calls_a_model
-        plan = await asyncio.to_thread(
-            history, engine.store.reader, evaluator, through=through, window=window, rate=rate, by_hash=by_hash
-        )
-        self._progress.total, finished = plan.num_rows, np.zeros(plan.num_rows, bool)
-
-        async def batch(start: int) -> None:
-            await self._batch(plan["key"][start : start + pipeline.batch].to_pylist(), finished[start:])
-
+    async def run(self, plan: _Plan) -> None:
+        pipeline, coverage = self.pipeline, self.pipeline.engine.state.coverage
+        self._progress.total, finished = plan.units.num_rows, np.zeros(plan.units.num_rows, bool)
         try:
-            starts = range(0, plan.num_rows, pipeline.batch)
-            await run_each(starts, batch, concurrency=pipeline.at_once // pipeline.batch)
+            await self._run_keys(plan, plan.units["key"], finished)
         finally:
             self._progress.cost_usd, self._progress.last_error = pipeline.cost_usd, pipeline.last_error
-            await engine.save()
+            await pipeline.engine.save()
             if finished.all():
-                engine.state.coverage.add(evaluator, Covered(0, through, rate, live=False, window=window))
-            elif by_hash and finished[0]:
-                reached = plan["sample_hash"][int(finished.argmin())].as_py()
-                engine.state.coverage.add(evaluator, Covered(0, through, reached, live=False, window=window))
+                coverage.add(self.evaluator, plan.covers)
+            elif plan.by_hash and finished[0]:
+                reached = plan.units["sample_hash"][int(finished.argmin())].as_py()
+                coverage.add(self.evaluator, replace(plan.covers, rate=reached))
 
-    async def _batch(self, keys: list[Key], finished: np.ndarray) -> None:
+    async def _run_keys(self, plan: _Plan, keys: pa.ChunkedArray, finished: np.ndarray) -> None:
+        """Evaluate these units in order, and mark in `finished` each that is done, even if this is cancelled."""
+
+        async def batch(start: int) -> None:
+            await self._batch(plan.loader, keys[start : start + plan.batch].to_pylist(), finished[start:])
+
+        concurrency = self.pipeline.at_once // self.pipeline.batch
+        await run_each(range(0, len(keys), plan.batch), batch, concurrency=concurrency)
+
+    async def _batch(self, loader: Loader, keys: list[Key], finished: np.ndarray) -> None:
         progress = self._progress
-        while not progress.stopped and _live_work_waits(self._pipeline.engine, self._evaluator):
+        while not progress.stopped and _live_work_waits(self.pipeline.engine, self.evaluator):
             await asyncio.sleep(0.5)
         if progress.stopped:
             return
-        async for some, units in self._pipeline.parts(keys):
+        async for some, units in self.pipeline.parts(keys, loader):
             await self._evaluate(some, units, finished)
             if progress.stopped:
                 return
@@ -176,7 +201,7 @@ class _EvaluatorRun:
 
         def finish(key: Key) -> None:
             finished[places[key]] = True
-            progress.done, progress.cost_usd = progress.done + 1, self._pipeline.cost_usd
+            progress.done, progress.cost_usd = progress.done + 1, self.pipeline.cost_usd
 
         def count_down(unit: TargetGroup) -> None:
             left[unit.key] -= 1
@@ -185,8 +210,8 @@ class _EvaluatorRun:
 
         for key in [key for key, targets in left.items() if not targets]:
             finish(key)
-        again = await self._pipeline.evaluate(units, count_down)
-        progress.cost_usd, progress.last_error = self._pipeline.cost_usd, self._pipeline.last_error
+        again = await self.pipeline.evaluate(units, count_down)
+        progress.cost_usd, progress.last_error = self.pipeline.cost_usd, self.pipeline.last_error
         progress.stopped = progress.stopped or next((failed.error for failed in again.values() if failed.waiting), None)
 
 

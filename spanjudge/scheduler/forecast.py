@@ -131,7 +131,7 @@ async def _previewed(
     for start in range(0, len(keys), UNITS_AT_ONCE):
         async for _, units in pipeline.parts(keys[start : start + UNITS_AT_ONCE]):
             fresh = (target.case(unit, None) for unit in units for target in unit.targets)
-            cases = list(fresh) if again else await pipeline.cases(units)
+            cases = list(fresh) if again else pipeline.cases(units)
             previews = iter(await pipeline.pool.show(cases))
             for unit in units:
                 yield unit, [next(previews) for _ in unit.targets]

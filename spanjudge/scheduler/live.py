@@ -3,29 +3,35 @@
 import asyncio
 import logging
 import math
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+
+import msgspec
 
 from spanjudge.errors import SpanjudgeError, StorageUnavailable
 from spanjudge.evaluators.result import Failed
+from spanjudge.scheduler.loading import Loader
 from spanjudge.scheduler.monitor_evaluator import Key
 from spanjudge.scheduler.pipeline import Pipeline
-from spanjudge.scheduler.selection import Arrival, arrivals, continued, has_logs
+from spanjudge.scheduler.selection import Arrival, NewRows
 from spanjudge.scheduler.state.queue import RETRY_AFTER_S, Job, Shed
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.scheduler.timer import Timer
+from spanjudge.storage.inbox import Progress
 from spanjudge.storage.reader import Between
 
-BUSY_POLL_S, IDLE_POLL_S, IDLE_AFTER_S = 0.1, 0.3, 5
 SCAN_ROWS = 100_000
 CONTENT_WAIT_S = 10  # for log records; the SDKs send theirs every 1 to 5 s
 HOLD_S = 10  # between tries while the judge is paused or the budget is spent, or after a fault of our own
 
 log = logging.getLogger(__name__)
 
+ReadRows = Callable[[Between], NewRows]
+
 
 class LiveEvaluator:
+    """`LiveMonitors` gives it its turns: `take`, in a thread, and then `start`, with `stepping` held throughout."""
+
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline, self.evaluator = pipeline, pipeline.evaluator
         self.state, self._folder = pipeline.engine.state, pipeline.engine.store.folder
@@ -33,46 +39,55 @@ class LiveEvaluator:
         self.share = 1.0  # of the configured sample rate; pacing lowers it
         self.settled = 0  # units
         self.reopened = 0  # units queued again only because a higher rate had sampled them
+        self.has_more = False  # rows to scan or jobs that are due, which its last turn left
+        self.stepping = asyncio.Lock()
         self._in_hand: dict[asyncio.Task[None], int] = {}
         self._held: str | None = None  # why nothing can be evaluated
         self._pause = Timer(self._folder.inbox.clock)  # before the next try while held
         self._latest_s = math.inf  # the latest time that a job may have been stamped with
-        self._stepping = asyncio.Lock()
+        self._may_have_strays = False  # jobs that a turn took before it failed
         self.queue.release()
         self.state.held.set(None, self.evaluator.queue_id)
 
-    async def run(self) -> None:
-        """Step until cancelled."""
-        active = time.monotonic()
-        while True:
-            try:
-                active = time.monotonic() if await self.step() else active
-            except Exception as error:
-                self._fault(error)
-                await asyncio.sleep(1)
-            await asyncio.sleep(BUSY_POLL_S if time.monotonic() - active < IDLE_AFTER_S else IDLE_POLL_S)
+    @property
+    def in_hand(self) -> int:
+        return sum(self._in_hand.values())
 
-    async def step(self) -> bool:
-        """Queue what has arrived and start on what is due. Returns whether there was anything."""
-        async with self._stepping:
-            await self._follow_clock()
-            progress, paused = self._folder.inbox.progress(), self.state.paused.get(self.evaluator.monitor)
-            busy = await self._queue_rows(progress.written_seq, paused=bool(paused))
-            # Behind a backlog every trace looks quiet, so time here is the arrival time that the writer has reached.
-            while not paused and (room := self._room()) and self.queue.next_due_s() <= progress.reached_s:
-                jobs = await asyncio.to_thread(self.queue.take, due_by_s=progress.reached_s, most=room)
-                task = asyncio.create_task(self._work(jobs, progress.reached_s))
-                self._in_hand[task], busy = len(jobs), True
-                task.add_done_callback(self._in_hand.pop)
-        if self._held and not self._in_hand and self.queue.next_due_s() == math.inf:
+    def take(self, progress: Progress, read: ReadRows, in_hand: int) -> tuple[bool, list[list[Job]]]:
+        """Queue what has arrived. Returns whether the cursor moved, and the batches of jobs to start on."""
+        self._follow_clock(in_hand)
+        paused, cursor = self.state.paused.get(self.evaluator.monitor), self.queue.cursor()
+        moved = self.has_more = False
+        if cursor is not None and cursor < progress.written_seq:
+            self.queue.plan(progress.written_seq, 0 if paused else self.evaluator.spec.sample * self.share)
+            while not self.has_more and self._scan(read):
+                moved = True
+        if paused or self.has_more:  # among the rows that are left may be more of a trace that looks quiet
+            return moved, []
+        batches: list[list[Job]] = []
+        if not in_hand and self._may_have_strays:
+            self.queue.release()
+            self._may_have_strays = False
+        # Behind a backlog every trace looks quiet, so time here is the arrival time that the writer has reached.
+        while (due_s := self.queue.next_due_s()) <= progress.reached_s and (room := self._room(in_hand)):
+            batches.append(self.queue.take(due_by_s=progress.reached_s, most=room))
+            in_hand += len(batches[-1])
+        self.has_more = due_s <= progress.reached_s and not self._held
+        if self._held and not in_hand and due_s == math.inf:
             self._hold(None)  # no work is left that could end it
-        if self.evaluator.judge and not self._held and sum(self._in_hand.values()) > self.pipeline.batch:
+        if self.evaluator.judge and not self._held and in_hand > self.pipeline.batch:
             self.state.behind.set(self._now(), self.evaluator.judge)  # backfills stand aside
-        return busy or bool(self._in_hand)
+        return moved, batches
+
+    def start(self, jobs: Sequence[Job], reached_s: float, loader: Loader, loaded: Sequence[Key]) -> None:
+        """Work on a batch. `loaded` has its keys, among those that the loader's other evaluators ask for."""
+        task = asyncio.create_task(self._work(jobs, reached_s, loader, loaded))
+        self._in_hand[task] = len(jobs)
+        task.add_done_callback(self._in_hand.pop)
 
     async def shed(self, share: float) -> bool:
         """Thin the backlog to a fair sample of this share, unless some is being evaluated. Says whether it did."""
-        async with self._stepping:
+        async with self.stepping:
             if self._in_hand or (cursor := self.queue.cursor()) is None or self.queue.backlog_start() == cursor:
                 return False
             backlog, evaluator = self.queue.size(), self.evaluator
@@ -81,7 +96,9 @@ class LiveEvaluator:
             log.warning(
                 "%s/%s thins a backlog of %d to a sample of %.3g", evaluator.monitor, evaluator.name, backlog, rate
             )
-            await self._scan_planned()
+            reader = self.pipeline.engine.store.reader
+            while await asyncio.to_thread(self._scan, lambda rows: NewRows(reader, rows, [evaluator])):
+                pass
             return True
 
     async def finish(self, within_s: float | None = None) -> None:
@@ -94,66 +111,51 @@ class LiveEvaluator:
         self._latest_s = max(self._latest_s, now_s)
         return now_s
 
-    async def _follow_clock(self) -> None:
+    def _follow_clock(self, in_hand: int) -> None:
         """After a start, or once the clock has been set back, no job may be left waiting for a time that was wrong."""
         if (now_s := self._now()) < self._latest_s - 1:
-            await asyncio.to_thread(self.queue.pull_forward, now_s)
-            if not self._in_hand:  # else they may yet be put back with such a time
+            self.queue.pull_forward(now_s)
+            if not in_hand:  # else they may yet be put back with such a time
                 self._latest_s = now_s
 
-    async def _queue_rows(self, written_seq: int, *, paused: bool) -> bool:
-        """Fix the new rows' sample rate, and queue what is sampled. Returns whether the cursor moved."""
-        if (cursor := self.queue.cursor()) is None or cursor >= written_seq:
-            return False
-        await asyncio.to_thread(self.queue.plan, written_seq, 0 if paused else self.evaluator.spec.sample * self.share)
-        return await self._scan_planned()
-
-    async def _scan_planned(self) -> bool:
-        moved = False
-        while await asyncio.to_thread(self._scan):
-            moved = True
-        return moved
-
-    def _scan(self) -> bool:
+    def _scan(self, read: ReadRows) -> bool:
         """Move the cursor over the next rows that have one rate, if there are any and the queue has room."""
         cursor = self.queue.cursor()
         planned = None if cursor is None else self.state.coverage.next_after(self.evaluator, cursor)
         if planned is None or self.queue.is_full(self._now()):
             return False
         high, rows = planned.high, 0
-        new = [file for file in self._folder.tables["spans"].files() if file.bounds["seq"][1] > planned.low]
-        for file in new:
-            if (rows := rows + file.rows) >= SCAN_ROWS:
+        for file in self._folder.tables["spans"].files():
+            if file.bounds["seq"][1] > planned.low and (rows := rows + file.rows) >= SCAN_ROWS:
                 high = min(file.bounds["seq"][1], high)
                 break
-        scanned = Between(planned.low + 1, high)
-        touched = new or has_logs(self.pipeline.engine.store.reader, scanned)
-        self.queue.advance(high, self._sampled(scanned, planned.rate) if touched else [], self._now())
+        self.queue.advance(high, self._sampled(read(Between(planned.low + 1, high)), planned.rate), self._now())
+        self.has_more = high < planned.high
         return True
 
-    def _sampled(self, rows: Between, rate: float) -> list[Arrival]:
-        reader, evaluator = self.pipeline.engine.store.reader, self.evaluator
-        found = arrivals(reader, evaluator, rows, rate) if rate else []
-        if rate < 1 and (evaluator.unit != "span" or has_logs(reader, rows)):
-            earlier = continued(reader, evaluator, rows, rate, self.state.coverage.of(evaluator))
+    def _sampled(self, rows: NewRows, rate: float) -> list[Arrival]:
+        evaluator = self.evaluator
+        found = rows.arrivals(evaluator, rate)
+        if rate < 1 and rows.may_continue(evaluator):
+            earlier = rows.continued(evaluator, rate, self.state.coverage.of(evaluator))
             self.reopened += sum(self.queue.job(key) is None for key, _, _ in earlier)
             found += earlier
         return found
 
-    def _room(self) -> int:
+    def _room(self, in_hand: int) -> int:
         """How many more units to take now."""
         if self._held:  # one batch finds out whether the hold is over; a single unit might need no judge
-            return 0 if self._in_hand or self._pause.running else self.pipeline.batch
-        free = self.pipeline.at_once - sum(self._in_hand.values())
+            return 0 if in_hand or self._pause.running else self.pipeline.batch
+        free = self.pipeline.at_once - in_hand
         return min(free, self.pipeline.batch) if free >= self.pipeline.batch // 2 else 0
 
-    async def _work(self, jobs: Sequence[Job], reached_s: float) -> None:
+    async def _work(self, jobs: Sequence[Job], reached_s: float, loader: Loader, loaded: Sequence[Key]) -> None:
         by_key = {job.key: job for job in jobs}
         calls, scored = self.pipeline.budget.calls, self.pipeline.counts["scored"]
         again: dict[Key, Failed] = {}
         try:
-            async for _, units in self.pipeline.parts(list(by_key)):
-                ready = [unit for unit in units if self._is_ready(by_key[unit.key], unit, reached_s)]
+            async for _, units in self.pipeline.parts(loaded, loader, by_key):
+                ready = [each for unit in units if (each := self._if_ready(by_key[unit.key], unit, reached_s))]
                 again |= await self.pipeline.evaluate(ready)
             for job in jobs:
                 if job.key in again:
@@ -165,22 +167,22 @@ class LiveEvaluator:
             pause_s = 0 if self.pipeline.budget.calls > calls else HOLD_S
             self._hold(next((failed.error for failed in again.values() if failed.waiting), None), pause_s)
         except Exception as error:
-            self._fault(error)
+            self.fault(error)
             for job in jobs:
                 job.put_off("held", self._now() + HOLD_S)
         await self._settle(jobs, scored_s=self._now() if self.pipeline.counts["scored"] > scored else None)
 
-    def _is_ready(self, job: Job, unit: TargetGroup, reached_s: float) -> bool:
-        """Whether to evaluate the unit now. If it needs another look, its job is put off until then."""
+    def _if_ready(self, job: Job, unit: TargetGroup, reached_s: float) -> TargetGroup | None:
+        """The unit to evaluate now. If it needs another look, its job is put off until then."""
         give_up_s = job.since_s + self.evaluator.spec.max_wait_s
         if unit.partial and give_up_s > reached_s:
             job.put_off("root", give_up_s)
-            return False
+            return None
         if unit.content_due_s and (until_s := min(unit.content_due_s + CONTENT_WAIT_S, give_up_s)) > reached_s:
             job.put_off("logs", until_s)
-            return False
-        unit.partial |= self._quiet_s(job) > reached_s  # cut short by max_wait
-        return True
+            return None
+        is_cut_short = self._quiet_s(job) > reached_s  # by max_wait
+        return msgspec.structs.replace(unit, partial=True) if is_cut_short else unit
 
     def _quiet_s(self, job: Job) -> float:
         return job.last_s + self.evaluator.spec.quiet_s
@@ -197,7 +199,7 @@ class LiveEvaluator:
             try:
                 await asyncio.to_thread(self.queue.settle, jobs, scored_s=scored_s)
             except SpanjudgeError as error:
-                self._fault(error)
+                self.fault(error)
                 await asyncio.sleep(1)
             else:
                 self.settled += sum(job.status == "running" for job in jobs)
@@ -211,8 +213,9 @@ class LiveEvaluator:
                 log.warning("%s/%s waits: %s", self.evaluator.monitor, self.evaluator.name, reason)
             self.state.held.set(reason, self.evaluator.queue_id)
 
-    def _fault(self, error: Exception) -> None:
+    def fault(self, error: Exception) -> None:
         """Something other than an evaluation failed. The work is kept, and `status` says why it waits."""
+        self._may_have_strays = True
         if not isinstance(error, SpanjudgeError):
             log.error("%s/%s met a fault", self.evaluator.monitor, self.evaluator.name, exc_info=error)
         with suppress(StorageUnavailable):

@@ -9,6 +9,7 @@ from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.scheduler.records import ALL_FIELDS
 from spanjudge.scheduler.spec import MonitorSpec
 from spanjudge.storage.filters import Filter, parse_filter
+from spanjudge.storage.history import VersionKey
 
 Unit = Literal["span", "trace", "session"]
 Key = int | str  # a unit: a span's `seq`, a trace id or a session id
@@ -51,6 +52,10 @@ class MonitorEvaluator:
     def version(self) -> str:
         """The version that its results have."""
         return self.stored_version or self.info.version
+
+    @property
+    def version_key(self) -> VersionKey:
+        return self.name, self.spec.scope, self.version
 
     @property
     def judge(self) -> str | None:

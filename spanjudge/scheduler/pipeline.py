@@ -1,7 +1,6 @@
 """The one path from units to annotations, for live evaluators and backfills: load, bind, evaluate, store."""
 
 import asyncio
-import math
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
@@ -15,19 +14,17 @@ from spanjudge.evaluators.result import Failed, Outcome, Skipped, flatten
 from spanjudge.execution.assess import Assessment, Case
 from spanjudge.execution.pools import Pool, open_pool
 from spanjudge.execution.processes import LocalProcesses, StartProcesses
+from spanjudge.scheduler.loading import Loader
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
-from spanjudge.scheduler.redaction import redact_for_judge, redacted_prompt
+from spanjudge.scheduler.redaction import redacted_prompt
 from spanjudge.scheduler.spending.budget import Budget, SharedBudget, require_price
 from spanjudge.scheduler.spending.reply_cache import Replies
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.targets import Target, TargetGroup, TooManySpans, load
+from spanjudge.scheduler.targets import Target, TargetGroup
 from spanjudge.storage.annotations import Annotation, annotation_entry
-from spanjudge.storage.reader import Among, Within
-from spanjudge.storage.views import of_version
 from spanjudge.store import Store
 
 FLUSH_EVERY_S = 0.25
-SPANS_AT_ONCE = 20_000  # in one load, unless a single unit has more
 JUDGED_AT_ONCE = 1_000  # units; enough to keep a provider busy
 
 _COUNTED_AS = {"ok": "scored", "skipped": "skipped", "error": "failed"}
@@ -140,47 +137,26 @@ class Pipeline:
         """How many units to have in hand, so that the next batch is loaded before the last one ends."""
         return self.batch * (4 if self.evaluator.judge else 2)
 
-    async def parts(self, keys: Sequence[Key]) -> AsyncIterator[tuple[Sequence[Key], list[TargetGroup]]]:
-        """The keys with their units: all together, unless they hold too many spans for that."""
-        left = [keys]
-        while left:
-            some = left.pop()
-            try:
-                async with self._loading:  # batches start in the order in which they were asked for
-                    units = await asyncio.to_thread(self._load, some, SPANS_AT_ONCE if len(some) > 1 else math.inf)
-            except TooManySpans:
-                left += [some[len(some) // 2 :], some[: len(some) // 2]]
-            else:
-                yield some, units
+    async def parts(
+        self, keys: Sequence[Key], loader: Loader | None = None, own: Collection[Key] | None = None
+    ) -> AsyncIterator[tuple[Sequence[Key], list[TargetGroup]]]:
+        """`Loader.parts`, from a loader that is shared with other evaluators or else from one of its own."""
+        parts = (loader or Loader(self.engine.store, [self.evaluator])).parts(self.evaluator, keys, own)
+        while True:
+            async with self._loading:  # batches start in the order in which they were asked for
+                part = await anext(parts, None)
+            if part is None:
+                return
+            yield part
 
-    def _load(self, keys: Sequence[Key], most_spans: float) -> list[TargetGroup]:
-        evaluator, store = self.evaluator, self.engine.store
-        units = load(
-            store.reader,
-            keys,
-            unit=evaluator.unit,
-            scope=evaluator.spec.scope,
-            where=evaluator.filter,
-            fields=evaluator.fields,
-            for_judge=evaluator.calls_a_model,
-            most_spans=most_spans,
-        )
-        records = (each for unit in units for target in unit.targets for each in (target.record, target.former) if each)
-        redact_for_judge(store.folder, evaluator, records)
-        return units
-
-    async def cases(self, units: Sequence[TargetGroup]) -> list[Case]:
+    def cases(self, units: Sequence[TargetGroup]) -> list[Case]:
         """A case for each target of the units, in order, with the digest of its current result."""
-        evaluator = self.evaluator
-        current = of_version(evaluator.name, evaluator.spec.scope, evaluator.version, key="target_seq, position")
-        sql = f"SELECT target_seq, position, digest FROM ({current}) WHERE status <> 'error'"
-        within: Within = {"annotations": Among([target.seq for unit in units for target in unit.targets], "target_seq")}
-        async with self._loading:
-            found = await asyncio.to_thread(self.engine.store.reader.table, sql, within=within)
-        seqs, positions, digests = (column.to_pylist() for column in found.columns)
-        known = dict(zip(zip(seqs, positions, strict=True), digests, strict=True))
+        key = self.evaluator.version_key
         return [
-            target.case(unit, known.get((target.seq, target.position))) for unit in units for target in unit.targets
+            target.case(unit, known.get((target.seq, target.position)))
+            for unit in units
+            for known in [unit.digests.get(key, {})]
+            for target in unit.targets
         ]
 
     async def evaluate(
@@ -217,7 +193,7 @@ class Pipeline:
             return self.hooks(target.record, unit.trace_ids, target.seq)
 
         if targets:
-            await self.pool.assess(await self.cases(units), deliver, surround)
+            await self.pool.assess(self.cases(units), deliver, surround)
             await self.engine.save()
         return again
 

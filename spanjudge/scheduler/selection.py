@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import pyarrow as pa
 
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator, Unit
 from spanjudge.storage.lookup import members
-from spanjudge.storage.reader import Among, Between, Reader
+from spanjudge.storage.reader import Among, Between, Reader, Within
 from spanjudge.storage.sampling import Covered as Covered
 from spanjudge.storage.sampling import Window as Window
 from spanjudge.storage.sampling import per_target, rate_in_force, sample_hash
@@ -37,39 +38,101 @@ def history(
     )
 
 
-def arrivals(reader: Reader, evaluator: MonitorEvaluator, rows: Between, rate: float) -> list[Arrival]:
-    """The sampled units that these rows touch."""
-    if evaluator.unit != "span":
-        return _touched(reader, evaluator, rows, 0, rate)
-    sampled = f"NOT imported AND {sample_hash('trace_id')} < $rate"
-    sql = f"""SELECT seq, seq, epoch(received_at) FROM {evaluator.filter.source}
-              WHERE {sampled} AND {_has_targets(evaluator)}"""
-    found = _tuples(reader.table(sql, {"rate": rate}, within={"spans": rows}))
-    return found + _logged(reader, rows, 0, rate)
+class NewRows:
+    """The units that a range of stored rows touches. Each thing is read once, for all of these evaluators."""
 
+    def __init__(self, reader: Reader, rows: Between, evaluators: Sequence[MonitorEvaluator]) -> None:
+        self._reader, self._rows, self._evaluators = reader, rows, evaluators
+        self._has_spans = any(map(rows.touches, reader.folder.tables["spans"].files()))
+        self._has_logs = any(map(rows.touches, reader.folder.tables["logs"].files()))
+        self._spans_by_source: dict[str, tuple[pa.Table, list[str]]] = {}
 
-def continued(
-    reader: Reader, evaluator: MonitorEvaluator, rows: Between, rate: float, covered: Sequence[Covered]
-) -> list[Arrival]:
-    """The units that these rows touch, which `rate` leaves out and a higher one took in before.
+    def arrivals(self, evaluator: MonitorEvaluator, rate: float) -> list[Arrival]:
+        """The units that are sampled at this rate."""
+        if not rate:
+            return []
+        matching = self._matching_spans(evaluator) if evaluator.unit == "span" else None
+        return _drawn(matching, 0, rate) + _drawn(self._touched(evaluator.unit), 0, rate)
 
-    They count at that higher rate, so they are followed to their end.
-    """
-    higher = [part for part in covered if part.rate > rate]
-    if not higher:
-        return []
-    draws = (rate, max(part.rate for part in higher))
-    touched = _logged(reader, rows, *draws) if evaluator.unit == "span" else _touched(reader, evaluator, rows, *draws)
-    seqs = spans_in(reader, evaluator.unit, [key for key, _, _ in touched])
-    oldest = min(seqs, default=math.inf)
-    if not (higher := [part for part in higher if part.high >= oldest]):
-        return []
-    units = per_target(evaluator.unit, "span_rows", {"rate": rate_in_force(higher)}, matching="true")
-    found = reader.table(
-        f"SELECT {evaluator.key_column} FROM ({units}) WHERE sample_hash < rate", within={"spans": Among(seqs)}
-    )
-    sampled = set(found[0].to_pylist())
-    return [arrival for arrival in touched if arrival[0] in sampled]
+    def continued(self, evaluator: MonitorEvaluator, rate: float, covered: Sequence[Covered]) -> list[Arrival]:
+        """The units that `rate` leaves out and a higher one took in before.
+
+        They count at that higher rate, so they are followed to their end.
+        """
+        higher = [part for part in covered if part.rate > rate]
+        if not higher:
+            return []
+        touched = _drawn(self._touched(evaluator.unit), rate, max(part.rate for part in higher))
+        seqs = spans_in(self._reader, evaluator.unit, [key for key, _, _ in touched])
+        oldest = min(seqs, default=math.inf)
+        if not (higher := [part for part in higher if part.high >= oldest]):
+            return []
+        units = per_target(evaluator.unit, "span_rows", {"rate": rate_in_force(higher)}, matching="true")
+        found = self._reader.table(
+            f"SELECT {evaluator.key_column} FROM ({units}) WHERE sample_hash < rate", within={"spans": Among(seqs)}
+        )
+        sampled = set(found[0].to_pylist())
+        return [arrival for arrival in touched if arrival[0] in sampled]
+
+    def may_continue(self, evaluator: MonitorEvaluator) -> bool:
+        """Whether these rows can belong to a unit that began before them."""
+        return self._has_logs or (self._has_spans and evaluator.unit != "span")
+
+    def _touched(self, unit: Unit) -> pa.Table | None:
+        """The units that may have begun earlier. Like each table here, it has an `Arrival` and a `hash` for each."""
+        if unit == "span":
+            return self._logged_spans if self._has_logs else None
+        if not (self._has_spans or self._has_logs):
+            return None
+        return self._traces if unit == "trace" else self._sessions
+
+    def _matching_spans(self, evaluator: MonitorEvaluator) -> pa.Table | None:
+        if not self._has_spans:
+            return None
+        if (source := evaluator.filter.source) not in self._spans_by_source:
+            alike = (each for each in self._evaluators if each.unit == "span" and each.filter.source == source)
+            tests = list(set(map(_has_targets, alike)))
+            sql = f"""SELECT seq AS key, seq AS last_seq, epoch(received_at) AS last_s,
+                             {sample_hash("trace_id")} AS hash,
+                             {", ".join(f"{test} AS matches{n}" for n, test in enumerate(tests))}
+                      FROM {source} WHERE NOT imported AND ({" OR ".join(tests)})"""
+            self._spans_by_source[source] = self._reader.table(sql, within={"spans": self._rows}), tests
+        spans, tests = self._spans_by_source[source]
+        return spans.filter(spans[f"matches{tests.index(_has_targets(evaluator))}"])
+
+    @cached_property
+    def _logged_spans(self) -> pa.Table:
+        """The spans that have log records among these rows."""
+        logs: Within = {"logs": self._rows}
+        traces = self._reader.table("SELECT DISTINCT trace_id FROM log_rows WHERE NOT imported", within=logs)
+        sql = f"""SELECT s.span_seq AS key, {_NEWEST}, {sample_hash("trace_id")} AS hash FROM log_rows
+                  JOIN (SELECT trace_id, span_id, seq AS span_seq FROM span_rows WHERE NOT imported) s
+                  USING (trace_id, span_id) WHERE NOT imported GROUP BY s.span_seq, trace_id"""
+        return self._reader.table(sql, within={"spans": self._spans_of(traces["trace_id"]), **logs})
+
+    @cached_property
+    def _traces(self) -> pa.Table:
+        tables = ("span_rows", "log_rows") if self._has_logs else ("span_rows",)
+        both = " UNION ALL ".join(
+            f"SELECT trace_id, seq, received_at FROM {name} WHERE NOT imported" for name in tables
+        )
+        sql = f"SELECT trace_id AS key, {_NEWEST}, {sample_hash('trace_id')} AS hash FROM ({both}) GROUP BY trace_id"
+        return self._reader.table(sql, within={"spans": self._rows, "logs": self._rows})
+
+    @cached_property
+    def _sessions(self) -> pa.Table:
+        if not self._traces.num_rows:
+            return self._traces
+        sql = f"""SELECT session_id AS key, max(last_seq) AS last_seq, max(last_s) AS last_s,
+                         {sample_hash("session_id")} AS hash
+                  FROM touched JOIN span_rows ON touched.key = trace_id WHERE session_id IS NOT NULL
+                  GROUP BY session_id"""
+        within: Within = {"spans": self._spans_of(self._traces["key"])}
+        return self._reader.table(sql, within=within, given={"touched": self._traces})
+
+    def _spans_of(self, trace_ids: pa.ChunkedArray) -> Among:
+        """However long ago they came: a late row may belong to a span or a session of any age."""
+        return Among([seq for seq in members(self._reader, "trace", trace_ids.to_pylist()) if seq <= self._rows.high])
 
 
 def spans_in(reader: Reader, unit: Unit, keys: Sequence[Key]) -> list[int]:
@@ -77,48 +140,14 @@ def spans_in(reader: Reader, unit: Unit, keys: Sequence[Key]) -> list[int]:
     return members(reader, unit, keys) if keys and unit != "span" else [int(key) for key in keys]
 
 
-def _logged(reader: Reader, rows: Between, low: float, high: float) -> list[Arrival]:
-    """The spans that have log records among these rows, and whose hashes are in `[low, high)`."""
-    if not has_logs(reader, rows):
+def _drawn(units: pa.Table | None, low: float, high: float) -> list[Arrival]:
+    """Those whose hashes are in `[low, high)`."""
+    if units is None:
         return []
-    drawn = f"NOT imported AND {_drawn('trace_id', low, high)}"
-    traces = reader.table(f"SELECT DISTINCT trace_id FROM log_rows WHERE {drawn}", within={"logs": rows})
-    sql = f"""SELECT s.span_seq, {_NEWEST} FROM log_rows
-              JOIN (SELECT trace_id, span_id, seq AS span_seq FROM span_rows WHERE NOT imported) s
-              USING (trace_id, span_id) WHERE {drawn} GROUP BY s.span_seq"""
-    return _tuples(reader.table(sql, within={"spans": _spans_of(reader, traces, rows.high), "logs": rows}))
-
-
-def _touched(reader: Reader, evaluator: MonitorEvaluator, rows: Between, low: float, high: float) -> list[Arrival]:
-    """The traces or sessions that these rows touch, and whose hashes are in `[low, high)`."""
-    drawn = _drawn(evaluator.key_column, low, high)
-    tables = ("span_rows", "log_rows") if has_logs(reader, rows) else ("span_rows",)
-    both = " UNION ALL ".join(f"SELECT trace_id, seq, received_at FROM {table} WHERE NOT imported" for table in tables)
-    sql = f"SELECT trace_id, {_NEWEST} FROM ({both}) GROUP BY 1 HAVING {drawn if evaluator.unit == 'trace' else 'true'}"
-    traces = reader.table(sql, within={"spans": rows, "logs": rows})
-    if evaluator.unit == "trace" or not traces.num_rows:
-        return _tuples(traces)
-    sql = f"""SELECT session_id, max(last_seq), max(last_s) FROM touched JOIN span_rows USING (trace_id)
-              GROUP BY 1 HAVING {drawn}"""
-    return _tuples(reader.table(sql, within={"spans": _spans_of(reader, traces, rows.high)}, given={"touched": traces}))
-
-
-def _drawn(column: str, low: float, high: float) -> str:
-    return f"{sample_hash(column)} >= {low:.17e} AND {sample_hash(column)} < {high:.17e}"
-
-
-def has_logs(reader: Reader, rows: Between) -> bool:
-    return any(map(rows.touches, reader.folder.tables["logs"].files()))
-
-
-def _spans_of(reader: Reader, traces: pa.Table, through: int) -> Among:
-    """However long ago they came: a late row may belong to a span or a session of any age."""
-    return Among([seq for seq in members(reader, "trace", traces["trace_id"].to_pylist()) if seq <= through])
+    hashes = units["hash"].to_numpy()
+    drawn = units.select(["key", "last_seq", "last_s"]).filter((low <= hashes) & (hashes < high))
+    return list(zip(*(column.to_pylist() for column in drawn.columns), strict=True))
 
 
 def _has_targets(evaluator: MonitorEvaluator) -> str:
     return evaluator.filter.sql + (" AND documents IS NOT NULL" if evaluator.spec.scope == "document" else "")
-
-
-def _tuples(table: pa.Table) -> list[Arrival]:
-    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))

@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,6 +17,7 @@ from spanjudge.scheduler.records import Record
 from spanjudge.scheduler.selection import spans_in
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter
+from spanjudge.storage.history import VersionKey
 from spanjudge.storage.parts import large_bytes
 from spanjudge.storage.reader import Among, Reader, Within
 from spanjudge.store import Store
@@ -43,6 +46,10 @@ _COMPUTED = {
 }
 _ALWAYS = {"seq", "trace_id", "span_id", "session_id", "kind", "dropped_attributes", "lacks_content", "received_s"}
 _FOR_TRACES = {"parent_id", "start_ns", "end_ns"}
+_seq = itemgetter("seq")
+
+# Of the current results: for each name, scope and version, by a target's `seq` and position.
+Digests = Mapping[VersionKey, Mapping[tuple[int, int | None], int]]
 
 
 class Target(msgspec.Struct, gc=False):
@@ -71,10 +78,78 @@ class TargetGroup(msgspec.Struct, gc=False):
     as_of: int
     content_due_s: float | None  # when a span arrived whose content may yet come as logs
     partial: bool = False  # a trace with no root; the live evaluator also sets it for what never went quiet
+    digests: Digests = {}
+
+
+class Shape(NamedTuple):
+    """What makes targets of spans. Evaluators of one shape can share their records."""
+
+    scope: Scope
+    where: Filter
+    fields: frozenset[str]
+    for_judge: bool = False
 
 
 class TooManySpans(Exception):
     """These units are better loaded in parts."""
+
+
+class StoredUnits:
+    """The rows of some units, read once for several shapes whose filters have one `source`.
+
+    Only the columns behind their fields are read.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        unit: Unit,
+        keys: Sequence[Key],
+        shapes: Collection[Shape],
+        *,
+        most_spans: float = math.inf,
+    ) -> None:
+        self._unit, self._as_of = unit, reader.folder.inbox.progress().written_seq
+        self.seqs = seqs = spans_in(reader, unit, keys)
+        if len(seqs) > most_spans or (most_spans < math.inf and large_bytes(reader, seqs) > LARGE_BYTES_AT_ONCE):
+            raise TooManySpans
+        within: Within = {"spans": Among(seqs)}
+        self._matches = {where: f"matches{n}" for n, where in enumerate({shape.where for shape in shapes})}
+        self._spans = reader.rows(self._span_query(shapes), within=within)
+        if unit != "span":
+            self._spans.sort(key=lambda span: (span["start_ns"], span["span_id"]))
+            self._by_trace = _grouped(self._spans, lambda span: span["trace_id"])
+        whole = [shape.fields for shape in shapes if shape.scope in ("trace", "session")]
+        self._traces = _trace_rows(reader, within, frozenset().union(*whole)) if whole and self._spans else []
+
+    def groups(self, shape: Shape, keys: Collection[Key]) -> dict[Key, TargetGroup]:
+        """Those of these units that are stored and match."""
+        matches = itemgetter(self._matches[shape.where])
+        maker = _Maker(shape, records.in_order(shape.fields), matches, self._as_of)
+        found: Iterator[TargetGroup]
+        if self._unit == "span":
+            found = (maker.of_span(span) for span in self._spans if matches(span) and span["seq"] in keys)
+        elif self._unit == "session":
+            turns = [(row, self._by_trace[row["trace_id"]]) for row in self._traces if row["session_id"] in keys]
+            found = maker.of_sessions(turns)
+        else:
+            wanted = {id: own for id, own in self._by_trace.items() if id in keys and any(map(matches, own))}
+            if shape.scope == "trace":
+                found = (maker.of_trace(row, own) for row in self._traces if (own := wanted.get(row["trace_id"])))
+            else:
+                found = map(maker.within_trace, wanted.values())
+        return {group.key: group for group in found}
+
+    def _span_query(self, shapes: Collection[Shape]) -> str:
+        columns = _ALWAYS.union(*(records.columns_for(shape.fields, shape.scope) for shape in shapes))
+        columns |= set() if self._unit == "span" else _FOR_TRACES
+        columns |= {"by_judge"} if any(shape.for_judge for shape in shapes) else set()
+        (source,) = {where.source for where in self._matches}
+        tests = ", ".join(f"{where.sql} AS {name}" for where, name in self._matches.items())
+        sql = f"SELECT {_select(columns)}, {tests} FROM {source}"
+        if self._unit == "trace":
+            sql += f" QUALIFY bool_or({' OR '.join(self._matches.values())}) OVER (PARTITION BY trace_id)"
+        return sql
 
 
 def load(
@@ -85,38 +160,12 @@ def load(
     scope: Scope,
     where: Filter,
     fields: Collection[str],
-    for_judge: bool = False,
     most_spans: float = math.inf,
 ) -> list[TargetGroup]:
-    """The units that are stored and match, in the order of `keys`. Only the columns behind `fields` are read."""
-    as_of = reader.folder.inbox.progress().written_seq
-    seqs = spans_in(reader, unit, keys)
-    if len(seqs) > most_spans or (most_spans < math.inf and large_bytes(reader, seqs) > LARGE_BYTES_AT_ONCE):
-        raise TooManySpans
-    within: Within = {"spans": Among(seqs)}
-    fields = records.in_order(fields)
-    columns = _ALWAYS | records.columns_for(fields, scope) | (set() if unit == "span" else _FOR_TRACES)
-    columns |= {"by_judge"} if for_judge else set()
-    sql = f"SELECT {_select(columns)}, {where.sql} AS matches FROM {where.source}"
-    if unit == "trace":
-        sql += " QUALIFY bool_or(matches) OVER (PARTITION BY trace_id)"
-    spans = reader.rows(sql, within=within)
-    found: Iterator[TargetGroup]
-    if unit == "span":
-        found = (
-            _loaded(span["seq"], _of_spans([span], scope, fields), [span], as_of) for span in spans if span["matches"]
-        )
-    else:
-        spans.sort(key=lambda span: (span["start_ns"], span["span_id"]))
-        by_trace = _grouped(spans, lambda span: span["trace_id"])
-        if scope in ("span", "document"):
-            found = (_within_trace(own, scope, where, fields, as_of) for own in by_trace.values())
-        else:
-            rows = _trace_rows(reader, within, fields) if by_trace else []
-            traces = [(row, by_trace[row["trace_id"]]) for row in rows if row["trace_id"] in by_trace]
-            found = (_of_traces if scope == "trace" else _of_sessions)(traces, fields, as_of)
-    units = {loaded.key: loaded for loaded in found}
-    return [units[key] for key in keys if key in units]
+    """The units that are stored and match, in the order of `keys`."""
+    shape = Shape(scope, where, frozenset(fields))
+    groups = StoredUnits(reader, unit, keys, [shape], most_spans=most_spans).groups(shape, set(keys))
+    return [groups[key] for key in keys if key in groups]
 
 
 def trace_records(store: Store, spans: Filter, limit: int | None) -> Iterator[Record]:
@@ -140,77 +189,82 @@ def _trace_rows(reader: Reader, within: Within, fields: Collection[str]) -> list
     return reader.rows(f"SELECT {_select(columns)} FROM traces", within=within)
 
 
-def _of_spans(spans: list[Record], scope: Scope, fields: Collection[str]) -> list[Target]:
-    if scope == "document":
+@dataclass
+class _Maker:
+    """Makes the targets of one shape."""
+
+    shape: Shape
+    fields: Collection[str]  # in order
+    matches: Callable[[Record], bool]
+    as_of: int
+
+    def of_span(self, span: Record) -> TargetGroup:
+        return self._group(span["seq"], self._of_spans([span]), [span])
+
+    def within_trace(self, spans: list[Record]) -> TargetGroup:
+        group = self._group(spans[0]["trace_id"], self._of_spans(spans), spans)
+        # Until the root is there, it may yet cease to match.
+        group.partial = self.shape.where.reads_trace and all(span["parent_id"] for span in spans)
+        return group
+
+    def of_trace(self, trace: Record, spans: list[Record]) -> TargetGroup:
+        record = records.trace_record(trace, spans, self.fields)
+        target = self._target(record, spans, trace["trace_id"], trace["session_id"], traces=[(trace, spans)])
+        group = self._group(trace["trace_id"], [target], spans)
+        group.partial = not trace["has_root"]
+        return group
+
+    def of_sessions(self, traces: list[tuple[Record, list[Record]]]) -> Iterator[TargetGroup]:
+        traces.sort(key=lambda pair: (pair[1][0]["start_ns"], pair[0]["trace_id"]))
+        for session_id, turns in _grouped(traces, lambda pair: pair[0]["session_id"]).items():
+            spans = [span for _, own in turns for span in own]
+            if any(map(self.matches, spans)):
+                record = records.session_record(turns, self.fields)
+                yield self._group(session_id, [self._target(record, spans, None, session_id, traces=turns)], spans)
+
+    def _of_spans(self, spans: list[Record]) -> list[Target]:
+        if self.shape.scope == "document":
+            return [
+                Target(
+                    record,
+                    span["seq"],
+                    span["trace_id"],
+                    span["session_id"],
+                    span["span_id"],
+                    position,
+                    former=records.former_record(record, ()),
+                )
+                for span in filter(self.matches, spans)
+                for position, record in enumerate(records.document_records(span, self.fields))
+            ]
         return [
-            Target(
-                record,
-                span["seq"],
-                span["trace_id"],
-                span["session_id"],
-                span["span_id"],
-                position,
-                former=records.former_record(record, ()),
-            )
-            for span in spans
-            if span["matches"]
-            for position, record in enumerate(records.document_records(span, fields))
+            self._target(record, [span], span["trace_id"], span["session_id"], span["span_id"])
+            for span, record in records.span_records(spans, self.fields)
+            if self.matches(span)
         ]
-    return [
-        _target(record, [span], span["trace_id"], span["session_id"], span["span_id"])
-        for span, record in records.span_records(spans, fields)
-        if span["matches"]
-    ]
 
+    def _group(self, key: Key, targets: list[Target], spans: list[Record]) -> TargetGroup:
+        awaited = [span["received_s"] for span in spans if span["lacks_content"]]
+        trace_ids = {span["trace_id"] for span in spans}
+        return TargetGroup(key, targets, trace_ids, self.as_of, max(awaited) if awaited else None)
 
-def _within_trace(spans: list[Record], scope: Scope, where: Filter, fields: Collection[str], as_of: int) -> TargetGroup:
-    loaded = _loaded(spans[0]["trace_id"], _of_spans(spans, scope, fields), spans, as_of)
-    loaded.partial = where.reads_trace and all(span["parent_id"] for span in spans)  # it may yet cease to match
-    return loaded
-
-
-def _of_traces(traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int) -> Iterator[TargetGroup]:
-    for trace, spans in traces:
-        record = records.trace_record(trace, spans, fields)
-        target = _target(record, spans, trace["trace_id"], trace["session_id"], traces=[(trace, spans)])
-        loaded = _loaded(trace["trace_id"], [target], spans, as_of)
-        loaded.partial = not trace["has_root"]
-        yield loaded
-
-
-def _of_sessions(
-    traces: list[tuple[Record, list[Record]]], fields: Collection[str], as_of: int
-) -> Iterator[TargetGroup]:
-    traces.sort(key=lambda pair: (pair[1][0]["start_ns"], pair[0]["trace_id"]))
-    for session_id, turns in _grouped(traces, lambda pair: pair[0]["session_id"]).items():
-        spans = [span for _, own in turns for span in own]
-        if any(span["matches"] for span in spans):
-            record = records.session_record(turns, fields)
-            yield _loaded(session_id, [_target(record, spans, None, session_id, traces=turns)], spans, as_of)
-
-
-def _loaded(key: Key, targets: list[Target], spans: list[Record], as_of: int) -> TargetGroup:
-    awaited = [span["received_s"] for span in spans if span["lacks_content"]]
-    return TargetGroup(key, targets, {span["trace_id"] for span in spans}, as_of, max(awaited) if awaited else None)
-
-
-def _target(
-    record: Record,
-    spans: list[Record],
-    trace_id: str | None,
-    session_id: str | None,
-    span_id: str | None = None,
-    *,
-    traces: records.Traces = (),
-) -> Target:
-    target = Target(record, spans[0]["seq"], trace_id, session_id, span_id, gap=records.gap(spans))
-    target.former = records.former_record(record, traces)
-    target.failed = bool(traces and traces[-1][0].get("failed"))
-    for span in spans:
-        target.seq = min(target.seq, span["seq"])
-        if span.get("by_judge"):  # as a proxy may trace it; judging it would make another, without end
+    def _target(
+        self,
+        record: Record,
+        spans: list[Record],
+        trace_id: str | None,
+        session_id: str | None,
+        span_id: str | None = None,
+        *,
+        traces: records.Traces = (),
+    ) -> Target:
+        target = Target(record, min(map(_seq, spans)), trace_id, session_id, span_id, gap=records.gap(spans))
+        target.former = records.former_record(record, traces)
+        target.failed = bool(traces and traces[-1][0].get("failed"))
+        # A proxy may trace such a call. Judging it would make another, without end.
+        if self.shape.for_judge and any(span["by_judge"] for span in spans):
             target.refusal = "it records a call of one of spanjudge's own judges"
-    return target
+        return target
 
 
 def _grouped(items: list[Any], key: Callable[[Any], str]) -> dict[str, list[Any]]:

@@ -12,8 +12,9 @@ from spanjudge.alerts.watch import Watch
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.draining import Drain
 from spanjudge.scheduler.live import LiveEvaluator
+from spanjudge.scheduler.live_monitors import LiveMonitors
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.pipeline import Engine, Pipeline, running
+from spanjudge.scheduler.pipeline import Engine, running
 from spanjudge.scheduler.spending.pacer import PACE_EVERY_S, Pacer
 from spanjudge.store import Store
 
@@ -37,10 +38,10 @@ class Plan:
 
 async def run_plan(store: Store, plan: Plan, stop: asyncio.Event, *, ready: Callable[[], None]) -> None:
     async with running(store) as engine:
-        live = [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in plan.evaluators]
+        live = LiveMonitors(engine, plan.evaluators)
         drain = Drain()
-        stepping = [asyncio.create_task(_repeat(*periodic)) for periodic in periodic_tasks(engine, plan, live)]
-        stepping += [drain.start(evaluator.run()) for evaluator in live]
+        stepping = [asyncio.create_task(_repeat(*task)) for task in periodic_tasks(engine, plan, live.evaluators)]
+        stepping.append(drain.start(live.run()))
         try:
             ready()
             await stop.wait()
@@ -49,7 +50,7 @@ async def run_plan(store: Store, plan: Plan, stop: asyncio.Event, *, ready: Call
             for task in stepping:
                 task.cancel()
             await asyncio.gather(*stepping, return_exceptions=True)
-            await asyncio.gather(*(evaluator.finish(FINISH_WITHIN_S) for evaluator in live))
+            await live.finish(FINISH_WITHIN_S)
 
 
 def periodic_tasks(engine: Engine, plan: Plan, live: Sequence[LiveEvaluator]) -> list[PeriodicTask]:

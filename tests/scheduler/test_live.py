@@ -10,8 +10,8 @@ import pytest
 
 from spanjudge.collector.checking import check
 from spanjudge.config import load_config
-from spanjudge.scheduler.live import LiveEvaluator
-from spanjudge.scheduler.pipeline import Pipeline, running
+from spanjudge.scheduler.live_monitors import LiveMonitors
+from spanjudge.scheduler.pipeline import running
 from tests.judge_server import error
 from tests.otlp import log_record, request, span
 from tests.project import Project
@@ -170,7 +170,7 @@ def test_a_late_span_brings_a_new_judgement_only_if_it_changes_the_inputs(projec
 def test_a_trace_is_not_quiet_while_more_of_it_may_be_in_the_inbox(project):
     async def step():
         async with running(project.store) as engine:
-            live = LiveEvaluator(Pipeline(engine, *load_config(None).evaluators_of("m")))
+            live = LiveMonitors(engine, load_config(None).evaluators_of("m"))
             await live.step()
             await live.finish()
 

@@ -8,8 +8,9 @@ from contextlib import closing
 import pytest
 
 from spanjudge.config import load_config
-from spanjudge.scheduler.live import HOLD_S, LiveEvaluator
-from spanjudge.scheduler.pipeline import Pipeline, running
+from spanjudge.scheduler.live import HOLD_S
+from spanjudge.scheduler.live_monitors import LiveMonitors
+from spanjudge.scheduler.pipeline import running
 from spanjudge.scheduler.state import State, queue
 from tests.judge_server import error
 from tests.otlp import log_record, span
@@ -21,7 +22,7 @@ def with_evaluator(project, story):
 
     async def run():
         async with running(project.store) as engine:
-            live = LiveEvaluator(Pipeline(engine, *load_config(None).evaluators_of("m")))
+            live = LiveMonitors(engine, load_config(None).evaluators_of("m"))
 
             async def step(after_s=0):
                 project.skew_s += after_s

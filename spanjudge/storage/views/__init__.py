@@ -12,6 +12,7 @@ from spanjudge.storage.views.results import (
     known_versions,
     of_people,
     of_version,
+    of_versions,
 )
 from spanjudge.storage.views.spans import HAS_USAGE, JSON_COLUMNS, SPAN_COLUMNS, TRACE_DURATION_NS, USAGE_COUNTS
 
@@ -33,6 +34,7 @@ __all__ = [
     "literal",
     "of_people",
     "of_version",
+    "of_versions",
 ]
 
 PUBLIC = ("spans", "traces", "annotations", "results", "retrievals")

@@ -46,9 +46,16 @@ def _without_repeated_errors(rows: str, key: str) -> str:
 
 def of_version(name: str, scope: str, version: str, *, key: str) -> str:
     """One version's part of `current_annotations`. With a short `key` for a target, it costs a quarter as much."""
-    rows = f"""FROM annotation_rows WHERE scope = '{scope}' AND name = {literal(name)}
-               AND version = {literal(version)} AND annotator <> 'human'"""
-    return _latest(rows, key)
+    return of_versions([(name, scope, version)], key=key)
+
+
+def of_versions(versions: Iterable[tuple[str, str, str]], *, key: str) -> str:
+    """The same for several names, scopes and versions, which `key` must tell apart."""
+    wanted = " OR ".join(
+        f"name = {literal(name)} AND scope = '{scope}' AND version = {literal(version)}"
+        for name, scope, version in versions
+    )
+    return _latest(f"FROM annotation_rows WHERE ({wanted}) AND annotator <> 'human'", key)
 
 
 def of_people(name: str, scope: str) -> str:

@@ -1,0 +1,122 @@
+"""Loads a unit once for all the evaluators that want it. Each goes at its own pace, so none holds up another."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+
+from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
+from spanjudge.scheduler.redaction import redact_for_judge
+from spanjudge.scheduler.targets import Digests, Shape, StoredUnits, TargetGroup, TooManySpans
+from spanjudge.storage.reader import Among
+from spanjudge.storage.views import of_versions
+from spanjudge.store import Store
+
+SPANS_AT_ONCE = 20_000  # in one load, unless a single unit has more
+LOADS_KEPT = 4  # for the slower evaluators; one that falls further behind reads the units again
+
+
+def source_of(evaluator: MonitorEvaluator) -> Hashable:
+    """The same for evaluators that can share a loader."""
+    return evaluator.unit, evaluator.filter.source
+
+
+@dataclass
+class _Load:
+    takers: int  # that have yet to come for it
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    stored: StoredUnits | None = None
+    is_too_large: bool = False
+    digests: Digests = field(default_factory=dict)
+    groups: dict[Shape, dict[Key, TargetGroup]] = field(default_factory=lambda: defaultdict(dict))
+    made: dict[Shape, set[Key]] = field(default_factory=lambda: defaultdict(set))  # matching or not
+
+
+class Loader:
+    """For evaluators of one `source_of`. Those that ask for the same keys share a load, and must not change it."""
+
+    def __init__(self, store: Store, evaluators: Sequence[MonitorEvaluator]) -> None:
+        self._store, self._evaluators = store, evaluators
+        self._loads: dict[tuple[Key, ...], _Load] = {}
+
+    async def parts(
+        self, evaluator: MonitorEvaluator, keys: Sequence[Key], own: Collection[Key] | None = None
+    ) -> AsyncIterator[tuple[Sequence[Key], list[TargetGroup]]]:
+        """The keys with their units: all together, unless they hold too many spans for that.
+
+        With `own`, the evaluator gets only those of the keys, and the rest are loaded for the others.
+        """
+        left = [tuple(keys)]
+        while left:
+            some = left.pop()
+            wanted = some if own is None else [key for key in some if key in own]
+            if not wanted:
+                continue
+            try:
+                groups = await self._groups(evaluator, some, wanted)
+            except TooManySpans:
+                left += [some[len(some) // 2 :], some[: len(some) // 2]]
+            else:
+                yield wanted, groups
+
+    async def _groups(
+        self, evaluator: MonitorEvaluator, keys: tuple[Key, ...], wanted: Sequence[Key]
+    ) -> list[TargetGroup]:
+        load = self._loads.setdefault(keys, _Load(len(self._evaluators)))
+        load.takers -= 1
+        if not load.takers:
+            del self._loads[keys]
+        elif len(self._loads) > LOADS_KEPT:
+            del self._loads[next(iter(self._loads))]
+        shape = _shape(evaluator)
+        async with load.lock:
+            if load.is_too_large:
+                raise TooManySpans
+            if missing := set(wanted) - load.made[shape]:
+                await asyncio.to_thread(self._make, load, keys, evaluator, missing)
+        groups = load.groups[shape]
+        return [groups[key] for key in wanted if key in groups]
+
+    def _make(self, load: _Load, keys: Sequence[Key], evaluator: MonitorEvaluator, missing: set[Key]) -> None:
+        if load.stored is None:
+            shapes, most_spans = set(map(_shape, self._evaluators)), SPANS_AT_ONCE if len(keys) > 1 else math.inf
+            try:
+                stored = StoredUnits(self._store.reader, evaluator.unit, keys, shapes, most_spans=most_spans)
+            except TooManySpans:
+                load.is_too_large = True
+                raise
+            load.digests, load.stored = self._digests(stored.seqs), stored
+        shape = _shape(evaluator)
+        groups = load.stored.groups(shape, missing)
+        for group in groups.values():
+            group.digests = load.digests
+        targets = (target for group in groups.values() for target in group.targets)
+        records = (each for target in targets for each in (target.record, target.former) if each)
+        redact_for_judge(self._store.folder, evaluator, records)
+        load.groups[shape] |= groups
+        load.made[shape] |= missing
+
+    def _digests(self, seqs: Sequence[int]) -> Digests:
+        targets = Among(seqs, "target_seq")
+        if not any(map(targets.touches, self._store.folder.tables["annotations"].files())):
+            return {}
+        current = of_versions(
+            {each.version_key for each in self._evaluators}, key="target_seq, position, name, scope, version"
+        )
+        found = self._store.reader.rows(
+            f"""SELECT name, scope, version, list(target_seq) AS seqs, list(position) AS positions,
+                       list(digest) AS digests
+                FROM ({current}) WHERE status <> 'error' GROUP BY name, scope, version""",
+            within={"annotations": targets},
+        )
+        return {
+            (row["name"], row["scope"], row["version"]): dict(
+                zip(zip(row["seqs"], row["positions"], strict=True), row["digests"], strict=True)
+            )
+            for row in found
+        }
+
+
+def _shape(evaluator: MonitorEvaluator) -> Shape:
+    return Shape(evaluator.spec.scope, evaluator.filter, evaluator.fields, evaluator.calls_a_model)
