@@ -10,6 +10,7 @@ import platform
 import sys
 import threading
 import time
+from importlib.abc import MetaPathFinder
 from pathlib import Path
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -23,8 +24,17 @@ _ALLOCATORS = {
 }
 
 
+class _NoPandas(MetaPathFinder):
+    """pyarrow imports pandas whenever it can, which costs each process 50 MB and half a second."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("this process runs without pandas", name=name)
+
+
 def run_lean() -> None:
     """For a process that moves many rows, and runs none of a user's own code."""
+    sys.meta_path.insert(0, _NoPandas())
     for variable, value in _ALLOCATORS.items():
         os.environ.setdefault(variable, value)
     # A thread that calls Arrow or DuckDB waits this long for its turn after every call, while another decodes.
