@@ -1,6 +1,8 @@
 import csv
 import io
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 from uuid import uuid4
 
@@ -9,6 +11,7 @@ import pytest
 from spanjudge.config import load_config
 from spanjudge.scheduler.saved import SavedMonitor, write_saved
 from tests.otlp import new_span_id, new_trace_id, span
+from tests.server import eventually
 from tests.web.site import unique
 
 KEYWORD = {"use": "contains_keyword", "keyword": "yes"}
@@ -225,6 +228,37 @@ def test_a_saved_monitor_that_no_longer_fits_the_config_is_left_out_with_the_rea
     assert (list(loaded.all_monitors()), loaded.evaluators["taken"].use) == (["fits"], "json_parsable")
     assert "no judge 'default'" in loaded.unusable["judged"]
     assert "the config file has" in loaded.unusable["taken"]
+
+
+@pytest.mark.parametrize("how", ["cancel", "delete"])
+def test_a_backfill_runs_once_and_when_it_is_stopped_keeps_the_calls_under_way(site, how):
+    name, released, before = unique("slow"), threading.Event(), site.judge.calls
+    monitor = {"name": name, "evaluator": {"use": "relevance"}, "where": f"project = '{name}'"}
+    site.send(*(span(input=f"Question {n}?", output=name) for n in range(150)), project=name)
+    site.post("/v1/monitors", monitor, status=201)
+    site.judge.respond = lambda _: released.wait() and None
+    with ThreadPoolExecutor(2) as clicks:
+        try:
+            run = site.post("/v1/backfills", {"monitor": name}, status=202)
+            path = f"/v1/backfills/{run['id']}"
+            assert "running already" in site.post("/v1/backfills", {"monitor": name}, status=409)["detail"]
+            eventually(lambda: site.judge.calls > before)
+            if how == "cancel":
+                for _ in range(2):
+                    clicks.submit(site.post, f"{path}/cancel")
+            else:
+                site.call("DELETE", f"/v1/monitors/{name}", status=204)
+                site.post("/v1/monitors", monitor, status=201)
+            eventually(lambda: "Cancelling" in site.page(path.removeprefix("/v1")))
+        finally:
+            released.set()
+            site.judge.respond = None
+    run = site.finished(run)
+    (progress,) = run["evaluators"]
+
+    assert run["state"] == "cancelled"
+    assert 0 < progress["scored"] == site.judge.calls - before < 150
+    assert progress["cost_usd"] == pytest.approx(site.get(f"/v1/monitors/{name}/ledger")["usd_total"])
 
 
 def test_a_backfill_in_which_every_target_fails_has_failed(site):
