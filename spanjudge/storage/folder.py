@@ -1,6 +1,5 @@
 """A data folder: where its parts lie, and which format they are in."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from spanjudge.errors import SpanjudgeError
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.inbox import Inbox
+from spanjudge.storage.locks import flock, has_server, is_locked
 from spanjudge.storage.paths import is_read_only, local_path
 from spanjudge.storage.schema import CONTENT, TableName
 from spanjudge.storage.tables import Table
@@ -48,16 +48,16 @@ class Folder:
         return FileLock(self.path / f"{role}.lock", thread_local=False)
 
     def has_server(self) -> bool:
-        return _is_locked(self.path / "server.lock")
+        return has_server(self.path)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Ask the writer to keep files that compaction has replaced. This holds up no write."""
-        with _flock(self.path):
+        with flock(self.path):
             yield
 
     def is_being_read(self) -> bool:
-        return _is_locked(self.path, exclusive=True)
+        return is_locked(self.path, exclusive=True)
 
     def _upgrade(self, marker: Path) -> None:
         """From format 1. Safe to kill at any line.
@@ -84,26 +84,3 @@ class Folder:
                 for name in CONTENT:
                     Table(self.path / name, name).create()
                 write_durably(marker, f"{FORMAT}\n".encode())
-
-
-def _is_locked(path: Path, *, exclusive: bool = False) -> bool:
-    try:
-        with _flock(path, exclusive=exclusive, wait=False):
-            return False
-    except FileNotFoundError:
-        return False
-    except BlockingIOError:
-        return True
-
-
-@contextmanager
-def _flock(path: Path, *, exclusive: bool = False, wait: bool = True) -> Iterator[None]:
-    """Unlike a `FileLock`, this can be shared, and needs no right to write."""
-    import fcntl  # Windows has none, and runs a client
-
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | (0 if wait else fcntl.LOCK_NB))
-        yield
-    finally:
-        os.close(descriptor)

@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from spanjudge.errors import SpanjudgeError, StorageUnavailable
+from spanjudge.storage.locks import has_server
 from spanjudge.storage.paths import is_read_only
 
 OLDEST_SQLITE = (3, 35)  # for RETURNING
@@ -113,11 +114,13 @@ def _open(path: Path, durable: bool, page_bytes: int) -> sqlite3.Connection:
 
 def _open_read_only(path: Path) -> sqlite3.Connection:
     """A file that a server has open is followed. Any other is copied into memory, where it can be upgraded."""
-    if Path(f"{path}-wal").exists():
-        return _connect(f"{path.absolute().as_uri()}?mode=ro")
+    has_log = Path(f"{path}-wal").exists()
+    uri = f"{path.absolute().as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
+    if has_log and has_server(path.parent):
+        return _connect(uri)
     copy = _connect(":memory:")
     if path.exists():
-        with closing(_connect(f"{path.absolute().as_uri()}?immutable=1")) as stored:
+        with closing(_connect(uri)) as stored:
             stored.backup(copy)
     return copy
 
