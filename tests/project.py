@@ -64,14 +64,14 @@ class Project:
         return [tuple(row.values()) for row in self.store.rows(query, values)]
 
     def cli(self, *arguments, code=0):
-        """Run a command in this process, and check its exit code."""
+        """Run a command in this process, and check its exit code, which `code` gives or lists."""
         out, err = io.StringIO(), io.StringIO()
         try:
             with redirect_stdout(out), redirect_stderr(err):
                 main([str(argument) for argument in arguments])
         except SystemExit as stop:
             ran = Ran(stop.code or 0, out.getvalue(), err.getvalue())
-        assert ran.code == code, ran
+        assert ran.code in ([code] if isinstance(code, int) else code), ran
         return ran
 
     def spawn(self, *arguments):
