@@ -23,7 +23,7 @@ from spanjudge.scheduler.recovery import recover, without_importing
 from spanjudge.scheduler.saved import SavedMonitor, read_saved
 from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec
 from spanjudge.scheduler.spending.budget import caps_for
-from spanjudge.storage.filters import parse_filter
+from spanjudge.scheduler.triggers import require_no_cycle
 from spanjudge.storage.history import Adoption, History, read_history
 from spanjudge.storage.paths import local_path
 from spanjudge.yaml_files import located, read_model
@@ -87,7 +87,10 @@ class Config(BaseModel):
         ]
 
     def all_monitors(self) -> Monitors:
-        return {monitor: self.evaluators_of(monitor) for monitor in self.monitors}
+        monitors = {monitor: self.evaluators_of(monitor) for monitor in self.monitors}
+        with self._at("monitors"):  # only now is it known which results the evaluators read
+            require_no_cycle((each.name, each.triggers) for own in monitors.values() for each in own)
+        return monitors
 
     def monitor_evaluator(self, monitor: str, spec: MonitorSpec, definition: EvaluatorDefinition) -> MonitorEvaluator:
         with self._at("evaluators", definition.name):
@@ -154,6 +157,7 @@ class Config(BaseModel):
             try:
                 config.require_free(saved.name)
                 evaluator = config.saved_evaluator(saved)
+                require_no_cycle([*config._triggers(config.monitors), (saved.name, evaluator.triggers)])
             except UsageError as error:
                 config._unusable[saved.name] = str(error)
                 continue
@@ -198,22 +202,25 @@ class Config(BaseModel):
         with self._at(*(("monitors", monitor) if own else ()), "budget", "usd_per_day"):
             return caps_for(monitor, spec.budget, self.budget, judge=judge, priced=priced)
 
+    def _triggers(self, monitors: Iterable[str]) -> Iterator[tuple[str, Iterable[str]]]:
+        """What sets off their evaluators, as far as is known without building any."""
+        for spec in map(self.monitors.__getitem__, monitors):
+            for name in spec.evaluators:
+                read = self._infos[name].annotations if name in self._infos else None
+                yield name, [*spec.triggers, *(read or ())]
+
     def _check(self) -> None:
         for name, evaluator in self.evaluators.items():
             if evaluator.judge_name:
                 with self._at("evaluators", name, "judge"):
                     _require("judge", evaluator.judge_name, self.judges)
-        for name, monitor in self.monitors.items():
+        for number, (name, monitor) in enumerate(self.monitors.items()):
             for index, used in enumerate(monitor.evaluators):
                 with self._at("monitors", name, "evaluators", index):
                     definition = self.definition(used)
                 self._caps(name, monitor, definition)
-            if parse_filter(monitor.where).results:
-                with self._at("monitors", name, "where"):
-                    raise UsageError(
-                        "a live monitor cannot filter on annotations, which may not exist yet when a span arrives; "
-                        "give that filter to `spanjudge backfill --where`"
-                    )
+            with self._at("monitors", name, "where"):
+                require_no_cycle(self._triggers(list(self.monitors)[: number + 1]))
         for name, alert in self.alerts.items():
             with self._at("alerts", name, "monitor"):
                 _require("monitor", alert.monitor, self.monitors)

@@ -14,9 +14,9 @@ JUDGED = "judges: {default: {model: my-own}}\nevaluators: {e: {use: hallucinatio
         (EVALUATORS + "monitors:\n  m:\n    evaluators: [mentions]\n    quiet: soon\n", 6, ["quiet", "10s"]),
         (EVALUATORS + "monitors:\n  m:\n    evaluators: [mentions]\n    where: knid = 'LLM'\n", 6, ["where", "kind"]),
         (
-            EVALUATORS + "monitors:\n  m:\n    evaluators: [mentions]\n    where: annotations['a'].score > 0\n",
+            EVALUATORS + "monitors:\n  m:\n    evaluators: [mentions]\n    where: annotations['mentions'].score > 0\n",
             6,
-            ["live"],
+            ["cycle", "mentions -> mentions"],
         ),
         ("evaluators:\n  e: {use: hallucination}\n", 2, ["judge", "model:"]),
         (JUDGED + "budget:\n  usd_per_day: 5\n", 5, ["usd_per_day", "price: {input"]),

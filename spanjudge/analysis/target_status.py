@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
+from spanjudge.storage.annotations import IDS
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.sampling import Covered, per_target, rate_in_force
-from spanjudge.storage.views import of_version
+from spanjudge.storage.views import literal, of_version
 
 # In the order in which they decide a target's stage for the monitor as a whole, if its evaluators differ.
 STAGES = ("waiting", "failed", "scored", "skipped", "not_sampled", "filtered_out")
@@ -31,18 +32,22 @@ def target_status(
     It has the columns of `per_target`. For evaluator N it has `rateN`, the sample rate in force for the target, and
     `stageN`, both null if the evaluator has not seen it; and `statusN`, `scoreN`, `labelN`, `explanationN` and
     `created_atN` from its own result, whatever people have said. `values` may use the condition of `beside`.
+
+    For annotations from outside, a target that has one is seen at a rate of 1, with the result that counts.
     """
     scope, where = evaluators[0].spec.scope, evaluators[0].filter.beside(beside)
     covered = [ranges(state, evaluator) for evaluator in evaluators]
-    rates = {f"rate{n}": rate_in_force(own) for n, own in enumerate(covered)}
+    rates = {f"rate{n}": rate_in_force(own, evaluators[n].filter.results) for n, own in enumerate(covered)}
     targets = per_target(scope, where.source, {**rates, **(values or {})}, matching=where.sql)
-    stages = ", ".join(_stage(n, own) for n, own in enumerate(covered))
+    stages = ", ".join(_stage(n, own, is_outside=evaluators[n].is_outside) for n, own in enumerate(covered))
     results = " ".join(_joined_result(n, evaluator) for n, evaluator in enumerate(evaluators))
     return f"SELECT *, {stages} FROM ({targets}) {results}"
 
 
 def ranges(state: State, evaluator: MonitorEvaluator) -> list[Covered]:
     """What the evaluator has covered, and what it will when it gets to the spans past its cursor."""
+    if evaluator.is_outside:
+        return [Covered(0, 2**63 - 1, 1, live=False)]
     cursor = state.queue(evaluator).cursor()  # first, so that if it moves on meanwhile the ranges leave no gap
     covered = state.coverage.of(evaluator)
     if cursor is None:
@@ -52,13 +57,24 @@ def ranges(state: State, evaluator: MonitorEvaluator) -> list[Covered]:
     return [*covered, Covered(start, 2**63 - 1, rate, live=True)]
 
 
-def _stage(n: int, covered: Sequence[Covered]) -> str:
+def _stage(n: int, covered: Sequence[Covered], *, is_outside: bool) -> str:
+    unseen = f"status{n} IS NULL" if is_outside else f"rate{n} IS NULL"
     # Where all or none are sampled, no id has to be read and hashed.
     left_out = f"rate{n} = 0" if all(part.rate in (0, 1) for part in covered) else f"sample_hash >= rate{n}"
-    return f"""CASE WHEN rate{n} IS NULL THEN NULL WHEN NOT matches THEN 'filtered_out'
+    return f"""CASE WHEN {unseen} THEN NULL WHEN NOT matches THEN 'filtered_out'
                     WHEN {left_out} THEN 'not_sampled' WHEN status{n} IS NULL THEN 'waiting'
                     WHEN status{n} = 'ok' THEN 'scored' WHEN status{n} = 'error' THEN 'failed' ELSE 'skipped'
                END AS stage{n}"""
+
+
+def _from_outside(evaluator: MonitorEvaluator) -> str:
+    """One of its `choices` gives a label with no score its score. A bare comment is no result."""
+    worths = [f"WHEN {literal(label)} THEN {score}" for label, score in evaluator.info.choices.items()]
+    score = f"coalesce(score, CASE lower(trim(label)) {' '.join(worths)} END)" if worths else "score"
+    return f"""SELECT * REPLACE ({score} AS score) FROM chosen_results
+               WHERE name = {literal(evaluator.name)} AND scope = '{evaluator.spec.scope}'
+               AND coalesce(version, '') = {literal(evaluator.version)}
+               AND (status <> 'ok' OR score IS NOT NULL OR label IS NOT NULL)"""
 
 
 def _joined_result(n: int, evaluator: MonitorEvaluator) -> str:
@@ -67,4 +83,6 @@ def _joined_result(n: int, evaluator: MonitorEvaluator) -> str:
     ids = {"span": "target_seq", "document": "target_seq, position"}.get(scope, f"{scope}_id")
     result = ", ".join(f"{name} AS {name}{n}" for name in _RESULT)
     rows = of_version(evaluator.name, scope, evaluator.version, key=ids)
+    if evaluator.is_outside:
+        ids, rows = ", ".join(IDS[scope]), _from_outside(evaluator)
     return f"LEFT JOIN (SELECT {ids}, {result}, received_at AS created_at{n} FROM ({rows})) USING ({ids})"

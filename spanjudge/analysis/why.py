@@ -10,6 +10,7 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Reader, Row
+from spanjudge.storage.views.results import is_named
 from spanjudge.text import as_hex_id, well_formed
 
 
@@ -40,6 +41,8 @@ def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[MonitorEva
             own = members(reader, "session", sessions["session_id"].drop_null().to_pylist())
         # A log record that the evaluator has yet to read will bring a job, as a new span does.
         last_seq = "greatest(seq, (SELECT max(seq) FROM log_rows WHERE NOT imported))"
+        if triggers := frozenset().union(*(evaluator.triggers for evaluator in evaluators)):  # and so will a result
+            last_seq = f"greatest({last_seq}, (SELECT max(seq) FROM result_arrivals WHERE {is_named(triggers)}))"
         sql = target_status(state, evaluators, {"imported": "imported", "last_seq": last_seq})
         rows = reader.rows(f"FROM ({sql}) ORDER BY target_seq, position", within={"spans": Among(own)})
         rows = [row for row in rows if one_span is None or row["span_id"] in (None, one_span)]
@@ -72,6 +75,10 @@ def _cause(state: State, evaluator: MonitorEvaluator, n: int, row: Row) -> str:
     match row[f"stage{n}"]:
         case None | "filtered_out" if not row["matches"]:
             where = evaluator.spec.where
+            if evaluator.filter.results and row[f"status{n}"]:
+                return f"it has a result, but does not match the filter now, so the figures leave it out: {where}"
+            if names := " or ".join(evaluator.filter.results):
+                return f"it does not match the filter, unless a new result of {names} changes that: {where}"
             return (
                 f"it does not match the filter: {where}" if where else "it is a trace of one of spanjudge's experiments"
             )

@@ -1,5 +1,6 @@
 """Input mappings: how an evaluator's inputs are read from a record."""
 
+import re
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from enum import Enum, auto
@@ -11,6 +12,8 @@ from spanjudge.evaluators.values import MISSING, descend, fields_of, is_gap, ite
 
 Source = str | Callable[[Any], Any]
 InputMapping = Mapping[str, Source]
+
+_ANNOTATION_NAME = re.compile(r"""\W*annotations['"\]]*(?:\.?\[?'([^']+)'|\.?\[?"([^"]+)"|\.([^.\[*]+))""")
 
 
 class Need(Enum):
@@ -39,6 +42,9 @@ class Binding:
         self._readers = [(name, compiled[name][0], need) for name, need in inputs.items()]
         fields = [field for _, field in compiled.values()]
         self.fields = None if takes_any or None in fields else frozenset(filter(None, fields))
+        paths = [str(self.sources[name]) for name, (_, field) in compiled.items() if field == "annotations"]
+        named = (found[found.lastindex or 0] for path in paths if (found := _ANNOTATION_NAME.match(path)))
+        self.annotations = frozenset(named) if paths else None
 
     def __call__(self, record: Any) -> dict[str, Any]:
         inputs = fields_of(record) if self._takes_any else {}

@@ -88,6 +88,11 @@ class Evaluator:
         """The top-level fields of a record that `bind` may read, or None if that cannot be told."""
         return self._binding.fields
 
+    @property
+    def annotations(self) -> frozenset[str] | None:
+        """The names that its paths pick from a record's `annotations`, or None if no input asks for that field."""
+        return self._binding.annotations
+
     def bind(self, record: Any) -> dict[str, Any]:
         """Read the inputs from a record. Raises NotApplicable if a required one is missing or None."""
         return self._binding(record)

@@ -48,6 +48,7 @@ class EvaluatorInfo:
     choices: dict[str, float | None] = field(default_factory=dict)
     prompt: list[dict[str, Any]] | None = None  # the template
     holds_judge: bool = False  # whether a user's module makes one of our judges as it is imported
+    annotations: frozenset[str] | None = None  # as `Evaluator` has it
 
     @classmethod
     def of(cls, definition: EvaluatorDefinition) -> Self:
@@ -61,4 +62,5 @@ class EvaluatorInfo:
             else ({}, None)
         )
         holds_judge = bool(definition.spec.python) and any(issubclass(type(each), Judge) for each in gc.get_objects())
-        return cls(*about, sources, PassMark.of(evaluator), evaluator.former_versions, choices, prompt, holds_judge)
+        mark, former = PassMark.of(evaluator), evaluator.former_versions
+        return cls(*about, sources, mark, former, choices, prompt, holds_judge, evaluator.annotations)

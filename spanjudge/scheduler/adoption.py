@@ -87,6 +87,7 @@ def as_adopted(adoption: Adoption, definition: EvaluatorDefinition) -> MonitorEv
         pass_mark=PassMark(**adoption.pass_mark),
         choices=adoption.choices,
         prompt=adoption.prompt,
+        annotations=None if adoption.annotations is None else frozenset(adoption.annotations),
     )
     spec = MonitorSpec.model_validate(adoption.monitor_spec)
     return MonitorEvaluator(
@@ -119,6 +120,7 @@ def adoption_of(evaluator: MonitorEvaluator, at: datetime) -> Adoption:
         model=judge.model if judge else None,
         prompt=info.prompt,
         choices=info.choices,
+        annotations=None if info.annotations is None else sorted(info.annotations),
     )
 
 

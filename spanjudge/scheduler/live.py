@@ -135,7 +135,8 @@ class LiveEvaluator:
 
     def _sampled(self, rows: NewRows, rate: float) -> list[Arrival]:
         evaluator = self.evaluator
-        found = rows.arrivals(evaluator, rate)
+        found = rows.triggered(evaluator, self.state.coverage.of(evaluator)) if rows.has_triggers(evaluator) else []
+        found += rows.arrivals(evaluator, rate)
         if rate < 1 and rows.may_continue(evaluator):
             earlier = rows.continued(evaluator, rate, self.state.coverage.of(evaluator))
             self.reopened += sum(self.queue.job(key) is None for key, _, _ in earlier)

@@ -119,4 +119,5 @@ class Loader:
 
 
 def _shape(evaluator: MonitorEvaluator) -> Shape:
-    return Shape(evaluator.spec.scope, evaluator.filter, evaluator.fields, evaluator.calls_a_model)
+    own_name = evaluator.name if "annotations" in evaluator.fields else None
+    return Shape(evaluator.spec.scope, evaluator.filter, evaluator.fields, evaluator.calls_a_model, own_name)

@@ -39,6 +39,7 @@ class MonitorEvaluator:
     stored_version: str | None = None  # these two: as the data folder knows them, set by `adoption.identified`
     stored_coverage_id: str | None = None
     narrowed_from: "MonitorEvaluator | None" = None
+    is_outside: bool = False  # it only stands for annotations that no monitor makes, such as feedback, to read them
 
     def __getstate__(self) -> dict[str, object]:
         """An evaluator takes its parsed filter to other processes, which then need not load the parser."""
@@ -77,8 +78,17 @@ class MonitorEvaluator:
 
     @cached_property
     def fields(self) -> frozenset[str]:
-        """The fields of a record that the evaluator may read."""
-        return ALL_FIELDS if self.info.fields is None else self.info.fields & ALL_FIELDS
+        """The fields of a record that the evaluator may read.
+
+        `annotations` has to be asked for, or each new result would change the inputs of one that takes all fields.
+        """
+        fields = ALL_FIELDS if self.info.fields is None else self.info.fields & ALL_FIELDS
+        return fields if self.info.annotations is None else fields | {"annotations"}
+
+    @cached_property
+    def triggers(self) -> frozenset[str]:
+        """The annotations whose arrival brings a new look at their target."""
+        return self.spec.triggers | (self.info.annotations or frozenset())
 
     @cached_property
     def unit(self) -> Unit:
@@ -86,6 +96,7 @@ class MonitorEvaluator:
         if self.spec.scope == "trace" or self.spec.scope == "session":
             return self.spec.scope
         needs_trace = self.filter.reads_trace or (self.spec.scope == "span" and "reference" in self.fields)
+        needs_trace |= bool(self.filter.results) or "annotations" in self.fields  # a trace's apply to its spans
         return "trace" if needs_trace else "span"
 
     @property

@@ -15,7 +15,6 @@ from spanjudge.scheduler.spec import MonitorSpec, Rate, Where
 from spanjudge.storage import layout
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.durable import write_durably
-from spanjudge.storage.filters import parse_filter
 
 MAX_SAVED = 200
 MAX_EVALUATOR_CHARS = 100_000
@@ -51,9 +50,7 @@ class SavedMonitor(BaseModel):
 
     @field_validator("where")
     @classmethod
-    def _not_on_results(cls, where: str | None) -> str | None:
-        if parse_filter(where).results:
-            raise ValueError("a monitor cannot filter on annotations; select those traces, and evaluate the selection")
+    def _none_if_blank(cls, where: str | None) -> str | None:
         return (where or "").strip() or None
 
     @property

@@ -7,11 +7,14 @@ from functools import cached_property
 import pyarrow as pa
 
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator, Unit
+from spanjudge.scheduler.triggers import annotated_spans
+from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Between, Reader, Within
 from spanjudge.storage.sampling import Covered as Covered
 from spanjudge.storage.sampling import Window as Window
 from spanjudge.storage.sampling import per_target, rate_in_force, sample_hash
+from spanjudge.storage.views.results import is_named
 
 # How far before a window's spans a report or an alert looks for their log records: an hour, as `seq` follows the clock
 # in microseconds.
@@ -46,6 +49,7 @@ class NewRows:
         self._has_spans = any(map(rows.touches, reader.folder.tables["spans"].files()))
         self._has_logs = any(map(rows.touches, reader.folder.tables["logs"].files()))
         self._spans_by_source: dict[str, tuple[pa.Table, list[str]]] = {}
+        self._annotated: dict[tuple[frozenset[str], bool], Within | None] = {}
 
     def arrivals(self, evaluator: MonitorEvaluator, rate: float) -> list[Arrival]:
         """The units that are sampled at this rate."""
@@ -67,12 +71,50 @@ class NewRows:
         oldest = min(seqs, default=math.inf)
         if not (higher := [part for part in higher if part.high >= oldest]):
             return []
-        units = per_target(evaluator.unit, "span_rows", {"rate": rate_in_force(higher)}, matching="true")
+        results = evaluator.filter.results
+        units = per_target(evaluator.unit, "span_rows", {"rate": rate_in_force(higher, results)}, matching="true")
         found = self._reader.table(
-            f"SELECT {evaluator.key_column} FROM ({units}) WHERE sample_hash < rate", within={"spans": Among(seqs)}
+            f"SELECT {evaluator.key_column} FROM ({units}) WHERE sample_hash < rate",
+            within=concerning(self._reader, seqs) if results else {"spans": Among(seqs)},
         )
         sampled = set(found[0].to_pylist())
         return [arrival for arrival in touched if arrival[0] in sampled]
+
+    def has_triggers(self, evaluator: MonitorEvaluator) -> bool:
+        return self._around_triggers(evaluator) is not None
+
+    def triggered(self, evaluator: MonitorEvaluator, covered: Sequence[Covered]) -> list[Arrival]:
+        """The sampled units that have a new result of one of the evaluator's triggers.
+
+        One that is quiet already is due at once, so its time is set back by as long as it would have to wait.
+        """
+        if (within := self._around_triggers(evaluator)) is None:
+            return []
+        source = f"""span_rows LEFT JOIN (
+            SELECT trace_id, max(seq) AS result_seq, max(epoch(received_at)) AS result_s FROM result_arrivals
+            WHERE {is_named(evaluator.triggers)} AND seq BETWEEN {self._rows.low:d} AND {self._rows.high:d}
+            GROUP BY trace_id) USING (trace_id)"""
+        values = {
+            "rate": rate_in_force(covered, evaluator.filter.results),
+            "last_seq": "result_seq",
+            "last_s": f"greatest(epoch(received_at), result_s - {evaluator.spec.quiet_s})",
+        }
+        units = per_target(evaluator.unit, source, values, matching="result_seq IS NOT NULL")
+        sql = f"SELECT {evaluator.key_column}, last_seq, last_s FROM ({units}) WHERE sample_hash < rate"
+        return _tuples(self._reader.table(sql, within=within))
+
+    def _around_triggers(self, evaluator: MonitorEvaluator) -> Within | None:
+        """All stored rows of the units that have such a result."""
+        key = evaluator.triggers, evaluator.unit == "session"
+        if key not in self._annotated:
+            seqs = annotated_spans(self._reader, self._rows, evaluator.triggers)
+            if seqs and evaluator.unit == "session":
+                sessions = self._reader.table(
+                    "SELECT DISTINCT session_id FROM span_rows", within={"spans": Among(seqs)}
+                )
+                seqs = members(self._reader, "session", sessions["session_id"].drop_null().to_pylist())
+            self._annotated[key] = concerning(self._reader, seqs) if seqs else None
+        return self._annotated[key]
 
     def may_continue(self, evaluator: MonitorEvaluator) -> bool:
         """Whether these rows can belong to a unit that began before them."""
@@ -145,8 +187,11 @@ def _drawn(units: pa.Table | None, low: float, high: float) -> list[Arrival]:
     if units is None:
         return []
     hashes = units["hash"].to_numpy()
-    drawn = units.select(["key", "last_seq", "last_s"]).filter((low <= hashes) & (hashes < high))
-    return list(zip(*(column.to_pylist() for column in drawn.columns), strict=True))
+    return _tuples(units.select(["key", "last_seq", "last_s"]).filter((low <= hashes) & (hashes < high)))
+
+
+def _tuples(table: pa.Table) -> list[Arrival]:
+    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
 def _has_targets(evaluator: MonitorEvaluator) -> str:

@@ -53,6 +53,11 @@ class MonitorSpec(Section):
         return self
 
     @property
+    def triggers(self) -> frozenset[str]:
+        """The annotations that decide which targets are evaluated."""
+        return frozenset(parse_filter(self.where).results)
+
+    @property
     def _default_waits_s(self) -> tuple[int, int]:
         """A filter that reads a span's trace waits for the trace."""
         for_trace = self.scope != "session" and parse_filter(self.where).reads_trace

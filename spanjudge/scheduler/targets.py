@@ -14,8 +14,10 @@ from spanjudge.execution.assess import Case
 from spanjudge.scheduler import records
 from spanjudge.scheduler.monitor_evaluator import Key, Unit
 from spanjudge.scheduler.records import Record
+from spanjudge.scheduler.records.results import Results
 from spanjudge.scheduler.selection import spans_in
 from spanjudge.storage.annotations import Scope
+from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import VersionKey
 from spanjudge.storage.parts import large_bytes
@@ -46,7 +48,7 @@ _COMPUTED = {
 }
 _ALWAYS = {"seq", "trace_id", "span_id", "session_id", "kind", "dropped_attributes", "lacks_content", "received_s"}
 _FOR_TRACES = {"parent_id", "start_ns", "end_ns"}
-_seq = itemgetter("seq")
+_seq, _ids = itemgetter("seq"), itemgetter("trace_id", "span_id")
 
 # Of the current results: for each name, scope and version, by a target's `seq` and position.
 Digests = Mapping[VersionKey, Mapping[tuple[int, int | None], int]]
@@ -88,6 +90,7 @@ class Shape(NamedTuple):
     where: Filter
     fields: frozenset[str]
     for_judge: bool = False
+    own_name: str | None = None  # left out of `annotations`, or each result would change its own inputs
 
 
 class TooManySpans(Exception):
@@ -113,7 +116,9 @@ class StoredUnits:
         self.seqs = seqs = spans_in(reader, unit, keys)
         if len(seqs) > most_spans or (most_spans < math.inf and large_bytes(reader, seqs) > LARGE_BYTES_AT_ONCE):
             raise TooManySpans
-        within: Within = {"spans": Among(seqs)}
+        in_records = [shape for shape in shapes if "annotations" in shape.fields]
+        reads_results = in_records or any(shape.where.results for shape in shapes)
+        within: Within = concerning(reader, seqs) if reads_results else {"spans": Among(seqs)}
         self._matches = {where: f"matches{n}" for n, where in enumerate({shape.where for shape in shapes})}
         self._spans = reader.rows(self._span_query(shapes), within=within)
         if unit != "span":
@@ -121,11 +126,12 @@ class StoredUnits:
             self._by_trace = _grouped(self._spans, lambda span: span["trace_id"])
         whole = [shape.fields for shape in shapes if shape.scope in ("trace", "session")]
         self._traces = _trace_rows(reader, within, frozenset().union(*whole)) if whole and self._spans else []
+        self._results = Results(_result_rows(reader, within, in_records) if self._spans else [])
 
     def groups(self, shape: Shape, keys: Collection[Key]) -> dict[Key, TargetGroup]:
         """Those of these units that are stored and match."""
         matches = itemgetter(self._matches[shape.where])
-        maker = _Maker(shape, records.in_order(shape.fields), matches, self._as_of)
+        maker = _Maker(shape, records.in_order(shape.fields), matches, self._as_of, self._results)
         found: Iterator[TargetGroup]
         if self._unit == "span":
             found = (maker.of_span(span) for span in self._spans if matches(span) and span["seq"] in keys)
@@ -160,10 +166,11 @@ def load(
     scope: Scope,
     where: Filter,
     fields: Collection[str],
+    own_name: str | None = None,
     most_spans: float = math.inf,
 ) -> list[TargetGroup]:
     """The units that are stored and match, in the order of `keys`."""
-    shape = Shape(scope, where, frozenset(fields))
+    shape = Shape(scope, where, frozenset(fields), own_name=own_name)
     groups = StoredUnits(reader, unit, keys, [shape], most_spans=most_spans).groups(shape, set(keys))
     return [groups[key] for key in keys if key in groups]
 
@@ -189,6 +196,14 @@ def _trace_rows(reader: Reader, within: Within, fields: Collection[str]) -> list
     return reader.rows(f"SELECT {_select(columns)} FROM traces", within=within)
 
 
+def _result_rows(reader: Reader, within: Within, shapes: Collection[Shape]) -> list[Record]:
+    columns = f"trace_id, span_id, name, rank, seq, {', '.join(Results.FIELDS)}"
+    sql = f"SELECT {columns}, NULL AS position FROM span_results"
+    if any(shape.scope == "document" for shape in shapes):
+        sql += f" UNION ALL SELECT {columns}, position FROM document_results"
+    return reader.rows(sql, within=within) if shapes else []
+
+
 @dataclass
 class _Maker:
     """Makes the targets of one shape."""
@@ -197,6 +212,7 @@ class _Maker:
     fields: Collection[str]  # in order
     matches: Callable[[Record], bool]
     as_of: int
+    results: Results
 
     def of_span(self, span: Record) -> TargetGroup:
         return self._group(span["seq"], self._of_spans([span]), [span])
@@ -244,6 +260,10 @@ class _Maker:
         ]
 
     def _group(self, key: Key, targets: list[Target], spans: list[Record]) -> TargetGroup:
+        for target in targets if "annotations" in self.fields else ():
+            own = [(target.trace_id, target.span_id)] if target.span_id else map(_ids, spans)
+            target.record["annotations"] = self.results.of(own, target.position, without=self.shape.own_name)
+            target.former = None  # no result of format 1 was made from this field
         awaited = [span["received_s"] for span in spans if span["lacks_content"]]
         trace_ids = {span["trace_id"] for span in spans}
         return TargetGroup(key, targets, trace_ids, self.as_of, max(awaited) if awaited else None)

@@ -9,6 +9,7 @@ from spanjudge.alerts.forwarding.spec import ForwardSpec
 from spanjudge.alerts.spec import AlertSpec
 from spanjudge.alerts.states import forget_others, watched
 from spanjudge.alerts.watch import Watch
+from spanjudge.analysis.unqueued import LOOK_EVERY_S, Unqueued
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.draining import Drain
 from spanjudge.scheduler.live import LiveEvaluator
@@ -57,6 +58,7 @@ def periodic_tasks(engine: Engine, plan: Plan, live: Sequence[LiveEvaluator]) ->
     """What goes on beside the evaluators. Call it before they first step."""
     reader, state = engine.store.reader, engine.state
     found: list[PeriodicTask] = [(Pacer(state, live).step, PACE_EVERY_S)]
+    found += [(Unqueued(reader, state, each).step, LOOK_EVERY_S) for each in plan.evaluators if each.spec.triggers]
     forget_others(state, plan.alerts, plan.evaluators)
     for name, spec, evaluator in watched(plan.alerts, plan.evaluators):
         watch = Watch(reader, state, name, spec, evaluator)

@@ -1,6 +1,6 @@
 """Which targets are in a monitor's sample, and how much each counts for. Reports and `results` both go by this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.history import History, VersionKey, merged, read_history
 from spanjudge.storage.sqlite import Database
 from spanjudge.storage.views import TARGET_KEY, literal
+from spanjudge.storage.views.results import is_named
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,11 @@ class Covered:
     window: Window = Window()
 
 
-def rate_in_force(covered: Sequence[Covered]) -> str:
-    """SQL for a span's rate. Samples nest, so where ranges overlap the highest rate is the one in force."""
+def rate_in_force(covered: Sequence[Covered], results: Collection[str] = ()) -> str:
+    """SQL for a span's rate. Samples nest, so where ranges overlap the highest rate is the one in force.
+
+    `results` are those that the monitor's filter reads. When one arrives, its trace arrives anew, however old it is.
+    """
     # An edit may carry over any number of single spans, so each rate's are looked up in one list.
     singles: dict[float, list[int]] = {}
     for part in covered:
@@ -64,7 +68,12 @@ def rate_in_force(covered: Sequence[Covered]) -> str:
         for part in covered
         if not part.live
     )
-    return f"greatest({', '.join([f'CASE WHEN NOT imported THEN {live} END', *backfills])})"
+    rates = [f"CASE WHEN NOT imported THEN {live} END", *backfills]
+    if results:
+        arrived = f"""SELECT trace_id AS of_trace, seq AS result_seq, {live} AS rate FROM result_arrivals
+                      WHERE {is_named(results)} AND NOT imported"""
+        rates.append(f"(SELECT max(rate) FROM ({arrived}) WHERE of_trace = trace_id AND result_seq > seq)")
+    return f"greatest({', '.join(rates)})"
 
 
 def _search(ordered: Sequence[Covered]) -> str:
@@ -150,7 +159,8 @@ def _samples(folder: Path, history: History, current: set[VersionKey], join: str
     samples = []
     for each, covered in zip(wanted, ranges, strict=True):
         where = parse_filter(each.where).without_own_projects()
-        targets = per_target(each.scope, where.source + join, {"rate": rate_in_force(covered)}, matching=where.sql)
+        rate = rate_in_force(covered, where.results)
+        targets = per_target(each.scope, where.source + join, {"rate": rate}, matching=where.sql)
         samples.append(
             f"""SELECT {literal(each.name)}, scope, {TARGET_KEY}, {literal(each.monitor)}, rate
                 FROM (SELECT *, '{each.scope}' AS scope FROM ({targets})) WHERE sample_hash < rate"""

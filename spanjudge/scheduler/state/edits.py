@@ -16,7 +16,7 @@ from spanjudge.scheduler.state.queue import Job, Queue
 from spanjudge.scheduler.state.values import StoredValue, as_json
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.reader import Among, Reader, Row
-from spanjudge.storage.sampling import Covered, per_target, rate_in_force
+from spanjudge.storage.sampling import per_target, rate_in_force
 from spanjudge.storage.sqlite import Database
 
 
@@ -60,7 +60,8 @@ def _hand_over(reader: Reader, database: Database, evaluator: MonitorEvaluator, 
     if queue.cursor() is not None:
         start, sample = queue.backlog_start(), evaluator.spec.sample
         target = "span" if keeps_jobs and evaluator.spec.scope == "span" else old.unit
-        earlier = _began_by(reader, start, old.unit, parked, target, coverage.live(old.coverage_id))
+        rate = rate_in_force(coverage.live(old.coverage_id), evaluator.filter.results)
+        earlier = _began_by(reader, start, old.unit, parked, target, rate)
         parked = [row["key"] for row in earlier]
         coverage.move(old.coverage_id, evaluator.coverage_id, after=start)
         coverage.lower(evaluator.coverage_id, after=start, rate=sample)
@@ -76,16 +77,13 @@ def _hand_over(reader: Reader, database: Database, evaluator: MonitorEvaluator, 
         database.rows("DELETE FROM jobs WHERE queue = ?", (evaluator.queue_id,))
 
 
-def _began_by(
-    reader: Reader, start: int, unit: Unit, keys: Sequence[Key], target: Unit, covered: Sequence[Covered]
-) -> list[Row]:
-    """The targets in these units that were sampled by `start`.
+def _began_by(reader: Reader, start: int, unit: Unit, keys: Sequence[Key], target: Unit, rate: str) -> list[Row]:
+    """The targets in these units that were sampled by `start`, at the rates that the SQL `rate` gives.
 
     Each has its unit's `key`, the `seq` of a span and its `rate` up to there, and its `later_rate` if it went on.
     """
     if not keys:
         return []
-    rate = rate_in_force(covered)
     values = {
         "earlier_seq": f"CASE WHEN seq <= {start:d} THEN seq END",
         "rate": f"CASE WHEN seq <= {start:d} THEN {rate} END",

@@ -83,6 +83,15 @@ class Queue:
             )
             db.execute("UPDATE cursors SET seq = ? WHERE queue = ?", (through, self._id))
 
+    def add_missing(self, keys: Iterable[Key], now_s: float) -> None:
+        """Queue those of these units that have no job. They are quiet, and so due at once."""
+        with self._database.transaction() as db:
+            db.executemany(
+                f"""INSERT OR IGNORE INTO jobs (queue, {_COLUMNS})
+                    SELECT queue, ?2, 'queued', 'quiet', ?3, ?3, 0, seq, ?4, ?4 FROM cursors WHERE queue = ?1""",
+                ((self._id, key, now_s, now_s - self._evaluator.spec.quiet_s) for key in keys),
+            )
+
     def take(self, *, due_by_s: float, most: int) -> list[Job]:
         """Mark the first jobs that are due as running, and give them in order of arrival."""
         rows = self._database.rows(

@@ -196,6 +196,19 @@ _RETRIEVALS = """
 """
 
 
+# Each row but those of trials, for each trace that it is about.
+_ARRIVALS = f"""
+    SELECT name, seq, received_at, imported, coalesce(t.trace_id, a.trace_id) AS trace_id
+    FROM ({_ranked("FROM placed_annotations")}) a
+    LEFT JOIN session_of_trace t ON t.session_id = CASE WHEN scope = 'session' THEN a.session_id END
+"""
+
+
+def is_named(names: Iterable[str]) -> str:
+    """SQL for whether a row has one of these names, of which there is at least one."""
+    return f"name IN ({', '.join(map(literal, sorted(names)))})"
+
+
 def joined_result(name: str, prefix: str) -> str:
     """SQL that joins a name's result onto `spans`, as the columns `<prefix>_score`, `<prefix>_label` and so on."""
     columns = ", ".join(f"{field} AS {prefix}_{field}" for field in RESULT_FIELDS)
@@ -213,5 +226,6 @@ DEFINITIONS = {
     "results": f"SELECT {ANNOTATION_COLUMNS}, current, weight FROM weighted_results",
     "document_results": _DOCUMENT_RESULTS,
     "span_results": _SPAN_RESULTS,
+    "result_arrivals": _ARRIVALS,
     "retrievals": _RETRIEVALS,
 }

@@ -137,7 +137,15 @@ def load_targets(
         keys: list[int] | list[str] = browse.seqs_of_spans(reader, [row["span_id"] for row in ids])
     else:
         keys = list({row.get(f"{evaluator.unit}_id") or "" for row in ids})
-    units = load(reader, keys, unit=evaluator.unit, scope=scope, where=Filter(), fields=evaluator.fields | also)
+    units = load(
+        reader,
+        keys,
+        unit=evaluator.unit,
+        scope=scope,
+        where=Filter(),
+        fields=evaluator.fields | also,
+        own_name=evaluator.name,
+    )
     columns = IDS[scope]
     found = {
         tuple(getattr(target, column) for column in columns): (unit, target)
