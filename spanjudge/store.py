@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from spanjudge.errors import UsageError
 from spanjudge.storage.annotations import Annotation, Annotator, Scope, annotation_entry
-from spanjudge.storage.filters import Filter
+from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Entry
 from spanjudge.storage.layout import is_data_folder
@@ -132,12 +132,7 @@ class Store:
         return self.writers[0]
 
     def filter(self, where: str | None) -> Filter:
-        """A filter, ready to run. It finds a redacted user or session id by its plain form."""
-        if where is None:
-            return Filter()
-        from spanjudge.privacy.id_filters import filter_with_pseudonyms  # sqlglot costs 10 MB and 0.1 s
-
-        return filter_with_pseudonyms(where, self.reader.folders)
+        return parse_filter(where)
 
     def annotate(self, annotations: Sequence[Annotation]) -> None:
         """Store annotations, and return when they can be queried."""

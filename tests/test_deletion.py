@@ -1,5 +1,6 @@
 """`spanjudge delete`: what matches is gone from every file, and all else is as it was."""
 
+import json
 import os
 import pty
 import random
@@ -252,6 +253,36 @@ def test_redacted_ids_stay_distinct_and_are_erased_by_their_plain_form(project):
         assert files_with(Path(data), MARKER) == set()
     assert delete(project, "user_id <> 'bob@example.com'")["traces"] == 1
     assert project.sql("SELECT output FROM spans") == [("kept",)]
+
+
+def test_every_filter_finds_a_redacted_id_by_its_plain_form(project):
+    ann = "user_id = 'ann@example.com'"
+    configure(project, where=ann)
+    project.monitor()
+    project.send(of_user("ann@example.com", "a1" * 16, "a refund, before any redaction"))
+    expire(project, after_days=0, redact={"rules": ["email"]})
+    project.send(of_user("ann@example.com", "a2" * 16, "a refund"), of_user("bob@example.com", KEPT_ID, "no"))
+    project.store.annotate([note(scope="session", session_id="chat-bob@example.com", label="good")])
+    project.monitor()
+
+    assert project.sql("SELECT score FROM results WHERE name = 'e'") == [(1,), (1,)]
+    add_traces("cases", ann)
+    assert len(get_dataset("cases").examples) == 2
+    for where, traces in {
+        "attributes['user.id'] = 'ann@example.com'": 2,
+        "any_span('bob@example.com' = (user_id))": 1,
+        "trace.user_id NOT IN ('ann@example.com', 'it''s')": 1,
+        "trace.user_id IS DISTINCT FROM 'bob@example.com'": 2,
+        "output = 'decode(unhex(''6e6f''))'": 0,
+    }.items():
+        assert project.cli("delete", "--where", where, "--dry-run", "--json").json["traces"] == traces
+    server = project.serve()
+    for path in (
+        "traces?where=user_id='bob@example.com'",
+        "sessions/chat-bob@example.com",
+        "annotations?session_id=chat-bob@example.com",
+    ):
+        assert len(json.loads(server.request("GET", f"/v1/{path}")[1])["data"]) == 1
 
 
 def test_a_user_whose_id_was_masked_like_any_text_is_not_said_to_have_no_traces(project):

@@ -12,12 +12,13 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanjudge.privacy.pseudonyms import id_key, is_masked, pseudonym
+from spanjudge.privacy.pseudonyms import id_key, is_masked
 from spanjudge.privacy.stores import DataStore, Expiry, Named, id_batches, shrink, stores
 from spanjudge.privacy.tables import readable_rows
 from spanjudge.privacy.tombstones import Erased
 from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.pseudonyms import pseudonym
 from spanjudge.storage.sqlite import Database
 
 COLUMNS = ["trace_id", "span_id", "session_id", "user_id"]

@@ -1,4 +1,4 @@
-"""What a filter says about ids alone, for rows of which nothing else is known and for ids that are stored hashed."""
+"""What a filter says about ids alone, for rows of which nothing else is known."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,20 +8,11 @@ import pyarrow.compute as pc
 import sqlglot
 from sqlglot import exp
 
-from spanjudge.privacy.pseudonyms import existing_id_key, pseudonym
 from spanjudge.privacy.redaction import Redact
-from spanjudge.storage.filters import Filter, parse_filter
-from spanjudge.storage.folder import Folder
+from spanjudge.storage.pseudonyms import stored_forms
 
 PERSONAL_IDS = ("user_id", "session_id")
 ID_COLUMNS = ("trace_id", "span_id", *PERSONAL_IDS)
-
-
-def filter_with_pseudonyms(where: str, folders: Iterable[Folder]) -> Filter:
-    """`parse_filter`, for a filter that may name a user or session whose id these folders store as a pseudonym."""
-    plain = parse_filter(where)
-    keys = [key for folder in folders if (key := existing_id_key(folder.path))]
-    return parse_filter(IdFilter(where, keys).text) if keys and where.strip() else plain
 
 
 class IdFilter:
@@ -34,8 +25,6 @@ class IdFilter:
         for column, ids in filter(None, map(_comparison, self._tree.walk())):
             self.named[column].update(ids)
         self.names_a_person = not self.named.keys().isdisjoint(PERSONAL_IDS)
-        # The same filter, which also finds each id under its pseudonym.
-        self.text = self._tree.transform(self._widened).sql("duckdb") if self._keys and self.names_a_person else text
 
     def verdicts(self, rows: pa.Table, mask: Redact) -> pa.Array:
         """For each row: true if it matches whatever its other columns were, false if it cannot, and else null.
@@ -66,14 +55,8 @@ class IdFilter:
         return verdict(self._tree, negated=False)
 
     def _spellings(self, column: str, ids: list[str]) -> list[str]:
-        return ids + [pseudonym(id, key) for id in ids for key in self._keys if column in PERSONAL_IDS]
-
-    def _widened(self, node: exp.Expr) -> exp.Expr:
-        if not (compared := _comparison(node)) or compared[0] not in PERSONAL_IDS:
-            return node
-        (column,) = node.find_all(exp.Column)
-        among = column.isin(*self._spellings(*compared))
-        return exp.paren(exp.not_(among) if isinstance(node, exp.NEQ) else among)
+        keys = self._keys if column in PERSONAL_IDS else ()
+        return [form for id in ids for form in stored_forms(id, keys)]
 
 
 def _comparison(node: exp.Expr) -> tuple[str, list[str]] | None:

@@ -12,11 +12,11 @@ from spanjudge.errors import UsageError
 from spanjudge.privacy.id_filters import IdFilter
 from spanjudge.privacy.orders import Order
 from spanjudge.privacy.policy import Redaction, RuleName, read_policy
-from spanjudge.privacy.pseudonyms import existing_id_key, pseudonym
-from spanjudge.privacy.redaction import MARK, redactor
+from spanjudge.privacy.redaction import redactor
 from spanjudge.privacy.stores import stores
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.pseudonyms import MARK, existing_id_key, pseudonym
 from spanjudge.storage.reader import Reader
 
 _IDS = pa.schema([(name, pa.string()) for name in ("trace_id", "span_id", "session_id")])
@@ -57,12 +57,11 @@ def matching(reader: Reader, where: str) -> Matching:
     """The caller has caught up with the writer."""
     if not where.strip():
         raise UsageError("the filter is empty; to erase every trace, write --where true")
-    parse_filter(where)
+    spans = parse_filter(where)
     if re.search(r"(?i)\binterval\s*'?[\d.]+'?\s*m\b", where):
         raise UsageError("the interval's unit m is ambiguous: write minutes or months")
     key = existing_id_key(reader.folder.path)
     by_ids = IdFilter(where, [key] if key else [])
-    spans = parse_filter(by_ids.text)
     # The spans are read first: retention records their ids before it removes them, so none slips between the two.
     live = reader.table(f"SELECT DISTINCT trace_id FROM {spans.source} WHERE {spans.sql}")
     held = [*_held(reader.folder, by_ids), *([reader.table(_MASKED_USERS)] if "user_id" in by_ids.named else [])]

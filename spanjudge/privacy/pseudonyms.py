@@ -1,6 +1,5 @@
-"""User and session ids that stay distinct, and can be asked for, without being readable: a keyed hash of each."""
+"""Which ids are stored as pseudonyms, and the key that those are made with."""
 
-import hmac
 import re
 import secrets
 from dataclasses import dataclass
@@ -8,11 +7,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from spanjudge.privacy.redaction import MARK, PSEUDONYM, Redact
+from spanjudge.privacy.redaction import Redact
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
-
-_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # digits could be taken for a card or phone number
+from spanjudge.storage.pseudonyms import MARK, PSEUDONYM, existing_id_key, pseudonym
 
 
 def id_key(data: Path) -> bytes:
@@ -22,19 +20,6 @@ def id_key(data: Path) -> bytes:
             if (key := existing_id_key(data)) is None:
                 write_durably(data / layout.ID_KEY, key := secrets.token_hex(32).encode())
     return key
-
-
-def existing_id_key(data: Path) -> bytes | None:
-    path = data / layout.ID_KEY
-    return path.read_bytes().strip() if path.exists() else None
-
-
-def pseudonym(id: str, key: bytes) -> str:
-    """It does not depend on the rules, so an id is still found after they change. A pseudonym is its own."""
-    if id.startswith(MARK) and re.fullmatch(PSEUDONYM, id):
-        return id
-    digest = hmac.digest(key, id.encode(errors="surrogatepass"), "sha256")[:12].hex()
-    return f"{MARK}id:{digest.translate(_AS_LETTERS)}]"
 
 
 def is_masked(id: str) -> bool:

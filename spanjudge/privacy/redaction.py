@@ -11,12 +11,11 @@ from urllib.parse import unquote
 
 from spanjudge.privacy.policy import Redaction
 from spanjudge.privacy.rules import FINDERS, matches
+from spanjudge.storage.pseudonyms import MARK, PSEUDONYM
 
 Redact = Callable[[str], str]
 Found = tuple[int, int, str]  # from, to, and the rule's name
 
-MARK = "[REDACTED:"
-PSEUDONYM = r"\[REDACTED:id:[a-p]{24}\]"
 MAX_JSON_IN_JSON = 8  # deeper than that, it is read as plain text
 REMEMBERED_CHARS = 4_096
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from spanjudge.privacy.policy import read_policy
-from spanjudge.privacy.pseudonyms import StorageRedactor, existing_id_key, id_key
+from spanjudge.privacy.pseudonyms import StorageRedactor, id_key
 from spanjudge.privacy.redaction import redactor
 from spanjudge.privacy.stores import shrink
 from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.pseudonyms import existing_id_key
 
 SCRUB_EVERY_S = 2
 SCRUB_UNDER_BYTES = 32 << 20  # scrubbing copies what still waits, and holds senders up for that long

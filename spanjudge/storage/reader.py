@@ -25,6 +25,7 @@ from spanjudge.storage.filters.in_sql import with_attribute_paths
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.history import merged, read_history
 from spanjudge.storage.parquet import is_damaged
+from spanjudge.storage.pseudonyms import id_keys, stored_forms, with_stored_forms
 from spanjudge.storage.sampling import weights
 from spanjudge.storage.schema import KEYS, TableName
 from spanjudge.storage.tables import DataFile
@@ -134,12 +135,12 @@ class Reader:
         timeout_s: float | None = None,
     ) -> pa.Table:
         """Run our own SQL. `given` names Arrow tables that it may use."""
-        (table,) = self._run(partial(_own_query, sql, values), _whole, sql, within or {}, given or {}, timeout_s)
+        (table,) = self._run(self._own(sql, values), _whole, sql, within or {}, given or {}, timeout_s)
         return table
 
     def parts(self, sql: str) -> Iterator[pa.Table]:
         """Like `table`, in parts, of which there is at least one."""
-        return self._run(partial(_own_query, sql, ()), _in_parts, sql, {}, {}, None)
+        return self._run(self._own(sql, ()), _in_parts, sql, {}, {}, None)
 
     def rows(self, sql: str, values: Values = (), **options: Any) -> list[Row]:
         """Like `table`, as plain Python."""
@@ -163,6 +164,13 @@ class Reader:
 
         listing = re.search(r"(?i)\bshow\b|information_schema|duckdb_", sql)
         return self._run(query, _in_parts, " ".join(views.PUBLIC) if listing else sql, {}, {}, None)
+
+    def stored_forms(self, id: str) -> list[str]:
+        """A user or session id, and the pseudonyms that redaction may have stored in its place."""
+        return stored_forms(id, id_keys(folder.path for folder in self.folders))
+
+    def _own(self, sql: str, values: Values) -> Query:
+        return partial(_own_query, with_stored_forms(sql, (folder.path for folder in self.folders)), values)
 
     def _current_database(self) -> duckdb.DuckDBPyConnection:
         with self._renewing:

@@ -98,7 +98,7 @@ def session_page(reader: Reader, listing: Listing) -> Page:
 
 
 def seqs_of(reader: Reader, unit: Literal["trace", "session"], id: str) -> list[int]:
-    if seqs := members(reader, unit, [normal_id(id) if unit == "trace" else id]):
+    if seqs := members(reader, unit, [normal_id(id)] if unit == "trace" else reader.stored_forms(id)):
         return seqs
     raise NotFound(f"no stored {unit} has the id {id!r:.80}; it may not have arrived yet, or it was deleted")
 

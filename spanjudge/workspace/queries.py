@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from spanjudge.errors import UsageError
 from spanjudge.storage.annotations import IDS, Scope
+from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.reader import Row
 from spanjudge.workspace.operations import Service, operation
@@ -32,12 +33,12 @@ class QueryService(Service):
     @operation("read")
     def spans(self, where: str | None = None) -> Iterator[pa.Table]:
         """The spans that match a filter, in order of arrival, with their results as `eval.<name>.*` columns."""
-        return joined_spans(self.workspace.reader, self.workspace.store.filter(where))
+        return joined_spans(self.workspace.reader, parse_filter(where))
 
     @operation("read", time_limit=True)
     def traces(self, where: str | None = None) -> Iterator[pa.Table]:
         """The traces that have a span that matches a filter, in order of start."""
-        spans = self.workspace.store.filter(where)
+        spans = parse_filter(where)
         matching = f"SELECT trace_id FROM {spans.source} WHERE {spans.sql}"
         return self.workspace.reader.parts(f"FROM traces WHERE trace_id IN ({matching}) ORDER BY start_time, trace_id")
 
@@ -53,7 +54,7 @@ class QueryService(Service):
         from spanjudge.scheduler.stored_targets import stored_targets
 
         types = {name: pa.int64() if name == "position" else pa.string() for name in IDS[scope]}
-        matching = self.workspace.store.filter(where).without_own_projects()
+        matching = parse_filter(where).without_own_projects()
         for targets in stored_targets(self.workspace.reader, scope, matching, fields, limit):
             ids = {name: pa.array([getattr(each, name) for each in targets], kind) for name, kind in types.items()}
             yield pa.table(

@@ -59,13 +59,17 @@ def annotation_page(
     be short.
     """
     tests = {column: f"{column} = ${column}" for column in equal}
+    values: dict[str, object] = {**equal, "before": 2**63 - 1 if before is None else before}
+    if "session_id" in tests:
+        tests["session_id"] = "session_id IN $session_id"
+        values["session_id"] = reader.stored_forms(equal["session_id"])
     if "trace_id" in tests:  # a result from outside may name only its span
         its_spans = "SELECT span_id FROM span_rows WHERE trace_id = $trace_id"
         tests["trace_id"] = f"(trace_id = $trace_id OR trace_id IS NULL AND span_id IN ({its_spans}))"
     page = reader.table(
         f"""SELECT seq, name, {_TARGET_ID} AS target FROM annotation_rows
             WHERE {" AND ".join([*tests.values(), "seq < $before"])} ORDER BY seq DESC LIMIT {limit + 1:d}""",
-        {**equal, "before": 2**63 - 1 if before is None else before},
+        values,
     )
     given: dict[str, pa.Table] = {"page": page[:limit]}
     rivals = reader.table(

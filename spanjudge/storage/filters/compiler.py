@@ -11,6 +11,7 @@ from sqlglot import exp
 from spanjudge.errors import nearest
 from spanjudge.storage.filters.filter import Filter, FilterError, json_text
 from spanjudge.storage.filters.rehearsal import is_json_column, rehearse, trace_columns
+from spanjudge.storage.pseudonyms import any_form
 from spanjudge.storage.views import JSON_COLUMNS, RESULT_FIELDS, SPAN_COLUMNS, joined_result
 
 MAX_DEPTH = 200
@@ -36,6 +37,7 @@ _ALLOWED_BY_NAME |= {"json_valid", "any_span"}
 
 _CASES = dict.fromkeys(("kind", "status"), str.upper) | dict.fromkeys(("trace_id", "span_id", "parent_id"), str.lower)
 _LIST_COLUMNS = JSON_COLUMNS - {"attributes", "resource", "otel"}
+_MAY_BE_HASHED = "may_be_hashed"  # marks a value that may be a user or session id
 _TOO_INVOLVED = "the filter is too involved: nest fewer calls, or shorten its lists"
 
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # its warnings quote filters, which may quote prompts
@@ -232,10 +234,14 @@ def _resolve(node: exp.Expr, reads: _Reads) -> exp.Expr:
         hint = f"did you mean {meant}?" if meant else f"text goes in single quotes, as in '{path[0]}'"
         raise FilterError(f"spans have no column {path[0]}; {hint}")
     if not keys:
-        return exp.column(column)
+        value: exp.Expr = exp.column(column)
+        value.meta[_MAY_BE_HASHED] = column.endswith(("user_id", "session_id"))
+        return value
     if not is_json_column(column):
         raise FilterError(f"{column} is a plain value, with nothing inside it to pick")
-    return _typed(json_text(column, keys), node)
+    value = _typed(json_text(column, keys), node)
+    value.meta[_MAY_BE_HASHED] = column.endswith(("attributes", "resource"))
+    return value
 
 
 def _path(node: exp.Expr) -> list[str | int] | None:
@@ -308,4 +314,20 @@ def _guarded(part: exp.Expr) -> str:
     plain = all(isinstance(column.parent, exp.Predicate) for column in part.find_all(exp.Column))
     plain &= part.find(exp.Like, exp.ILike, exp.SimilarTo) is None
     plain &= all(var.arg_key == "unit" for var in part.find_all(exp.Var))
-    return f"{'' if plain else 'try'}({part.sql('duckdb', comments=False)})"
+    return f"{'' if plain else 'try'}({part.transform(_with_pseudonyms).sql('duckdb', comments=False)})"
+
+
+def _with_pseudonyms(node: exp.Expr) -> exp.Expr:
+    """An id that is written plain also finds the pseudonym that redaction has stored in its place."""
+    if isinstance(node, exp.In):
+        value, ids = node.this.unnest(), [each.unnest() for each in node.expressions]
+    elif isinstance(node, exp.EQ | exp.NEQ | exp.NullSafeEQ | exp.NullSafeNEQ):
+        value, *ids = sorted(node.unnest_operands(), key=lambda side: side.is_string)
+    else:
+        return node
+    if not value.meta.get(_MAY_BE_HASHED) or not any(id.is_string for id in ids):
+        return node
+    among: exp.Expr = value.isin(*(exp.Var(this=any_form(id.name)) if id.is_string else id for id in ids))
+    if isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ):
+        among = exp.Coalesce(this=among, expressions=[exp.false()])
+    return exp.paren(exp.not_(among) if isinstance(node, exp.NEQ | exp.NullSafeNEQ) else among)
