@@ -12,11 +12,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from spanjudge.evaluators.judge.hooks import Hooks, OverBudget, set_default_hooks
-from spanjudge.evaluators.result import Failed
+from spanjudge.evaluators.judge.hooks import Hooks, set_default_hooks
+from spanjudge.evaluators.result import EvaluationError
+from spanjudge.evaluators.runner import failure
 from spanjudge.execution import messages
 from spanjudge.execution.assess import Assessment
 
@@ -31,10 +32,19 @@ class ParentHooks:
         # The index of the case in hand. A sync evaluator has one at a time, so its own threads get that too.
         self.task_case: ContextVar[int | None] = ContextVar("case")
         self.case: int | None = None
+        self._unanswered: dict[int | None, dict[str, EvaluationError]] = {}  # by case and question
 
     def install(self) -> None:
-        set_default_hooks(Hooks(cache=self, meter=self, redact=lambda text: self._ask("redact", text)))
+        set_default_hooks(Hooks(cache=self, meter=self, redact=partial(self._ask, "redact"), ended=self._ended))
         sys.addaudithook(self._notice_connection)
+
+    def checked(self, assessments: list[Assessment]) -> list[Assessment]:
+        """Code that catches an outage or a spent budget, and returns a default, has judged nothing."""
+        unanswered, self._unanswered = self._unanswered, {}
+        for case, assessment in enumerate(assessments):
+            if assessment is not None and (errors := unanswered.get(case)):
+                assessments[case] = assessment[0], failure(max(errors.values(), key=lambda error: error.waiting))
+        return assessments
 
     def key(self, digest: str) -> str:
         return str(self._ask("key", digest))
@@ -61,6 +71,14 @@ class ParentHooks:
         _is_metered.set(False)
         self._ask("settle", reservation, cost_usd, billed)
 
+    def _ended(self, question: object, error: EvaluationError | None) -> None:
+        """An error about the record itself, such as a content filter's, is for the user's code to interpret."""
+        errors = self._unanswered.setdefault(self.task_case.get(self.case), {})
+        if error is not None and error.retryable:
+            errors[repr(question)] = error
+        elif errors:  # it may have asked again, or asked another judge
+            errors.pop(repr(question), None)
+
     def _notice_connection(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Any other client than ours may cost money too, and nobody can tell how much."""
         if event == "socket.connect" and not (self._has_connected or _is_metered.get()):
@@ -82,19 +100,12 @@ class JudgeCalls:
         self.has_unmetered = False
         self._hooks_of = cache(hooks_of)
         self._reserved: dict[str, tuple[Hooks, object]] = {}
-        self._refusals: dict[int | None, Failed] = {}
 
     async def answer(self, question: bytes) -> bytes:
         try:
             return messages.result(await self._answer(*pickle.loads(question)))
         except Exception as error:
             return messages.failure(error)
-
-    def checked(self, case: int, assessment: Assessment) -> Assessment:
-        """Code that catches the meter's refusal and returns a default has judged nothing."""
-        if assessment is not None and case in self._refusals and not isinstance(assessment[1], Failed):
-            return assessment[0], self._refusals[case]
-        return assessment
 
     def close(self) -> None:
         """A request whose worker was killed may have cost all that was reserved for it."""
@@ -114,13 +125,7 @@ class JudgeCalls:
             case "put", key, reply if hooks.cache:
                 hooks.cache.put(key, reply)
             case "reserve", ticket, max_cost_usd if hooks.meter:
-                try:
-                    self._reserved[ticket] = hooks, await hooks.meter.reserve(max_cost_usd)
-                except OverBudget as refusal:
-                    may_fit_later = (max_cost_usd or 0) <= refusal.limit_usd
-                    self._refusals[case] = Failed(str(refusal), retryable=may_fit_later, waiting=may_fit_later)
-                    raise
-                self._refusals.pop(case, None)  # it has asked again for less
+                self._reserved[ticket] = hooks, await hooks.meter.reserve(max_cost_usd)
             case "settle", ticket, cost_usd, billed if ticket in self._reserved:
                 self._settle(ticket, cost_usd, billed=billed)
             case ("connected",):

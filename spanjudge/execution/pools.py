@@ -134,11 +134,10 @@ class Workers:
         async def call() -> list[Assessment]:
             calls = JudgeCalls(hooks_of)
             try:
-                done = await self._processes.call(work, some, calls.answer, timeout_s=limit_s)
+                return await self._processes.call(work, some, calls.answer, timeout_s=limit_s)
             finally:
                 self.has_unmetered_calls |= calls.has_unmetered
                 calls.close()
-            return [calls.checked(position, assessment) for position, assessment in enumerate(done)]
 
         work, some = partial(worker.work, timeout_s=self._timeout_s), [cases[index] for index in indexes]
         limit_s = worker.SLICE_S + self._timeout_s + KILL_AFTER_S

@@ -83,7 +83,7 @@ def work(cases: Sequence[Case], *, timeout_s: float) -> list[Assessment]:
             _hooks.case = len(done)
             done.append(_assess_in_time(cases[len(done)], timeout_s))
     _hooks.case = None
-    return list(map(_portable, done))
+    return list(map(_portable, _hooks.checked(done)))
 
 
 def _portable(assessment: Assessment) -> Assessment:

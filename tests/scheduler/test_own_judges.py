@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import os
+import signal
 
 import pytest
 
 from spanjudge.config import load_config
 from spanjudge.server.on_demand import OnDemand
-from tests.judge_server import verdict
+from tests.judge_server import error, verdict
 from tests.scheduler.configs import CALL_USD, answer, configure, own_judge
 
 
@@ -42,6 +44,48 @@ def test_they_are_capped_costed_and_cached_even_in_a_thread_and_behind_an_except
     own_judge(project, judge, code.replace("return 0", "return 0.0 + 0"))  # a new version, with the same questions
     assert (backfill(project)["scored"], judge.calls) == (8, 8)
     assert project.sql("SELECT DISTINCT score FROM annotations") == [(1,)]
+
+
+def test_a_default_that_stands_in_for_a_judge_that_is_down_is_no_score(project, judge):
+    code = """
+        def check(output):
+            try:
+                return coherent.evaluate(output=output)
+            except Exception:
+                return 0
+    """
+    own_judge(project, judge, code)
+    configure(project, {"python": "checks:check"})
+    project.send(*distinct(2))
+
+    judge.respond = error(401, "Incorrect API key.")
+    assert backfill(project, code=3)["scored"] == 0
+
+    # What is wrong with one record is for the code to interpret.
+    judge.respond = lambda request: "not JSON" if "Answer 1" in request.prompt else verdict("coherent")
+    backfill(project)
+    assert project.sql("SELECT score FROM annotations ORDER BY trace_id") == [(0,), (1,)]
+
+
+def test_the_call_of_a_worker_that_dies_keeps_its_reservation(project, judge):
+    code = """
+        import os
+
+        def check(output):
+            return coherent.evaluate(output=output)
+
+        with open("pid", "w") as file:
+            file.write(str(os.getpid()))
+    """
+    own_judge(project, judge, code)
+    configure(project, {"python": "checks:check"}, budget={"usd_per_day": 1})
+    project.send(answer(1))
+    judge.respond = lambda _: os.kill(int((project.path / "pid").read_text()), signal.SIGKILL)
+
+    summary = backfill(project, code=1)
+
+    assert (summary["failed"], summary["cost_usd"]) == (1, pytest.approx(0.1 * judge.calls))  # for 100 tokens each
+    assert project.ledger()["caps_used"] == {"1 USD a day for all monitors": pytest.approx(summary["cost_usd"])}
 
 
 def test_a_daily_cap_holds_in_a_monitor_and_the_rest_waits(project, judge):

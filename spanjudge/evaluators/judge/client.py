@@ -108,6 +108,18 @@ class Judge:
     async def _answer(
         self, request: object, call: Call, fetch: Callable[[], Awaitable[tuple[str, Any]]], read: Callable[[str], Any]
     ) -> Answer:
+        ended = current_hooks().ended or (lambda *_: None)
+        try:
+            answer = await self._find_answer(request, call, fetch, read)
+        except EvaluationError as error:
+            ended(request, error)
+            raise
+        ended(request, None)
+        return answer
+
+    async def _find_answer(
+        self, request: object, call: Call, fetch: Callable[[], Awaitable[tuple[str, Any]]], read: Callable[[str], Any]
+    ) -> Answer:
         """Answer from the cache, from an identical call in flight, or else by fetching."""
         cache = current_hooks().cache
         if cache is None:

@@ -47,6 +47,7 @@ class Hooks:
     meter: Meter | None = None
     redact: Callable[[str], str] | None = None
     deadline_s: float | None = None
+    ended: Callable[[object, EvaluationError | None], None] | None = None  # told of each question, and its error
 
 
 _default_hooks = Hooks()
