@@ -145,7 +145,7 @@ class Pairing:
 
     def __init__(self, before: Experiment, after: Experiment, name: str) -> None:
         self.name, self.direction = name, after.directions[name]
-        self.worst = _worst([*_scores(before, name), *_scores(after, name)], self.direction)
+        self.worst = worst_score([*_scores(before, name), *_scores(after, name)], self.direction)
         self.old, self.new = old, new = Side(before, name, self.worst), Side(after, name, self.worst)
         self.paired = [id for id in new.scores if id in old.scores and (id in old.judged or id in new.judged)]
         self.shared = [id for id in new.examples if id in old.examples]
@@ -256,7 +256,7 @@ def _scores(experiment: Experiment, name: str) -> list[float]:
     return [each.score for results in experiment.judged(name).values() for each in results if each.score is not None]
 
 
-def _worst(scores: list[float], direction: Direction) -> float | None:
+def worst_score(scores: list[float], direction: Direction) -> float | None:
     """The bad end of the scale from 0 to 1, or of the scores seen if they leave it."""
     if not scores or direction == "neutral":
         return None

@@ -95,6 +95,32 @@ def test_a_metric_that_gives_up_on_bad_outputs_hides_no_drop(suite, error):
     assert suite(wrong_below(5), metrics=picky(error), max_invalid=0.2).verdict == "inconclusive"
 
 
+@pytest.mark.parametrize("gate", [{"min_pass_rate": 0.95}, {"min_score": {"right": 0.95}}])
+@pytest.mark.parametrize(
+    ("target", "verdict"),
+    [
+        (crashing_below(2), "passed"),
+        (crashing_below(5), "failed"),
+        (lambda n: n if n >= 5 else None, "failed"),
+        (wrong_below(5), "inconclusive"),
+    ],
+)
+def test_cases_that_may_go_unjudged_still_count_against_a_minimum(gate, target, verdict):
+    gates = gate | {"max_invalid": 0.2}
+
+    assert run_eval_suite("s", cases(range(50)), target, picky(AssertionError()), gates=gates).verdict == verdict
+
+
+def test_a_crash_counts_against_a_maximum():
+    metric = create_evaluator(name="wrong", direction="minimize")(lambda output: output < 0)
+    gates = {"max_score": {"wrong": 0.05}, "max_invalid": 0.2}
+
+    result = run_eval_suite("s", cases(range(50)), crashing_below(5), [metric], gates=gates)
+
+    assert result.verdict == "failed"
+    assert "the mean is 0.1, counting 5 cases with no answer as 1" in str(result)
+
+
 def test_small_drops_do_not_add_up_and_gains_are_kept(suite, project):
     verdicts = [suite(wrong_below(limit)).verdict for limit in (9, 10, 11, 3, 4, 5, 3, 3)]
 

@@ -8,6 +8,7 @@ from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.checks import Check
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.pass_mark import PassMark
+from spanjudge.experiments.comparison import worst_score
 from spanjudge.experiments.stored import Experiment
 from spanjudge.experiments.suites.baselines import MIN_COVERED, ROUNDING, Drop, measure_drop
 from spanjudge.experiments.suites.spec import Gates
@@ -88,14 +89,42 @@ def _check_metric(
     if not is_measured:
         return
     if min_pass_rate is not None:
-        rate = sum(verdicts) / len(verdicts)
-        detail = f"the pass rate is {rate:.4g}; the minimum is {min_pass_rate:g}"
-        yield _result(name, "min_pass_rate", rate >= min_pass_rate - ROUNDING, detail)
-    for gate, bounds, sign in (("min_score", gates.min_score, 1), ("max_score", gates.max_score, -1)):
+        yield _check_bound(experiment, metric, "min_pass_rate", min_pass_rate, verdicts)
+    for gate, bounds in (("min_score", gates.min_score), ("max_score", gates.max_score)):
         if name in bounds:
-            mean = sum(scores) / len(scores)
-            detail = f"the mean is {mean:.4g}; the {'minimum' if sign > 0 else 'maximum'} is {bounds[name]:g}"
-            yield _result(name, gate, sign * (mean - bounds[name]) >= -ROUNDING, detail)
+            yield _check_bound(experiment, metric, gate, bounds[name], scores)
+
+
+def _check_bound(
+    experiment: Experiment, metric: Evaluator, gate: str, bound: float, values: Sequence[float]
+) -> GateResult:
+    """A case that the target did not answer counts as the worst value, or crashing would beat a wrong answer."""
+    unanswered = raised = 0
+    for run in experiment.runs.values():
+        result = run.results.get(metric.name)
+        if result is None or result.status != "ok":
+            if run.output is None:
+                unanswered += 1
+            # A judge's errors are chance, which `max_invalid` allows for. Code fails because of the output.
+            elif result and result.status == "error" and metric.kind != "llm":
+                raised += 1
+    sign = -1 if gate == "max_score" else 1
+    worst = worst_score([*values], "maximize" if sign > 0 else "minimize") or 0
+
+    def mean_with(lost: int) -> float:
+        return (sum(values) + lost * worst) / (len(values) + lost)
+
+    def is_met(lost: int) -> bool:
+        return sign * (mean_with(lost) - bound) >= -ROUNDING
+
+    detail = f"the {'pass rate' if gate == 'min_pass_rate' else 'mean'} is {mean_with(unanswered):.4g}"
+    if unanswered:
+        detail += f", counting {plural(unanswered, 'case')} with no answer as {worst:g}"
+    detail += f"; the {'minimum' if sign > 0 else 'maximum'} is {bound:g}"
+    if is_met(unanswered) and not is_met(unanswered + raised):
+        detail += f"; the metric raised on {plural(raised, 'case')}, so it may be {mean_with(unanswered + raised):.4g}"
+        return GateResult(metric.name, gate, "inconclusive", detail)
+    return _result(metric.name, gate, is_met(unanswered), detail)
 
 
 def _check_drop(experiment: Experiment, metric: Evaluator, max_drop: float, baselines: list[Experiment]) -> GateResult:
