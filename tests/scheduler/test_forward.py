@@ -69,7 +69,7 @@ def test_each_new_result_is_sent_once_across_outages_and_restarts(project, colle
     assert State(project.store.folder).forward_error.get() is None
 
 
-def test_a_trial_is_not_sent(project, collector):
+def test_a_trial_is_sent_only_once_it_is_adopted(project, collector):
     configure(project)
     extend_config(project, forward={"endpoint": collector.url})
     run_once(project)
@@ -81,6 +81,12 @@ def test_a_trial_is_not_sent(project, collector):
     run_once(project)
 
     assert [attributes(event)["gen_ai.evaluation.score.value"] for event in events(collector)] == [1]
+
+    project.configure((project.path / "try.yaml").read_text())
+    run_once(project)
+    run_once(project)
+
+    assert [attributes(event)["gen_ai.evaluation.score.value"] for event in events(collector)] == [1, 0]
 
 
 def test_a_result_with_an_id_that_otlp_cannot_carry_holds_nothing_up(project, collector):

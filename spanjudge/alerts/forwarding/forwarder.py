@@ -1,8 +1,11 @@
 """Exports each stored result as a `gen_ai.evaluation.result` event, at least once and in order."""
 
 import asyncio
+import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 from google.protobuf.message import DecodeError
@@ -13,6 +16,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, LogRecord
 from spanjudge.alerts.forwarding.spec import ForwardSpec
 from spanjudge.alerts.posting import Undelivered, post
 from spanjudge.scheduler.state import State
+from spanjudge.scheduler.state.values import as_json
 from spanjudge.scheduler.timer import Timer
 from spanjudge.storage.history import read_history
 from spanjudge.storage.reader import Between, Reader, Row
@@ -27,6 +31,11 @@ NEVER_ACCEPTED = (400, 413)
 log = logging.getLogger(__name__)
 
 
+class _Batch(NamedTuple):
+    rows: Sequence[Row]
+    mark_sent: Callable[[], None]
+
+
 class Forwarder:
     """A new one starts with the results that are stored next; after a restart it goes on where it stopped."""
 
@@ -38,9 +47,9 @@ class Forwarder:
 
     async def step(self) -> None:
         """Send all that is new, unless the endpoint failed a moment ago."""
-        while not self._pause.running and (rows := await asyncio.to_thread(self._next_rows)):
+        while not self._pause.running and (batch := await asyncio.to_thread(self._next_batch)):
             try:
-                refused, why = await self._send(self._worth_sending(rows))
+                refused, why = await self._send([row for row in batch.rows if row["status"] != "skipped"])
             except Undelivered as error:
                 log.warning("forward: %s", error)
                 self._state.forward_error.set(str(error))
@@ -52,16 +61,8 @@ class Forwarder:
                 log.warning("forward: %d results were refused", refused)  # the reason may quote them
                 await asyncio.to_thread(self._state.folder.inbox.put, [], {"results_not_forwarded": refused})
             self._failures = 0
-            self._state.forwarded.set(rows[-1]["seq"])
+            batch.mark_sent()
             self._state.forward_error.set(problem)
-
-    def _worth_sending(self, rows: Sequence[Row]) -> list[Row]:
-        trials = read_history(self._state.folder.path).unadopted_trials()
-        return [
-            row
-            for row in rows
-            if row["status"] != "skipped" and (row["name"], row["scope"], row["version"]) not in trials
-        ]
 
     async def _send(self, results: Sequence[Row]) -> tuple[int, str]:
         """Returns how many were refused for good, and why. OTLP forbids sending those again."""
@@ -69,25 +70,43 @@ class Forwarder:
             return 0, ""
         try:
             reply = await post(self._spec.url, await asyncio.to_thread(self._request, results), self._spec.headers())
-            partial = ExportLogsServiceResponse.FromString(reply).partial_success
+            rejection = ExportLogsServiceResponse.FromString(reply).partial_success
         except Undelivered as error:
             if error.status not in NEVER_ACCEPTED:
                 raise
             return len(results), str(error)
         except DecodeError:  # accepted, by a server that answers in its own way
             return 0, ""
-        why = partial.error_message[:MAX_REASON_CHARS] or "the server gave no reason"
-        return min(max(partial.rejected_log_records, 0), len(results)), why
+        why = rejection.error_message[:MAX_REASON_CHARS] or "the server gave no reason"
+        return min(max(rejection.rejected_log_records, 0), len(results)), why
 
-    def _next_rows(self) -> list[Row]:
-        new = Between((self._state.forwarded.get() or 0) + 1)
-        if not any(map(new.touches, self._state.folder.tables["annotations"].files())):
+    def _next_batch(self) -> _Batch | None:
+        """A trial's results are withheld until it is adopted. No run stores them again, so they are sent then."""
+        state = self._state
+        trials = set(map(as_json, read_history(state.folder.path).unadopted_trials()))
+        for trial, (first, last) in state.withheld.items():
+            if trial not in trials:
+                rows = self._rows(Between(first, last), "name = ? AND scope = ? AND version = ?", json.loads(trial))
+                rest = (rows[-1]["seq"] + 1, last) if len(rows) == BATCH_ROWS else None
+                return _Batch(rows, partial(state.withheld.set, rest, trial))
+        if not (rows := self._rows(Between((state.forwarded.get() or 0) + 1))):
+            return None
+        trial_of = {row["seq"]: as_json((row["name"], row["scope"], row["version"])) for row in rows}
+        for trial in trials.intersection(trial_of.values()):
+            seqs = [*(state.withheld.get(trial) or ()), *(seq for seq, own in trial_of.items() if own == trial)]
+            state.withheld.set((min(seqs), max(seqs)), trial)
+        adopted = [row for row in rows if trial_of[row["seq"]] not in trials]
+        return _Batch(adopted, partial(state.forwarded.set, rows[-1]["seq"]))
+
+    def _rows(self, among: Between, condition: str = "true", values: Sequence[str] = ()) -> list[Row]:
+        if not any(map(among.touches, self._state.folder.tables["annotations"].files())):
             return []
         return self._reader.rows(
             f"""SELECT * EXCLUDE (metadata, received_at, explanation), epoch_ns(received_at) AS time_ns,
                        left(explanation, {MAX_TEXT_CHARS}) AS explanation
-                FROM annotation_rows ORDER BY seq LIMIT {BATCH_ROWS}""",
-            within={"annotations": new},
+                FROM annotation_rows WHERE {condition} ORDER BY seq LIMIT {BATCH_ROWS}""",
+            values,
+            within={"annotations": among},
         )
 
     def _request(self, results: Sequence[Row]) -> bytes:

@@ -24,6 +24,8 @@ class State:
         self.behind = StoredValue(database, "behind", float)  # by judge: when live evaluation last had a backlog
         self.config_error = StoredValue(database, "config_error", str)
         self.forwarded = StoredValue(database, "forwarded", int)  # the `seq` of the last result that was sent on
+        # By trial, as JSON: the first and last `seq` of its results that wait for it to be adopted.
+        self.withheld = StoredValue(database, "withheld", tuple[int, int])
         self.forward_error = StoredValue(database, "forward_error", str)
 
     def queue(self, evaluator: MonitorEvaluator) -> Queue:
