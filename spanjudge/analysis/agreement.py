@@ -15,6 +15,7 @@ from spanjudge.analysis.statistics import (
 from spanjudge.analysis.tallies import Tally, Verdict
 from spanjudge.analysis.target_status import target_status
 from spanjudge.evaluators.pass_mark import PassMark
+from spanjudge.execution.definition import EvaluatorInfo
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
@@ -42,12 +43,12 @@ class Agreement:
     declined: str | None  # why there is no corrected rate
 
 
-def agreement_of(tally: Tally, mark: PassMark) -> Agreement | None:
+def agreement_of(tally: Tally, info: EvaluatorInfo) -> Agreement | None:
     """None if people have labelled none of the scored targets."""
     if not tally.reviewed:
         return None
-    scores = {label: tally.label_scores.get(label) for label in tally.labels}
-    labels = label_confusion(tally.reviewed, scores, mark)
+    scores = {**info.choices, **{label: tally.label_scores.get(label) for label in tally.labels}}
+    labels = label_confusion(tally.reviewed, scores, info.pass_mark)
     reasons = []
 
     def correct(sums: Sums, confusion: Confusion[str], label: str) -> Estimate | None:

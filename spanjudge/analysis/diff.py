@@ -190,7 +190,7 @@ def _side(reader: Reader, evaluator: MonitorEvaluator, n: int, rows: Sequence[Ro
         if row["human_label"] is not None or row["human_score"] is not None
     ]
     label_scores = {row[label]: row[score] for row in rows if row[label] is not None}
-    people = label_confusion(reviewed, label_scores, evaluator.info.pass_mark)
+    people = label_confusion(reviewed, {**evaluator.info.choices, **label_scores}, evaluator.info.pass_mark)
     mean = scores.mean if scores.n else None
     return Side(
         evaluator.name,

@@ -176,7 +176,7 @@ def _line(evaluator: MonitorEvaluator, group: Any, tally: Tally, *, current: boo
         labels={label: share for label, sums in tally.labels.items() if (share := weighted_mean(sums))},
         direction=evaluator.info.direction,
         current=current,
-        agreement=agreement_of(tally, evaluator.info.pass_mark),
+        agreement=agreement_of(tally, evaluator.info),
         scope=evaluator.spec.scope,
         where=evaluator.spec.where,
     )

@@ -10,6 +10,7 @@ from spanjudge.analysis.reports import series
 from spanjudge.config import load_config
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Annotation
+from tests.judge_server import verdict
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answer, configure
 
@@ -33,9 +34,9 @@ def evaluators():
     return load_config(None).evaluators_of("m")
 
 
-def label(project, trace_ids, reviewer="", **verdict):
+def label(project, trace_ids, reviewer="", **said):
     ids = {"name": "e", "scope": "span", "span_id": f"{1:016x}", "annotator": "human", "identifier": reviewer}
-    project.store.annotate([Annotation(trace_id=f"{id:032x}", **ids, **verdict) for id in trace_ids])
+    project.store.annotate([Annotation(trace_id=f"{id:032x}", **ids, **said) for id in trace_ids])
 
 
 def test_a_report_has_the_mean_its_interval_and_the_counts_beside_it(project):
@@ -219,6 +220,21 @@ def test_people_may_label_in_any_letter_case_or_by_score(project, judge):
     agreement = report(project)[0]["agreement"]
 
     assert (agreement["n"], agreement["accuracy"]["mean"]) == (2, 1)
+
+
+def test_a_label_that_the_judge_has_never_given_is_still_one_of_its_choices(project, judge):
+    configure(project, GROUNDED, judge=judge)
+    judge.respond = verdict("factual")
+    project.send(answer(1), answer(2), answer(3))
+    project.cli("backfill", "m")
+    label(project, [1], label="Hallucinated")
+    label(project, [2], label="hallucinated")
+    label(project, [3], score=1)
+
+    agreement = report(project)[0]["agreement"]
+
+    assert agreement["confusion"] == [{"people": "hallucinated", "judge": "factual", "count": 3}]
+    assert "at least 30" in agreement["declined"]
 
 
 def test_a_reviewer_gets_a_random_sample_of_what_is_scored_and_nothing_twice(project):
