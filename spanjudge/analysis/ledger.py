@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from spanjudge.analysis.target_status import STAGES, ranges, target_status
-from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.monitor_evaluator import Cap, MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.state.queue import Shed
 from spanjudge.storage.arrival import arrived_s
@@ -56,6 +56,7 @@ class Ledger(Counts):
     calls_today: int
     usd_total: float
     caps: list[str]
+    caps_used: dict[str, float]  # the share of each that has gone today, whichever monitor spent it
     last_error: str | None
     evaluators: list[EvaluatorLedger]
 
@@ -75,6 +76,7 @@ def ledger(reader: Reader, state: State, evaluators: Sequence[MonitorEvaluator])
         overall[next((stage for stage in STAGES if stage in stages), None)] += group["count"]
     parts = [_evaluator_ledger(reader, state, evaluator, n, groups) for n, evaluator in enumerate(evaluators)]
     spend = state.spend.of(evaluators[0].monitor)
+    caps = sorted({cap for each in evaluators if _calls_a_judge(state, each) for cap in each.caps}, key=str)
     return Ledger(
         **_counts(overall),
         monitor=evaluators[0].monitor,
@@ -83,7 +85,8 @@ def ledger(reader: Reader, state: State, evaluators: Sequence[MonitorEvaluator])
         not_seen=overall[None],
         lag_s=max(part.lag_s for part in parts),
         **asdict(spend),
-        caps=sorted({str(cap) for each in evaluators if each.calls_a_model or spend.calls_today for cap in each.caps}),
+        caps=[str(cap) for cap in caps],
+        caps_used={str(cap): state.spend.against(cap) / cap.limit if cap.limit else 1 for cap in caps},
         last_error=next((part.held for part in parts if part.held), None)
         or _last_error(groups, range(len(evaluators))),
         evaluators=parts,
@@ -120,6 +123,12 @@ def _evaluator_ledger(
         skip_reasons=[Reason(*item) for item in reasons.most_common(REASONS_SHOWN)],
         last_error=_last_error(groups, [n]),
     )
+
+
+def _calls_a_judge(state: State, evaluator: MonitorEvaluator) -> bool:
+    """Any code of a user's has caps, but most of it is never under them."""
+    own = Cap("calls", 0, monitor=evaluator.monitor, judge=evaluator.definition.account)
+    return evaluator.calls_a_model or bool(own.judge and state.spend.against(own))
 
 
 def _counts(stages: Counter[str | None]) -> dict[str, int]:

@@ -133,3 +133,27 @@ def test_meters_that_share_only_the_folder_share_a_cap_and_wait_for_each_others_
 
     configure(project, GROUNDED, judge=judge, judge_options=PRICE, budget={"usd_per_day": 1})
     asyncio.run(story())
+
+
+def test_two_processes_stay_under_one_cap_together(project, judge):
+    options = PRICE | {"max_tokens": 100, "limits": {"concurrency": 2}}
+    configure(project, GROUNDED, judge=judge, judge_options=options, budget={"usd_per_day": 0.001})
+    monitors = {name: {"where": f"output = 'From {name}.'", "evaluators": ["e"]} for name in "ab"}
+    extend_config(project, monitors=monitors)
+    project.send(*(answer(n + 1, f"From {name}.") for n, name in enumerate("ab" * 30)))
+    asking = {name: threading.Event() for name in "ab"}
+
+    def respond(request):
+        asking["a" if "From a." in request.prompt else "b"].set()
+        for each in asking.values():  # so that the two overlap
+            each.wait(60)
+        return verdict("factual", completion_tokens=40)
+
+    charged = billing(judge, respond)
+    runs = [project.spawn("backfill", name) for name in "ab"]
+    for run in runs:
+        run.communicate()
+
+    assert [run.returncode for run in runs] == [3, 3]
+    assert all(each.is_set() for each in asking.values())
+    assert 0.0009 < sum(charged) <= 0.001
