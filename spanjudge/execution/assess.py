@@ -44,9 +44,9 @@ def bind(evaluator: Evaluator, case: Case) -> tuple[int, dict[str, Any] | Outcom
         digest = _digest(case.partial, bound, 2) if case.former else _digest(case.partial, bound)
     except Exception as error:
         bound = failure(error)
-        digest = _digest(case.partial, repr(bound))
         if case.failed and isinstance(bound, Skipped) and bound.missing in ("output", "$.output"):
             bound = Failed(NO_ANSWER)  # as a skip, an outage would leave the monitor looking healthy
+        digest = _digest(case.partial, repr(bound))
     is_done = case.known is not None and (digest == case.known or _former_digest(evaluator, case) == case.known)
     return None if is_done else (digest, bound)
 
