@@ -17,6 +17,7 @@ from tests.otlp import as_json, log_record, request, span
 from tests.scheduler.configs import GROUNDED, answer, configure
 from tests.scheduler.process import endpoint, extend_config, run_once
 from tests.search import files_with, unclaimed
+from tests.server import eventually
 from tests.storage.test_retention import expire
 
 USERS = ("ann", "bob")
@@ -76,6 +77,15 @@ class Life:
 
     def judge_and_alert(self):
         run_once(self.project, 300)
+
+    def serve(self):
+        """A real server stores and judges what waits. Returns its log."""
+        self.leave_in_inbox()
+        server = self.project.serve()
+        judged = "SELECT count(*) FROM annotations WHERE scope = 'trace'"
+        eventually(lambda: self.project.sql(judged) == [(sum(map(len, self.traces.values())),)])
+        server.stop()
+        return server.log
 
     def annotate(self):
         self.ingest()
@@ -143,6 +153,7 @@ def test_no_byte_of_an_erased_user_is_left_and_other_users_are_whole(project, ju
     rng = random.Random(seed)
     with endpoint() as hook:
         life = Life(project, judge, hook, rng)
+        server_log = life.serve() if seed % 2 else ""
         life.ingest()
         for step in rng.sample(STEPS, len(STEPS)):
             getattr(life, step)()
@@ -160,7 +171,7 @@ def test_no_byte_of_an_erased_user_is_left_and_other_users_are_whole(project, ju
     )
     project.cli("backup", "later")
     assert files_with(Path("later"), *private) == set()
-    assert not any(text in caplog.text for text in (*private, CARD))
+    assert not any(text in caplog.text + server_log for text in (*private, CARD))
     for copy in (project.store, Store("later")):
         assert unclaimed(copy.folder) == []
     found, *rest = life.rows_of("bob")

@@ -23,4 +23,4 @@ def id_in(value: Any) -> str | None:
 def redacted_attribute(key: str, value: Any, redact: StorageRedactor) -> Any:
     if key in ID_ATTRIBUTES and (id := id_in(value)):
         return value if (hidden := redact.id(id)) == id else hidden
-    return redacted(value, redact.text)
+    return redacted(value, redact.text, key)

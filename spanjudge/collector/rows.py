@@ -265,10 +265,14 @@ def _entity(entity: Message) -> dict[str, Any]:
 
 
 def _overwritten(pairs: Sequence[Message], redact: StorageRedactor | None) -> list[list[Any]]:
-    """The earlier values of keys that were sent more than once, as [key, value]."""
-    last = {pair.key: position for position, pair in enumerate(pairs)}
-    earlier = (pair for position, pair in enumerate(pairs) if position < last[pair.key])
-    return [[pair.key, redacted(otlp.plain(pair.value), redact)] for pair in earlier]
+    """The earlier values of keys that were sent more than once, or that redaction made alike, as [key, value]."""
+    keys = [redact.name(pair.key) if redact else pair.key for pair in pairs]
+    last = {key: position for position, key in enumerate(keys)}
+    return [
+        [key, redacted(otlp.plain(pairs[position].value), redact, key)]
+        for position, key in enumerate(keys)
+        if position < last[key]
+    ]
 
 
 def _clock_fault(start: int, end: int) -> str:
@@ -328,7 +332,9 @@ def _log_content(event_name: str, body: Any, attributes: dict[str, Any]) -> Row 
 
 def _attributes(pairs: Sequence[Message], redact: StorageRedactor | None) -> dict[str, Any]:
     attributes = otlp.attributes(pairs)
-    return {key: redacted_attribute(key, value, redact) for key, value in attributes.items()} if redact else attributes
+    if not redact:
+        return attributes
+    return {redact.name(key): redacted_attribute(key, value, redact) for key, value in attributes.items()}
 
 
 def _name(value: Any) -> str:

@@ -99,29 +99,34 @@ class _Rewriter:
     def __init__(self, redact: StorageRedactor | None, erased: set[str]) -> None:
         self._redact, self._erased = redact, erased
 
-    def rewrite(self, node: Any, name: str = "") -> Any:
+    def rewrite(self, node: Any, name: str = "", under: str = "") -> Any:
+        """`name` is the node's own field, and `under` the key of the nearest key-value pair."""
         if isinstance(node, list):
-            return [self.rewrite(item, name) for item in node if not (name in _RECORDS and self._is_erased(item))]
+            kept = (item for item in node if not (name in _RECORDS and self._is_erased(item)))
+            return [self.rewrite(item, name, under) for item in kept]
+        if not (redact := self._redact):
+            return {key: self.rewrite(value, key) for key, value in node.items()} if isinstance(node, dict) else node
         if not isinstance(node, dict):
-            return redacted(node, self._redact.text) if self._redact and not _NOT_TEXT.search(name) else node
-        if self._redact and name == "values" and isinstance(node.get("key"), str):  # a key within a value
-            node = node | {"key": self._redact.text(node["key"])}
-        if self._redact and name == "attributes" and isinstance(node.get("value"), dict):
-            node = node | {"value": self._scalar(node["value"], str(node.get("key")), self._redact)}
-        elif self._redact:
-            node = self._scalar(node, "", self._redact)
-        return {key: self.rewrite(value, key) for key, value in node.items()}
+            return node if _NOT_TEXT.search(name) else redacted(node, redact.text)
+        if isinstance(node.get("key"), str):
+            under = node["key"]
+            node = node | {"key": redact.name(under) if name == "attributes" else redact.text(under)}
+        if name == "attributes" and isinstance(node.get("value"), dict):
+            node = node | {"value": self._scalar(node["value"], lambda sent: redacted_attribute(under, sent, redact))}
+        else:
+            node = self._scalar(node, lambda sent: redacted(sent, redact.text, under))
+        return {key: self.rewrite(value, key, under) for key, value in node.items()}
 
     def _is_erased(self, record: Any) -> bool:
         return isinstance(record, dict) and _trace_id(record.get("traceId", record.get("trace_id"))) in self._erased
 
     @staticmethod
-    def _scalar(value: dict[str, Any], key: str, redact: StorageRedactor) -> dict[str, Any]:
+    def _scalar(value: dict[str, Any], hide: Callable[[Any], Any]) -> dict[str, Any]:
         """A text or a number that is redacted becomes a text."""
         for kind, sent in value.items():
             if kind.lower().replace("_", "") in ("stringvalue", "intvalue", "doublevalue"):
                 if kind.startswith("int") and isinstance(sent, str) and sent.lstrip("-").isdecimal():
                     sent = int(sent)
-                hidden = redacted_attribute(key, sent, redact)
+                hidden = hide(sent)
                 return {kind: sent} if hidden == sent else {"stringValue": hidden}
         return value

@@ -32,6 +32,7 @@ class StorageRedactor:
     """Redacts what is about to be stored."""
 
     text: Redact
+    name: Redact  # for an attribute's, where a user's broad pattern would hide what the span is read by
     key: bytes
 
     def __call__(self, text: str) -> str:

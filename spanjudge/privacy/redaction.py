@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from spanjudge.privacy.policy import Redaction
-from spanjudge.privacy.rules import FINDERS, matches
+from spanjudge.privacy.rules import FINDERS, matches, names_a_phone
 from spanjudge.storage.pseudonyms import MARK, PSEUDONYM
 
 Redact = Callable[[str], str]
@@ -19,9 +19,10 @@ Found = tuple[int, int, str]  # from, to, and the rule's name
 MAX_JSON_IN_JSON = 8  # deeper than that, it is read as plain text
 REMEMBERED_CHARS = 4_096
 
-_SMALLEST_CARD = 10**12
+_SMALLEST_CARD, _SMALLEST_PHONE = 10**12, 10**6
+_AS_PHONE = "tel:"
 _JSON_START = re.compile(r'\s*[\[{"]')
-_JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?[0-9][0-9.eE+-]*')
+_JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"(?=\s*(?P<colon>:)?)|-?[0-9][0-9.eE+-]*')
 # Other spellings of one character. Escapes get escaped in turn, hence the runs of backslashes and of %25.
 _ESCAPE = re.compile(
     r"""[\\%\uff0b\uff0d\uff0e\uff10-\uff19\uff20-\uff3a\uff41-\uff5a]  # a set at the start makes the search quick
@@ -34,26 +35,36 @@ _OWN_MARK = re.compile(rf"{PSEUDONYM}|\[REDACTED:(?:{'|'.join(FINDERS)})\]")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)  # one for values, and one for attributes' names
 def redactor(redaction: Redaction) -> Redact:
     redact = _Redactor(redaction).redact
     remembered = functools.lru_cache(maxsize=4_096)(redact)  # libraries record one message several times
     return lambda text: remembered(text) if len(text) <= REMEMBERED_CHARS else redact(text)
 
 
-def redacted(value: Any, redact: Redact | None) -> Any:
-    """Plain data with all its text redacted, keys too."""
+def redacted(value: Any, redact: Redact | None, key: str = "") -> Any:
+    """Plain data with all its text redacted, keys too. `key` is the one that it stands under."""
     if redact is None:
         return value
     if isinstance(value, str):
-        return redact(value)
+        return _under(key, value, redact)
     if isinstance(value, list):
-        return [redacted(item, redact) for item in value]
+        return [redacted(item, redact, key) for item in value]
     if isinstance(value, dict):
-        return {redact(key): redacted(item, redact) for key, item in value.items()}
-    if isinstance(value, int | float) and _SMALLEST_CARD <= value < 10**19 and value == (whole := int(value)):
-        return value if (hidden := redact(str(whole))) == str(whole) else hidden
+        return {redact(name): redacted(item, redact, name) for name, item in value.items()}
+    if isinstance(value, int | float) and _SMALLEST_PHONE <= value < 10**19 and value == (whole := int(value)):
+        may_match = whole >= _SMALLEST_CARD or names_a_phone(key)
+        return hidden if may_match and (hidden := _under(key, str(whole), redact)) != str(whole) else value
     return value
+
+
+def _under(key: str, text: str, redact: Redact) -> str:
+    """Bare digits are a phone number if their key says so, as they are after such a word."""
+    hidden = redact(text)
+    if hidden[:1] in "+(0123456789" and names_a_phone(key):
+        with_word = redact(_AS_PHONE + hidden)
+        return with_word.removeprefix(_AS_PHONE) if with_word.startswith(_AS_PHONE) else hidden
+    return hidden
 
 
 class _Redactor:
@@ -68,14 +79,26 @@ class _Redactor:
             found = _outside_marks(text, found)
         # A user's pattern may be anchored, and so match a value where it does not match the whole.
         if (found or self._has_patterns) and depth < MAX_JSON_IN_JSON and _is_json(text):
-            return _JSON_VALUE.sub(lambda value: self._json_value(value.group(), depth + 1), text)
+            return self._in_json(text, functools.partial(self.redact, depth=depth + 1))
         return _marked(text, found) if found else text
 
-    def _json_value(self, written: str, depth: int) -> str:
-        text = json.loads(written, strict=False) if written.startswith('"') else written
-        if (hidden := self.redact(text, depth)) == text:
-            return written
-        return json.dumps(hidden, ensure_ascii=False).encode(errors="backslashreplace").decode()  # half an emoji
+    @staticmethod
+    def _in_json(document: str, redact: Redact) -> str:
+        key = ""
+
+        def replaced(value: re.Match[str]) -> str:
+            nonlocal key
+            written = value.group()
+            text = json.loads(written, strict=False) if written.startswith('"') else written
+            if value["colon"]:
+                key, hidden = text, redact(text)
+            else:
+                hidden = _under(key, text, redact)
+            if hidden == text:
+                return written
+            return json.dumps(hidden, ensure_ascii=False).encode(errors="backslashreplace").decode()  # half an emoji
+
+        return _JSON_VALUE.sub(replaced, document)
 
     def _find(self, text: str) -> list[Found]:
         return [(start, end, name) for name, find in self._finders for start, end in find(text)]

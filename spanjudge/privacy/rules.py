@@ -79,9 +79,10 @@ _ANY_PHONE = re.compile(
     rf"(?![0-9]{{4}}-[01][0-9]-[0-3][0-9]\b)[+(]?[0-9](?:[ .()+\xa0-]{{0,2}}[0-9]){{6,14}}{_PHONE_END}"
 )
 _PHONE_WORD = re.compile(
-    r"""(?: (?<![a-z]) (?:(?:tele|cell)?phone|tel|t[eé]l[eé]f?(?:on|ono|phone)|mobile?|cell|fax|whatsapp|call[ +]me)
+    r"""(?: (?: (?<![a-z]) | (?-i:(?<=[a-z]{2})(?=[A-Z])) )  # a word starts, or its part of homePhone
+            (?:(?:tele|cell)?phones?|tel|t[eé]l[eé]f?(?:on|ono|phone)|mobile?|cell|fax|whatsapp|call[ +]me)
           | 电话|電話|手机|手機|携帯|전화|телефон )
-        (?: [\W_] | number|no|is|at|on | [号號码碼番是为為は] | [번호는] ){0,8} \Z""",
+        (?: [\W_] | numbers?|no|is|at|on | [号號码碼番是为為は] | [번호는] ){0,8} \Z""",
     re.VERBOSE | re.IGNORECASE,
 )
 
@@ -144,6 +145,12 @@ def _phones(text: str) -> Iterator[Place]:
             yield found.span()
         elif _PHONE_WORD.search(text, max(0, start - MAX_PHONE_WORD_CHARS), start):
             yield from (found.span() for found in [_ANY_PHONE.match(text, start)] if found)
+
+
+@functools.lru_cache(maxsize=4_096)
+def names_a_phone(key: str) -> bool:
+    """Whether a value's key is one such as `phone`, `user.phone_number` or `phones.0`."""
+    return _PHONE_WORD.search(key[-MAX_PHONE_WORD_CHARS:].rstrip("0123456789")) is not None
 
 
 FINDERS: dict[RuleName, Finder] = {

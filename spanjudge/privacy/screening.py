@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from spanjudge.privacy.policy import read_policy
+from spanjudge.privacy.policy import Redaction, read_policy
 from spanjudge.privacy.pseudonyms import StorageRedactor, id_key
 from spanjudge.privacy.redaction import redactor
 from spanjudge.privacy.stores import shrink
@@ -23,7 +23,7 @@ def storage_redactor(folder: Folder, backup: Path | None = None) -> StorageRedac
     if redaction is None or redaction.before != "storage":
         return None
     key = existing_id_key(folder.path) or id_key(backup if backup and folder.read_only else folder.path)
-    return StorageRedactor(redactor(redaction), key)
+    return StorageRedactor(redactor(redaction), redactor(Redaction(redaction.rules)), key)
 
 
 def redacted_annotations(rows: pa.Table, redact: StorageRedactor | None) -> pa.Table:

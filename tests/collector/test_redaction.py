@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from spanjudge.collector.checking import check
 from spanjudge.privacy.policy import Redaction
-from spanjudge.privacy.redaction import redactor
+from spanjudge.privacy.redaction import redacted, redactor
 from spanjudge.storage.annotations import Annotation
 from tests.otlp import log_record, request, span
 from tests.scheduler.configs import GROUNDED, answer, configure
@@ -132,6 +132,27 @@ def test_numbers_keys_and_json_that_was_cut_short_are_redacted_too():
         "half": "\ud83d [REDACTED:email]",
     }
     assert redact(f'{{"a": "\\n{CARD}\\nann\\u0040example.org\\n') == '{"a": "\\n[REDACTED:card]\\n[REDACTED:email]\\n'
+
+
+@pytest.mark.parametrize("key", ["phone", "user.phone_number", "homePhone", "phones", "电话"])
+@pytest.mark.parametrize("value", ["4155552671", 4155552671, ["4155552671", 4155552671]])
+def test_bare_digits_are_a_phone_number_under_a_key_that_says_so(key, value):
+    data = {key: value, "order": "4155552672", "iPhone": 4155552673}
+    expected = data | {key: ["[REDACTED:phone]"] * 2 if isinstance(value, list) else "[REDACTED:phone]"}
+
+    assert redacted(data, redact) == json.loads(redact(json.dumps(data))) == expected
+
+
+def test_attribute_names_are_masked_by_the_rules_but_not_by_own_patterns(project):
+    project.configure("redact: {rules: [email], patterns: {dotted: '[a-z]+[.]value'}}")
+    attributes = {"seen:ann@example.org": 1, "seen:bob@example.org": 2}
+    Path("in.pb").write_bytes(request(span(input="Hello", attributes=attributes)))
+    project.cli("import", "in.pb")
+
+    assert files_with(project.store.folder.path, "example.org") == set()
+    ((text, stored, otel),) = project.sql("SELECT input, attributes, otel FROM spans")
+    assert (text, stored["seen:[REDACTED:email]"]) == ("Hello", 2)
+    assert otel["overwritten_attributes"] == [["seen:[REDACTED:email]", 1]]
 
 
 def test_own_patterns_see_each_json_value_on_its_own():

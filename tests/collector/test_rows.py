@@ -386,9 +386,9 @@ def test_redaction_reaches_every_string_value_before_it_is_normalised():
     sent.events.add(name="secret", attributes=pairs({"k": "secret"}))
     sent.links.add(attributes=pairs({"k": "secret"}))
     sent.status.message = "secret"
-    (row,) = rows(request(sent, project="secret"), redact=StorageRedactor(hide, b"key"))
+    (row,) = rows(request(sent, project="secret"), redact=StorageRedactor(hide, hide, b"key"))
     record = log_record(body={"content": "a secret"}, trace_id=1, span_id=1, attributes={"k": ["secret"]})
-    (logged,) = stored_logs(record, redact=StorageRedactor(hide, b"key"))
+    (logged,) = stored_logs(record, redact=StorageRedactor(hide, hide, b"key"))
 
     assert row["input"] == logged["input"] == "a ***"
     assert "secret" not in str([row, logged])

@@ -2,9 +2,10 @@
 
 import pytest
 
-from spanjudge import CoherenceEvaluator, add_traces, get_dataset, run_eval_suite, run_experiment
+from spanjudge import CoherenceEvaluator, add_traces, create_dataset, get_dataset, run_eval_suite, run_experiment
 from tests.judge_server import verdict
 from tests.scheduler.configs import answers, own_judge
+from tests.storage.test_retention import expire
 
 CASES = [{"input": "Why?"}, {"input": "How?"}]
 
@@ -63,3 +64,15 @@ def test_a_reply_about_an_example_is_erased_with_the_trace_that_it_came_from(pro
     assert is_on_disk()
     project.cli("delete", "--where", f"trace_id = '{1:032x}'", "--yes")
     assert not is_on_disk()
+
+
+def test_an_experiments_cached_reply_expires_with_the_spans(project, judge):
+    judge.respond = verdict("coherent", "It quotes a secret.")
+    run_experiment(create_dataset("d", [{"input": "Why?"}]), lambda input: "So.", [CoherenceEvaluator(judge.judge())])
+
+    def is_cached(after_days):
+        expire(project, after_days=after_days, spans="7d")
+        return any(b"a secret" in file.read_bytes() for file in project.path.glob(".spanjudge/replies.db*"))
+
+    assert is_cached(after_days=6)
+    assert not is_cached(after_days=2)

@@ -63,10 +63,11 @@ def test_a_copy_keeps_the_inbox_the_rules_and_the_erasures(project):
 
 def test_no_backup_or_dead_letter_holds_what_is_redacted_or_erased(project):
     card, folder = "4111111111111111", project.store.folder
-    expire(project, after_days=0, redact={"rules": ["card", "email"], "patterns": {"code": r"\d{16}"}})
+    expire(project, after_days=0, redact={"rules": ["card", "email", "phone"], "patterns": {"code": r"\d{16}"}})
     project.send(erased := span(trace_id=1, output="erased text"))
     project.cli("delete", "--where", "true", "--yes")
     attributes = {"number": int(card), "user.id": "ann@example.org", "map": {"ann@example.org": [card]}}
+    attributes |= {"to:ann@example.org": 1, "phone": 4155552671, "contact": {"phones": ["4155552671"]}}
     bodies = [request(erased, span(span_id=number, input=card, attributes=attributes)) for number in range(1, 5)]
     entries = [check(as_json(body), "spans", "json").entry for body in bodies[:2]]
     entries += [check(body, "spans", "protobuf").entry for body in bodies[2:]]
@@ -75,7 +76,7 @@ def test_no_backup_or_dead_letter_holds_what_is_redacted_or_erased(project):
         for name in (f"{entry.table}-batch", folder.inbox.put([entry])):
             (folder.path / f"decoding-{name}").write_text("." * MAX_DEATHS)
         project.store.writer.catch_up()
-    private = (card, "ann@example.org", "erased text")
+    private = (card, "ann@example.org", "4155552671", "erased text")
     assert files_with(folder.path, *private) == set()
     folder.inbox.put([*entries[1::2], entries[-1]])
     project.cli("backup", "copy")

@@ -9,8 +9,11 @@ import pytest
 from deltalake import DeltaTable
 
 from spanjudge import SpanjudgeError, Store, UsageError
+from spanjudge.collector.checking import check
+from spanjudge.privacy.spec import RedactSpec, RetentionSpec, keep_policy
 from spanjudge.storage.annotations import Annotation
-from tests.otlp import span
+from tests.otlp import request, span
+from tests.search import files_with
 from tests.server import COMMAND
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -64,6 +67,19 @@ def test_a_read_only_backup_can_be_queried_and_refuses_writes(project):
     refused = read_only("copy", "delete", "--where", "true", "--yes")
     assert refused.returncode == 1
     assert "Traceback" not in refused.stderr
+
+
+def test_a_read_only_folder_with_no_key_is_backed_up_redacted_with_a_key_of_the_copys_own(project):
+    folder = project.store.folder
+    keep_policy(folder, RetentionSpec(), RedactSpec(rules=["email"]))
+    folder.inbox.put([check(request(span(session_id="ann@example.org")), "spans", "protobuf").entry])
+    shutil.copytree(folder.path, "locked")
+
+    ran = read_only("locked", "backup", "copy")
+
+    assert (ran.returncode, ran.stderr, Path("locked/id.key").exists()) == (0, "", False)
+    assert files_with(Path("copy"), "ann@example.org") == set()
+    assert len(Store("copy").traces("session_id = 'ann@example.org'")) == 1
 
 
 def test_a_read_only_folder_with_unwritten_spans_gives_no_partial_answer(project):
