@@ -280,7 +280,7 @@ class _Maker:
     ) -> Target:
         target = Target(record, min(map(_seq, spans)), trace_id, session_id, span_id, gap=records.gap(spans))
         target.former = records.former_record(record, traces)
-        target.failed = bool(traces and traces[-1][0].get("failed"))
+        target.failed = bool(traces[-1][0].get("failed")) if traces else spans[0].get("status") == "ERROR"
         # A proxy may trace such a call. Judging it would make another, without end.
         if self.shape.for_judge and any(span["by_judge"] for span in spans):
             target.refusal = "it records a call of one of spanjudge's own judges"

@@ -28,6 +28,15 @@ def test_two_schedulers_at_once_and_a_resend_leave_one_result_for_each_target(pr
     assert project.cli("report", "m", "--json").json[0]["n"] == ledger["scored"]
 
 
+def test_a_call_that_raised_is_a_failure_and_not_a_skip(project):
+    configure(project)
+    project.send(span(status="ERROR"), span(), span(status="ERROR", output="half a refund"))
+
+    (run,) = project.cli("backfill", "m", "--json").json
+
+    assert (run["failed"], run["skipped"], run["scored"]) == (1, 1, 1)
+
+
 def test_a_dead_evaluation_process_shows_as_waiting_and_lag(project):
     configure(project)
     project.monitor()

@@ -51,6 +51,8 @@ def columns_for(fields: Collection[str], scope: Scope) -> set[str]:
     columns = {column for field in fields for column in _MADE_FROM.get(field, (field,))}
     if scope == "document":
         columns.add("documents")
+    if scope == "span" and "output" in columns:
+        columns.add("status")  # which says why there is none
     if scope in ("span", "document"):
         return columns & {*SPAN_FIELDS, "tool_result"}
     return columns.union(_OF_TOOL_CALLS if "tool_calls" in fields else ()) & {*SPAN_FIELDS, *_EXCERPTS}
