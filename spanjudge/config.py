@@ -17,7 +17,7 @@ from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.execution.pools import inspect_evaluator
 from spanjudge.experiments.suites.spec import SuiteSpec
 from spanjudge.privacy.spec import RedactSpec, RetentionSpec
-from spanjudge.scheduler.adoption import as_adopted, identified
+from spanjudge.scheduler.adoption import as_adopted, code_was_edited, identified
 from spanjudge.scheduler.monitor_evaluator import Cap, MonitorEvaluator
 from spanjudge.scheduler.recovery import recover, without_importing
 from spanjudge.scheduler.saved import SavedMonitor, read_saved
@@ -118,7 +118,7 @@ class Config(BaseModel):
         return {monitor: self.as_run(monitor) for monitor in dict.fromkeys([*self.monitors, *in_use])}
 
     def was_edited(self, monitor: str) -> bool:
-        """Whether it would sample or judge otherwise than it last did. An edit to a user's code does not show."""
+        """Whether it may sample or judge otherwise than it last did."""
 
         def essentials(evaluator: MonitorEvaluator) -> object:
             judges_by = evaluator.definition.spec if evaluator.definition.spec.python else evaluator.version
@@ -126,6 +126,8 @@ class Config(BaseModel):
 
         if monitor not in self.monitors or not (adopted := self._history.of(monitor)):
             return False
+        if any(code_was_edited(each, self.base_dir) for each in adopted):
+            return True
         written = [self._unimported(monitor, name) for name in self.monitors[monitor].evaluators]
         return [*map(essentials, written)] != [essentials(self._as_adopted(each)) for each in adopted]
 

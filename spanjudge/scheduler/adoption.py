@@ -1,5 +1,7 @@
 """Keeps the monitors' history. Serving and backfills adopt a definition; previews, dry runs and diffs do not."""
 
+import ast
+import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -120,8 +122,21 @@ def adoption_of(evaluator: MonitorEvaluator, at: datetime) -> Adoption:
         model=judge.model if judge else None,
         prompt=info.prompt,
         choices=info.choices,
+        code={str(path): _code_digest(info.sources.code[name]) for name, path in info.sources.modules.items()},
         annotations=None if info.annotations is None else sorted(info.annotations),
     )
+
+
+def code_was_edited(adoption: Adoption, base_dir: Path) -> bool:
+    """Whether a module of the user's differs by more than comments and layout. The version may still be the same."""
+    try:
+        return any(_code_digest((base_dir / path).read_bytes()) != known for path, known in adoption.code.items())
+    except (OSError, SyntaxError, ValueError):
+        return True
+
+
+def _code_digest(code: bytes) -> str:
+    return hashlib.sha256(ast.unparse(ast.parse(code)).encode(errors="backslashreplace")).hexdigest()[:12]
 
 
 def _stored_version(adoptions: list[Adoption], info: EvaluatorInfo) -> str:

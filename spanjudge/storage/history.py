@@ -44,6 +44,7 @@ class Adoption(msgspec.Struct, frozen=True, kw_only=True):
     model: str | None = None
     prompt: list[dict[str, Any]] | None = None  # the template
     choices: dict[str, float | None] = {}
+    code: dict[str, str] = {}  # a digest of each of the user's modules, by path, to tell an edit without importing
     annotations: list[str] | None = None  # that it reads from the record
 
     @property

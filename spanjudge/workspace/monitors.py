@@ -90,7 +90,7 @@ class MonitorService(Service):
 
     def _edits(self, monitors: Iterable[str]) -> list[str]:
         return [
-            f"the config of {monitor} has changed since it last ran, and this shows what ran; "
+            f"the config or code of {monitor} has changed since it last ran, and this shows what ran; "
             f"`spanjudge serve` or `spanjudge backfill {monitor}` adopts the change"
             for monitor in filter(self.workspace.config.was_edited, monitors)
         ]

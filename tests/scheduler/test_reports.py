@@ -295,6 +295,23 @@ def test_a_respelt_filter_keeps_its_sample_and_an_edited_one_keeps_its_history(p
     assert lines() == [(True, "name = 'c'", 1), (False, respelt, 3)]
 
 
+def test_an_edit_to_the_users_code_is_pointed_out_until_it_is_adopted(project):
+    def warns(helpers):
+        project.write("helpers.py", helpers)
+        return "has changed since it last ran" in project.cli("report", "m").err
+
+    project.write("helpers.py", "LIMIT = 10\n")
+    project.write("checks.py", "from helpers import LIMIT\n\ndef short(output):\n    return len(output) < LIMIT\n")
+    configure(project, {"python": "checks:short"})
+    project.send(answer(1))
+    project.cli("backfill", "m")
+
+    assert not warns("LIMIT = (10)  # characters\n")
+    assert warns("LIMIT = 500\n")
+    project.cli("backfill", "m")
+    assert not warns("LIMIT = 500\n")
+
+
 def test_reading_runs_none_of_the_users_code_and_needs_no_config(project):
     project.write("checks.py", "def short(output):\n    return len(output) < 6\n")
     configure(project, {"python": "checks:short", "direction": "minimize"})
