@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -25,6 +26,8 @@ UNITS_AT_ONCE = 1_000
 TOLERANCES = np.array([0.015, 0.015, 0.05])
 PAST_CALLS, PAST_PROMPTS = 2_000, 200  # how many of the newest tell a reply's length, and a prompt's
 
+ReplyLength = Literal["measured", "guessed"] | None
+
 
 @dataclass(frozen=True)
 class Forecast:
@@ -37,6 +40,7 @@ class Forecast:
     prompt_tokens: int
     completion_tokens: int
     cost_usd: float | None  # None for a judge with no known price, and for a user's code, which may call anything
+    reply_length: ReplyLength  # a guess can be far too low, as for a model that reasons; None if no call is expected
 
 
 async def forecast(
@@ -68,8 +72,7 @@ async def _forecast(
         places = np.sort(order[survey.units : max(FIRST_UNITS, 2 * survey.units)])  # in order, to read each file once
         await survey.take_in(found["key"].take(places).to_pylist())
     targets, to_evaluate, _ = (round(total) for total in survey.sums * survey.scale)
-    prompt_tokens, completion_tokens, cost_usd = await _spend(survey)
-    return Forecast(evaluator.name, evaluator.version, targets, to_evaluate, prompt_tokens, completion_tokens, cost_usd)
+    return Forecast(evaluator.name, evaluator.version, targets, to_evaluate, *await _spend(survey))
 
 
 @dataclass
@@ -144,19 +147,20 @@ def _guess(judge: Judge, preview: Preview) -> tuple[int, int]:
     return judge.estimate([{"content": msgspec.json.encode(preview.inputs).decode()}])[0], 0
 
 
-async def _spend(survey: _Survey) -> tuple[int, int, float | None]:
+async def _spend(survey: _Survey) -> tuple[int, int, float | None, ReplyLength]:
     """The prompt tokens, completion tokens and cost of the surveyed requests, corrected by what earlier calls took."""
     pipeline, judge = survey.pipeline, survey.judge
     if judge is None:
-        return 0, 0, None if pipeline.evaluator.definition.spec.python else 0
+        return 0, 0, None if pipeline.evaluator.definition.spec.python else 0, None
     weighted = [(survey.scale if times == 1 else 1, tokens) for (_, tokens), times in survey.requests.items()]
     if not (calls := sum(weight for weight, _ in weighted)):
-        return 0, 0, 0 if judge.priced else None
+        return 0, 0, 0 if judge.priced else None, None
     past = await asyncio.to_thread(_past_calls, pipeline, judge)
     prompt = sum(weight * tokens for weight, tokens in weighted) * await _prompt_factor(pipeline, judge, past)
     reply = float(np.mean([call["completion_tokens"] for call in past])) if past else survey.reply_tokens
     call_usd = judge.cost_usd(round(prompt / calls), round(reply))
-    return round(prompt), round(reply * calls), None if call_usd is None else call_usd * calls
+    cost_usd = None if call_usd is None else call_usd * calls
+    return round(prompt), round(reply * calls), cost_usd, "measured" if past else "guessed"
 
 
 def _past_calls(pipeline: Pipeline, judge: Judge) -> list[Row]:

@@ -26,13 +26,15 @@ def test_the_cost_goes_by_what_earlier_calls_took(project, judge, prompt_tokens,
     project.send(*answers(40), span(output="no sources"))
     project.cli("backfill", "m")
 
-    assert assert_quote_holds(project, "--sample", 1)["cost_usd"] > 0
+    quote = assert_quote_holds(project, "--sample", 1)
+    assert (quote["cost_usd"] > 0, quote["reply_length"]) == (True, "measured")
 
 
 def test_repeated_and_cached_requests_are_quoted_as_free_and_no_judge_is_called(project, judge):
     configure(project, GROUNDED, judge=judge, judge_options=PRICED)
     project.send(*answers(10))
-    assert project.cli("backfill", "m", "--json", "--dry-run").json[0]["cost_usd"] > 0
+    (quote,) = project.cli("backfill", "m", "--json", "--dry-run").json
+    assert (quote["cost_usd"] > 0, quote["reply_length"]) == (True, "guessed")
     assert judge.calls == 0
     project.cli("backfill", "m")
     project.send(*(answer(n, input=f"Question {n % 15}?") for n in range(100, 160)))
