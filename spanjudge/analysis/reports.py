@@ -8,7 +8,7 @@ from typing import Any
 from spanjudge.analysis.agreement import Agreement, agreement_of
 from spanjudge.analysis.grouping import NAMES, Grouping, by_names, by_width
 from spanjudge.analysis.statistics import Estimate, weighted_mean
-from spanjudge.analysis.tallies import Tally, tallies
+from spanjudge.analysis.tallies import Tally, has_peoples_labels, tallies
 from spanjudge.errors import UsageError, nearest
 from spanjudge.scheduler.adoption import earlier_versions
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
@@ -142,7 +142,7 @@ def _tallies(
         replace(grouping, values={**grouping.values, "wanted": narrowing.sql}, filter=narrowing),
         condition=f"wanted AND {window.sql}",
         within=rows_around(reader, evaluators[0], window, whole_traces=narrowing.reads_trace),
-        with_people=bool(reader.rows("SELECT 1 FROM annotation_rows WHERE annotator = 'human' LIMIT 1")),
+        with_people=has_peoples_labels(reader),
     )
 
 

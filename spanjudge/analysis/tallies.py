@@ -35,6 +35,10 @@ class Tally:
     reviewed: list[tuple[Verdict, Verdict, int]] = field(default_factory=list)  # a person's, the evaluator's, how often
 
 
+def has_peoples_labels(reader: Reader) -> bool:
+    return bool(reader.rows("SELECT 1 FROM annotation_rows WHERE annotator = 'human' LIMIT 1"))
+
+
 def peoples_labels(evaluator: MonitorEvaluator, prefix: str) -> str:
     """SQL with the newest label and score that a person gave each target under the evaluator's name."""
     scope = evaluator.spec.scope

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from spanjudge.analysis.tallies import has_peoples_labels, peoples_labels
 from spanjudge.analysis.target_status import target_status
 from spanjudge.errors import NotFound
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
+from spanjudge.storage.annotations import IDS
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Reader, Row
 from spanjudge.storage.views.results import is_named
@@ -33,7 +35,7 @@ def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[MonitorEva
     seqs, one_span = _named(reader, id)
     if not seqs:
         raise NotFound(f"no stored trace, span or session has the id {id!r}; `spanjudge status` shows what was refused")
-    explanations = []
+    explanations, with_people = [], has_peoples_labels(reader)
     for evaluators in monitors.values():
         scope, own = evaluators[0].spec.scope, seqs
         if scope == "session":
@@ -44,15 +46,20 @@ def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[MonitorEva
         if triggers := frozenset().union(*(evaluator.triggers for evaluator in evaluators)):  # and so will a result
             last_seq = f"greatest({last_seq}, (SELECT max(seq) FROM result_arrivals WHERE {is_named(triggers)}))"
         sql = target_status(state, evaluators, {"imported": "imported", "last_seq": last_seq})
-        rows = reader.rows(f"FROM ({sql}) ORDER BY target_seq, position", within={"spans": Among(own)})
+        labels = " ".join(
+            f"LEFT JOIN ({peoples_labels(evaluator, f'human{n}')}) USING ({', '.join(IDS[scope])})"
+            for n, evaluator in enumerate(evaluators if with_people else ())
+        )
+        rows = reader.rows(f"FROM ({sql}) {labels} ORDER BY target_seq, position", within={"spans": Among(own)})
         rows = [row for row in rows if one_span is None or row["span_id"] in (None, one_span)]
         for n, evaluator in enumerate(evaluators):
             about = (evaluator.monitor, evaluator.name, evaluator.version, scope)
             for row in rows:
                 ids = (row["trace_id"], row["span_id"], row["position"], row["session_id"])
-                explanations.append(
-                    Explanation(*about, *ids, row[f"stage{n}"] or "not_seen", _cause(state, evaluator, n, row))
-                )
+                cause = _cause(state, evaluator, n, row)
+                if said := _verdict(row.get(f"human{n}_score"), row.get(f"human{n}_label")):
+                    cause += f" (a person gave it {said}, which takes its place in results, filters and exports)"
+                explanations.append(Explanation(*about, *ids, row[f"stage{n}"] or "not_seen", cause))
             if not rows:
                 lack = "it has no session id" if scope == "session" else "it has no retrieved documents"
                 explanations.append(Explanation(*about, None, None, None, None, "not_seen", lack))
@@ -102,16 +109,17 @@ def _cause(state: State, evaluator: MonitorEvaluator, n: int, row: Row) -> str:
         case "waiting":
             return _waits_for(state, evaluator, row) or f"it has no job; {backfill}"
         case "scored":
-            result = ", ".join(
-                f"{name} {_rounded(row[f'{name}{n}'])}" for name in ("score", "label") if row[f"{name}{n}"] is not None
-            )
+            result = _verdict(row[f"score{n}"], row[f"label{n}"])
             return f"{result}: {row[f'explanation{n}']}" if row[f"explanation{n}"] else result
+        case "failed" if (job := state.queue(evaluator).job(row[evaluator.key_column])) and job.reason == "retry":
+            return f"{row[f'explanation{n}']}; it will be tried again"
         case _:
             return str(row[f"explanation{n}"])
 
 
-def _rounded(value: object) -> object:
-    return round(value, 4) if isinstance(value, float) else value
+def _verdict(score: float | None, label: str | None) -> str:
+    given = {"score": score and round(score, 4), "label": label}
+    return ", ".join(f"{name} {value}" for name, value in given.items() if value is not None)
 
 
 def _waits_for(state: State, evaluator: MonitorEvaluator, row: Row) -> str | None:

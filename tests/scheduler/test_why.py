@@ -2,8 +2,10 @@ import uuid
 
 import pytest
 
+from spanjudge.storage.annotations import Annotation
+from tests.judge_server import error
 from tests.otlp import span
-from tests.scheduler.configs import answer, answers, configure
+from tests.scheduler.configs import GROUNDED, answer, answers, configure
 
 
 def why(project, id):
@@ -38,6 +40,27 @@ def test_a_waiting_trace_says_what_it_waits_for(project):
         assert "quiet for 60 s" in why(project, "chat")[1]
         project.monitor(after_s=61)
         assert "root span has not arrived" in why(project, "chat")[1]
+
+
+def test_a_persons_label_is_shown_beside_the_result_that_it_replaces(project):
+    configure(project, scope="trace")
+    project.send(answer(1, "a refund"), answer(2, "a refund"))
+    project.cli("backfill", "m")
+    project.store.annotate([Annotation(name="e", scope="trace", trace_id=f"{1:032x}", annotator="human", score=0)])
+
+    assert "label true: found 'refund' (a person gave it score 0.0," in why(project, f"{1:032x}")[1]
+    assert "person" not in why(project, f"{2:032x}")[1]
+
+
+def test_a_failure_says_whether_it_will_be_tried_again(project, judge):
+    configure(project, GROUNDED, judge=judge)
+    judge.respond = lambda request: error(500, retry_after=0) if "POISON" in request.prompt else None
+    project.monitor()
+    project.send(answer(1, "POISON"), answer(2, None, status="ERROR"), answer(3))
+    project.monitor()
+
+    assert why(project, f"{1:032x}")[1].endswith("it will be tried again")
+    assert why(project, f"{2:032x}")[1].endswith("ended in an error")
 
 
 def test_an_unknown_id_is_an_error(project):
