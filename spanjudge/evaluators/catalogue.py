@@ -17,6 +17,7 @@ from spanjudge.evaluators.learning.learned import Learned
 from spanjudge.evaluators.metric import BUILT_IN_METRICS, built_in_metric
 from spanjudge.evaluators.similarity import SemanticSimilarity, WordOverlap
 from spanjudge.evaluators.tool_arguments import ToolArgumentsValid
+from spanjudge.evaluators.topics import Topic
 from spanjudge.evaluators.trajectory import TrajectoryMatch
 from spanjudge.yaml_files import Section
 
@@ -68,13 +69,18 @@ class _LearnedOptions(Section):
     model: str = Field(min_length=1)
 
 
+class _TopicOptions(Section):
+    of: str = Field(default="input", pattern=r"^[\w-]+$")
+
+
 @cache
 def catalogue() -> Mapping[str, BuiltIn]:
     """Every built-in. A file added to `metrics/` is in it with no other change."""
     judges = [_judge(path.stem) for path in sorted(BUILT_IN_METRICS.glob("*.yaml"))]
     summary = "What a model from `spanjudge train` says. Its file names its inputs, labels and direction."
     learned = BuiltIn(Learned.NAME, summary, "code", "neutral", {"output": False}, _LearnedOptions, Learned)
-    return {built_in.name: built_in for built_in in [*map(_check, _CHECKS), learned, *judges]}
+    topic = BuiltIn(Topic.NAME, Topic.__doc__ or "", "code", "neutral", {"text": True}, _TopicOptions, Topic.bound)
+    return {built_in.name: built_in for built_in in [*map(_check, _CHECKS), learned, topic, *judges]}
 
 
 def _check(check: type[checks.Check]) -> BuiltIn:

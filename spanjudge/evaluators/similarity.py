@@ -1,16 +1,14 @@
 """How close an answer is to other text: by shared words, or by embeddings."""
 
 import math
-import threading
-import time
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.checks import Check
+from spanjudge.evaluators.embeddings import LOCAL_MODEL, can_embed_locally, local_model
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
 from spanjudge.evaluators.words import content_words
@@ -18,8 +16,6 @@ from spanjudge.text import as_text, well_formed
 
 Threshold = Annotated[float, Field(ge=0, le=1)]
 
-LOCAL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-LOAD_AGAIN_AFTER_S = 600  # a download takes 12 s to fail
 MAX_WORDS_SHOWN = 10
 
 
@@ -57,7 +53,7 @@ class SemanticSimilarity(Check):
         self.model, self.threshold = model, checked_threshold(threshold)
         if not isinstance(model, Judge | str):
             raise UsageError(f"model must be a judge, such as LLM(model=...), or a model's name, not {model!r:.60}")
-        if isinstance(model, str) and not find_spec("fastembed"):
+        if isinstance(model, str) and not can_embed_locally():
             raise UsageError(
                 "semantic_similarity needs a judge that serves embeddings, or a local model: pip install fastembed"
             )
@@ -67,7 +63,7 @@ class SemanticSimilarity(Check):
 
     def check(self, output: Any, expected: Any) -> EvaluationResult:
         assert isinstance(self.model, str)
-        model = _local_model(self.model)
+        model = local_model(self.model)
         vectors = [_embedding(model, text).tolist() for text in _texts(output, expected)]
         return self._compare(vectors, {"model": self.model})
 
@@ -97,25 +93,6 @@ def _embedding(model: Any, text: str) -> Any:
     middle = len(text) // 2
     cut = text.rfind(" ", middle // 2, middle) + 1 or middle
     return _embedding(model, text[:cut]) + _embedding(model, text[cut:])
-
-
-_loading = threading.Lock()
-_models: dict[str, Any] = {}
-_failures: dict[str, tuple[float, str]] = {}  # until when each stands, and its cause
-
-
-def _local_model(name: str) -> Any:
-    from fastembed import TextEmbedding
-
-    with _loading:
-        if name not in _models and (name not in _failures or _failures[name][0] < time.monotonic()):
-            try:
-                _models[name] = TextEmbedding(name)
-            except Exception as error:
-                _failures[name] = time.monotonic() + LOAD_AGAIN_AFTER_S, str(error)
-    if name not in _models:
-        raise EvaluationError(f"cannot load the embedding model {name}: {_failures[name][1]}", retryable=True)
-    return _models[name]
 
 
 def checked_threshold(threshold: float) -> float:

@@ -31,6 +31,7 @@ from spanjudge.evaluators.judge.settings import JudgeSpec
 from spanjudge.evaluators.learning.learned import Learned
 from spanjudge.evaluators.metric import AnyCaseDirection, Metric
 from spanjudge.evaluators.similarity import SemanticSimilarity
+from spanjudge.evaluators.topics import Topic, TopicSource
 from spanjudge.yaml_files import Keys, Model, Section, explain
 
 __all__ = ["EvaluatorSpec", "JudgeSpec", "build_evaluator"]
@@ -38,6 +39,7 @@ __all__ = ["EvaluatorSpec", "JudgeSpec", "build_evaluator"]
 DEFAULT_JUDGE = "default"
 DEFAULT_CODE_TIMEOUT_S = 30.0
 
+_EMBEDDING = (SemanticSimilarity.NAME, Topic.NAME)  # these take a judge only if one is named
 _INLINE_DEFAULTS = {"name": "inline", "description": "", "optimization_direction": "maximize"}
 
 
@@ -104,7 +106,7 @@ class EvaluatorSpec(BaseModel):
     @property
     def judge_name(self) -> str | None:
         """The judge that it needs, if any."""
-        if self.use == SemanticSimilarity.NAME:
+        if self.use in _EMBEDDING:
             return self.judge  # The default judge is a chat model, which serves no embeddings.
         if self.python or (self.use and catalogue()[self.use].kind == "code"):
             return None
@@ -113,7 +115,7 @@ class EvaluatorSpec(BaseModel):
     @property
     def isolated(self) -> bool:
         """Whether it must run in a process that can be killed."""
-        if self.use == SemanticSimilarity.NAME:
+        if self.use in _EMBEDDING:
             return self.judge is None
         return bool(self.python or (self.use and catalogue()[self.use].can_hang))
 
@@ -158,10 +160,12 @@ def _mistake(keys: Keys, message: str) -> ValidationError:
     return ValidationError.from_exception_data(EvaluatorSpec.__name__, [error])
 
 
-def build_evaluator(name: str, spec: EvaluatorSpec, judges: Mapping[str, Judge], base_dir: Path) -> Evaluator:
+def build_evaluator(
+    name: str, spec: EvaluatorSpec, judges: Mapping[str, Judge], base_dir: Path, topics: TopicSource | None = None
+) -> Evaluator:
     """Make the evaluator of a config entry. `base_dir` is the config's folder. For `python:` this runs users' code."""
     try:
-        evaluator = _unbound(spec, judges, base_dir)
+        evaluator = _unbound(spec, judges, base_dir, topics)
         for key in () if evaluator.takes_any_input else spec.input_mapping.keys() - evaluator.inputs.keys():
             raise UsageError(f"input_mapping: it has no input {key!r}{suggestion(key, evaluator.inputs)}")
         evaluator = evaluator.replace(name=name, direction=spec.direction, input_mapping=spec.input_mapping)
@@ -171,7 +175,7 @@ def build_evaluator(name: str, spec: EvaluatorSpec, judges: Mapping[str, Judge],
     return evaluator
 
 
-def _unbound(spec: EvaluatorSpec, judges: Mapping[str, Judge], base_dir: Path) -> Evaluator:
+def _unbound(spec: EvaluatorSpec, judges: Mapping[str, Judge], base_dir: Path, topics: TopicSource | None) -> Evaluator:
     if spec.python:
         found = import_beside(spec.python, base_dir)
         if isinstance(found, type) or not callable(found):
@@ -181,6 +185,8 @@ def _unbound(spec: EvaluatorSpec, judges: Mapping[str, Judge], base_dir: Path) -
         model = (spec.model_extra or {})["model"]  # its content, once it is pinned
         return Learned(base_dir / model if isinstance(model, str) else model)
     options = spec.options()
+    if spec.use == Topic.NAME:
+        options["source"] = topics
     if judge_name := spec.judge_name:
         if judge_name not in judges:
             hint = suggestion(judge_name, judges) or f"; add `judges: {{{judge_name}: {{model: gpt-4o-mini}}}}`"

@@ -11,6 +11,7 @@ from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec, build_evaluator
 from spanjudge.execution.sources import Sources, pinned, read_sources
+from spanjudge.execution.topic_source import StoredTopics
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class EvaluatorDefinition:
     judge: JudgeSpec | None
     base_dir: Path
     sources: Sources = field(default_factory=Sources)  # with none, it is built from the files on disk
+    data: Path | None = None  # the folder whose topics `use: topic` assigns
 
     @property
     def account(self) -> str | None:
@@ -31,7 +33,9 @@ class EvaluatorDefinition:
         clients = {} if clients is None else clients
         if self.spec.judge_name and self.judge and self.spec.judge_name not in clients:
             clients[self.spec.judge_name] = Judge(self.judge, name=self.spec.judge_name)
-        return build_evaluator(self.name, pinned(self.spec, self.sources, self.base_dir), clients, self.base_dir)
+        spec = pinned(self.spec, self.sources, self.base_dir)
+        topics = StoredTopics(self.data, self.name) if self.data else None
+        return build_evaluator(self.name, spec, clients, self.base_dir, topics)
 
 
 @dataclass(frozen=True)

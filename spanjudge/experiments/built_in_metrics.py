@@ -9,11 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.checks import Check, ExactMatch, comparable, verdict
+from spanjudge.evaluators.embeddings import LOCAL_MODEL
 from spanjudge.evaluators.evaluator import Evaluator, Messages
 from spanjudge.evaluators.judge.client import Judge, as_judge
 from spanjudge.evaluators.judge.replies import ReplyFormat
 from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
-from spanjudge.evaluators.similarity import LOCAL_MODEL, SemanticSimilarity, checked_threshold
+from spanjudge.evaluators.similarity import SemanticSimilarity, checked_threshold
 from spanjudge.evaluators.template import PromptTemplate
 from spanjudge.experiments.metrics import comparing
 from spanjudge.text import as_text

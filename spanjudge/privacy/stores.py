@@ -24,6 +24,7 @@ from spanjudge.storage.sqlite import Database
 DERIVED = (
     "spanjudge.scheduler.state.forget",
     "spanjudge.scheduler.spending.forget",
+    "spanjudge.analysis.topics.forget",
     "spanjudge.alerts.forget",
     "spanjudge.experiments.forget",
 )

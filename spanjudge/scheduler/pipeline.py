@@ -91,7 +91,8 @@ class Pipeline:
 
     def __init__(self, engine: Engine, evaluator: MonitorEvaluator, processes: StartProcesses = LocalProcesses) -> None:
         self.engine, self.evaluator = engine, evaluator
-        self.budget = Budget(engine.state, evaluator, engine.shared_budget)
+        account = evaluator.definition.account or ""
+        self.budget = Budget(engine.state, engine.shared_budget, evaluator.monitor, account, evaluator.caps)
         self.counts: Counter[str] = Counter()  # of targets: scored, skipped, failed, already_done
         self.last_error: str | None = None
         self.pool = open_pool(evaluator.definition, evaluator.info.version, judges=engine.judges, processes=processes)

@@ -11,6 +11,7 @@ INBOX = "inbox.db"
 SCHEDULER = "scheduler.db"
 REPLIES = "replies.db"
 EXPERIMENTS = "experiments.db"
+TOPICS = "topics.db"
 TOMBSTONES = "tombstones.db"
 EXPIRED_IDS = "expired-ids.db"
 

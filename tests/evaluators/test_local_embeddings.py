@@ -1,4 +1,4 @@
-"""A real model, downloaded from Hugging Face on the first run (90 MB)."""
+"""A real model, downloaded from Hugging Face on the first run (23 MB)."""
 
 import os
 from importlib.util import find_spec
@@ -6,23 +6,16 @@ from importlib.util import find_spec
 import pytest
 
 from spanjudge import SemanticSimilarity
-from spanjudge.evaluators.similarity import LOCAL_MODEL
+from spanjudge.evaluators.embeddings import LOCAL_MODEL
 
 pytestmark = pytest.mark.skipif(
     not find_spec("fastembed") and not os.environ.get("CI"), reason="the extra is not installed: pip install fastembed"
 )
 
-# The export of the default model that docs/accuracy.md measures.
-MODEL = "Xenova/all-MiniLM-L6-v2"
-
 
 @pytest.fixture(scope="module")
 def similarity():
-    from fastembed import TextEmbedding
-    from fastembed.common.model_description import ModelSource, PoolingType
-
-    TextEmbedding.add_custom_model(MODEL, PoolingType.MEAN, normalization=True, sources=ModelSource(hf=MODEL), dim=384)
-    return SemanticSimilarity(MODEL)
+    return SemanticSimilarity()
 
 
 def test_a_local_model_tells_a_paraphrase_from_another_subject(similarity):
@@ -36,7 +29,7 @@ def test_a_local_model_tells_a_paraphrase_from_another_subject(similarity):
     outcomes = similarity.evaluate_many({"output": output, "expected": "Refunds take five days."} for output in outputs)
 
     assert [each.result.label for each in outcomes] == ["similar", "dissimilar", "dissimilar", "dissimilar"]
-    assert outcomes[0].result.metadata == {"model": MODEL}
+    assert outcomes[0].result.metadata == {"model": LOCAL_MODEL}
 
 
 def test_text_past_the_models_token_limit_counts(similarity):
@@ -47,14 +40,13 @@ def test_text_past_the_models_token_limit_counts(similarity):
     assert similarity.evaluate(output=refund, expected=refund).score == pytest.approx(1)
 
 
-@pytest.mark.usefixtures("similarity")
 def test_a_model_that_failed_to_load_is_not_tried_again_for_each_record():
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
 
     late, record = SemanticSimilarity("known-too-late"), {"output": "a", "expected": "b"}
     (first,) = late.evaluate_many([record])
-    TextEmbedding.add_custom_model(late.model, PoolingType.MEAN, True, sources=ModelSource(hf=MODEL), dim=384)
+    TextEmbedding.add_custom_model(late.model, PoolingType.MEAN, True, sources=ModelSource(hf=LOCAL_MODEL), dim=384)
 
     assert "cannot load the embedding model known-too-late" in first.error
     assert first.retryable
@@ -66,9 +58,3 @@ def test_text_without_words_or_spaces_is_embedded(similarity, character):
     text = character * 600
 
     assert similarity.evaluate(output=text, expected=text).score == pytest.approx(1)
-
-
-def test_fastembed_knows_the_default_model():
-    from fastembed import TextEmbedding
-
-    assert LOCAL_MODEL in [each["model"] for each in TextEmbedding.list_supported_models()]

@@ -4,10 +4,12 @@ import asyncio
 import math
 import uuid
 from dataclasses import dataclass, field
+from typing import Self
 
 from spanjudge.errors import UsageError
+from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import OverBudget
-from spanjudge.scheduler.monitor_evaluator import Cap, MonitorEvaluator
+from spanjudge.scheduler.monitor_evaluator import Cap
 from spanjudge.scheduler.spec import BudgetSpec
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.state.spend import Account, Reservation
@@ -48,18 +50,28 @@ class SharedBudget:
 
 
 class Budget:
-    """The judge client's `Meter` for one evaluator."""
+    """The judge client's `Meter` for one evaluator or command. Its spend is recorded under `monitor` and `judge`."""
 
-    def __init__(self, state: State, evaluator: MonitorEvaluator, shared_budget: SharedBudget) -> None:
+    def __init__(
+        self, state: State, shared_budget: SharedBudget, monitor: str, judge: str, caps: tuple[Cap, ...]
+    ) -> None:
         self._state, self._shared = state, shared_budget
         allowance_usd = shared_budget.allowance_usd
         self._allowance = None if allowance_usd is None else shared_budget.id
-        self._account = Account(evaluator.monitor, evaluator.definition.account or "", self._allowance)
-        self._caps = evaluator.caps if allowance_usd is None else (Cap("usd", allowance_usd),)
+        self._account = Account(monitor, judge, self._allowance)
+        self._caps = caps if allowance_usd is None else (Cap("usd", allowance_usd),)
         # Daily caps differ between evaluators, so an evaluator that waits for its own must not hold up the others.
         self._turn = shared_budget.turn if self._allowance else asyncio.Lock()
         self.usd, self.calls = 0.0, 0  # settled through this object
         self.has_unpriced_calls = False
+
+    @classmethod
+    def for_command(cls, state: State, shared: SharedBudget, command: str, judge: Judge, overall: BudgetSpec) -> Self:
+        """For calls that belong to no monitor. They count against the config's caps, unless they have an allowance."""
+        if shared.allowance_usd is not None:
+            require_price(judge.name, priced=judge.priced)
+        caps = caps_for(command, BudgetSpec(), overall, judge=judge.name, priced=judge.priced)
+        return cls(state, shared, command, judge.name, caps)
 
     async def reserve(self, max_cost_usd: float | None) -> Reservation:
         # A default cap, which names its judge, has one on calls beside it if the price may be unknown.

@@ -1,0 +1,36 @@
+"""A folder's topics as a model, which follows each refit and erasure."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spanjudge.privacy.policy import policy_at
+from spanjudge.privacy.redaction import redactor
+from spanjudge.storage.topics import TopicStore
+
+if TYPE_CHECKING:
+    from spanjudge.evaluators.topic_model import TopicModel
+
+_redactor = cache(redactor)
+
+
+class StoredTopics:
+    def __init__(self, data: Path, name: str) -> None:
+        self._data, self._name, self._store = data, name, TopicStore(data)
+        self._revision: int | None = None
+        self._model: TopicModel | None = None
+
+    def model(self) -> "TopicModel | None":
+        from spanjudge.evaluators.topic_model import TopicModel
+
+        if (fit := self._store.fit(self._name)) and fit.revision != self._revision:
+            fit, topics, examples = self._store.read(self._name)
+            labels = {topic.id: topic.label for topic in topics}
+            model = TopicModel.of_examples(fit.of, fit.embedder, fit.judge, labels, examples)
+            self._revision, self._model = fit.revision, model if model.centres else None
+        return self._model
+
+    def redactor(self) -> Callable[[str], str] | None:
+        redaction = policy_at(self._data).redaction
+        return _redactor(redaction) if redaction else None
