@@ -276,6 +276,7 @@ def test_every_filter_finds_a_redacted_id_by_its_plain_form(project):
         "output = 'decode(unhex(''6e6f''))'": 0,
     }.items():
         assert project.cli("delete", "--where", where, "--dry-run", "--json").json["traces"] == traces
+    assert "does not match" in project.cli("why", "chat-bob@example.com").out
     server = project.serve()
     for path in (
         "traces?where=user_id='bob@example.com'",

@@ -74,7 +74,7 @@ def _named(reader: Reader, id: str) -> tuple[list[int], str | None]:
         if found.num_rows:
             return members(reader, "trace", found["trace_id"].to_pylist()), hex_id
     of_trace = members(reader, "trace", [hex_id]) if len(hex_id) == 32 else []
-    return sorted({*of_trace, *members(reader, "session", [well_formed(id)])}), None
+    return sorted({*of_trace, *members(reader, "session", reader.stored_forms(well_formed(id)))}), None
 
 
 def _cause(state: State, evaluator: MonitorEvaluator, n: int, row: Row) -> str:

@@ -12,7 +12,7 @@ _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")  # `Path` has made one slas
 def local_path(path: str | os.PathLike[str]) -> Path:
     """The absolute path. A URL is refused, since it would quietly become a local folder named `s3:`."""
     if url := _SCHEME.match(os.fspath(path)):
-        raise UsageError(f"a {url[1]}:// address cannot be used here; give a path on this machine")
+        raise UsageError(f"an address that starts with {url[1]}:// cannot be used here; give a path on this machine")
     return Path(path).expanduser().resolve()
 
 
