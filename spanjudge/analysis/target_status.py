@@ -16,7 +16,7 @@ from spanjudge.storage.views import literal, of_version
 STAGES = ("waiting", "failed", "scored", "skipped", "not_sampled", "filtered_out")
 
 
-_RESULT = ("status", "score", "label", "explanation")
+_RESULT = ("status", "score", "label", "explanation", "as_of")
 _NO_FILTER = Filter()
 
 
@@ -30,8 +30,9 @@ def target_status(
     """SQL with a row for every stored target of one monitor's scope.
 
     It has the columns of `per_target`. For evaluator N it has `rateN`, the sample rate in force for the target, and
-    `stageN`, both null if the evaluator has not seen it; and `statusN`, `scoreN`, `labelN`, `explanationN` and
-    `created_atN` from its own result, whatever people have said. `values` may use the condition of `beside`.
+    `stageN`, both null if the evaluator has not seen it; and `statusN`, `scoreN`, `labelN`, `explanationN`,
+    `as_ofN` and `created_atN` from its own result, whatever people have said.
+    `values` may use the condition of `beside`.
 
     For annotations from outside, a target that has one is seen at a rate of 1, with the result that counts.
     """

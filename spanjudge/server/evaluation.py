@@ -58,7 +58,7 @@ def periodic_tasks(engine: Engine, plan: Plan, live: Sequence[LiveEvaluator]) ->
     """What goes on beside the evaluators. Call it before they first step."""
     reader, state = engine.store.reader, engine.state
     found: list[PeriodicTask] = [(Pacer(state, live).step, PACE_EVERY_S)]
-    found += [(Unqueued(reader, state, each).step, LOOK_EVERY_S) for each in plan.evaluators if each.spec.triggers]
+    found += [(Unqueued(reader, state, each).step, LOOK_EVERY_S) for each in plan.evaluators]
     forget_others(state, plan.alerts, plan.evaluators)
     for name, spec, evaluator in watched(plan.alerts, plan.evaluators):
         watch = Watch(reader, state, name, spec, evaluator)

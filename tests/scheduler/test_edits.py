@@ -173,3 +173,31 @@ def test_a_monitor_that_comes_back_goes_on_with_its_queue_only_if_it_is_the_same
     project.monitor(after_s=11)
     assert counts(project) == expected
     assert project.sql("SELECT count(*) FROM annotations") == [expected[:1]]
+
+
+@pytest.mark.parametrize("meanwhile", ["edited", "deleted", "only backfilled"])
+def test_sessions_that_went_on_while_their_version_did_not_run_are_judged_again(project, meanwhile):
+    def turn(trace_id, session_id, **options):
+        return span(trace_id=trace_id, session_id=session_id, **options)
+
+    monitor = {"scope": "session", "where": "kind = 'LLM'", "quiet": 0}
+    configure(project, **monitor)
+    if meanwhile != "only backfilled":
+        project.monitor()
+    project.send(turn(1, "turns bad", output="refund"), turn(2, "comes to match", kind="CHAIN"))
+    if meanwhile == "only backfilled":
+        project.cli("backfill", "m")
+    else:
+        project.monitor()
+        configure(project, EDITED, **monitor) if meanwhile == "edited" else project.configure("monitors: {}")
+        project.monitor()
+    project.send(turn(3, "turns bad", output="no"), turn(4, "comes to match", output="no"), turn(5, "new", output="no"))
+    if meanwhile == "edited":
+        project.monitor()
+
+    configure(project, **monitor)
+    project.monitor()
+    project.monitor()
+
+    assert counts(project) == (2, 0, 1)
+    assert project.cli("report", "m", "--json").json[0]["mean"] == 0

@@ -59,6 +59,11 @@ class Queue:
         rows = self._database.rows("SELECT seq FROM cursors WHERE queue = ?", (self._id,))
         return int(rows[0][0]) if rows else None
 
+    def began_seq(self) -> int:
+        """Its filter and version have seen every row after this `seq`. An edit moves it, and a restart does not."""
+        rows = self._database.rows("SELECT began_seq FROM cursors WHERE queue = ?", (self._id,))
+        return int(rows[0][0]) if rows else 0
+
     def plan(self, through: int, rate: float) -> None:
         """Fix the sample rate of the new rows up to this `seq`. It holds however much later the cursor gets there."""
         with self._database.transaction():
