@@ -124,6 +124,23 @@ def test_a_judge_call_in_flight_leaves_no_result_and_no_cached_reply(project, ju
     assert traces_left(project) == set()
 
 
+def test_a_backfill_sends_the_judge_nothing_of_a_trace_that_was_erased_meanwhile(project, judge):
+    def erase_then_answer(request):
+        if not erased:
+            erased.append(delete(project)["traces"])
+        return quoting(request)
+
+    erased, judge.respond = [], erase_then_answer
+    configure(project, GROUNDED, judge=judge, judge_options={"limits": {"concurrency": 1}})
+    project.send(*(answer(number, MARKER) for number in range(1, 6)))
+
+    (counts,) = project.cli("backfill", "m", "--json").json
+
+    assert (erased, judge.calls) == ([5], 1)
+    assert (counts["skipped"], counts["failed"]) == (4, 0)
+    assert traces_left(project) == set()
+
+
 def test_a_session_that_loses_a_trace_loses_its_results_and_can_be_judged_again(project, judge):
     judge.respond = quoting
     configure(project, GROUNDED, judge=judge, scope="session")

@@ -14,10 +14,12 @@ from spanjudge.evaluators.result import Failed, Outcome, Skipped, flatten
 from spanjudge.execution.assess import Assessment, Case
 from spanjudge.execution.pools import Pool, open_pool
 from spanjudge.execution.processes import LocalProcesses, StartProcesses
+from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.scheduler.loading import Loader
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.redaction import redacted_prompt
 from spanjudge.scheduler.spending.budget import Budget, SharedBudget, require_price
+from spanjudge.scheduler.spending.erasure_guard import ERASED, ErasureGuard
 from spanjudge.scheduler.spending.reply_cache import Replies
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.targets import Target, TargetGroup
@@ -38,6 +40,7 @@ class Engine:
         self.shared_budget = SharedBudget(allowance_usd)
         self.state = State(store.folder)
         self.replies = Replies(store.folder)
+        self.tombstones = Tombstones(store.folder)
         self.judges: dict[str, Judge] = {}
         self.pools: list[Pool] = []
         self.unsaved: list[Annotation] = []
@@ -124,7 +127,8 @@ class Pipeline:
         """Meters, caches and redacts the judge calls for a record. Replies are kept only if it has traces."""
         # What is known to call a model has a redacted record already. Other code sees the original.
         redact = None if self.evaluator.calls_a_model else partial(redacted_prompt, self.engine.store.folder, record)
-        return judge_hooks(cache=self.engine.replies.about(trace_ids, seq=seq), meter=self.budget, redact=redact)
+        meter = ErasureGuard(self.budget, self.engine.tombstones, trace_ids or ())
+        return judge_hooks(cache=self.engine.replies.about(trace_ids, seq=seq), meter=meter, redact=redact)
 
     @property
     def batch(self) -> int:
@@ -175,6 +179,8 @@ class Pipeline:
             state = "already_done"
             if assessment is not None:
                 digest, outcome = assessment
+                if isinstance(outcome, Failed) and self.engine.tombstones.traces_among(unit.trace_ids):
+                    outcome = Skipped(ERASED)  # the writer keeps a row only for a session that lives on
                 if isinstance(outcome, Failed):
                     if outcome.waiting or (outcome.retryable and unit.key not in again):
                         again[unit.key] = outcome
