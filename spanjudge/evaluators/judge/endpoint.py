@@ -172,7 +172,7 @@ class Endpoint:
     async def _send_once(
         self, path: str, body: dict[str, Any], call: Call, max_completion_tokens: int
     ) -> dict[str, Any]:
-        from spanjudge.evaluators.judge import transport  # Importing `openai` takes half a second.
+        from spanjudge.evaluators.judge import transport  # Importing aiohttp takes a while.
 
         client = await transport.client_for(self, self._spec, self._api_key)
         self._has_connected = True
