@@ -8,6 +8,7 @@ import pickle
 import socket
 import sys
 import uuid
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import ContextVar
@@ -15,7 +16,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from spanjudge.evaluators.judge.hooks import Hooks, set_default_hooks
+from spanjudge.evaluators.judge.hooks import Hooks, Outages, set_default_hooks
 from spanjudge.evaluators.result import EvaluationError
 from spanjudge.evaluators.runner import failure
 from spanjudge.execution import messages
@@ -32,18 +33,18 @@ class ParentHooks:
         # The index of the case in hand. A sync evaluator has one at a time, so its own threads get that too.
         self.task_case: ContextVar[int | None] = ContextVar("case")
         self.case: int | None = None
-        self._unanswered: dict[int | None, dict[str, EvaluationError]] = {}  # by case and question
+        self._outages: defaultdict[int | None, Outages] = defaultdict(Outages)  # by case
 
     def install(self) -> None:
         set_default_hooks(Hooks(cache=self, meter=self, redact=partial(self._ask, "redact"), ended=self._ended))
         sys.addaudithook(self._notice_connection)
 
     def checked(self, assessments: list[Assessment]) -> list[Assessment]:
-        """Code that catches an outage or a spent budget, and returns a default, has judged nothing."""
-        unanswered, self._unanswered = self._unanswered, {}
+        """With a failure for each case whose judge could not be asked, whatever the user's code made of that."""
+        outages, self._outages = self._outages, defaultdict(Outages)
         for case, assessment in enumerate(assessments):
-            if assessment is not None and (errors := unanswered.get(case)):
-                assessments[case] = assessment[0], failure(max(errors.values(), key=lambda error: error.waiting))
+            if assessment is not None and case in outages and (error := outages[case].error):
+                assessments[case] = assessment[0], failure(error)
         return assessments
 
     def key(self, digest: str) -> str:
@@ -72,12 +73,7 @@ class ParentHooks:
         self._ask("settle", reservation, cost_usd, billed)
 
     def _ended(self, question: object, error: EvaluationError | None) -> None:
-        """An error about the record itself, such as a content filter's, is for the user's code to interpret."""
-        errors = self._unanswered.setdefault(self.task_case.get(self.case), {})
-        if error is not None and error.retryable:
-            errors[repr(question)] = error
-        elif errors:  # it may have asked again, or asked another judge
-            errors.pop(repr(question), None)
+        self._outages[self.task_case.get(self.case)].note(question, error)
 
     def _notice_connection(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Any other client than ours may cost money too, and nobody can tell how much."""

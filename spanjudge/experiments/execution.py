@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import DEFAULT_CONCURRENCY, Evaluator
-from spanjudge.evaluators.judge.hooks import judge_hooks
+from spanjudge.evaluators.judge.hooks import Outages, judge_hooks, noting
 from spanjudge.evaluators.result import Failed, Outcome
 from spanjudge.evaluators.runner import described, failure, run_each, run_sync
 from spanjudge.execution.pools import Pool, outcomes
@@ -202,8 +202,12 @@ class _Attempt:
 
 @contextmanager
 def _evaluating(run: Run, evaluator: Evaluator) -> Iterator[None]:
+    outages = Outages()
     try:
-        yield
+        with noting(outages):
+            yield
+        if outage := outages.error:
+            _note(run, evaluator, failure(outage))
     except Exception as error:  # from binding
         _note(run, evaluator, failure(error))
     except SystemExit as error:

@@ -7,6 +7,7 @@ import pytest
 
 from spanjudge import (
     LLM,
+    EvaluationError,
     HallucinationEvaluator,
     NotApplicable,
     StoreReporter,
@@ -17,6 +18,7 @@ from spanjudge import (
     run_eval_suite,
     set_baseline,
 )
+from tests.judge_server import error
 
 
 def cases(numbers):
@@ -109,6 +111,21 @@ def test_cases_that_may_go_unjudged_still_count_against_a_minimum(gate, target, 
     gates = gate | {"max_invalid": 0.2}
 
     assert run_eval_suite("s", cases(range(50)), target, picky(AssertionError()), gates=gates).verdict == verdict
+
+
+def test_a_metric_that_is_lenient_while_its_judge_is_down_passes_nothing(judge):
+    judge.respond = error(401, "Incorrect API key.")
+    grounded = HallucinationEvaluator(judge.judge())
+
+    def lenient(output):
+        try:
+            return grounded.evaluate(input="Q", reference="R", output=output).label == "factual"
+        except EvaluationError:
+            return True
+
+    result = run_eval_suite("s", cases(range(2)), str, [lenient])
+
+    assert (result.verdict, result.invalid) == ("inconclusive", 2)
 
 
 def test_a_crash_counts_against_a_maximum():

@@ -41,6 +41,27 @@ class Meter(Protocol):
         """Called once per reservation. Billed with a cost of None: the request may have cost all that was reserved."""
 
 
+class Outages:
+    """The questions of one evaluation that a judge could not take, because it was down or over budget.
+
+    Code that catches such an error and returns a default has judged nothing. An error about the record itself, such as
+    a content filter's, is for that code to interpret.
+    """
+
+    def __init__(self) -> None:
+        self._errors: dict[str, EvaluationError] = {}
+
+    def note(self, question: object, error: EvaluationError | None) -> None:
+        if error is not None and error.retryable:
+            self._errors[repr(question)] = error
+        elif self._errors:  # it may have asked again, or asked another judge
+            self._errors.pop(repr(question), None)
+
+    @property
+    def error(self) -> EvaluationError | None:
+        return max(self._errors.values(), key=lambda error: error.waiting, default=None)
+
+
 @dataclass(frozen=True)
 class Hooks:
     cache: ReplyCache | None = None
@@ -69,6 +90,11 @@ def judge_hooks(
 ) -> AbstractContextManager[None]:
     """Use these for the judge calls made inside the block, and in the tasks that it starts."""
     return _using(replace(current_hooks(), cache=cache, meter=meter, redact=redact))
+
+
+def noting(outages: Outages) -> AbstractContextManager[None]:
+    """Note there how each judge call inside the block ends."""
+    return _using(replace(current_hooks(), ended=outages.note))
 
 
 def call_deadline(seconds: float) -> AbstractContextManager[None]:
