@@ -29,6 +29,8 @@ class Order(msgspec.Struct, frozen=True):
 
 
 def request_erasure(folder: Folder, order: Order) -> None:
+    if folder.read_only:
+        raise SpanjudgeError(f"{folder.path} is read-only, so nothing was erased; make it writable, and try again")
     write_durably(folder.path / layout.ERASURES / f"{uuid.uuid4().hex}.json", msgspec.json.encode(order))
 
 

@@ -66,7 +66,7 @@ def test_a_read_only_backup_can_be_queried_and_refuses_writes(project):
     assert '"mean": 0.5' in read_only("copy", "report", "m", "--json").stdout.replace('":0', '": 0')
     refused = read_only("copy", "delete", "--where", "true", "--yes")
     assert refused.returncode == 1
-    assert "Traceback" not in refused.stderr
+    assert "is read-only, so nothing was erased" in refused.stderr
 
 
 def test_a_read_only_folder_with_no_key_is_backed_up_redacted_with_a_key_of_the_copys_own(project):
