@@ -1,0 +1,3 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.state_machine.checks", "tests.state_machine.steps")
