@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from spanjudge.errors import UsageError
 from spanjudge.storage.annotations import Annotation, Annotator, Scope, annotation_entry
-from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Entry
 from spanjudge.storage.layout import is_data_folder
@@ -131,9 +130,6 @@ class Store:
     def writer(self) -> "Writer":
         return self.writers[0]
 
-    def filter(self, where: str | None) -> Filter:
-        return parse_filter(where)
-
     def annotate(self, annotations: Sequence[Annotation]) -> None:
         """Store annotations, and return when they can be queried."""
         if annotations:
@@ -159,13 +155,6 @@ def server_url(location: Location) -> str | None:
     return f"{url[1].lower()}://{url[2]}{url[3]}"
 
 
-def require_url(text: str, source: str) -> str:
-    """For where a host with no scheme must not become a new folder."""
-    if server_url(text) is None:
-        raise UsageError(f"{source} must start with http:// or https://, not {text!r:.80}")
-    return text
-
-
 def require_folders(*paths: Path, hint: str = "") -> None:
     """For where a typo must not make a new, empty folder."""
     if missing := [str(path) for path in paths if not is_data_folder(path)]:
@@ -173,9 +162,9 @@ def require_folders(*paths: Path, hint: str = "") -> None:
 
 
 def default_location() -> str:
-    if url := os.environ.get("SPANJUDGE_URL"):
-        return require_url(url, "SPANJUDGE_URL")
-    return os.environ.get("SPANJUDGE_DATA") or ".spanjudge"
+    if (url := os.environ.get("SPANJUDGE_URL")) and not server_url(url):  # or it would become a new folder
+        raise UsageError(f"SPANJUDGE_URL must start with http:// or https://, not {url!r:.80}")
+    return url or os.environ.get("SPANJUDGE_DATA") or ".spanjudge"
 
 
 def _frame(parts: Iterable[pa.Table]) -> "pd.DataFrame":

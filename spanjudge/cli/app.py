@@ -1,6 +1,7 @@
 """The entry point: gathers the commands, and turns users' errors into a line and an exit code."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -59,16 +60,27 @@ def _prepare(
         run_lean()
 
 
-def _refuse_several_folders(words: list[str]) -> None:
-    """Typer would keep the last, and `delete` would leave the others untouched without a word."""
-    if words[:1] != ["sql"] and sum(word.partition("=")[0] == "--data" for word in words) > 1:
-        raise UsageError("only `sql` reads several folders; give --data once, and run the command for each folder")
+def _check_location(words: list[str]) -> None:
+    """What Typer cannot see, since `--url` and `--data` are one option to it."""
+    given = [
+        (name, value if equals else following)
+        for word, following in zip(words, [*words[1:], ""], strict=False)
+        for name, equals, value in [word.partition("=")]
+        if name in ("--data", "--url")
+    ]
+    if words[:1] != ["sql"] and len(given) > 1:  # `delete` would leave all but the last untouched without a word
+        raise UsageError("only `sql` reads several folders; give --data or --url once, and run the command for each")
+    for name, value in given or [("SPANJUDGE_URL", os.environ.get("SPANJUDGE_URL", ""))]:
+        if name != "--data" and value and not value.strip().lower().startswith(("http://", "https://")):
+            raise UsageError(f"{name} must start with http:// or https://, not {value!r:.80}")
+        if name == "--url" and not value:  # such as an unset variable in CI
+            raise UsageError("--url needs a server's address, such as http://127.0.0.1:4318")
 
 
 def main(arguments: list[str] | None = None) -> None:
     open_files.raise_limit()
     try:
-        _refuse_several_folders(sys.argv[1:] if arguments is None else arguments)
+        _check_location(sys.argv[1:] if arguments is None else arguments)
         app(arguments, prog_name="spanjudge", obj=_OWN_PROCESS if arguments is None else None)
     except (SpanjudgeError, OSError) as error:
         from spanjudge.cli.output import warn

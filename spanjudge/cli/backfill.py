@@ -1,5 +1,7 @@
 """`backfill` and `preview`."""
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -21,8 +23,13 @@ from spanjudge.cli.options import (
 if TYPE_CHECKING:
     from spanjudge.scheduler.backfill import Backfill
     from spanjudge.scheduler.preview import TargetPreview
+    from spanjudge.workspace import Workspace
+    from spanjudge.workspace.backfills import BackfillRequest, BackfillRun, Progress
 
 INTERRUPTED = 130
+POLL_S = 0.25
+
+_SHOWN = ("name", "version", "scored", "skipped", "failed", "already_done", "cost_usd")
 
 commands = typer.Typer()
 
@@ -47,42 +54,34 @@ def backfill(
     as_json: AsJson = False,
 ) -> None:
     """Run a monitor on stored spans. Run it again to resume: what has a result is not evaluated again."""
-    import asyncio
-    from contextlib import nullcontext
     from dataclasses import asdict
 
-    from spanjudge.cli.opening import open_with_policy
+    from spanjudge.cli.opening import open_workspace
     from spanjudge.cli.output import print_json, print_table, warn
-    from spanjudge.execution.processes import LocalProcesses
-    from spanjudge.execution.ray_pool import connected
-    from spanjudge.scheduler.backfill import Backfill
-    from spanjudge.scheduler.forecast import forecast
-    from spanjudge.scheduler.selection import Window
 
-    window = Window.parse(since, until)
-    store, loaded = open_with_policy(data, config, only_reads=True)  # with no stored spans, it stores nothing
-    evaluators = [evaluator.narrowed(where) for evaluator in loaded.evaluators_of(monitor)]
-    show = print_json if as_json else print_table
+    workspace, show = open_workspace(data, config), print_json if as_json else print_table
+    backfills = workspace.backfills
     if dry_run:
-        show([asdict(each) for each in asyncio.run(forecast(store, evaluators, window=window, sample=sample))])
+        show([*map(asdict, backfills.forecast(monitor, since=since, until=until, where=where, sample=sample))])
         return
     try:
-        definitions = [evaluator.definition for evaluator in evaluators]
-        with nullcontext(LocalProcesses) if ray is None else connected(ray, definitions) as processes:
-            run = Backfill(store, evaluators, window=window, sample=sample, max_usd=max_usd, processes=processes)
-            asyncio.run(_with_progress_bar(run))
+        if workspace.client and ray is None:
+            run = backfills.start(monitor, since=since, until=until, where=where, sample=sample, max_usd=max_usd)
+            run = _follow(workspace, run)
+        else:
+            run = _run_here(workspace, backfills.request(monitor, since, until, where, sample, max_usd), ray)
     except KeyboardInterrupt:
         warn("interrupted; what was done is stored, and the same command resumes")
         raise typer.Exit(INTERRUPTED) from None
-    show([{"name": each.evaluator.name, "version": each.evaluator.version} | each.summary() for each in run.progress])
-    for progress in run.progress:
+    show([{name: getattr(progress, name) for name in _SHOWN} for progress in run.evaluators])
+    for progress in run.evaluators:
         if progress.last_error:
-            warn(f"{progress.evaluator.name} last failed with: {progress.last_error}")
+            warn(f"{progress.name} last failed with: {progress.last_error}")
         if progress.stopped:
-            warn(f"{progress.evaluator.name} stopped early: {progress.stopped}. The same command resumes.")
-    if any(progress.stopped for progress in run.progress):
-        raise typer.Exit(INCONCLUSIVE)
-    raise typer.Exit(FAILED if any(progress.all_failed for progress in run.progress) else 0)
+            warn(f"{progress.name} stopped early: {progress.stopped}. The same command resumes.")
+    if run.error or run.state == "cancelled":
+        warn(f"error: {run.error}" if run.error else "it was cancelled on the server. The same command resumes.")
+    raise typer.Exit({"done": 0, "failed": FAILED}.get(run.state, INCONCLUSIVE))
 
 
 @commands.command()
@@ -96,45 +95,75 @@ def preview(
     as_json: AsJson = False,
 ) -> None:
     """Show the bound inputs and the exact prompt for a few stored targets. Stores nothing."""
-    import asyncio
-
-    from spanjudge.cli.opening import open_with_policy
+    from spanjudge.cli.opening import open_workspace
     from spanjudge.cli.output import print_json, say
-    from spanjudge.scheduler.preview import preview
 
-    store, loaded = open_with_policy(data, config, only_reads=True)
-    evaluators = [evaluator.narrowed(where) for evaluator in loaded.evaluators_of(monitor)]
-    previews = asyncio.run(preview(store, evaluators, limit=limit, run=run))
+    previews = open_workspace(data, config).trials.preview(monitor, where=where, limit=limit, run=run)
     if as_json:
         print_json(previews)
     else:
-        say("\n\n".join(map(_described, previews)) or f"no stored {evaluators[0].spec.scope} matches the monitor")
+        say("\n\n".join(map(_described, previews)) or "nothing stored matches the monitor")
 
 
-async def _with_progress_bar(run: "Backfill") -> None:
+def _run_here(workspace: "Workspace", order: "BackfillRequest", ray: str | None) -> "BackfillRun":
     import asyncio
 
     from spanjudge.cli.output import warn
+    from spanjudge.execution.processes import LocalProcesses
+    from spanjudge.execution.ray_pool import connected
+    from spanjudge.workspace.backfills import BackfillRun, Progress, final_error
+
+    async def with_progress_bars(backfill: "Backfill") -> None:
+        async def keep_showing() -> None:
+            while True:
+                show(map(Progress.of, backfill.progress))
+                await asyncio.sleep(0.1)
+
+        with _progress_bars() as show:
+            showing = asyncio.create_task(keep_showing())
+            try:
+                await backfill.run(on_drain=lambda: warn("waiting for the calls under way; Ctrl-C again drops them"))
+            finally:
+                showing.cancel()
+
+    definitions = [evaluator.definition for evaluator in order.evaluators]
+    with nullcontext(LocalProcesses) if ray is None else connected(ray, definitions) as processes:
+        asyncio.run(with_progress_bars(backfill := order.backfill(workspace.store, processes)))
+    run = BackfillRun(order.evaluators[0].monitor, None, [*map(Progress.of, backfill.progress)])
+    run.end(final_error(backfill))
+    return run
+
+
+def _follow(workspace: "Workspace", run: "BackfillRun") -> "BackfillRun":
+    """Until the server has ended it. Ctrl-C cancels it there."""
+    import time
+
+    with _progress_bars() as show:
+        try:
+            while run.state == "running":
+                show(run.evaluators)
+                time.sleep(POLL_S)
+                run = workspace.backfills.get(run.id)
+        except KeyboardInterrupt:
+            workspace.backfills.cancel(run.id)
+            raise
+    return run
+
+
+@contextmanager
+def _progress_bars() -> "Iterator[Callable[[Iterable[Progress]], None]]":
+    from functools import cache
+
     from spanjudge.experiments.display import progress_bars
 
     with progress_bars() as bars:
-        shown = {bars.add_task(progress.evaluator.name, total=None): progress for progress in run.progress}
+        bar_of = cache(lambda name: bars.add_task(name, total=None))
 
-        def refresh() -> None:
-            for bar, progress in shown.items():
-                bars.update(bar, total=progress.total, completed=progress.done)
+        def show(evaluators: "Iterable[Progress]") -> None:
+            for each in evaluators:
+                bars.update(bar_of(each.name), total=each.total, completed=each.done)
 
-        async def keep_refreshing() -> None:
-            while True:
-                refresh()
-                await asyncio.sleep(0.1)
-
-        refreshing = asyncio.create_task(keep_refreshing())
-        try:
-            await run.run(on_drain=lambda: warn("waiting for the calls under way; Ctrl-C again drops them"))
-        finally:
-            refreshing.cancel()
-            refresh()
+        yield show
 
 
 def _described(shown: "TargetPreview") -> str:

@@ -20,18 +20,11 @@ def import_files(
     as_json: AsJson = False,
 ) -> None:
     """Store spans from files. Live monitors leave them alone; a backfill evaluates them."""
-    from spanjudge.cli.opening import open_with_policy
     from spanjudge.cli.output import print_json, say, warn
-    from spanjudge.collector.importing import import_files
     from spanjudge.store import Store
+    from spanjudge.workspace import Workspace
 
-    if configured := config is not None or Path("spanjudge.yaml").exists():
-        store, _ = open_with_policy(data, config)
-    else:
-        store = Store(data)
-    imported = import_files(store.writer, files)
-    if configured:
-        store.writer.write_if_free(through=0, expire=True)
+    imported = Workspace(Store(data), config).lifecycle.import_files(files)
     for problem in imported.warnings + imported.errors:
         warn(f"{'error' if problem in imported.errors else 'warning'}: {problem}")
     if as_json:
@@ -45,18 +38,18 @@ def import_files(
 def sql(
     query: str,
     data: Annotated[
-        list[Path] | None,
-        typer.Option("--data", metavar="DIR", help="The data folder. Repeat it to read several as one."),
+        list[str] | None,
+        typer.Option("--data", "--url", metavar="DIR|URL", help="A server, or the data folder. Several read as one."),
     ] = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Query the views spans, traces, annotations and retrievals."""
+    """Query the views spans, traces, annotations, results and retrievals."""
     from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, print_table
     from spanjudge.store import Store, default_location
 
-    folders = data or [Path(default_location())]
+    folders = data or [default_location()]
     store = open_to_read(folders[0]) if len(set(folders)) == 1 else Store(folders)
     (print_json if as_json else print_table)(store.rows(query))
 
@@ -76,11 +69,9 @@ def export(
     from spanjudge.cli.output import print_json, say
     from spanjudge.errors import UsageError
     from spanjudge.storage import export
-    from spanjudge.storage.joined import joined_spans
 
     if (path := file or output) is None:
         raise UsageError("name the file to write, as in `spanjudge export spans.parquet`")
-    store = open_to_read(data)
-    store.writer.catch_up()
-    rows = export.export(joined_spans(store.reader, store.filter(where)), path, file_format)
+    export.writer_for(file_format or path.suffix.removeprefix("."))  # before a long download
+    rows = export.export(open_to_read(data).workspace.queries.spans(where), path, file_format)
     print_json({"file": str(path), "spans": rows}) if as_json else say(f"wrote {rows:,} spans to {path}")

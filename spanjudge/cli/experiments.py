@@ -221,15 +221,15 @@ def _find_suites(wanted: list[str], config_path: Path | None, store: "Store", wo
 
 @contextmanager
 def _as_default(store: "Store") -> Iterator[None]:
-    """Make `--data` the folder in which a suite's own `get_dataset(...)` looks."""
-    before = os.environ.get("SPANJUDGE_DATA")
-    os.environ["SPANJUDGE_DATA"] = str(store.folder.path)
+    """Make `--data` or `--url` the place in which a suite's own `get_dataset(...)` looks."""
+    names = ("SPANJUDGE_URL", "SPANJUDGE_DATA")
+    before = {name: os.environ.pop(name) for name in names if name in os.environ}
+    os.environ[name := names[0] if store.url else names[1]] = store.location
     try:
         yield
     finally:
-        del os.environ["SPANJUDGE_DATA"]
-        if before is not None:
-            os.environ["SPANJUDGE_DATA"] = before
+        del os.environ[name]
+        os.environ.update(before)
 
 
 def _reporter_errors(result: "SuiteResult") -> list[Exception]:

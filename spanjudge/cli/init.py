@@ -95,7 +95,7 @@ def _percent(share: float) -> str:
     return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"
 
 
-def _options(data: Path, config: Path | None) -> str:
+def _options(data: str, config: Path | None) -> str:
     from shlex import quote
 
     given = {"data": None if data == DEFAULT_DATA else data, "config": config}

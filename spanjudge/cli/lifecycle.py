@@ -24,19 +24,15 @@ def delete(
     from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.errors import UsageError
-    from spanjudge.privacy.matching import matching
-    from spanjudge.privacy.orders import erase
 
-    store = open_existing(data)
-    store.writer.catch_up()
-    found = matching(store.reader, where)
-    order = found.order
-    counts = {"traces": len(order.traces), "spans": found.spans, "dry_run": dry_run}
-    counted = f"{len(order.traces):,} traces ({found.spans:,} spans)"
-    if not order.traces and (strays := len(order.spans) + len(order.sessions)):
+    lifecycle = open_existing(data).workspace.lifecycle
+    found = lifecycle.select(where)
+    counts = {"traces": len(found.traces), "spans": found.span_count, "dry_run": dry_run}
+    counted = f"{len(found.traces):,} traces ({found.span_count:,} spans)"
+    if not found.traces and (strays := len(found.spans) + len(found.sessions)):
         counts["without_trace"] = strays
         counted += f" and the results on {strays:,} spans or sessions that have no trace"
-    any_match = bool(order.traces or order.spans or order.sessions)
+    any_match = bool(found.traces or found.spans or found.sessions)
     if found.undecided:
         counts["undecided"] = found.undecided
         warn(
@@ -50,7 +46,7 @@ def delete(
             warn("nothing was erased")
             raise typer.Exit(FAILED)
     if not dry_run:
-        erase(store.folder, order, store.writer.catch_up)
+        lifecycle.erase(found.traces, found.spans, found.sessions)
     print_json(counts) if as_json else say(f"{'would erase' if dry_run else 'erased'} {counted}")
     if found.undecided and found.names_a_person and not any_match and not dry_run:
         raise typer.Exit(FAILED)
@@ -66,9 +62,6 @@ def backup(
     """Copy the data folder, even while a server runs on it. To restore, point --data at the copy."""
     from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say
-    from spanjudge.privacy.backup import back_up
-    from spanjudge.store import Store
 
-    back_up(open_existing(data).folder, target)
-    Store(target).writer.catch_up()  # so that the copy can be read where it cannot be written
+    open_existing(data).workspace.lifecycle.back_up(target)
     print_json({"folder": str(target)}) if as_json else say(f"copied {data} to {target}")

@@ -10,9 +10,18 @@ from spanjudge.errors import UsageError
 FAILED, BAD_USAGE, INCONCLUSIVE = 1, 2, 3
 
 EXIT_CODES = {"passed": 0, "failed": FAILED, "inconclusive": INCONCLUSIVE}  # by verdict
-DEFAULT_DATA = Path(".spanjudge")
+DEFAULT_DATA = ".spanjudge"
 
-Data = Annotated[Path, typer.Option("--data", envvar="SPANJUDGE_DATA", metavar="DIR", help="The data folder.")]
+Data = Annotated[
+    str,
+    typer.Option(
+        "--data",
+        "--url",
+        envvar=["SPANJUDGE_URL", "SPANJUDGE_DATA"],
+        metavar="DIR|URL",
+        help="The data folder, or a server's address. Its token is SPANJUDGE_TOKEN.",
+    ),
+]
 ConfigFile = Annotated[
     Path | None,
     typer.Option(

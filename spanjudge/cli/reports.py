@@ -83,26 +83,14 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Compare an edited evaluator with its stored results: flips, paired difference, agreement with people, cost."""
-    import asyncio
-
-    from spanjudge.analysis.diff import diff, stored_version
-    from spanjudge.cli.opening import open_with_policy
+    from spanjudge.cli.opening import open_workspace
     from spanjudge.cli.output import print_json, warn
-    from spanjudge.errors import UsageError
 
-    store, loaded = open_with_policy(data, config, only_reads=True)  # with no stored results, it stores none
-    evaluators = loaded.evaluators_of(monitor)
-    named = [monitored for monitored in evaluators if evaluator in (None, monitored.name)]
-    if len(named) != 1:
-        raise UsageError(f"name one evaluator of {monitor}: {', '.join(monitored.name for monitored in evaluators)}")
-    (monitored,) = named
-    store.writer.catch_up()
-    before = monitored if candidate and not against else stored_version(store.reader, monitored, against)
-    after = loaded.monitor_evaluator(monitor, monitored.spec, loaded.definition(candidate)) if candidate else monitored
-    found = asyncio.run(diff(store, before, after, limit=limit, max_usd=max_usd))
+    trials = open_workspace(data, config).trials
+    found = trials.diff(monitor, evaluator, against=against, candidate=candidate, limit=limit, max_usd=max_usd)
     (print_json if as_json else _print_diff)(found)
     if found.last_error:
-        warn(f"{after.name} last failed with: {found.last_error}")
+        warn(f"{found.after.name} last failed with: {found.last_error}")
     if found.stopped:
         warn(f"stopped early: {found.stopped}. The same command resumes.")
     raise typer.Exit(INCONCLUSIVE if found.stopped or not found.n else 0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, ConfigFile, Data
+from spanjudge.cli.options import DEFAULT_DATA, ConfigFile
 
 if TYPE_CHECKING:
     from spanjudge.server.front import Running
@@ -15,13 +15,14 @@ DEFAULT_HTTP, DEFAULT_GRPC = "127.0.0.1:4318", "127.0.0.1:4317"
 
 Http = Annotated[str, typer.Option(metavar="HOST:PORT", help="For OTLP over HTTP, the UI and the API.")]
 Grpc = Annotated[str, typer.Option(metavar="HOST:PORT", help="For OTLP over gRPC.")]
+Folder = Annotated[Path, typer.Option("--data", envvar="SPANJUDGE_DATA", metavar="DIR", help="The data folder.")]
 
 commands = typer.Typer()
 
 
 @commands.command()
 def serve(
-    http: Http = DEFAULT_HTTP, grpc: Grpc = DEFAULT_GRPC, data: Data = DEFAULT_DATA, config: ConfigFile = None
+    http: Http = DEFAULT_HTTP, grpc: Grpc = DEFAULT_GRPC, data: Folder = Path(DEFAULT_DATA), config: ConfigFile = None
 ) -> None:
     """Receive traces, run the monitors, and serve the UI."""
 

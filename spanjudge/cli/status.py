@@ -72,7 +72,8 @@ def _print_ledger(ledger: "Ledger") -> None:
         for evaluator in ledger.evaluators
     )
     if ledger.caps:
-        say(f"spent today: {ledger.usd_today:.4f} USD in {ledger.calls_today:,} calls; caps: {'; '.join(ledger.caps)}")
+        caps = "; ".join(f"{cap} ({used:.0%} used)" for cap, used in ledger.caps_used.items())
+        say(f"spent today: {ledger.usd_today:.4f} USD in {ledger.calls_today:,} calls; caps: {caps}")
     if ledger.not_seen:
         say(f"{ledger.not_seen:,} were imported or came earlier; `spanjudge backfill {ledger.monitor}` takes them in")
     if ledger.seen and ledger.seen == ledger.filtered_out:

@@ -1,16 +1,14 @@
 """Takes files into the store by the same way as requests: through the inbox."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from spanjudge.collector.files import read_file
-from spanjudge.collector.writer import Writer
 from spanjudge.errors import SpanjudgeError
 from spanjudge.storage.inbox import Entry
 
 PUT_BYTES = 8 << 20
-AHEAD_BYTES = 128 << 20  # of the writer; well short of filling the inbox, which a server's senders need too
 
 
 @dataclass
@@ -21,20 +19,18 @@ class Imported:
     errors: list[str] = field(default_factory=list)  # files that could not be read to the end, or had no valid span
 
 
-def import_files(writer: Writer, paths: Iterable[Path]) -> Imported:
-    """Returns when the spans can be queried. A bad file does not stop the others."""
-    imported, inbox = Imported(), writer.folder.inbox
+def import_files(store: Callable[[list[Entry]], object], paths: Iterable[Path]) -> Imported:
+    """Hand the files' requests to `store`, a few at a time. A bad file does not stop the others."""
+    imported = Imported()
     held: list[Entry] = []
     size = 0
     for entry in _entries(paths, imported):
-        held.append(entry)
-        if (size := size + len(entry.body)) >= PUT_BYTES:
-            inbox.put(held)
+        if held and size + len(entry.body) > PUT_BYTES:
+            store(held)
             held, size = [], 0
-            if inbox.progress().waiting_bytes >= AHEAD_BYTES:
-                writer.catch_up()
-    inbox.put(held)
-    writer.catch_up()
+        held.append(entry)
+        size += len(entry.body)
+    store(held)
     return imported
 
 

@@ -1,73 +1,30 @@
 """Backfills that the server runs, each in a process of its own so that it cannot delay ingest."""
 
 import asyncio
-import secrets
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from multiprocessing.connection import Connection
 from pathlib import Path
 from subprocess import Popen
-from typing import Literal
 
 from spanjudge.errors import SpanjudgeError
-from spanjudge.scheduler.backfill import AlreadyRunning, Backfill, EvaluatorProgress, sole_backfill
-from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.selection import Window
+from spanjudge.scheduler.backfill import AlreadyRunning, sole_backfill
 from spanjudge.server.supervisor import STOP_WITHIN_S, send_arguments, spawn
 from spanjudge.storage.folder import Folder
 from spanjudge.store import Store
+from spanjudge.workspace.backfills import BackfillRequest, BackfillRun, Progress, final_error
 
 AT_ONCE = 3
 REMEMBERED = 100
 REPORT_EVERY_S = 0.2
 CANCELLED = 128 + signal.SIGTERM  # its exit code, so that a SIGTERM from elsewhere is not taken for the end
 
-RunState = Literal["running", "done", "stopped", "cancelled", "failed"]
-
 
 class TooManyBackfills(SpanjudgeError):
     """As many are running as may."""
-
-
-@dataclass(frozen=True)
-class Progress:
-    """One evaluator's part. `done` and `total` count spans, traces or sessions, and the rest count targets."""
-
-    name: str
-    total: int | None = None
-    done: int = 0
-    scored: int = 0
-    skipped: int = 0
-    failed: int = 0
-    already_done: int = 0
-    cost_usd: float | None = 0
-    last_error: str | None = None
-    stopped: str | None = None
-
-
-@dataclass
-class BackfillRun:
-    monitor: str
-    where: str | None
-    evaluators: list[Progress]
-    id: str = field(default_factory=lambda: secrets.token_hex(6))
-    state: RunState = "running"
-    cancelled: bool = False  # it goes on running until its calls under way have ended
-    error: str | None = None
-    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
-
-
-@dataclass(frozen=True)
-class BackfillRequest:
-    evaluators: Sequence[MonitorEvaluator]
-    window: Window
-    sample: float | None
-    max_usd: float | None
 
 
 class Backfills:
@@ -86,7 +43,9 @@ class Backfills:
 
     def start(self, order: BackfillRequest, where: str | None) -> BackfillRun:
         monitor = order.evaluators[0].monitor
-        run = BackfillRun(monitor, where, [Progress(evaluator.name) for evaluator in order.evaluators])
+        run = BackfillRun(
+            monitor, where, [Progress(evaluator.name, evaluator.version) for evaluator in order.evaluators]
+        )
         with self._lock, sole_backfill(self._folder, monitor):  # which its process takes again once it has started
             if any(self._runs[id].monitor == monitor for id in self._running):
                 raise AlreadyRunning(monitor)
@@ -128,20 +87,15 @@ class Backfills:
         code = process.wait()
         with self._lock:
             del self._running[run.id]
-            if run.cancelled:
-                run.state = "cancelled"
-            elif run.error or code:
-                run.error, run.state = run.error or f"its process ended with code {code}", "failed"
-            else:
-                run.state = "stopped" if any(each.stopped for each in run.evaluators) else "done"
+            run.end(run.error or (f"its process ended with code {code}" if code else None))
 
 
 def carry_out(data: Path, order: BackfillRequest, *, tell: Callable[[object], None]) -> None:
     """Run in the backfill's own process, until the end or SIGTERM."""
-    backfill = Backfill(Store(data), order.evaluators, window=order.window, sample=order.sample, max_usd=order.max_usd)
+    backfill = order.backfill(Store(data))
 
     def report(error: str | None = None) -> None:
-        tell(([_progress(each) for each in backfill.progress], error))
+        tell(([Progress.of(each) for each in backfill.progress], error))
 
     async def run() -> None:
         running = asyncio.create_task(backfill.run())
@@ -159,17 +113,4 @@ def carry_out(data: Path, order: BackfillRequest, *, tell: Callable[[object], No
     except SpanjudgeError as error:
         report(str(error))
     else:
-        failed = [each.evaluator.name for each in backfill.progress if each.all_failed]
-        if failed and not any(each.stopped for each in backfill.progress):
-            report(f"every target of {', '.join(failed)} failed")
-
-
-def _progress(evaluator: EvaluatorProgress) -> Progress:
-    return Progress(
-        evaluator.evaluator.name,
-        evaluator.total,
-        evaluator.done,
-        **evaluator.summary(),
-        last_error=evaluator.last_error,
-        stopped=evaluator.stopped,
-    )
+        report(final_error(backfill))

@@ -14,8 +14,8 @@ from spanjudge.errors import SpanjudgeError
 from spanjudge.processes import log_to_stderr, run_lean
 
 if TYPE_CHECKING:
-    from spanjudge.server.backfills import BackfillRequest
     from spanjudge.server.evaluation import Plan
+    from spanjudge.workspace.backfills import BackfillRequest
 
 BEAT_EVERY_S = 2
 

@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from spanjudge.errors import UsageError
 from spanjudge.storage.reader import Reader
 from spanjudge.store import Store
 
@@ -12,9 +13,12 @@ if TYPE_CHECKING:
     from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
     from spanjudge.scheduler.state import State
     from spanjudge.workspace.annotations import AnnotationService
+    from spanjudge.workspace.backfills import BackfillService, BackgroundBackfills
     from spanjudge.workspace.client import Client
+    from spanjudge.workspace.lifecycle import LifecycleService
     from spanjudge.workspace.monitors import MonitorService
     from spanjudge.workspace.queries import QueryService
+    from spanjudge.workspace.trials import TrialService
 
 
 class Workspace:
@@ -43,6 +47,24 @@ class Workspace:
 
         return MonitorService(self)
 
+    @property
+    def backfills(self) -> "BackfillService":
+        from spanjudge.workspace.backfills import BackfillService
+
+        return BackfillService(self)
+
+    @property
+    def trials(self) -> "TrialService":
+        from spanjudge.workspace.trials import TrialService
+
+        return TrialService(self)
+
+    @property
+    def lifecycle(self) -> "LifecycleService":
+        from spanjudge.workspace.lifecycle import LifecycleService
+
+        return LifecycleService(self)
+
     # What follows is for the services.
 
     @cached_property
@@ -67,6 +89,17 @@ class Workspace:
     def config(self) -> "Config":
         return self._config
 
+    @property
+    def background_backfills(self) -> "BackgroundBackfills":
+        raise UsageError("only a server runs backfills in the background")
+
+    def apply_policy(self) -> None:
+        """Before spans are stored or shown to a judge. The config's redaction and retention hold from here."""
+        from spanjudge.privacy.spec import offer_policy
+
+        if not self.is_served:
+            offer_policy(self.store.folder, self.config.retention, self.config.redact)
+
     def catch_up(self) -> None:
         """Return once all that has been acknowledged can be queried."""
         for writer in self.store.writers:
@@ -79,8 +112,12 @@ class Workspace:
     def as_run(self, monitor: str) -> "list[MonitorEvaluator]":
         return self.config.as_run(monitor)
 
-    def to_run(self, monitor: str) -> "list[MonitorEvaluator]":
-        """A monitor as the config has it now, for evaluating."""
+    def to_run(self, monitor: str, where: str | None = None) -> "list[MonitorEvaluator]":
+        """A monitor as the config has it now, for evaluating all its targets or those that match a filter."""
+        self.apply_policy()
+        return [evaluator.narrowed(where and where.strip()) for evaluator in self._built(monitor)]
+
+    def _built(self, monitor: str) -> "list[MonitorEvaluator]":
         return self.config.evaluators_of(monitor)
 
     @cached_property

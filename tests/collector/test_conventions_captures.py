@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from spanjudge.collector.importing import import_files
 from spanjudge.store import Store
 
 CAPTURES = Path(__file__).parents[1] / "fixtures" / "captures"
@@ -15,7 +14,9 @@ FRAMEWORKS = sorted(path.name for path in (CAPTURES / "frameworks").iterdir())
 
 def imported(folder, files):
     store = Store(folder)
-    assert not import_files(store.writer, sorted(file for file in files if file.name != "expected.json")).errors
+    assert not store.workspace.lifecycle.import_files(
+        sorted(file for file in files if file.name != "expected.json")
+    ).errors
     return store
 
 

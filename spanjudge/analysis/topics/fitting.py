@@ -74,7 +74,7 @@ class Fitting:
 
     async def run(self, where: str | None, window: Window) -> Fitted:
         as_of = self._store.folder.inbox.progress().written_seq
-        batches = read_texts(self._store.reader, self._of, self._store.filter(where), window, self._redact)
+        batches = read_texts(self._store.reader, self._of, parse_filter(where), window, self._redact)
         sample, rest = _sample(batches)
         if len(sample) < FEWEST_TEXTS:
             kind = self._of if self._of in TEXT_FIELDS else f"explanation of a failure from {self._of}"

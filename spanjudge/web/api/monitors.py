@@ -13,11 +13,11 @@ from spanjudge.errors import NotFound, UsageError
 from spanjudge.scheduler.saved import SavedMonitor
 from spanjudge.scheduler.selection import Window
 from spanjudge.scheduler.spec import Rate
-from spanjudge.server.backfills import BackfillRequest, BackfillRun
 from spanjudge.storage.annotations import Scope
 from spanjudge.web.listing import Rows
 from spanjudge.web.routing import Json, Querying, Route, Using
 from spanjudge.web.services import Services
+from spanjudge.workspace.backfills import BackfillRequest, BackfillRun
 
 CANCEL_WAIT_S = 10
 
