@@ -1,6 +1,7 @@
 """What an alert says, and its two forms on the wire. No prompt, reply or explanation is in it."""
 
 import html
+from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -9,14 +10,16 @@ import msgspec
 MAX_VALUE_CHARS = 200
 
 
-class Example(msgspec.Struct):
+@dataclass
+class Example:
     trace_id: str | None
     span_id: str | None
     session_id: str | None
     score: float | None
 
 
-class Mover(msgspec.Struct):
+@dataclass
+class Mover:
     """The model or release that accounts for most of an incident."""
 
     by: str
@@ -26,7 +29,8 @@ class Mover(msgspec.Struct):
     before: float | None  # its own mean before the incident, if it had scores then
 
 
-class Cause(msgspec.Struct):
+@dataclass
+class Cause:
     """The top finding of `explain`. It has no `where` if that would quote what may be a user's text."""
 
     summary: str
@@ -35,7 +39,8 @@ class Cause(msgspec.Struct):
     share: float
 
 
-class Message(msgspec.Struct, kw_only=True):
+@dataclass(kw_only=True)
+class Message:
     id: str  # the same each time that it is sent again
     alert: str
     state: Literal["firing", "cleared"]
@@ -48,8 +53,8 @@ class Message(msgspec.Struct, kw_only=True):
     value: float | None
     expected: float | None
     n: int | None = None
-    examples: list[Example] = []
-    moved: list[Mover] = []
+    examples: list[Example] = field(default_factory=list)
+    moved: list[Mover] = field(default_factory=list)
     finding: Cause | None = None
 
 

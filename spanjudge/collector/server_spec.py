@@ -40,4 +40,5 @@ class ServerSpec(Section):
     hosts: list[Annotated[str, AfterValidator(_host)]] = Field(default_factory=list)
     cors_origins: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
     tls: TlsSpec | None = None
+    query_timeout_s: float = Field(default=60, gt=0)  # for a client's SQL
     max_request_mib: int = Field(default=MAX_REQUEST_BYTES >> 20, ge=1, le=512)  # SQLite's largest value is 1 GB

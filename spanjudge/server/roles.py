@@ -59,12 +59,10 @@ def backfill(line: Connection, data: Path, order: "BackfillRequest") -> None:
     carry_out(data, order, tell=lambda news: _tell(line, news))
 
 
-def call(line: Connection, data: Path, function: Callable[[Path], object]) -> None:
-    _beat(line)
-    try:
-        _tell(line, [function(data)])
-    except SpanjudgeError as error:
-        _tell(line, error)
+def worker(line: Connection, data: Path, scratch: str, timeout_s: float) -> None:
+    from spanjudge.server.worker import work
+
+    work(line, data, scratch, timeout_s)
 
 
 def _tell(line: Connection, news: object = None) -> None:
@@ -94,7 +92,7 @@ def _main(role: str, descriptor: str) -> None:
         "writer": write,
         "evaluation": evaluate,
         "backfill": backfill,
-        "call": call,
+        "worker": worker,
     }
     data, *arguments = line.recv()
     log_to_stderr(data)

@@ -6,20 +6,14 @@ import multiprocessing
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Literal, TypeVar
-
-from spanjudge.errors import SpanjudgeError
+from typing import Literal
 
 RESTART_AFTER_S = 0.5
 STOP_WITHIN_S = 4
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 def spawn(role: str) -> tuple[subprocess.Popen[bytes], Connection]:
@@ -35,25 +29,6 @@ def send_arguments(line: Connection, *arguments: object) -> None:
     """Large ones wait until the new process reads them."""
     with suppress(OSError):  # it has died already, which whoever listens will find
         line.send(arguments)
-
-
-def call_in_process(function: Callable[[Path], T], data: Path) -> T:
-    """Wait for what it returns or raises in a new process, whose memory is all given back."""
-    process, line = spawn("call")
-    try:
-        send_arguments(line, data, function)
-        while not (reply := line.recv()):  # a beat
-            pass
-    except (EOFError, OSError):
-        raise SpanjudgeError(f"the process for this request ended with code {process.wait()}") from None
-    finally:
-        process.kill()
-        process.wait()
-        line.close()
-    if isinstance(reply, SpanjudgeError):
-        raise reply
-    result: T = reply[0]
-    return result
 
 
 class Child:

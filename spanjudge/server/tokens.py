@@ -11,6 +11,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import get_args
 
 from spanjudge.collector.server_spec import Right
 from spanjudge.errors import UsageError
@@ -27,8 +28,10 @@ Rights = frozenset[Right]
 _GRANTS: dict[Right, Rights] = {
     "ingest": frozenset({"ingest"}),
     "read": frozenset({"read"}),
-    "annotate": frozenset({"read", "annotate"}),
-    "admin": frozenset({"ingest", "read", "annotate", "admin"}),
+    "feedback": frozenset({"feedback"}),
+    "annotate": frozenset({"read", "feedback", "annotate"}),
+    "experiment": frozenset({"ingest", "read", "feedback", "annotate", "experiment"}),
+    "admin": frozenset(get_args(Right)),
 }
 
 

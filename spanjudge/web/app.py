@@ -18,36 +18,38 @@ from spanjudge.storage import lookup
 from spanjudge.web.access.guard import guarded
 from spanjudge.web.access.logins import LOGINS_FILE, Logins
 from spanjudge.web.prometheus import metrics_routes
-from spanjudge.web.services import Services
 from spanjudge.web.site import make_site
+from spanjudge.web.workspace import FrontWorkspace
+from spanjudge.workspace import protocol
 
 LEARN_EVERY_S = 5
 
 
 @asynccontextmanager
 async def application(front: Front) -> AsyncIterator[ASGIApp]:
-    services = Services(front.store, front.state, front.monitoring)
-    app = _dispatcher(services, front.intake, front.health)
+    workspace = FrontWorkspace(front)
+    app = _dispatcher(workspace, front.intake, front.health)
     logins = Logins(front.store.folder.path / LOGINS_FILE, front.tokens)
-    learning = asyncio.create_task(_learn_ids(services))
+    learning = asyncio.create_task(_learn_ids(workspace))
     try:
         yield guarded(app, front.monitoring.config.server, front.tokens, logins)
     finally:
         learning.cancel()
+        await workspace.workers.close()
 
 
-async def _learn_ids(services: Services) -> None:
+async def _learn_ids(workspace: FrontWorkspace) -> None:
     """So that the first trace opened in a large store comes as quickly as the next."""
     while True:
         with suppress(SpanjudgeError):  # a search will meet the same fault, and show it
-            await asyncio.to_thread(lookup.prepare, services.reader)
+            await asyncio.to_thread(lookup.prepare, workspace.reader)
         await asyncio.sleep(LEARN_EVERY_S)
 
 
-def _dispatcher(services: Services, intake: Intake, health: Health) -> ASGIApp:
+def _dispatcher(workspace: FrontWorkspace, intake: Intake, health: Health) -> ASGIApp:
     receiver = HttpReceiver(intake)
-    site = make_site(services)
-    site.include_router(metrics_routes(services))
+    site = make_site(workspace)
+    site.include_router(metrics_routes(workspace))
     limited_site = RequestBodyLimitMiddleware(site, intake.max_request_bytes)
 
     def site_takes(scope: Scope) -> bool:
@@ -60,7 +62,9 @@ def _dispatcher(services: Services, intake: Intake, health: Health) -> ASGIApp:
             app = receiver
         elif scope["path"] == "/healthz":
             problem = health.problem()
-            app = PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)
+            app = PlainTextResponse(
+                f"{problem or 'ok'}\n", 503 if problem else 200, {protocol.VERSION_HEADER: protocol.VERSION}
+            )
         await app(scope, receive, send)
 
     return dispatch

@@ -15,7 +15,7 @@ from spanjudge.analysis.ledger import Ledger, lag_s, ledger
 from spanjudge.analysis.target_status import STAGES
 from spanjudge.config import Monitors
 from spanjudge.storage.layout import dead_letters
-from spanjudge.web.services import Services
+from spanjudge.web.workspace import FrontWorkspace
 
 # Ledgers are worked out from all stored spans, so each is kept for this many times as long as it took.
 KEEP_FACTOR = 20
@@ -24,8 +24,8 @@ ALWAYS_COUNTED = ("spans_received", "spans_rejected", "logs_received", "logs_rej
 _LANE = ("monitor", "evaluator")
 
 
-def metrics_routes(services: Services) -> APIRouter:
-    router, figures = APIRouter(), _Figures(services)
+def metrics_routes(workspace: FrontWorkspace) -> APIRouter:
+    router, figures = APIRouter(), _Figures(workspace)
 
     @router.get("/metrics", include_in_schema=False)
     def metrics() -> Response:  # not async, so it runs in a thread
@@ -35,8 +35,8 @@ def metrics_routes(services: Services) -> APIRouter:
 
 
 class _Figures(Collector):
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, workspace: FrontWorkspace) -> None:
+        self._workspace = workspace
         self._counting = threading.Lock()
         self._counted: tuple[Monitors, list[Ledger]] = ({}, [])
         self._counted_s = self._stale_s = 0.0
@@ -47,7 +47,7 @@ class _Figures(Collector):
         yield from self._health()
 
     def _ingest(self) -> Iterator[Metric]:
-        folder = self._services.store.folder
+        folder = self._workspace.store.folder
         for name, count in sorted((dict.fromkeys(ALWAYS_COUNTED, 0) | folder.inbox.counters()).items()):
             yield CounterMetricFamily(f"spanjudge_{name}", f"{name.replace('_', ' ').capitalize()}.", count)
         stored = sum(file.rows for file in folder.tables["spans"].files())
@@ -83,11 +83,11 @@ class _Figures(Collector):
         yield _gauge("ledger_age_seconds", "Since these were worked out.", time.monotonic() - self._counted_s)
 
     def _health(self) -> Iterator[Metric]:
-        state, monitoring = self._services.state, self._services.monitoring
+        state, monitoring = self._workspace.state, self._workspace.monitoring
         evaluators = {
             (evaluator.monitor, evaluator.name): evaluator for own in monitoring.monitors.values() for evaluator in own
         }
-        lags = {key: lag_s(self._services.store.reader, state, evaluator) for key, evaluator in evaluators.items()}
+        lags = {key: lag_s(self._workspace.store.reader, state, evaluator) for key, evaluator in evaluators.items()}
         yield _gauges("lag_seconds", "How long the oldest work that could be done has waited.", _LANE, lags)
         held = {key: bool(state.held.get(evaluator.queue_id)) for key, evaluator in evaluators.items()}
         yield _gauges("held", "1 while a spent budget or a failing judge holds the work up.", _LANE, held)
@@ -98,12 +98,12 @@ class _Figures(Collector):
         yield _gauge("forward_error", "1 while results cannot be forwarded.", bool(state.forward_error.get()))
 
     def _recent_ledgers(self) -> list[Ledger]:
-        services = self._services
+        workspace = self._workspace
         with self._counting:
-            monitors, started_s = services.monitoring.monitors, time.monotonic()
+            monitors, started_s = workspace.all_as_run(), time.monotonic()
             if monitors is not self._counted[0] or started_s >= self._stale_s:
                 ledgers = [
-                    ledger(services.store.reader, services.state, evaluators) for evaluators in monitors.values()
+                    ledger(workspace.store.reader, workspace.state, evaluators) for evaluators in monitors.values()
                 ]
                 self._counted, self._counted_s = (monitors, ledgers), started_s
                 self._stale_s = started_s + (time.monotonic() - started_s) * KEEP_FACTOR

@@ -1,4 +1,4 @@
-"""What every route shares: bounded JSON bodies, turns at the store, and the server's services."""
+"""What every route shares: bounded JSON bodies, turns at the store, and the server's workspace."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
@@ -11,14 +11,18 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 from starlette.concurrency import run_in_threadpool
 
-from spanjudge.errors import suggestion
-from spanjudge.web.services import Services
+from spanjudge.errors import NotFound, UsageError, suggestion
+from spanjudge.scheduler.backfill import AlreadyRunning
+from spanjudge.server.backfills import TooManyBackfills
+from spanjudge.web.workspace import FrontWorkspace
 from spanjudge.yaml_files import explain
 
 MAX_BODY_BYTES = 8 << 20
 MAX_PROBLEMS_SHOWN = 5
 QUERIES_AT_ONCE = 3
 WAIT_FOR_TURN_S = 20
+
+_STATUSES = ((NotFound, 404), (UsageError, 400), (AlreadyRunning, 409), (TooManyBackfills, 429))
 
 
 class _BoundedRequest(Request):
@@ -57,12 +61,12 @@ class Route(APIRoute):
         known = {parameter.alias for parameter in get_flat_params(self.dependant)}
 
         async def bounded(request: Request) -> Response:
-            if request.method == "GET" and request.url.path.startswith("/v1/"):
+            if request.method in ("GET", "DELETE") and request.url.path.startswith("/v1/"):
                 for name in request.query_params.keys() - known:  # a misspelt filter would return everything
                     raise HTTPException(422, f"there is no parameter {name!r:.80}{suggestion(name, sorted(known))}")
             response = await handle(_BoundedRequest(request, model))
             if request.method != "GET":
-                request.app.state.services.recent.forget()
+                request.app.state.workspace.forget_totals()
             return response
 
         return bounded
@@ -75,6 +79,11 @@ class Json(Response):
 
     def render(self, content: Any) -> bytes:
         return msgspec.json.encode(content)
+
+
+def status_of(error: Exception) -> int:
+    """Any other error of ours means that the store is busy or that a query ran too long."""
+    return next((status for kind, status in _STATUSES if isinstance(error, kind)), 503)
 
 
 def worded(errors: Sequence[Any], model: type[BaseModel] | None = None) -> str:
@@ -91,23 +100,23 @@ def worded(errors: Sequence[Any], model: type[BaseModel] | None = None) -> str:
     )
 
 
-async def _services(request: Request) -> Services:
-    services: Services = request.app.state.services
-    return services
+async def _workspace(request: Request) -> FrontWorkspace:
+    workspace: FrontWorkspace = request.app.state.workspace
+    return workspace
 
 
-async def _services_in_turn(request: Request) -> AsyncIterator[Services]:
+async def _workspace_in_turn(request: Request) -> AsyncIterator[FrontWorkspace]:
     turns: asyncio.Semaphore = request.app.state.turns
     try:
         await asyncio.wait_for(turns.acquire(), WAIT_FOR_TURN_S)
     except TimeoutError:
         raise HTTPException(503, "the server is busy with other queries; try again", {"Retry-After": "5"}) from None
     try:
-        yield request.app.state.services
+        yield request.app.state.workspace
     finally:
         turns.release()
 
 
-Using = Annotated[Services, Depends(_services)]
+Using = Annotated[FrontWorkspace, Depends(_workspace)]
 # For routes that query the store. They are plain functions, so FastAPI runs them in threads, and few run at once.
-Querying = Annotated[Services, Depends(_services_in_turn, scope="function")]
+Querying = Annotated[FrontWorkspace, Depends(_workspace_in_turn, scope="function")]

@@ -11,26 +11,23 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
-from spanjudge.errors import NotFound, SpanjudgeError, UsageError
-from spanjudge.scheduler.backfill import AlreadyRunning
-from spanjudge.server.backfills import TooManyBackfills
+from spanjudge.errors import SpanjudgeError
 from spanjudge.web.api import annotations, datasets, evaluators, monitors, traces
+from spanjudge.web.api.operations import operation_routes
 from spanjudge.web.pages import add_evaluator, experiments, lists, overview, review, trace
 from spanjudge.web.pages import monitors as monitor_pages
 from spanjudge.web.pages.rendering import STATIC, render
-from spanjudge.web.routing import QUERIES_AT_ONCE, Json, worded
-from spanjudge.web.services import Services
+from spanjudge.web.routing import QUERIES_AT_ONCE, Json, status_of, worded
+from spanjudge.web.workspace import FrontWorkspace
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
-# Any other error of ours means that the store is busy or that a query ran too long.
-_STATUSES = ((NotFound, 404), (UsageError, 400), (AlreadyRunning, 409), (TooManyBackfills, 429), (SpanjudgeError, 503))
 
 
 class Problem(BaseModel):
     detail: str
 
 
-def make_site(services: Services) -> FastAPI:
+def make_site(workspace: FrontWorkspace) -> FastAPI:
     site = FastAPI(
         title="spanjudge",
         version=version("spanjudge"),
@@ -41,13 +38,14 @@ def make_site(services: Services) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys((SpanjudgeError, HTTPException, RequestValidationError), _explain),
     )
-    site.state.services, site.state.turns = services, asyncio.Semaphore(QUERIES_AT_ONCE)
+    site.state.workspace, site.state.turns = workspace, asyncio.Semaphore(QUERIES_AT_ONCE)
     problems: dict[int | str, dict[str, Any]] = {
         "4XX": {"model": Problem, "description": "What is wrong with the request."},
         503: {"model": Problem, "description": "The store is busy, or the query ran too long."},
     }
     for api in (traces, annotations, evaluators, monitors, datasets):
         site.include_router(api.router, prefix="/v1", responses=problems)
+    site.include_router(operation_routes(workspace), responses=problems)
     for pages in (overview, lists, trace, add_evaluator, monitor_pages, review, experiments):
         site.include_router(pages.router, include_in_schema=False)
     site.mount("/static", StaticFiles(directory=STATIC))
@@ -63,7 +61,7 @@ async def _explain(request: Request, error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):
         status, detail = 422, worded(error.errors())
     else:
-        status, detail = next(status for kind, status in _STATUSES if isinstance(error, kind)), str(error)
+        status, detail = status_of(error), str(error)
     if request.url.path.startswith("/v1/") or "text/html" not in request.headers.get("accept", ""):
         return Json({"detail": detail}, status, headers)
     return render("error.html", status_code=status, status=status, detail=detail)

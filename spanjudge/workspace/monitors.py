@@ -7,9 +7,12 @@ from typing import Annotated
 from pydantic import Field
 
 from spanjudge.alerts.states import AlertStatus, alert_states
+from spanjudge.analysis.init.survey import Findings, survey
 from spanjudge.analysis.ledger import Ledger, ledger
 from spanjudge.analysis.reports import ReportRow, report
 from spanjudge.analysis.why import Explanation, why
+from spanjudge.errors import NotFound
+from spanjudge.storage.annotations import Scope
 from spanjudge.storage.layout import dead_letters
 from spanjudge.storage.sampling import Window
 from spanjudge.workspace.operations import Service, operation
@@ -31,6 +34,25 @@ class Report:
     rows: list[ReportRow]
     warnings: list[str]
 
+    def current(self, evaluator: str) -> ReportRow:
+        if row := next((row for row in self.rows if row.current and row.name == evaluator), None):
+            return row
+        raise NotFound(f"the monitor has no evaluator {evaluator!r:.80}")
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """`saved` is set for one that was made in the UI or through the API, where the config file's cannot be changed."""
+
+    name: str
+    scope: Scope
+    where: str | None
+    sample: float
+    evaluators: list[str]
+    live: bool
+    paused: bool
+    saved: dict[str, object] | None
+
 
 class MonitorService(Service):
     @operation("read")
@@ -48,7 +70,8 @@ class MonitorService(Service):
     @operation("read", catch_up=False)
     def ledger(self, monitor: str) -> Ledger:
         """seen = filtered_out + not_sampled + waiting + scored + skipped + failed, with spend and the last error."""
-        return ledger(self.workspace.reader, self.workspace.state, self.workspace.as_run(monitor))
+        workspace, evaluators = self.workspace, self.workspace.as_run(monitor)
+        return workspace.total(("ledger", monitor), lambda: ledger(workspace.reader, workspace.state, evaluators))
 
     @operation("read", catch_up=False)
     def alerts(self, monitors: list[str]) -> list[AlertStatus]:
@@ -67,14 +90,44 @@ class MonitorService(Service):
         where: str | None = None,
     ) -> Report:
         """Means and label shares with 95% intervals, and agreement with people."""
-        workspace, window = self.workspace, Window.parse(since, until)
-        rows = report(workspace.reader, workspace.state, workspace.as_run(monitor), by=by, window=window, where=where)
+        workspace, window = self.workspace, Window.parse(since or None, until or None)
+        evaluators = workspace.as_run(monitor)
+        rows = workspace.total(
+            ("report", monitor, *by, since, until, where),
+            lambda: report(workspace.reader, workspace.state, evaluators, by=by, window=window, where=where),
+        )
         return Report(rows, self._edits([monitor]))
 
     @operation("read")
     def why(self, id: str) -> list[Explanation]:
         """What each monitor did with one trace, span or session, and why."""
         return why(self.workspace.reader, self.workspace.state, self.workspace.all_as_run(), id)
+
+    @operation("read", catch_up=False)
+    def describe(self, monitor: str) -> Monitor:
+        spec, saved = self.workspace.as_run(monitor)[0].spec, self.workspace.config.saved.get(monitor)
+        live, paused = saved is None or saved.live, bool(self.workspace.state.paused.get(monitor))
+        return Monitor(
+            monitor,
+            spec.scope,
+            spec.where,
+            spec.sample,
+            spec.evaluators,
+            live,
+            paused,
+            saved.model_dump() if saved else None,
+        )
+
+    @operation("admin", catch_up=False)
+    def set_paused(self, monitor: str, paused: bool) -> Monitor:
+        """Spans that arrive while it is paused count as not sampled. A backfill can take them in."""
+        self.workspace.state.paused.set(paused or None, self.workspace.as_run(monitor)[0].monitor)
+        return self.describe(monitor)
+
+    @operation("read")
+    def survey(self) -> list[Findings]:
+        """What the newest spans of each project hold, from which a first config can be made."""
+        return survey(self.workspace.reader)
 
     def _problems(self, monitors: list[str]) -> Iterator[str]:
         folder, state = self.workspace.store.folder, self.workspace.state
@@ -92,5 +145,5 @@ class MonitorService(Service):
         return [
             f"the config or code of {monitor} has changed since it last ran, and this shows what ran; "
             f"`spanjudge serve` or `spanjudge backfill {monitor}` adopts the change"
-            for monitor in filter(self.workspace.config.was_edited, monitors)
+            for monitor in filter(self.workspace.config.was_edited, () if self.workspace.is_served else monitors)
         ]

@@ -1,8 +1,9 @@
 """The workspace: the parts that operations share, and its services. Each loads on first use."""
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from spanjudge.errors import UsageError
 from spanjudge.storage.reader import Reader
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from spanjudge.workspace.monitors import MonitorService
     from spanjudge.workspace.queries import QueryService
     from spanjudge.workspace.trials import TrialService
+
+T = TypeVar("T")
 
 
 class Workspace:
@@ -104,6 +107,10 @@ class Workspace:
         """Return once all that has been acknowledged can be queried."""
         for writer in self.store.writers:
             writer.catch_up()
+
+    def total(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        """A figure that takes a pass over the store. A server's pages keep it for a moment, under this key."""
+        return work_out()
 
     def all_as_run(self) -> "Monitors":
         """Every monitor as it was last run, for reading its results. This runs no user's code."""

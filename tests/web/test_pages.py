@@ -10,6 +10,7 @@ import pytest
 
 from spanjudge import create_dataset, run_experiment
 from spanjudge.config import load_config
+from spanjudge.server.workspace import TimedReader
 from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse.lists import Paging, box_filter
@@ -18,7 +19,6 @@ from spanjudge.storage.reader import QueryTimeout
 from spanjudge.web.api.evaluators import Trial, try_out
 from spanjudge.web.pages import formats
 from spanjudge.web.pages.charts import MAX_PERIODS, Periods
-from spanjudge.web.queries import TimedReader
 from tests.otlp import new_span_id, new_trace_id, span
 from tests.scheduler.configs import configure
 from tests.scheduler.process import extend_config

@@ -25,6 +25,7 @@ from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.scheduler.spending.budget import Budget
 from spanjudge.scheduler.spending.reply_cache import Replies
 from spanjudge.storage.annotations import Annotation
+from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.history import read_history
 from spanjudge.storage.sampling import Window
 from spanjudge.storage.topics import Example, Fit, Label, TopicStore

@@ -13,7 +13,9 @@ from spanjudge.collector.server_spec import Right, ServerSpec
 from spanjudge.server.tokens import Rights, Tokens, is_loopback
 from spanjudge.web.access import login
 from spanjudge.web.access.logins import Logins
+from spanjudge.web.api.operations import OPERATIONS
 from spanjudge.web.pages.rendering import has_login
+from spanjudge.workspace import protocol
 
 _READING = ("GET", "HEAD")
 _ANNOTATING = ("/v1/span_annotations", "/v1/annotations")
@@ -96,7 +98,7 @@ class _Guard:
         if not rights:
             raise _Refused(401, "send a valid token as `Authorization: Bearer ...`")
         if right not in rights:
-            raise _Refused(403, f"this needs the {right} token")
+            raise _Refused(403, f"this needs the {'feedback or the annotate' if right == 'feedback' else right} token")
 
 
 def _needed(method: str, path: str) -> Right | None:
@@ -106,7 +108,11 @@ def _needed(method: str, path: str) -> Right | None:
         return None if path == "/healthz" or path.startswith("/static/") else "read"
     if method == "POST" and path in http_receiver.PATHS:
         return "ingest"
+    if method == "POST" and path.startswith(f"{protocol.PREFIX}/"):
+        return OPERATIONS[path].right if path in OPERATIONS else "read"  # which is then told that there is none
     if method == "POST" and path in _ANNOTATING:
+        return "feedback"
+    if method == "DELETE" and re.fullmatch(r"/v1/annotations(/\d+)?", path):
         return "annotate"
     if method == "POST" and path == login.LOGOUT_PATH:
         return "read"

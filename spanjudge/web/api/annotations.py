@@ -14,7 +14,7 @@ from spanjudge.storage.reader import Row
 from spanjudge.text import normal_id
 from spanjudge.web.listing import MAX_LIMIT
 from spanjudge.web.routing import Json, Querying, Route, Using
-from spanjudge.web.services import Services
+from spanjudge.web.workspace import FrontWorkspace
 
 MAX_ANNOTATIONS = 10_000
 WAIT_FOR_WRITER_S = 5
@@ -116,25 +116,25 @@ class AnnotationPage(BaseModel):
 
 
 @router.get("/annotations", response_model=AnnotationPage)
-def list_annotations(services: Querying, wanted: Annotated[Wanted, Query()]) -> Json:
+def list_annotations(workspace: Querying, wanted: Annotated[Wanted, Query()]) -> Json:
     """Rows of the `annotations` view, newest first."""
-    return _page(services, wanted, only_results=False)
+    return _page(workspace, wanted, only_results=False)
 
 
 @router.get("/results", response_model=AnnotationPage)
-def list_results(services: Querying, wanted: Annotated[Wanted, Query()]) -> Json:
+def list_results(workspace: Querying, wanted: Annotated[Wanted, Query()]) -> Json:
     """Rows of the `results` view, newest first: for each target and name, the one that counts."""
-    return _page(services, wanted, only_results=True)
+    return _page(workspace, wanted, only_results=True)
 
 
 @router.post("/annotations", response_model=Receipts)
-async def add_annotations(services: Using, body: NewAnnotations) -> Json:
+async def add_annotations(workspace: Using, body: NewAnnotations) -> Json:
     """Store results for spans, documents, traces or sessions, which need not have arrived yet."""
-    return await _store(services, [Annotation(**vars(each)) for each in body.data])
+    return await _store(workspace, [Annotation(**vars(each)) for each in body.data])
 
 
 @router.post("/span_annotations", response_model=Receipts)
-async def add_span_annotations(services: Using, body: SpanAnnotations) -> Json:
+async def add_span_annotations(workspace: Using, body: SpanAnnotations) -> Json:
     """Store results for spans, in the form that Phoenix takes."""
     annotations = [
         Annotation(
@@ -148,22 +148,22 @@ async def add_span_annotations(services: Using, body: SpanAnnotations) -> Json:
         )
         for each in body.data
     ]
-    return await _store(services, annotations)
+    return await _store(workspace, annotations)
 
 
-def _page(services: Services, wanted: Wanted, *, only_results: bool) -> Json:
+def _page(workspace: FrontWorkspace, wanted: Wanted, *, only_results: bool) -> Json:
     equal = wanted.model_dump(exclude_none=True, exclude={"limit", "cursor"})
     rows, cursor = annotation_page(
-        services.reader, equal, before=wanted.cursor, limit=wanted.limit, only_results=only_results
+        workspace.reader, equal, before=wanted.cursor, limit=wanted.limit, only_results=only_results
     )
     return Json({"data": rows, "next_cursor": None if cursor is None else str(cursor)})
 
 
-async def _store(services: Services, annotations: Sequence[Annotation]) -> Json:
+async def _store(workspace: FrontWorkspace, annotations: Sequence[Annotation]) -> Json:
     """Reply once they are safe and, unless the writer is far behind, can be read back."""
     if not annotations:
         return Json({"data": []})
-    inbox, deadline = services.store.folder.inbox, time.monotonic() + WAIT_FOR_WRITER_S
+    inbox, deadline = workspace.store.folder.inbox, time.monotonic() + WAIT_FOR_WRITER_S
     last = await asyncio.to_thread(lambda: inbox.put([annotation_entry(annotations)]))
     while (await asyncio.to_thread(inbox.progress)).written_seq < last and time.monotonic() < deadline:
         await asyncio.sleep(0.02)

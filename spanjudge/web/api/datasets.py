@@ -17,8 +17,8 @@ from spanjudge.storage.reader import Row
 from spanjudge.store import Store
 from spanjudge.web.api.annotations import TraceId
 from spanjudge.web.listing import MAX_LIMIT, Limit, Offset, RowPage, Rows, next_offset
-from spanjudge.web.offloading import with_whole_spans
 from spanjudge.web.routing import Json, Querying, Route
+from spanjudge.workspace import Workspace
 
 router = APIRouter(route_class=Route, tags=["Datasets and experiments"])
 
@@ -30,42 +30,42 @@ class Traces(BaseModel):
 
 
 @router.get("/datasets", response_model=Rows)
-def datasets(services: Querying) -> Json:
+def datasets(workspace: Querying) -> Json:
     """The latest version of each dataset."""
-    return Json({"data": list_datasets(services.store)})
+    return Json({"data": list_datasets(workspace.store)})
 
 
 @router.get("/datasets/{name:path}/examples", response_model=RowPage)
 def examples(
-    services: Querying,
+    workspace: Querying,
     name: str,
     version: Annotated[int | None, Query()] = None,
     limit: Limit = 100,
     offset: Offset = 0,
 ) -> Json:
     """The examples of a version, by default the latest."""
-    shown = find_version(services.store, name, version)
-    found = list_examples(services.store, name, shown["version"], limit=limit, offset=offset)
+    shown = find_version(workspace.store, name, version)
+    found = list_examples(workspace.store, name, shown["version"], limit=limit, offset=offset)
     return Json({"data": found, "next_offset": next_offset(offset, limit, shown["examples"])})
 
 
 @router.post("/datasets/{name:path}/traces", response_model=Addition)
-def add_traces(services: Querying, name: str, body: Traces) -> Json:
+def add_traces(workspace: Querying, name: str, body: Traces) -> Json:
     """Add an example for each trace, making the dataset if need be."""
-    add = partial(add_trace_ids, name=name, trace_ids=body.trace_ids)
-    return Json(with_whole_spans(services, [{"trace_id": id} for id in body.trace_ids], add))
+    add = partial(_add, name, body.trace_ids)
+    return Json(workspace.with_whole_spans([{"trace_id": id} for id in body.trace_ids], add))
 
 
 @router.get("/experiments", response_model=Rows)
-def experiments(services: Querying, dataset: str | None = None, limit: Limit = 100) -> Json:
+def experiments(workspace: Querying, dataset: str | None = None, limit: Limit = 100) -> Json:
     """Newest first."""
-    return Json({"data": list_experiments(services.store, dataset, limit=limit)})
+    return Json({"data": list_experiments(workspace.store, dataset, limit=limit)})
 
 
 @router.get("/experiments/{id}", response_model=Row)
-def experiment(services: Querying, id: str, limit: Limit = 100, offset: Offset = 0) -> Json:
+def experiment(workspace: Querying, id: str, limit: Limit = 100, offset: Offset = 0) -> Json:
     """Each evaluator's mean with its interval, and a page of the runs."""
-    found = find_experiment(services.store, id)
+    found = find_experiment(workspace.store, id)
     about = {key: getattr(found, key) for key in ("id", "name", "dataset", "dataset_version", "metadata", "created_at")}
     runs = found.rows()[offset : offset + limit]
     following = next_offset(offset, limit, len(found.runs))
@@ -73,9 +73,13 @@ def experiment(services: Querying, id: str, limit: Limit = 100, offset: Offset =
 
 
 @router.get("/experiments/{id}/compare/{other}", response_model=Comparison)
-def compare(services: Querying, id: str, other: str) -> Json:
+def compare(workspace: Querying, id: str, other: str) -> Json:
     """For each evaluator, the paired difference from the first experiment to the second, and the flipped examples."""
-    return Json(compare_experiments(find_experiment(services.store, id), find_experiment(services.store, other)))
+    return Json(compare_experiments(find_experiment(workspace.store, id), find_experiment(workspace.store, other)))
+
+
+def _add(name: str, trace_ids: list[str], workspace: Workspace) -> Addition:
+    return add_trace_ids(workspace.store, name, trace_ids)
 
 
 def find_experiment(store: Store, id: str) -> Experiment:

@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse
 from pydantic import BaseModel
 from starlette.background import BackgroundTask
 
-from spanjudge.analysis.why import Explanation, why
+from spanjudge.analysis.why import Explanation
 from spanjudge.errors import UsageError
 from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse import totals as browse_totals
@@ -18,7 +18,6 @@ from spanjudge.storage.export import export
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.reader import Row
-from spanjudge.store import Store
 from spanjudge.web.listing import (
     Limit,
     Listing,
@@ -32,8 +31,8 @@ from spanjudge.web.listing import (
     span_page,
     trace_page,
 )
-from spanjudge.web.offloading import with_whole_spans
 from spanjudge.web.routing import Json, Querying, Route
+from spanjudge.workspace import Workspace
 
 MAX_EXPORTED_SPANS = 20_000
 
@@ -51,34 +50,34 @@ class Export(Selection):
 
 
 @router.get("/projects", response_model=Rows)
-def list_projects(services: Querying) -> Json:
+def list_projects(workspace: Querying) -> Json:
     """The projects, most recently active first."""
-    return Json({"data": browse_totals.projects(services.reader)})
+    return Json({"data": browse_totals.projects(workspace.reader)})
 
 
 @router.get("/spans", response_model=RowPage)
-def list_spans(services: Querying, listing: Annotated[Listing, Query()]) -> Json:
+def list_spans(workspace: Querying, listing: Annotated[Listing, Query()]) -> Json:
     """Rows of the `spans` view. A row whose long texts were cut names their columns in `cut`."""
-    page = span_page(services.reader, listing, brief=False)
+    page = span_page(workspace.reader, listing, brief=False)
     return Json({"data": page.rows, "next_offset": page.next_offset})
 
 
 @router.get("/traces", response_model=RowPage)
-def list_traces(services: Querying, listing: Annotated[Listing, Query()]) -> Json:
+def list_traces(workspace: Querying, listing: Annotated[Listing, Query()]) -> Json:
     """Rows of the `traces` view, for the traces that have a matching span."""
-    page = trace_page(services.reader, listing, brief=False)
+    page = trace_page(workspace.reader, listing, brief=False)
     return Json({"data": page.rows, "next_offset": page.next_offset})
 
 
 @router.get("/traces/{trace_id}", response_model=Trace)
-def get_trace(services: Querying, trace_id: str, limit: Limit = 200, offset: Offset = 0) -> Json:
+def get_trace(workspace: Querying, trace_id: str, limit: Limit = 200, offset: Offset = 0) -> Json:
     """One trace, with a page of its spans in order of start."""
-    seqs = seqs_of(services.reader, "trace", trace_id)
-    ordered = [span["seq"] for span in browse.outline(services.reader, seqs)]
-    spans, count = browse.cut_spans(services.reader, ordered[offset : offset + limit])
+    seqs = seqs_of(workspace.reader, "trace", trace_id)
+    ordered = [span["seq"] for span in browse.outline(workspace.reader, seqs)]
+    spans, count = browse.cut_spans(workspace.reader, ordered[offset : offset + limit])
     return Json(
         {
-            "trace": browse.traces(services.reader, seqs)[0],
+            "trace": browse.traces(workspace.reader, seqs)[0],
             "spans": spans,
             "next_offset": next_offset(offset, count, len(seqs)),
         }
@@ -86,16 +85,16 @@ def get_trace(services: Querying, trace_id: str, limit: Limit = 200, offset: Off
 
 
 @router.get("/traces/{trace_id}/spans/{span_id}", response_model=Row)
-def get_span(services: Querying, trace_id: str, span_id: str) -> Json:
+def get_span(workspace: Querying, trace_id: str, span_id: str) -> Json:
     """One span, whole."""
-    seq = seq_of_span(services.reader, seqs_of(services.reader, "trace", trace_id), span_id)
-    return Json(browse.spans(services.reader, [seq])[0])
+    seq = seq_of_span(workspace.reader, seqs_of(workspace.reader, "trace", trace_id), span_id)
+    return Json(browse.spans(workspace.reader, [seq])[0])
 
 
 @router.get("/sessions/{session_id:path}", response_model=RowPage)
-def get_session(services: Querying, session_id: str, limit: Limit = 200, offset: Offset = 0) -> Json:
+def get_session(workspace: Querying, session_id: str, limit: Limit = 200, offset: Offset = 0) -> Json:
     """A session's traces, oldest first."""
-    turns = browse.traces(services.reader, seqs_of(services.reader, "session", session_id))
+    turns = browse.traces(workspace.reader, seqs_of(workspace.reader, "session", session_id))
     return Json({"data": turns[offset : offset + limit], "next_offset": next_offset(offset, limit, len(turns))})
 
 
@@ -104,27 +103,27 @@ class Explanations(BaseModel):
 
 
 @router.get("/why/{id:path}", response_model=Explanations)
-def explain(services: Querying, id: str) -> Json:
+def explain(workspace: Querying, id: str) -> Json:
     """What each monitor did with one trace, span or session, and why."""
-    return Json({"data": why(services.reader, services.state, services.monitoring.monitors, id)})
+    return Json({"data": workspace.monitors.why(id)})
 
 
 @router.get("/export", response_class=FileResponse)
-def export_spans(services: Querying, wanted: Annotated[Export, Query()]) -> FileResponse:
+def export_spans(workspace: Querying, wanted: Annotated[Export, Query()]) -> FileResponse:
     """The matching spans with their results as `eval.<name>.*` columns, as a file."""
     where = wanted.filter
-    if (count := browse.count_spans(services.reader, where)) > MAX_EXPORTED_SPANS:
+    if (count := browse.count_spans(workspace.reader, where)) > MAX_EXPORTED_SPANS:
         raise UsageError(
             f"{count:,} spans match, and a download may have {MAX_EXPORTED_SPANS:,}. "
             "Narrow the filter, or run `spanjudge export`, which has no limit"
         )
     folder = tempfile.TemporaryDirectory(prefix="spanjudge-")
     path = Path(folder.name, f"spans.{wanted.format}")
-    with_whole_spans(services, None, partial(_export, where, path))
+    workspace.with_whole_spans(None, partial(_export, where, path))
     return FileResponse(
         path, filename=path.name, media_type="application/octet-stream", background=BackgroundTask(folder.cleanup)
     )
 
 
-def _export(where: Filter, path: Path, store: Store) -> None:
-    export(joined_spans(store.reader, where), path)
+def _export(where: Filter, path: Path, workspace: Workspace) -> None:
+    export(joined_spans(workspace.reader, where), path)

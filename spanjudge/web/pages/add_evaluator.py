@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
+from starlette.concurrency import run_in_threadpool
 
 from spanjudge.errors import NotFound
 from spanjudge.evaluators.catalogue import catalogue
@@ -9,16 +10,16 @@ from spanjudge.scheduler.records import ALL_FIELDS
 from spanjudge.scheduler.saved import FILE_ONLY_KEYS
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import quoted
-from spanjudge.web.api.evaluators import Trial, try_out
 from spanjudge.web.pages.rendering import render
-from spanjudge.web.routing import Querying, Route, Using
+from spanjudge.web.routing import Route, Using
+from spanjudge.workspace.trials import Trial
 
 router = APIRouter(route_class=Route)
 
 
 @router.get("/evaluators/new")
 def form(
-    services: Using,
+    workspace: Using,
     project: str | None = None,
     scope: Scope = "trace",
     where: str | None = None,
@@ -27,7 +28,7 @@ def form(
     edit: str | None = None,
 ) -> HTMLResponse:
     """`where` is a table's filter, and `selection` the one that picks out its `selected` rows."""
-    config = services.monitoring.config
+    config = workspace.config
     if edit is not None and edit not in config.saved:
         raise NotFound(f"no monitor named {edit!r:.80} was made in the UI")
     return render(
@@ -51,6 +52,7 @@ def form(
 
 
 @router.post("/parts/preview")
-def preview(services: Querying, trial: Trial) -> HTMLResponse:
-    evaluator = services.monitoring.config.saved_evaluator(trial.monitor)
-    return render("parts/preview.html", preview=try_out(services, trial), trial=trial, evaluator=evaluator)
+async def preview(workspace: Using, trial: Trial) -> HTMLResponse:
+    evaluator = await run_in_threadpool(workspace.config.saved_evaluator, trial.monitor)
+    shown = await workspace.in_worker(workspace.trials.try_out, trial)
+    return await run_in_threadpool(render, "parts/preview.html", preview=shown, trial=trial, evaluator=evaluator)

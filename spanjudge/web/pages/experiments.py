@@ -18,39 +18,39 @@ router = APIRouter(route_class=Route)
 
 
 @router.get("/datasets")
-def datasets(services: Querying) -> HTMLResponse:
-    return render("datasets.html", datasets=list_datasets(services.store))
+def datasets(workspace: Querying) -> HTMLResponse:
+    return render("datasets.html", datasets=list_datasets(workspace.store))
 
 
 @router.get("/datasets/{name:path}")
-def dataset(services: Querying, name: str, version: int | None = None, offset: Offset = 0) -> HTMLResponse:
-    shown = find_version(services.store, name, version)
+def dataset(workspace: Querying, name: str, version: int | None = None, offset: Offset = 0) -> HTMLResponse:
+    shown = find_version(workspace.store, name, version)
     return render(
         "dataset.html",
         dataset=shown,
-        versions=list_versions(services.store, name),
-        examples=list_examples(services.store, name, shown["version"], limit=PAGE_SIZE, offset=offset),
+        versions=list_versions(workspace.store, name),
+        examples=list_examples(workspace.store, name, shown["version"], limit=PAGE_SIZE, offset=offset),
         offset=offset,
         page_size=PAGE_SIZE,
     )
 
 
 @router.get("/experiments")
-def experiments(services: Querying, dataset: str | None = None) -> HTMLResponse:
-    found = list_experiments(services.store, dataset, limit=EXPERIMENTS_SHOWN)
+def experiments(workspace: Querying, dataset: str | None = None) -> HTMLResponse:
+    found = list_experiments(workspace.store, dataset, limit=EXPERIMENTS_SHOWN)
     return render("experiments.html", experiments=found, dataset=dataset)
 
 
 @router.get("/experiments/{id}")
-def experiment(services: Querying, id: str, offset: Offset = 0) -> HTMLResponse:
-    found = find_experiment(services.store, id)
+def experiment(workspace: Querying, id: str, offset: Offset = 0) -> HTMLResponse:
+    found = find_experiment(workspace.store, id)
     runs = list(found.runs.values())
     return render("experiment.html", experiment=found, runs=runs, offset=offset, page_size=PAGE_SIZE)
 
 
 @router.get("/compare")
-def compare(services: Querying, before: str, after: str, flipped: bool = False, offset: Offset = 0) -> HTMLResponse:
-    old, new = find_experiment(services.store, before), find_experiment(services.store, after)
+def compare(workspace: Querying, before: str, after: str, flipped: bool = False, offset: Offset = 0) -> HTMLResponse:
+    old, new = find_experiment(workspace.store, before), find_experiment(workspace.store, after)
     differences = list(compare_experiments(old, new).differences.values())
     changed = {flip.example_id for each in differences for flip in each.flipped}
     pairs = [

@@ -13,7 +13,7 @@ from spanjudge.storage.reader import Row
 from spanjudge.web.listing import Listing, Page, session_page, span_page, trace_page
 from spanjudge.web.pages.rendering import directions, render
 from spanjudge.web.routing import Querying, Route
-from spanjudge.web.services import Services
+from spanjudge.web.workspace import FrontWorkspace
 
 router = APIRouter(route_class=Route)
 
@@ -26,22 +26,22 @@ Wanted = Annotated[Table, Query()]
 
 
 @router.get("/traces")
-def traces(services: Querying, table: Wanted) -> HTMLResponse:
-    return _table(services, table, "trace")
+def traces(workspace: Querying, table: Wanted) -> HTMLResponse:
+    return _table(workspace, table, "trace")
 
 
 @router.get("/spans")
-def spans(services: Querying, table: Wanted) -> HTMLResponse:
-    return _table(services, table, "span")
+def spans(workspace: Querying, table: Wanted) -> HTMLResponse:
+    return _table(workspace, table, "span")
 
 
 @router.get("/sessions")
-def sessions(services: Querying, table: Wanted) -> HTMLResponse:
-    return _table(services, table, "session")
+def sessions(workspace: Querying, table: Wanted) -> HTMLResponse:
+    return _table(workspace, table, "session")
 
 
-def _table(services: Services, table: Table, unit: Literal["trace", "span", "session"]) -> HTMLResponse:
-    reader, table.where = services.reader, box_filter(table.q)
+def _table(workspace: FrontWorkspace, table: Table, unit: Literal["trace", "span", "session"]) -> HTMLResponse:
+    reader, table.where = workspace.reader, box_filter(table.q)
     page, problem, results = Page([], None, []), None, dict[str, list[Row]]()
     try:
         if unit == "session":
@@ -60,7 +60,7 @@ def _table(services: Services, table: Table, unit: Literal["trace", "span", "ses
         page=page,
         problem=problem,
         results=results,
-        directions=directions(services),
-        monitors={name: evaluators[0].spec for name, evaluators in services.monitoring.monitors.items()},
-        datasets=[each["name"] for each in list_datasets(services.store)],
+        directions=directions(workspace),
+        monitors={name: evaluators[0].spec for name, evaluators in workspace.all_as_run().items()},
+        datasets=[each["name"] for each in list_datasets(workspace.store)],
     )

@@ -10,13 +10,12 @@ from spanjudge.analysis.reports import ReportRow, series
 from spanjudge.storage.browse import totals as browse_totals
 from spanjudge.storage.filters import quoted
 from spanjudge.text import plural
-from spanjudge.web.api.monitors import Report, current_line
 from spanjudge.web.listing import Selection
 from spanjudge.web.pages import formats
 from spanjudge.web.pages.charts import Chart, Periods
 from spanjudge.web.pages.rendering import render, url
 from spanjudge.web.routing import Querying, Route
-from spanjudge.web.services import Services
+from spanjudge.web.workspace import FrontWorkspace
 
 SPARK_BARS = 32
 MODELS_SHOWN = 6
@@ -32,28 +31,28 @@ View = Annotated[Selection, Depends(_view)]
 
 
 @router.get("/")
-def projects(services: Querying, request: Request) -> HTMLResponse:
-    found, activity = services.recent.get(
+def projects(workspace: Querying, request: Request) -> HTMLResponse:
+    found, activity = workspace.total(
         "projects",
-        lambda: (browse_totals.projects(services.reader), browse_totals.activity(services.reader, SPARK_BARS)),
+        lambda: (browse_totals.projects(workspace.reader), browse_totals.activity(workspace.reader, SPARK_BARS)),
     )
     if not found:
-        services.recent.forget()
+        workspace.forget_totals()
     return render("projects.html", projects=found, activity=activity, address=str(request.base_url).rstrip("/"))
 
 
 @router.get("/overview")
-def overview(services: Querying, view: View) -> HTMLResponse:
-    periods, monitors = _periods(services, view), list(services.monitoring.monitors)
+def overview(workspace: Querying, view: View) -> HTMLResponse:
+    periods, monitors = _periods(workspace, view), list(workspace.all_as_run())
     return render("overview.html", view=view, periods=periods, monitors=monitors)
 
 
 @router.get("/parts/traffic")
-def traffic(services: Querying, view: View) -> HTMLResponse:
-    if (periods := _periods(services, view)) is None:
+def traffic(workspace: Querying, view: View) -> HTMLResponse:
+    if (periods := _periods(workspace, view)) is None:
         return HTMLResponse("")
-    found = services.recent.get(
-        ("traffic", repr(view), periods), lambda: browse_totals.traffic(services.reader, view.filter, periods.width_s)
+    found = workspace.total(
+        ("traffic", repr(view), periods), lambda: browse_totals.traffic(workspace.reader, view.filter, periods.width_s)
     )
     rows = {at_s: found[at_s] for at_s in periods.starts if at_s in found}
     traces = Chart.fitting(periods, [2, *(row["traces"] for row in rows.values())], formats.compact)
@@ -71,11 +70,11 @@ def traffic(services: Querying, view: View) -> HTMLResponse:
 
 
 @router.get("/parts/usage")
-def usage(services: Querying, view: View) -> HTMLResponse:
-    if (periods := _periods(services, view)) is None:
+def usage(workspace: Querying, view: View) -> HTMLResponse:
+    if (periods := _periods(workspace, view)) is None:
         return HTMLResponse("")
-    rows = services.recent.get(
-        ("usage", repr(view), periods), lambda: browse_totals.usage(services.reader, view.filter, periods.width_s)
+    rows = workspace.total(
+        ("usage", repr(view), periods), lambda: browse_totals.usage(workspace.reader, view.filter, periods.width_s)
     )
     by_period: dict[int, Counter[str]] = defaultdict(Counter)
     by_model: dict[str | None, Counter[str]] = defaultdict(Counter)
@@ -96,15 +95,15 @@ def usage(services: Querying, view: View) -> HTMLResponse:
 
 
 @router.get("/parts/scores")
-def scores(services: Querying, view: View, monitor: Annotated[str, Query()]) -> HTMLResponse:
+def scores(workspace: Querying, view: View, monitor: Annotated[str, Query()]) -> HTMLResponse:
     """A chart for each of the monitor's evaluators that has scored something in the view."""
-    evaluators, where = services.evaluators_of(monitor), _of_project(view)
-    if (periods := _periods(services, view)) is None:
+    evaluators, where = workspace.as_run(monitor), _of_project(view)
+    if (periods := _periods(workspace, view)) is None:
         return HTMLResponse("")
-    lines = services.recent.get(
+    lines = workspace.total(
         ("scores", monitor, repr(view), periods),
         lambda: series(
-            services.reader, services.state, evaluators, width_s=periods.width_s, window=view.window, where=where
+            workspace.reader, workspace.state, evaluators, width_s=periods.width_s, window=view.window, where=where
         ),
     )
     charts = [
@@ -116,10 +115,10 @@ def scores(services: Querying, view: View, monitor: Annotated[str, Query()]) -> 
 
 
 @router.get("/parts/mean")
-def mean(services: Querying, view: View, monitor: Annotated[str, Query()], evaluator: str) -> HTMLResponse:
+def mean(workspace: Querying, view: View, monitor: Annotated[str, Query()], evaluator: str) -> HTMLResponse:
     """The figure above a chart. It takes a pass of its own, which the chart does not wait for."""
-    wanted = Report(where=_of_project(view), since=view.since, until=view.until)
-    return render("parts/mean.html", line=current_line(services, monitor, evaluator, wanted))
+    report = workspace.monitors.report(monitor, where=_of_project(view), since=view.since, until=view.until)
+    return render("parts/mean.html", line=report.current(evaluator))
 
 
 def _score_chart(view: Selection, periods: Periods, lines: list[ReportRow]) -> Chart:
@@ -148,8 +147,8 @@ def _of_project(view: Selection) -> str | None:
     return f"project = {quoted(view.project)}" if view.project else None
 
 
-def _periods(services: Services, view: Selection) -> Periods | None:
-    extent = browse_totals.extent_s(services.reader, view.filter)
+def _periods(workspace: FrontWorkspace, view: Selection) -> Periods | None:
+    extent = browse_totals.extent_s(workspace.reader, view.filter)
     return extent and Periods.covering(*extent)
 
 

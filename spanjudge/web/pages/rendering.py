@@ -8,7 +8,7 @@ import jinja2
 from fastapi.responses import HTMLResponse
 
 from spanjudge.web.pages.formats import FILTERS, categorical
-from spanjudge.web.services import Services
+from spanjudge.web.workspace import FrontWorkspace
 
 STATIC = Path(__file__).parents[1] / "static"
 
@@ -21,11 +21,11 @@ def url(*path: object, **query: object) -> str:
     return "/" + "/".join(quote(str(part), safe="") for part in path) + (f"?{given}" if given else "")
 
 
-def directions(services: Services) -> dict[str, str]:
+def directions(workspace: FrontWorkspace) -> dict[str, str]:
     """Which way is better, for each evaluator that a monitor runs."""
     return {
         evaluator.name: evaluator.info.direction
-        for evaluators in services.monitoring.monitors.values()
+        for evaluators in workspace.all_as_run().values()
         for evaluator in evaluators
     }
 

@@ -16,14 +16,13 @@ from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse.annotations import annotations, concerning, verdicts
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row, Within
-from spanjudge.store import Store
 from spanjudge.text import normal_id
 from spanjudge.web.listing import Offset, seq_of_span, seqs_of
-from spanjudge.web.offloading import with_whole_spans
 from spanjudge.web.pages.rendering import directions, render
 from spanjudge.web.pages.waterfall import waterfall
 from spanjudge.web.routing import Querying, Route
-from spanjudge.web.services import Services
+from spanjudge.web.workspace import FrontWorkspace
+from spanjudge.workspace import Workspace
 
 STEPS_SHOWN = 300
 TURNS_SHOWN = 100
@@ -35,9 +34,9 @@ router = APIRouter(route_class=Route)
 
 @router.get("/traces/{trace_id}")
 def trace(
-    services: Querying, trace_id: str, span: str | None = None, offset: Annotated[int | None, Query(ge=0)] = None
+    workspace: Querying, trace_id: str, span: str | None = None, offset: Annotated[int | None, Query(ge=0)] = None
 ) -> HTMLResponse:
-    reader = services.reader
+    reader = workspace.reader
     seqs = seqs_of(reader, "trace", trace_id)
     steps, within = waterfall(browse.outline(reader, seqs)), concerning(reader, seqs)
     span = span and normal_id(span)
@@ -51,28 +50,28 @@ def trace(
         offset=first,
         page_size=STEPS_SHOWN,
         results=verdicts(reader, within, "span_id"),
-        **_span_values(services, steps[chosen].span["seq"], within),
+        **_span_values(workspace, steps[chosen].span["seq"], within),
     )
 
 
 @router.get("/parts/span")
-def span_part(services: Querying, trace_id: str, span_id: str) -> HTMLResponse:
-    seqs = seqs_of(services.reader, "trace", trace_id)
-    seq = seq_of_span(services.reader, seqs, span_id)
-    return render("parts/span.html", **_span_values(services, seq, concerning(services.reader, seqs)))
+def span_part(workspace: Querying, trace_id: str, span_id: str) -> HTMLResponse:
+    seqs = seqs_of(workspace.reader, "trace", trace_id)
+    seq = seq_of_span(workspace.reader, seqs, span_id)
+    return render("parts/span.html", **_span_values(workspace, seq, concerning(workspace.reader, seqs)))
 
 
 @router.get("/parts/why")
-def why_part(services: Querying, id: str, scope: str | None = None) -> HTMLResponse:
-    monitors = services.monitoring.monitors
+def why_part(workspace: Querying, id: str, scope: str | None = None) -> HTMLResponse:
+    monitors = workspace.all_as_run()
     monitors = {name: evaluators for name, evaluators in monitors.items() if scope in (None, evaluators[0].spec.scope)}
-    explanations = why(services.reader, services.state, monitors, id) if monitors else []
+    explanations = why(workspace.reader, workspace.state, monitors, id) if monitors else []
     return render("parts/why.html", explanations=explanations[:ANNOTATIONS_SHOWN])
 
 
 @router.get("/parts/prompt")
 def prompt_part(
-    services: Querying,
+    workspace: Querying,
     name: str,
     version: str,
     scope: str,
@@ -85,7 +84,7 @@ def prompt_part(
     """A judge's prompt is not stored. It is made again, and its inputs' digest says whether it is the same."""
     evaluators = (
         monitored
-        for own in services.monitoring.monitors.values()
+        for own in workspace.all_as_run().values()
         for monitored in own
         if not monitored.definition.spec.python
     )
@@ -93,22 +92,22 @@ def prompt_part(
         (each for each in evaluators if (each.name, each.version, each.spec.scope) == (name, version, scope)), None
     )
     ids = {"trace_id": trace_id, "span_id": span_id, "position": position, "session_id": session_id}
-    made = with_whole_spans(services, [ids], partial(_prompt, monitored, ids, digest)) if monitored else None
+    made = workspace.with_whole_spans([ids], partial(_prompt, monitored, ids, digest)) if monitored else None
     return render("parts/prompt.html", **(made or {"prompt": None}))
 
 
-def _prompt(monitored: MonitorEvaluator, ids: Row, digest: int, store: Store) -> Row | None:
-    if not (found := load_targets(store.reader, monitored, [ids])):
+def _prompt(monitored: MonitorEvaluator, ids: Row, digest: int, workspace: Workspace) -> Row | None:
+    if not (found := load_targets(workspace.reader, monitored, [ids])):
         return None
     ((unit, target),), evaluator = found, monitored.definition.build()
-    redact_for_judge(store.folder, monitored, filter(None, (target.record, target.former)))
+    redact_for_judge(workspace.store.folder, monitored, filter(None, (target.record, target.former)))
     shown = show(evaluator, target.case(unit))
     return {"prompt": shown and shown.prompt, "same": bind(evaluator, target.case(unit, digest)) is None}
 
 
 @router.get("/sessions/{session_id:path}")
-def session(services: Querying, session_id: str, offset: Offset = 0) -> HTMLResponse:
-    reader = services.reader
+def session(workspace: Querying, session_id: str, offset: Offset = 0) -> HTMLResponse:
+    reader = workspace.reader
     seqs = seqs_of(reader, "session", session_id)
     turns, within = browse.traces(reader, seqs, text_chars=TURN_CHARS + 1), concerning(reader, seqs)
     return render(
@@ -124,7 +123,7 @@ def session(services: Querying, session_id: str, offset: Offset = 0) -> HTMLResp
             for row in annotations(reader, within, span_id="", limit=ANNOTATIONS_SHOWN)
             if row["scope"] == "session" and row["session_id"] == session_id
         ],
-        directions=directions(services),
+        directions=directions(workspace),
     )
 
 
@@ -155,7 +154,7 @@ def load_targets(
     return [found[key] for row in ids if (key := tuple(row[column] for column in columns)) in found]
 
 
-def _span_values(services: Services, seq: int, within: Within) -> Row:
-    span = browse.spans(services.reader, [seq])[0]
-    found = annotations(services.reader, within, span_id=span["span_id"], limit=ANNOTATIONS_SHOWN)
-    return {"span": span, "annotations": found, "directions": directions(services)}
+def _span_values(workspace: FrontWorkspace, seq: int, within: Within) -> Row:
+    span = browse.spans(workspace.reader, [seq])[0]
+    found = annotations(workspace.reader, within, span_id=span["span_id"], limit=ANNOTATIONS_SHOWN)
+    return {"span": span, "annotations": found, "directions": directions(workspace)}
