@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import httpx2
+from spanjudge.web.services import Services
 
 from spanjudge.config import load_config
 from spanjudge.evaluators.judge import health
@@ -16,7 +17,6 @@ from spanjudge.scheduler.backfill import Backfill
 from spanjudge.scheduler.state import State
 from spanjudge.server.monitoring import Monitoring
 from spanjudge.storage.inbox import Inbox
-from spanjudge.web.services import Services
 from spanjudge.web.site import make_site
 from tests.judge_server import JudgeServer, error, verdict
 from tests.otlp import span
