@@ -51,8 +51,8 @@ class ClassificationEvaluator(Evaluator):
         self.prompt_template, self.choices = PromptTemplate(prompt_template), _scores(choices)
         self.prompt_template.require_placeholder()
         self._format = LabelFormat(_in_order(self.choices))
-        self._schema, self._described, self._constants = input_schema, inputs or {}, dict(constants or {})
-        needs = input_needs(self.prompt_template, self._described)
+        self._schema, self.described_inputs, self.constants = input_schema, inputs or {}, dict(constants or {})
+        needs = input_needs(self.prompt_template, self.described_inputs)
         for field_name, field in input_schema.model_fields.items() if input_schema else ():
             needs[field_name] = Need.CONTENT if field.is_required() else Need.OPTIONAL
         super().__init__(
@@ -61,13 +61,13 @@ class ClassificationEvaluator(Evaluator):
             kind="llm",
             direction=direction,
             description=description,
-            inputs={name: need for name, need in needs.items() if name not in self._constants},
+            inputs={name: need for name, need in needs.items() if name not in self.constants},
             identity=self._identity_with(self._format),
             judge=self.llm,
         )
 
     def _identity_with(self, labels: LabelFormat) -> object:
-        return [labels.messages(self.prompt_template.messages), self.choices, self._constants]
+        return [labels.messages(self.prompt_template.messages), self.choices, self.constants]
 
     def _former_identities(self) -> list[object]:
         orders = [*islice(permutations(self.choices), MAX_FORMER_ORDERS), sorted(self.choices)]
@@ -76,7 +76,7 @@ class ClassificationEvaluator(Evaluator):
     @cached_property
     def input_schema(self) -> type[BaseModel]:
         """The inputs as a pydantic model."""
-        return self._schema or _input_schema(self.name, self.inputs, self._described)
+        return self._schema or _input_schema(self.name, self.inputs, self.described_inputs)
 
     def prompt(self, inputs: Mapping[str, Any]) -> Messages:
         return self._format.messages(self._render(inputs))
@@ -108,7 +108,7 @@ class ClassificationEvaluator(Evaluator):
             except ValidationError as invalid:
                 problems = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in invalid.errors())
                 raise EvaluationError(f"the inputs do not fit the schema: {'; '.join(problems)}") from None
-        return self.prompt_template.render({**inputs, **self._constants})
+        return self.prompt_template.render({**inputs, **self.constants})
 
 
 class MetricOptions(TypedDict, total=False):

@@ -17,16 +17,13 @@ from spanjudge.evaluators.learning.training import Examples, fit_model
 from spanjudge.evaluators.metric import BUILT_IN_METRICS, built_in_metric
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.experiments.benchmark.measure import plain_label, read_labelled
+from spanjudge.experiments.benchmark.stored import with_targets
 from spanjudge.experiments.datasets.files import column_key
-from spanjudge.scheduler.records import ALL_FIELDS
-from spanjudge.scheduler.targets import load
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import read_history
 from spanjudge.storage.reader import Reader, Row
 
 MAX_EXAMPLES = 20_000  # more add little to so small a model
-UNITS_AT_ONCE = 500
 
 _CONTENT = (*USUAL_INPUTS, "documents", "conversation", "trajectory", "tool_calls", "available_tools", "tools")
 _ABOUT_THE_ROW = ("id", "source", "by", "label", "score", "explanation", "metadata", "notes")  # a column's last word
@@ -93,8 +90,7 @@ def stored_examples(reader: Reader, name: str, *, mapping: Mapping[str, str], po
     own = ((adoption and adoption.evaluator_spec) or {}).get("input_mapping", {}) | dict(mapping)
     usual = ("document", "query") if scope == "document" else ("conversation",) if scope == "session" else None
     bind = inputs_of(adoption.fields if adoption else usual, own)
-    records = _records(reader, scope, results, bind.fields or ALL_FIELDS)
-    found = [(row, bind(records[key])) for row in results if (key := _target(row, scope)) in records]
+    found = [(row, bind(target.record)) for row, _, target in with_targets(reader, name, scope, results, bind.fields)]
     if not (found := [(row, inputs) for row, inputs in found if inputs]):
         raise UsageError(f"no target of {name!r} is still stored with any of {', '.join(bind.sources)}")
     rows, inputs = [row for row, _ in found], [each for _, each in found]
@@ -156,22 +152,3 @@ def _verdicts(reader: Reader, name: str, scope: Scope | None) -> tuple[Scope, li
         raise UsageError(f"there are no current scores or labels named {name!r}{hint}")
     ((commonest, _),) = Counter(row["scope"] for row in rows).most_common(1)
     return commonest, [row for row in rows if row["scope"] == commonest]
-
-
-def _target(ids: Mapping[str, Any], scope: Scope) -> object:
-    return ids["session_id"] if scope == "session" else (ids["trace_id"], ids["span_id"], ids["position"])
-
-
-def _records(reader: Reader, scope: Scope, results: Sequence[Row], fields: Collection[str]) -> dict[object, Row]:
-    unit: Any = "session" if scope == "session" else "trace"
-    wanted = {_target(row, scope) for row in results}
-    keys = list(dict.fromkeys(filter(None, (row[f"{unit}_id"] for row in results))))
-    records = {}
-    for start in range(0, len(keys), UNITS_AT_ONCE):
-        some = keys[start : start + UNITS_AT_ONCE]
-        for group in load(reader, some, unit=unit, scope=scope, where=Filter(), fields=ALL_FIELDS.intersection(fields)):
-            for target in group.targets:
-                ids = {id: getattr(target, id) for id in ("trace_id", "span_id", "position", "session_id")}
-                if (key := _target(ids, scope)) in wanted:
-                    records[key] = target.record
-    return records

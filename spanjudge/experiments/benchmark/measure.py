@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from spanjudge.evaluators.classification import ClassificationEvaluator
 from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, Skipped
 from spanjudge.evaluators.runner import run_sync
 from spanjudge.execution import pools
-from spanjudge.execution.definition import EvaluatorDefinition
+from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.experiments.datasets.files import column_key, read_rows
 from spanjudge.experiments.suites.gates import Verdict
 from spanjudge.text import as_text
@@ -30,10 +30,14 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 
 @dataclass(frozen=True)
 class Labelled:
-    place: str  # in its file
+    place: str  # in its file, or its target's ids
     record: dict[str, Any]
     label: str
     category: str
+    note: str | None = None  # the person's reason
+    unit: str | None = None  # the session or trace that it shares with others
+    trace_ids: list[str] | None = None  # these two: of a stored target, for the cache of replies
+    seq: int | None = None
 
 
 @dataclass(frozen=True)
@@ -119,20 +123,31 @@ def read_labelled(path: Path, *, limit: int | None = None) -> list[Labelled]:
 
 
 def run_benchmark(definition: EvaluatorDefinition, examples: Sequence[Labelled], rule: LabelRule) -> Benchmark:
-    """Evaluate as a monitor would. A mismatch that can be seen beforehand is refused before any judge is called."""
-    expected, known = {example.label for example in examples}, pools.inspect_evaluator(definition)
-    records = [_respelled(example.record, known.fields or ()) for example in examples]
-    _check_mapping(definition.spec.input_mapping, {name for record in records for name in record})
+    """Evaluate as a monitor would."""
+    info = pools.inspect_evaluator(definition)
+    examples = checked_examples(definition, info, examples, rule)
+    with closing(pools.open_pool(definition, info.version)) as pool:
+        return benchmark_of(examples, run_sync(pools.outcomes(pool, [each.record for each in examples])), rule)
+
+
+def checked_examples(
+    definition: EvaluatorDefinition, info: EvaluatorInfo, examples: Sequence[Labelled], rule: LabelRule
+) -> list[Labelled]:
+    """As the evaluator reads them. A mismatch that can be seen beforehand is refused before any judge is called."""
+    examples = [replace(each, record=_respelled(each.record, info.fields or ())) for each in examples]
+    _check_mapping(definition.spec.input_mapping, {name for each in examples for name in each.record})
     if not definition.spec.isolated and isinstance(evaluator := definition.build(), ClassificationEvaluator):
         _check_choices(evaluator.choices, examples, rule)
-    with closing(pools.open_pool(definition, known.version)) as pool:
-        outcomes = run_sync(pools.outcomes(pool, records))
+    return examples
+
+
+def benchmark_of(examples: Sequence[Labelled], outcomes: Sequence[Outcome], rule: LabelRule) -> Benchmark:
     if isinstance(first := outcomes[0], Skipped) and all(isinstance(outcome, Skipped) for outcome in outcomes):
         raise UsageError(
             f"every example was skipped ({first.reason}). The evaluator can read {', '.join(examples[0].record)}; "
             "say which is which with --map INPUT=COLUMN"
         )
-    return _tally(examples, outcomes, rule, expected)
+    return _tally(examples, outcomes, rule, {example.label for example in examples})
 
 
 def _labelled(place: str, row: object) -> Labelled:

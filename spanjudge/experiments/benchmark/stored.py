@@ -1,0 +1,119 @@
+"""Examples from the labels that people have stored, and how an evaluator runs on them without storing a result."""
+
+import random
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import Any
+
+from spanjudge.errors import UsageError, suggestion
+from spanjudge.evaluators.judge.client import Judge
+from spanjudge.evaluators.result import Outcome
+from spanjudge.execution import pools
+from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
+from spanjudge.experiments.benchmark.measure import NO_CATEGORY, Labelled, plain_label
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.pipeline import Engine, Pipeline
+from spanjudge.scheduler.records import ALL_FIELDS
+from spanjudge.scheduler.redaction import redact_for_judge
+from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec
+from spanjudge.scheduler.spending.budget import caps_for
+from spanjudge.scheduler.targets import Target, TargetGroup, load
+from spanjudge.storage.annotations import IDS, Scope
+from spanjudge.storage.filters import Filter
+from spanjudge.storage.history import read_history
+from spanjudge.storage.reader import Reader, Row
+
+UNITS_AT_ONCE = 500
+
+
+def with_targets(
+    reader: Reader, name: str, scope: Scope, results: Sequence[Row], fields: Collection[str] | None
+) -> Iterator[tuple[Row, TargetGroup, Target]]:
+    """Each result whose target is still stored. The records do not show the results under `name`."""
+    unit: Any = "session" if scope == "session" else "trace"
+    wanted = {tuple(row[id] for id in IDS[scope]): row for row in results}
+    keys = list(dict.fromkeys(filter(None, (row[f"{unit}_id"] for row in results))))
+    fields = ALL_FIELDS if fields is None else ALL_FIELDS.intersection(fields)
+    for start in range(0, len(keys), UNITS_AT_ONCE):
+        some = keys[start : start + UNITS_AT_ONCE]
+        for group in load(reader, some, unit=unit, scope=scope, where=Filter(), fields=fields, own_name=name):
+            for target in group.targets:
+                if row := wanted.get(tuple(getattr(target, id) for id in IDS[scope])):
+                    yield row, group, target
+
+
+def peoples_labels(reader: Reader, name: str, info: EvaluatorInfo, *, limit: int | None) -> list[Labelled]:
+    """At the scope of the monitor that gives this name, or else the commonest. `limit` takes a fixed random sample."""
+    rows = reader.rows(
+        """SELECT scope, trace_id, span_id, position, session_id, label, score, explanation FROM chosen_results
+           WHERE name = ? AND annotator = 'human' AND status = 'ok' AND (trim(label) <> '' OR score IS NOT NULL)
+           ORDER BY trace_id, span_id, position, session_id""",
+        [name],
+    )
+    adoption = read_history(reader.folder.path).newest().get(name)
+    scopes = Counter(row["scope"] for row in rows)
+    if not scopes:
+        known = reader.table("SELECT DISTINCT name FROM annotation_rows WHERE annotator = 'human'")["name"].to_pylist()
+        raise UsageError(f"people have stored no labels named {name!r:.80}{suggestion(name, set(known) - {name})}")
+    scope = adoption.scope if adoption and adoption.scope in scopes else scopes.most_common(1)[0][0]
+    rows = [row for row in rows if row["scope"] == scope]
+    if limit is not None and limit < len(rows):
+        rows = random.Random(0).sample(rows, limit)
+    examples = [
+        Labelled(
+            place=f"{scope} {'/'.join(str(row[id]) for id in IDS[scope])}",
+            record=target.record,
+            label=plain_label(row["label"]) or _label_of(row["score"], info.choices),
+            category=NO_CATEGORY,
+            note=row["explanation"],
+            unit=target.session_id or target.trace_id,
+            trace_ids=list(group.trace_ids),
+            seq=target.seq,
+        )
+        for row, group, target in with_targets(reader, name, scope, rows, info.fields)
+    ]
+    if not examples:
+        raise UsageError(f"the spans that people labelled as {name!r} are no longer stored")
+    return examples
+
+
+def _label_of(score: float, choices: Mapping[str, float | None]) -> str:
+    labels = [label for label, worth in (choices or {"true": 1, "false": 0}).items() if worth == score]
+    return plain_label(labels[0] if len(labels) == 1 else score)
+
+
+class Trial:
+    """An evaluator that runs as a monitor's does, with redaction, the budget and the cache, but stores no result."""
+
+    def __init__(
+        self, engine: Engine, command: str, definition: EvaluatorDefinition, info: EvaluatorInfo, budget: BudgetSpec
+    ) -> None:
+        """Its spend is recorded under `command`."""
+        priced = Judge(definition.judge).priced if definition.judge else None
+        account = definition.account
+        caps = caps_for(command, BudgetSpec(), budget, judge=account, priced=priced) if account else ()
+        definition, spec = replace(definition, sources=info.sources), MonitorSpec(evaluators=[definition.name])
+        self._pipeline = Pipeline(engine, MonitorEvaluator(command, spec, definition, info, caps))
+
+    @property
+    def cost_usd(self) -> float | None:
+        return self._pipeline.cost_usd
+
+    def redacted(self, examples: Sequence[Labelled]) -> list[Labelled]:
+        """As the evaluator may see them."""
+        records, notes = [dict(each.record) for each in examples], [{"note": each.note} for each in examples]
+        redact_for_judge(self._pipeline.engine.store.folder, self._pipeline.evaluator, [*records, *notes])
+        return [
+            replace(each, record=record, note=note["note"])
+            for each, record, note in zip(examples, records, notes, strict=True)
+        ]
+
+    async def outcomes(self, examples: Sequence[Labelled]) -> list[Outcome]:
+        records = [each.record for each in self.redacted(examples)]
+
+        def surround(index: int) -> AbstractContextManager[None]:
+            return self._pipeline.hooks(records[index], examples[index].trace_ids, examples[index].seq)
+
+        return await pools.outcomes(self._pipeline.pool, records, surround)
