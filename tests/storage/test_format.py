@@ -10,6 +10,7 @@ from tests.otlp import log_record, span
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 WITH_JUDGES = FORMAT_1.with_name("format-1-judges")
+FORMAT_2 = FORMAT_1.with_name("format-2")
 
 
 def test_a_folder_of_format_1_is_read_whole_and_work_on_it_goes_on(project):
@@ -85,3 +86,25 @@ def test_the_history_of_format_1_is_recovered_without_running_users_code(project
     assert project.sql(
         "SELECT name, max(version), count(*) FROM results WHERE weight > 0 GROUP BY 1 ORDER BY 1"
     ) == sorted(current)
+
+
+def test_a_folder_of_format_2_is_read_whole_and_work_on_it_goes_on(project, judge):
+    shutil.copytree(FORMAT_2 / "data", ".spanjudge")
+    shutil.copy(FORMAT_2 / "checks.py", ".")
+    project.configure((FORMAT_2 / "spanjudge.yaml").read_text().replace("JUDGE_URL", judge.url))
+    expected = json.loads((FORMAT_2 / "expected.json").read_text())
+    project.send(span(trace_id=12, output="was erased"))
+
+    for query, rows in expected["rows"].items():
+        assert project.sql(query) == list(map(tuple, rows))
+    for monitor, before in expected["reports"].items():
+        assert figures(project.cli("report", monitor, "--json").json) == figures(before)
+    assert project.sql("SELECT input FROM spans WHERE kind = 'TOOL'") == [("[REDACTED:email]",)]  # from the inbox
+    assert len(project.store.traces("user_id = 'user-1@example.org'")) == 7  # by the folder's key
+    assert [run.output for run in get_experiment("baseline").runs.values()] == ["2"]
+
+    project.monitor(after_s=10**9)  # whatever the clock said when the folder was made
+    assert [line["waiting"] for line in expected["reports"]["unhappy"]] == [1]
+    assert [(line["n"], line["waiting"]) for line in project.cli("report", "unhappy", "--json").json] == [(3, 0)]
+    project.cli("backfill", "answers")
+    assert judge.calls == sum(line["waiting"] for line in expected["reports"]["answers"] if line["name"] != "brief")
