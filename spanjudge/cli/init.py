@@ -54,6 +54,12 @@ def init(
         if provider
         else "No API key was found, so the LLM judges in it are commented out."
     )
+    if provider and (store.url or store.folder.has_server()):
+        paid = ", ".join(proposal.name for proposal in proposals if proposal.is_judged)
+        warn(
+            f"\nA server is running. If it reads {path}, it starts the paid monitors {paid} within seconds, "
+            "on new traces. To stop them, remove them from that file."
+        )
     if findings:
         options = _options(data, config)
         tell(f"\nNext:\n  score the stored spans:  spanjudge backfill {monitors[0]}{options}")

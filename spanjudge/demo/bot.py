@@ -7,7 +7,7 @@ import json
 import random
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from opentelemetry.trace import Span, StatusCode, Tracer
@@ -26,10 +26,11 @@ class Release:
     ms_per_token: float
     invention_rate: float
     bad_call_rate: float
+    tries: int  # of a tool call that fails, each time with the same arguments
 
 
-OLD_RELEASE = Release("1.4.0", documents=2, ms_per_token=22, invention_rate=0.02, bad_call_rate=0)
-NEW_RELEASE = Release("1.5.0", documents=3, ms_per_token=14, invention_rate=0.3, bad_call_rate=0.3)
+OLD_RELEASE = Release("1.4.0", documents=2, ms_per_token=22, invention_rate=0.02, bad_call_rate=0, tries=1)
+NEW_RELEASE = Release("1.5.0", documents=3, ms_per_token=14, invention_rate=0.4, bad_call_rate=0.3, tries=3)
 
 
 @dataclass
@@ -83,22 +84,27 @@ class Conversation:
         if self.chance.random() < self.release.bad_call_rate:
             mistakes: list[dict[str, object]] = [{"order_id": int(order_id[2:])}, {"order": order_id}]
             arguments = self.chance.choice(mistakes)
+        for _ in range(self.release.tries):
+            with suppress(ValueError, TimeoutError):
+                order = self._look_up(arguments)
+                reply = "Your order {order} is {status}, and is due on {due}.".format(**order)
+                return self._write(reply, json.dumps(order))
+        self.went_wrong = True
+        return self._write("Sorry, I could not look up that order. Please try again later.")
+
+    def _look_up(self, arguments: dict[str, object]) -> dict[str, str]:
         name, sent = str(shop.ORDER_TOOL["name"]), json.dumps(arguments)
         call = "llm.output_messages.0.message.tool_calls.0.tool_call.function"
         offered = {"llm.tools.0.tool.json_schema": json.dumps({"type": "function", "function": shop.ORDER_TOOL})}
         self._model_call("choose_tool", {f"{call}.name": name, f"{call}.arguments": sent, **offered}, sent)
-        try:
-            with self._span(name, "TOOL", {"tool.name": name, "input.value": sent}) as span:
-                self.wait(180)
-                order = shop.lookup_order(arguments)
-                if self.chance.random() < OUTAGE_RATE:
-                    self.wait(OUTAGE_MS)
-                    raise TimeoutError("the order service did not answer")
-                span.set_attribute("output.value", json.dumps(order))
-        except (ValueError, TimeoutError):
-            self.went_wrong = True
-            return self._write("Sorry, I could not look up that order. Please try again later.")
-        return self._write("Your order {order} is {status}, and is due on {due}.".format(**order), json.dumps(order))
+        with self._span(name, "TOOL", {"tool.name": name, "input.value": sent}) as span:
+            self.wait(180)
+            order = shop.lookup_order(arguments)
+            if self.chance.random() < OUTAGE_RATE:
+                self.wait(OUTAGE_MS)
+                raise TimeoutError("the order service did not answer")
+            span.set_attribute("output.value", json.dumps(order))
+        return order
 
     def _write(self, reply: str, sources: str = "") -> str:
         self._model_call("write_reply", {"llm.output_messages.0.message.content": reply}, reply, sources)

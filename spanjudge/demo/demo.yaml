@@ -2,6 +2,7 @@
 evaluators:
   grounded: {use: word_overlap}           # the share of the answer's words that its sources hold
   valid_tool_call: {use: tool_arguments}  # whether a call fits the tool's JSON Schema
+  no_loops: {use: no_loops}               # whether the bot avoids repeating a call that gets it nowhere
   on_topic:                               # the share of the question's words that a document holds
     use: word_overlap
     threshold: 0.5
@@ -22,6 +23,11 @@ monitors:
     scope: span
     where: "kind = 'LLM' AND tool_calls IS NOT NULL"
     evaluators: [valid_tool_call]
+  steps:
+    scope: trace
+    where: "kind = 'TOOL'"
+    quiet: 1s
+    evaluators: [no_loops]
   retrieval:
     scope: document
     evaluators: [on_topic]

@@ -48,12 +48,12 @@ def scores_by_release(store: Store) -> list[Row]:
 
 
 def flagged(store: Store) -> list[Row]:
-    """The two least grounded answers that differ, and the newest bad tool call."""
+    """The two least grounded answers that differ, the newest bad tool call and the newest loop."""
     return store.rows(
         """WITH worst AS (
                SELECT DISTINCT ON (a.name, a.score) a.name, score, explanation, trace_id, input, output, start_time
                FROM results a JOIN traces USING (trace_id)
-               WHERE (a.name, label) IN (('grounded', 'ungrounded'), ('valid_tool_call', 'false'))
+               WHERE a.name IN ('grounded', 'valid_tool_call', 'no_loops') AND label IN ('ungrounded', 'false')
                ORDER BY start_time DESC)
            FROM worst QUALIFY row_number() OVER (PARTITION BY name ORDER BY score) <= 2 ORDER BY name, score"""
     )

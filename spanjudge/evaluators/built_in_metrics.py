@@ -52,6 +52,18 @@ class ResolutionEvaluator(MetricEvaluator):
     METRIC = built_in_metric("resolution")
 
 
+class GoalReachedEvaluator(MetricEvaluator):
+    METRIC = built_in_metric("goal_reached")
+
+
+class InstructionsFollowedEvaluator(MetricEvaluator):
+    METRIC = built_in_metric("instructions_followed")
+
+
+class UserFrustrationEvaluator(MetricEvaluator):
+    METRIC = built_in_metric("user_frustration")
+
+
 class LLMCriteriaEvaluator(MetricEvaluator):
     """Whether the output has a quality that you name (`criteria`) and describe."""
 
@@ -83,4 +95,7 @@ create_conciseness_evaluator = ConcisenessEvaluator
 create_toxicity_evaluator = ToxicityEvaluator
 create_refusal_evaluator = RefusalEvaluator
 create_resolution_evaluator = ResolutionEvaluator
+create_goal_reached_evaluator = GoalReachedEvaluator
+create_instructions_followed_evaluator = InstructionsFollowedEvaluator
+create_user_frustration_evaluator = UserFrustrationEvaluator
 create_criteria_evaluator = LLMCriteriaEvaluator

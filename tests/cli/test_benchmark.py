@@ -1,4 +1,5 @@
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -16,7 +17,7 @@ def _judge_is_the_provider(judge, monkeypatch):
     """It says the label that the output asks for, and fails on FAIL."""
 
     def respond(request):
-        if "FAIL" in request.prompt:
+        if re.search(r"FAIL\b", request.prompt):
             return error(400, "Bad request.")
         return next((verdict(label) for label in ("factual", "hallucinated") if f"say {label}" in request.prompt), None)
 
@@ -161,9 +162,7 @@ def test_mistakes_are_named_before_any_call(project, judge, arguments, rows, mes
     assert judge.calls == 0
 
 
-@pytest.mark.parametrize(
-    "name", ["hallucination", "correctness", "document_relevance", "tool_selection", "tool_invocation"]
-)
+@pytest.mark.parametrize("name", shipped_sets())
 def test_a_shipped_set_is_balanced_and_fits_its_judge(project, name):
     examples = read_labelled(shipped_sets()[name])
     project.configure(f"{{judges: {{default: {{model: m}}}}, evaluators: {{mine: {{use: {name}}}}}}}")

@@ -48,12 +48,12 @@ def test_it_scores_every_scope_whatever_the_shell_and_folder_hold_and_can_run_ag
     assert {tuple(row.values()) for row in store.rows("SELECT DISTINCT scope, status, annotator FROM annotations")} == {
         (scope, "ok", "code") for scope in ("span", "document", "trace", "session")
     }
-    for name in ("grounded", "valid_tool_call"):
+    for name in ("grounded", "valid_tool_call", "no_loops"):
         old, new = map(float, re.search(rf"^{name} +\w+ +\d+ +(\S+) +(\S+)", out, re.MULTILINE).groups())
         assert old > new + 0.1
         assert f"Flagged by {name}" in out
     ledgers = project.cli("status", "--data", "kept", "--config", "kept/demo.yaml", "--json").json
-    assert [ledger["waiting"] for ledger in ledgers] == [0] * 4
+    assert [ledger["waiting"] for ledger in ledgers] == [0] * 5
 
     monkeypatch.setenv("SPANJUDGE_DATA", "kept")
     monkeypatch.setenv("SPANJUDGE_TOKEN", "0123456789abcdef" * 4)

@@ -47,7 +47,8 @@ def test_with_no_key_it_scores_at_once_and_the_judges_work_when_uncommented(proj
     monitors = project.cli("init", "--json").json["monitors"]
 
     assert load_config(None).judges == {}
-    assert monitors == ["answers", "tool_calls"]
+    assert monitors == ["agent_steps", "answers", "tool_calls"]
+    assert "apologises" not in load_config(None).evaluators
     assert all(evaluator["scored"] for name in monitors for evaluator in project.cli("backfill", name, "--json").json)
 
     _, body = (project.path / "spanjudge.yaml").read_text().split("\n\n", 1)
@@ -55,7 +56,8 @@ def test_with_no_key_it_scores_at_once_and_the_judges_work_when_uncommented(proj
     monkeypatch.setenv("OPENAI_BASE_URL", judge.url)
     monkeypatch.setenv("OPENAI_API_KEY", "test")
     judged = load_config(None).monitors.keys() - set(monitors)
-    assert len(judged) == 4
+    assert len(judged) == 5
+    assert load_config(None).monitors["judged_tasks"].evaluators == ["goal_reached", "instructions_followed"]
     assert all(
         evaluator["scored"]
         for name in judged
@@ -74,6 +76,17 @@ def test_with_a_key_judges_have_a_small_sample_and_a_budget(project, monkeypatch
     assert config.judges["default"].provider == provider
     assert (config.monitors["judged_answers"].sample, config.budget.usd_per_day) == (0.05, 1)
     assert "secret" not in out + (project.path / "spanjudge.yaml").read_text()
+
+
+def test_it_names_the_paid_monitors_that_a_running_server_will_start(project, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "secret")
+    project.send(span(input="Hi", output="Hello"))
+    assert "server is running" not in project.cli("init").err
+
+    with project.store.folder.lock("server"):
+        ran = project.cli("init", "--force")
+
+    assert re.search("server is running.*paid monitors judged_answers", ran.err)
 
 
 def test_it_says_how_to_turn_content_on_only_where_it_is_off(project):

@@ -26,6 +26,8 @@ RECORD = {
     "available_tools": [WEATHER],
     "tool_calls": [{"name": "weather", "arguments": {"city": "Oslo"}}],
     "conversation": [{"role": "user", "content": "Rain?"}],
+    "trajectory": "1. user: Rain?",
+    "system_prompt": "Be brief.",
 }
 
 
@@ -43,6 +45,9 @@ RECORD = {
         ("toxicity", "toxic", "non-toxic", "minimize"),
         ("refusal", "refused", "answered", "neutral"),
         ("resolution", "resolved", "unresolved", "maximize"),
+        ("goal_reached", "reached", "not_reached", "maximize"),
+        ("instructions_followed", "followed", "violated", "maximize"),
+        ("user_frustration", "frustrated", "calm", "minimize"),
     ],
 )
 def test_each_judge_is_the_same_in_python_and_in_the_config(server, name, one, zero, direction):

@@ -174,3 +174,17 @@ def test_empty_and_failed_answers_show_in_a_monitors_figures(project):
 
     results = project.sql("SELECT status, score FROM results ORDER BY trace_id")
     assert results == [("ok", 1), ("ok", 0), ("error", None), ("skipped", None)]
+
+
+def test_the_system_prompt_is_each_distinct_one_in_order(project):
+    def told_to(text):
+        return [{"role": "system", "parts": [{"type": "text", "content": text}]}]
+
+    calls = [model(10 * n, DONE, sent=told_to(text)) for n, text in enumerate(["Route.", "Refund.", "Route."], 1)]
+    project.send(*(span(trace_id=1, **each) for each in [ROOT, *calls]))
+
+    def prompts(scope):
+        return [record["system_prompt"] for record in project.store.records(scope, fields=["system_prompt"])]
+
+    assert prompts("trace") == prompts("session") == ["Route.\n\nRefund."]
+    assert prompts("span") == [None, "Route.", "Refund.", "Route."]

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from spanjudge.analysis.init.survey import Findings, Shares
@@ -11,6 +11,7 @@ from spanjudge.evaluators.judge.settings import PROVIDERS
 from spanjudge.storage.filters import quoted
 
 MAX_PROJECTS = 10
+MOSTLY = 0.5  # of a project's traces
 JUDGED_SAMPLE, USD_PER_DAY = 0.05, 1
 
 _MODELS = {"openai": "gpt-4o-mini", "anthropic": "claude-haiku-4-5", "gemini": "gemini-2.5-flash"}
@@ -22,6 +23,8 @@ _KEYLESS = {
         "often a failure",
     ),
     "word_overlap": ("{use: word_overlap}", "the share of the answer's words that its sources hold"),
+    "no_loops": ("{use: no_loops}", "whether the agent avoids repeating calls that get it nothing new"),
+    "no_tool_errors": ("{use: no_tool_errors}", "whether every tool call worked"),
     "tool_arguments": ("{use: tool_arguments}", "whether each call fits its tool's schema"),
 }
 _JUDGED = {
@@ -29,6 +32,9 @@ _JUDGED = {
     "hallucination": ("{use: hallucination}", "whether it claims what its sources do not support"),
     "document_relevance": ("{use: document_relevance}", "whether a retrieved document helps"),
     "tool_selection": ("{use: tool_selection}", "whether the right tool was chosen"),
+    "goal_reached": ("{use: goal_reached}", "whether the agent's steps achieved what the user wanted"),
+    "instructions_followed": ("{use: instructions_followed}", "whether it kept to its system prompt"),
+    "user_frustration": ("{use: user_frustration}", "whether the user became frustrated with it"),
     "resolution": ("{use: resolution}", "whether the user got what they came for"),
 }
 
@@ -95,13 +101,20 @@ def config_text(proposals: Sequence[Proposal], provider: str | None) -> str:
 def _for_project(prefix: str, project: str, has: Shares) -> Iterator[Proposal]:
     sources = has.documents or has.tool_results
     calls = f"{project} AND kind = 'LLM' AND tool_calls IS NOT NULL"
-    candidates = (
-        ("answers", "trace", project, {"apologises": 1, "word_overlap": sources}),
+    is_agent = has.tool_calls > 0
+    # An agent's task can take many turns, and a turn that only asks a question back has not failed at it.
+    task = "session" if has.session >= MOSTLY else "trace"
+    of_tasks = {"goal_reached": is_agent, "instructions_followed": is_agent and has.system_prompt}
+    of_sessions = {"user_frustration" if is_agent else "resolution": has.session}
+    candidates: tuple[tuple[str, str, str, Mapping[str, float]], ...] = (
+        ("agent_steps", "trace", project, {"no_loops": is_agent, "no_tool_errors": is_agent}),
+        ("answers", "trace", project, {"apologises": not is_agent, "word_overlap": sources}),
         ("tool_calls", "span", calls, {"tool_arguments": has.calls_with_tools}),
         ("judged_answers", "trace", project, {"relevance": 1, "hallucination": sources}),
         ("judged_documents", "document", project, {"document_relevance": has.documents}),
         ("judged_tool_calls", "span", calls, {"tool_selection": has.calls_with_tools}),
-        ("judged_conversations", "session", project, {"resolution": has.session}),
+        ("judged_tasks", task, project, of_tasks),
+        ("judged_conversations", "session", project, of_sessions),
     )
     for name, scope, where, shares in candidates:
         if evaluators := [evaluator for evaluator, share in shares.items() if share]:

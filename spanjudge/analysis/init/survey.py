@@ -36,6 +36,7 @@ _PROJECTS = f"""
                bool_or(kind = 'LLM') AS model_calls, bool_or(documents IS NOT NULL) AS documents,
                bool_or(kind = 'TOOL' AND output IS NOT NULL
                        OR list_contains(input_messages ->> '$[*].role', 'tool')) AS tool_results,
+               bool_or(list_has_any(input_messages ->> '$[*].role', ['system', 'developer'])) AS system_prompt,
                bool_or(tool_calls IS NOT NULL OR kind = 'TOOL') AS tool_calls,
                bool_or(tool_calls IS NOT NULL AND available_tools IS NOT NULL) AS calls_with_tools
         FROM spans GROUP BY trace_id)
@@ -45,7 +46,7 @@ _PROJECTS = f"""
            avg((input IS NOT NULL)::INT) AS input, avg((output IS NOT NULL)::INT) AS output,
            avg(documents::INT) AS documents, avg((session_id IS NOT NULL)::INT) AS session,
            avg(coalesce(tool_results, false)::INT) AS tool_results, avg(tool_calls::INT) AS tool_calls,
-           avg(calls_with_tools::INT) AS calls_with_tools
+           avg(calls_with_tools::INT) AS calls_with_tools, avg(coalesce(system_prompt, false)::INT) AS system_prompt
     FROM traces JOIN held USING (trace_id) WHERE {_NOT_OURS} GROUP BY project ORDER BY traces DESC, project
 """
 
@@ -71,6 +72,7 @@ class Shares:
     tool_results: float
     tool_calls: float
     calls_with_tools: float  # tool calls together with the tools that were on offer
+    system_prompt: float
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ _MADE_FROM = {
     "query": ("input",),
     "document": ("documents",),
     "conversation": ("input_messages", "output_messages", "input", "output"),
+    "system_prompt": ("input_messages",),
     "trajectory": (*_OF_TOOL_CALLS, "name", "output", "documents"),
     "spans": SPAN_FIELDS,
     "traces": (*SPAN_FIELDS, *_EXCERPTS),

@@ -1,4 +1,4 @@
-"""Records as data format 1 had them, when tool calls had no outcome and there was no `trajectory`.
+"""Records as data format 1 had them, when tool calls had no outcome and there were fewer fields.
 
 A result is stored with a digest of its inputs. One made from this form stays current, and is not paid for again.
 """
@@ -6,14 +6,15 @@ A result is stored with a digest of its inputs. One made from this form stays cu
 from spanjudge.scheduler.records.fields import Record, Traces
 from spanjudge.scheduler.records.tool_calls import Call, calls_of
 
-_CHANGED = ("tool_calls", "traces", "trajectory")
+_ADDED = ("trajectory", "system_prompt")
+_CHANGED = ("tool_calls", "traces", *_ADDED)
 
 
 def former_record(record: Record, traces: Traces) -> Record | None:
     """The former record of a trace or session, or of a span if `traces` is empty. None if no field has changed."""
-    if record.keys().isdisjoint(_CHANGED if traces else ("trajectory",)):
+    if record.keys().isdisjoint(_CHANGED if traces else _ADDED):
         return None
-    former = {name: value for name, value in record.items() if name != "trajectory"}
+    former = {name: value for name, value in record.items() if name not in _ADDED}
     if traces and "tool_calls" in record:
         former["tool_calls"] = _former_calls(record["tool_calls"], traces)
     if traces and record.get("traces"):

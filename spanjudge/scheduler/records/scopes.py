@@ -98,6 +98,8 @@ def _span_record(span: Record, fields: Collection[str]) -> Record:
         record["query"] = span["input"]
     if "conversation" in fields:
         record["conversation"] = _conversation(span) or _turns(span) or None
+    if "system_prompt" in fields:
+        record["system_prompt"] = _system_prompt([span])
     if _is_cut(span):
         record |= {name: None for name in _UNSAFE_WHEN_CUT if name in fields}
     return record
@@ -120,6 +122,13 @@ def _sources(spans: Spans) -> list[str]:
         texts += [message.get("content") for message in span["input_messages"] or () if message["role"] == "tool"]
         texts.append(span["tool_result"])
     return [text for text in texts if text]
+
+
+def _system_prompt(spans: Spans) -> str | None:
+    """Each distinct one, since the agents of a team have their own."""
+    messages = (message for span in spans for message in span["input_messages"] or ())
+    texts = (message.get("content") for message in messages if message["role"] in ("system", "developer"))
+    return "\n\n".join(dict.fromkeys(filter(None, texts))) or None
 
 
 def _conversation(span: Record) -> list[Record]:
@@ -170,5 +179,6 @@ _GATHERED: dict[str, Callable[[Spans], Any]] = {
     "documents": _all("documents"),
     "available_tools": _all("available_tools"),
     "reference": lambda spans: _distinct(_sources(spans)),
+    "system_prompt": _system_prompt,
     "spans": lambda spans: [{name: span[name] for name in SPAN_FIELDS} for span in spans],
 }
