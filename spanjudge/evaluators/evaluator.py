@@ -6,11 +6,12 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, get_args, overload
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import Binding, InputMapping, Need, compile_source
 from spanjudge.evaluators.judge.hooks import call_deadline
+from spanjudge.evaluators.libraries import library_of
 from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, to_result
 from spanjudge.evaluators.runner import failure, is_async, is_being_cancelled, run_each, run_sync, timed_out
 from spanjudge.evaluators.versions import former_version_of, version_of
@@ -256,7 +257,8 @@ def create_evaluator(
 ) -> Any:
     """Make an evaluator of a sync or async function, whose parameters are its inputs. A decorator, bare or not.
 
-    `version` stands in for the function's code in the evaluator's version.
+    It also takes a metric of autoevals, Ragas or DeepEval. `version` stands in for the function's code in the
+    evaluator's version.
     """
     if isinstance(function, str):
         function, name = None, function
@@ -264,6 +266,8 @@ def create_evaluator(
     def decorate(function: Callable[..., Any]) -> Evaluator:
         if isinstance(function, Evaluator):
             raise UsageError(f"{function!r} is an evaluator already; its replace(name=...) gives it another name")
+        if library_of(function):
+            return _of_library(function, name, direction, version)
         if not callable(function):
             raise UsageError(f"an evaluator is made of a function, not of {function!r:.80}")
         return Evaluator(
@@ -278,11 +282,27 @@ def create_evaluator(
     return decorate if function is None else decorate(function)
 
 
+def _of_library(metric: Any, name: str | None, direction: Direction, version: str | None) -> Evaluator:
+    from spanjudge.evaluators.libraries.adapters import adapted  # it builds on modules that build on this one
+
+    found = adapted(metric)
+    return Evaluator(
+        found.function,
+        name=name or found.name,
+        kind="llm",  # Any may call a model, so its cost is unknown and its inputs are redacted.
+        direction="minimize" if found.lower_is_better else direction,
+        inputs=found.inputs,
+        identity=version or found.settings,
+    )
+
+
 AnyEvaluator = TypeVar("AnyEvaluator", bound=Evaluator)
 
 
 def bind_evaluator(evaluator: AnyEvaluator, input_mapping: InputMapping) -> AnyEvaluator:
     """A new evaluator that reads each input from a field, a dotted path, a JSONPath or a function of the record."""
+    if library_of(evaluator):
+        evaluator = cast(AnyEvaluator, create_evaluator(evaluator))
     if not isinstance(evaluator, Evaluator):
         raise UsageError(f"{evaluator!r:.80} is not an evaluator: wrap a function with create_evaluator")
     if not isinstance(input_mapping, Mapping):

@@ -29,6 +29,7 @@ from spanjudge.evaluators.evaluator import Evaluator, create_evaluator
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.settings import JudgeSpec
 from spanjudge.evaluators.learning.learned import Learned
+from spanjudge.evaluators.libraries import library_of
 from spanjudge.evaluators.metric import AnyCaseDirection, Metric
 from spanjudge.evaluators.similarity import SemanticSimilarity
 from spanjudge.evaluators.topics import Topic, TopicSource
@@ -178,7 +179,7 @@ def build_evaluator(
 def _unbound(spec: EvaluatorSpec, judges: Mapping[str, Judge], base_dir: Path, topics: TopicSource | None) -> Evaluator:
     if spec.python:
         found = import_beside(spec.python, base_dir)
-        if isinstance(found, type) or not callable(found):
+        if (isinstance(found, type) or not callable(found)) and not library_of(found):
             raise UsageError(f"{spec.python} should be a function or an evaluator, not {found!r:.80}")
         return found if isinstance(found, Evaluator) else create_evaluator(found)
     if spec.use == Learned.NAME:

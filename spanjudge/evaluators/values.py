@@ -46,6 +46,11 @@ def items(value: Any) -> Sequence[Any] | None:
     return value.tolist() if getattr(value, "ndim", 0) else None
 
 
+def answer_in(output: Any) -> Any:
+    """Of an agent's response only its `output`: the rest repeats the prompt, where a check would find anything."""
+    return getattr(output, "output", output)
+
+
 def descend(value: Any, keys: tuple[str, ...]) -> Any:
     """The value at `keys`, or MISSING. A flat key such as `llm.model_name` is found by its parts too."""
     if not keys:

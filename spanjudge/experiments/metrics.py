@@ -12,7 +12,9 @@ from typing import Any, Literal, TypeAlias
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import Need
 from spanjudge.evaluators.evaluator import Direction, Evaluator, create_evaluator
+from spanjudge.evaluators.libraries import library_of
 from spanjudge.evaluators.result import EvaluationResult, NotApplicable
+from spanjudge.evaluators.values import answer_in
 from spanjudge.experiments.arguments import Arguments, GuardedArguments
 
 Status = Literal["passed", "failed", "invalid"]
@@ -85,6 +87,8 @@ def define_metric(
     if metric is None and evaluate is None:
         return partial(define_metric, name=name, kind=kind, direction=direction)
     metric = evaluate or metric
+    if library_of(metric):
+        metric = create_evaluator(metric)
     if isinstance(metric, Evaluator):
         return metric.replace(name=name, direction=direction)
     members = Arguments(metric) if isinstance(metric, Mapping) else metric
@@ -133,11 +137,6 @@ def comparing(evaluator: Evaluator, actual: Any, expected: Any) -> Evaluator:
         raise UsageError(f"give the options as keywords, as in {evaluator.name}(actual=...), not as one dict")
     mapping = {"output": _answer if actual is None else _source(actual)}
     return evaluator.replace(input_mapping=mapping if expected is None else mapping | {"expected": _source(expected)})
-
-
-def answer_in(output: Any) -> Any:
-    """Of an agent's response only its `output`: the rest repeats the prompt, where a check would find anything."""
-    return getattr(output, "output", output)
 
 
 def _skipping_invalid(function: Callable[..., Any], *, is_async: bool) -> Callable[..., Any]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.evaluators.values import answer_in
 from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.datasets.versions import Dataset
 from spanjudge.experiments.display import table
-from spanjudge.experiments.metrics import EvalOutcome, answer_in
+from spanjudge.experiments.metrics import EvalOutcome
 from spanjudge.experiments.runs import Run
 from spanjudge.experiments.stored import Experiment
 from spanjudge.experiments.suites.gates import GateResult, Verdict, overall
