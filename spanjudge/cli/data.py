@@ -45,12 +45,12 @@ def sql(
     as_json: AsJson = False,
 ) -> None:
     """Query the views spans, traces, annotations, results and retrievals."""
-    from spanjudge.cli.opening import open_to_read
+    from spanjudge.cli.opening import open_to_query
     from spanjudge.cli.output import print_json, print_table
     from spanjudge.store import Store, default_location
 
     folders = data or [default_location()]
-    store = open_to_read(folders[0]) if len(set(folders)) == 1 else Store(folders)
+    store = open_to_query(folders[0], config) if len(set(folders)) == 1 else Store(folders)
     (print_json if as_json else print_table)(store.rows(query))
 
 
@@ -65,7 +65,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write spans to a file, one row each, with their results as eval.NAME.score, .label and .explanation."""
-    from spanjudge.cli.opening import open_to_read
+    from spanjudge.cli.opening import open_to_query
     from spanjudge.cli.output import print_json, say
     from spanjudge.errors import UsageError
     from spanjudge.storage import export
@@ -73,5 +73,5 @@ def export(
     if (path := file or output) is None:
         raise UsageError("name the file to write, as in `spanjudge export spans.parquet`")
     export.writer_for(file_format or path.suffix.removeprefix("."))  # before a long download
-    rows = export.export(open_to_read(data).workspace.queries.spans(where), path, file_format)
+    rows = export.export(open_to_query(data, config).workspace.queries.spans(where), path, file_format)
     print_json({"file": str(path), "spans": rows}) if as_json else say(f"wrote {rows:,} spans to {path}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from spanjudge.cli.options import DEFAULT_DATA
 from spanjudge.cli.output import warn
+from spanjudge.errors import UsageError
 from spanjudge.storage.layout import is_data_folder
 from spanjudge.store import Store, require_folders, server_url
 from spanjudge.workspace import Workspace
@@ -28,6 +29,23 @@ def open_existing(data: str) -> Store:
     if not server_url(data):
         require_folders(Path(data), hint="; name yours with --data")
     return Store(data)
+
+
+def open_to_query(data: str, config: Path | None) -> Store:
+    """0.1.0 kept no history of its monitors, without which no result has a weight. The config lets it be worked out."""
+    from spanjudge.storage.history import read_history
+
+    store = open_to_read(data)
+    if store.url or read_history(store.folder.path).adoptions:
+        return store
+    if store.reader.rows("SELECT 1 FROM annotation_rows WHERE monitor IS NOT NULL LIMIT 1"):
+        try:
+            Workspace(store, config).all_as_run()
+        except UsageError as error:
+            warn(f"warning: {error}")
+        if not read_history(store.folder.path).adoptions:
+            warn("warning: these results have no weights or current version yet: give --config, with their monitors")
+    return store
 
 
 def open_workspace(data: str, config: Path | None = None) -> Workspace:

@@ -76,8 +76,11 @@ def test_paid_results_of_format_1_give_the_same_reports_and_are_not_paid_for_aga
 
 def test_the_history_of_format_1_is_recovered_without_running_users_code(project, judge):
     shutil.copytree(WITH_JUDGES / "data", ".spanjudge")
+    weighted = "SELECT count(weight) AS n FROM results"
+    assert "no weights" in project.cli("sql", weighted).err
     project.write("checks.py", "raise SystemExit")
     project.configure((WITH_JUDGES / "spanjudge.yaml").read_text().replace("JUDGE_URL", judge.url))
+    assert project.cli("sql", weighted, "--json").json[0]["n"] > 0
 
     lines = project.cli("report", "answers", "--json").json
 
