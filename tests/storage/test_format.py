@@ -87,7 +87,8 @@ def test_the_history_of_format_1_is_recovered_without_running_users_code(project
     assert figures(lines) == figures(json.loads((WITH_JUDGES / "reports.json").read_text())["answers"])
     current = [(line["name"], line["version"], line["n"]) for line in lines if line["current"] and line["n"]]
     assert project.sql(
-        "SELECT name, max(version), count(*) FROM results WHERE weight > 0 GROUP BY 1 ORDER BY 1"
+        """SELECT name, max(version), count(*) FROM results
+           WHERE weight > 0 AND monitor = 'answers' GROUP BY 1 ORDER BY 1"""
     ) == sorted(current)
 
 
