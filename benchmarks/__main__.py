@@ -16,6 +16,7 @@ from benchmarks import (
     ingest,
     large_content,
     monitors,
+    one_pass,
     peers,
     scale,
 )
@@ -46,6 +47,8 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         "live": lambda: monitors.live(size(300_000), seed),
         "latency": lambda: monitors.latency(size(20), seed),
         "backfill": lambda: monitors.backfill(size(300_000), seed),
+        "ten_evaluators": lambda: one_pass.backfill(size(300_000), seed),
+        "ten_monitors": lambda: one_pass.live(size(60), seed),
         "judged_backfill": lambda: monitors.judged_backfill(size(1_500), seed),
         "large_targets": lambda: monitors.large_targets(size(10_000)),
         "limited_judge": lambda: evaluators.rate_limited_judge(size(1_500)),

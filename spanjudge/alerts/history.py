@@ -8,6 +8,7 @@ from spanjudge.analysis.grouping import Grouping, by_name
 from spanjudge.analysis.statistics import Sums
 from spanjudge.analysis.tallies import Tally, tallies
 from spanjudge.analysis.target_status import target_status
+from spanjudge.scheduler.annotated import around_results
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.selection import LOOK_BACK_SEQ
 from spanjudge.scheduler.state import State
@@ -25,7 +26,7 @@ _VALUES = {"last_s": "epoch(received_at)", "live": "NOT imported"}  # an import 
 class _Seen(NamedTuple):
     """What a look took in. A change in anything but `newest_seq` may move any result or its weight."""
 
-    newest_seq: int = 0  # of annotations
+    newest_seq: int = 0  # of annotations, or of all rows if the history is read whole each time
     backfills: int = 0
     shed_s: float = 0
     set_back_s: int | None = None  # the bucket in which the clock came back, while `seq` is still ahead of it
@@ -39,6 +40,9 @@ class History:
     ) -> None:
         self._reader, self._state, self._evaluator = reader, state, evaluator
         self._length_s, self._of_errors = length_s, of_errors
+        # Feedback, and the results that a filter reads, may change any target's part at any time. Such a history is
+        # read whole each time, from the rows of only those targets that have a result.
+        self._is_reread = evaluator.is_outside or bool(evaluator.filter.results)
         self._buckets: dict[int, Sums] = {}
         self._last_scored_s = 0.0
         self._seen, self._now_s = _Seen(), 0.0
@@ -60,7 +64,7 @@ class History:
             sql = f"""SELECT max(epoch(created_at0)) AS at_s FROM ({self._target_status()})
                       WHERE live AND stage0 = 'scored' AND epoch(created_at0) <= {self._now_s + CLOCK_SLACK_S}"""
             found = [self._reader.rows(sql, within=part)[0]["at_s"] or 0 for part in self._parts(changed_s)]
-            self._last_scored_s = max(self._last_scored_s, *found)
+            self._last_scored_s = max([self._last_scored_s, *found])
         self._seen = seen
         return self._last_scored_s
 
@@ -97,15 +101,16 @@ class History:
         before = self._seen
         future_seq, shed = int((self._now_s + CLOCK_SLACK_S) * 1e6), state.shed.get(evaluator.coverage_id)
         is_ahead = state.folder.inbox.progress().last_seq > future_seq
+        stored = max((file.bounds["seq"][1] for file in state.folder.tables["annotations"].files()), default=0)
         seen = _Seen(
-            max((file.bounds["seq"][1] for file in state.folder.tables["annotations"].files()), default=0),
+            state.folder.inbox.progress().written_seq if self._is_reread else stored,
             sum(not part.live for part in state.coverage.of(evaluator)),
             shed.at_s if shed else 0,
             bucket(arrived_s(self._reader, future_seq)) if is_ahead else None,
         )
         if seen == before:
             return None, seen
-        if not before.newest_seq or seen[1:] != before[1:]:
+        if self._is_reread or not before.newest_seq or seen[1:] != before[1:]:
             return self._oldest_s(), seen
         (row,) = self._reader.rows(
             "SELECT min(target_seq) AS seq FROM annotation_rows WHERE name = ? AND version = ?",
@@ -131,6 +136,9 @@ class History:
         """The rows of the targets whose time may be since then: those that began lately, and those that went on."""
         evaluator, scope = self._evaluator, self._evaluator.spec.scope
         seq, results = int((since_s - evaluator.spec.quiet_s) * 1e6), Between(since_s * 10**6)
+        if self._is_reread:
+            part = around_results(self._reader, results, [evaluator.name], sessions=scope == "session")
+            return [part] if part else []
         # A target that began earlier has spans here too, but no result, and so does not count.
         recent: Within = {
             "spans": Between(seq),

@@ -8,6 +8,7 @@ import msgspec
 from spanjudge.alerts.messages import Message
 from spanjudge.alerts.rules import AlertState
 from spanjudge.alerts.spec import AlertSpec
+from spanjudge.analysis.outside import stand_in
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.state.values import StoredValue
@@ -37,12 +38,20 @@ class AlertStatus:
     problem: str | None  # why it cannot be checked or delivered
 
 
+def with_stand_ins(alerts: Mapping[str, AlertSpec], evaluators: Sequence[MonitorEvaluator]) -> list[MonitorEvaluator]:
+    """Takes every monitor's evaluators, and adds one for each other annotation that an alert watches."""
+    known = {name for evaluator in evaluators for name in (evaluator.monitor, evaluator.name)}
+    return [*evaluators, *map(stand_in, sorted({spec.monitor for spec in alerts.values()} - known))]
+
+
 def watched(
     alerts: Mapping[str, AlertSpec], evaluators: Sequence[MonitorEvaluator]
 ) -> Iterator[tuple[str, AlertSpec, MonitorEvaluator]]:
+    """An alert that names no monitor watches the evaluator of that name, in each monitor that runs it."""
     for name, spec in alerts.items():
-        for evaluator in evaluators:
-            if evaluator.monitor == spec.monitor and spec.evaluator in (None, evaluator.name):
+        own = [evaluator for evaluator in evaluators if evaluator.monitor == spec.monitor]
+        for evaluator in own or (evaluator for evaluator in evaluators if evaluator.name == spec.monitor):
+            if spec.evaluator in (None, evaluator.name):
                 yield name, spec, evaluator
 
 

@@ -14,6 +14,7 @@ from spanjudge.alerts.rules import Aim, AlertState, check_baseline, check_thresh
 from spanjudge.alerts.spec import AlertSpec
 from spanjudge.alerts.states import Memory, recall, remember
 from spanjudge.analysis.ledger import lag_s
+from spanjudge.analysis.outside import stand_ins
 from spanjudge.errors import SpanjudgeError
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
@@ -32,8 +33,7 @@ class Watch:
     def __init__(self, reader: Reader, state: State, name: str, spec: AlertSpec, evaluator: MonitorEvaluator) -> None:
         self._state, self._name, self._spec, self._evaluator = state, name, spec, evaluator
         self._reader, self._clock = reader, state.folder.inbox.clock
-        self._length_s = length_s = spec.baseline or HISTORY_S + (spec.no_data or 0)
-        self._history = History(reader, state, evaluator, length_s=length_s, of_errors=spec.rule == "error_rate")
+        self._length_s = spec.baseline or HISTORY_S + (spec.no_data or 0)
         self._direction: Aim | None = None
         if spec.rule == "error_rate":
             self._direction = "minimize"
@@ -41,7 +41,7 @@ class Watch:
             self._direction = "maximize" if direction == "maximize" else "minimize"
         self._next_send, self._busy = Timer(self._clock), asyncio.Lock()
         self._memory = recall(state, name, evaluator)
-        self._adopt_rule()
+        self._watch(self._as_stored())
 
     async def look(self) -> None:
         """Check the rule, and send what that or an earlier look has to say."""
@@ -54,6 +54,16 @@ class Watch:
         async with self._busy:
             while self._memory.unsent and not self._next_send.running:
                 await self._send(self._memory)
+
+    def _as_stored(self) -> MonitorEvaluator:
+        """The scope and version of annotations from outside are known only from those that have come."""
+        evaluator = self._evaluator
+        return next(iter(stand_ins(self._reader, evaluator.name)), evaluator) if evaluator.is_outside else evaluator
+
+    def _watch(self, evaluator: MonitorEvaluator) -> None:
+        self._evaluator, of_errors = evaluator, self._spec.rule == "error_rate"
+        self._history = History(self._reader, self._state, evaluator, length_s=self._length_s, of_errors=of_errors)
+        self._adopt_rule()
 
     def _adopt_rule(self) -> None:
         """What was learned under another rule says nothing about this one. Nor does another version's baseline."""
@@ -75,6 +85,8 @@ class Watch:
         self._save()
 
     def _look(self) -> None:
+        if (stored := self._as_stored()) != self._evaluator:
+            self._watch(stored)
         if self._memory.state.since > (now_s := self._clock()):  # set while the clock was ahead
             self._memory.state = replace(self._memory.state, since=now_s if self._spec.no_data else bucket(now_s))
             self._save()
@@ -115,6 +127,7 @@ class Watch:
             after = check_baseline(state, buckets, direction=direction)
         else:
             after = check_threshold(state, buckets, threshold=spec.limit, direction=direction)
+        self._note_absence(not buckets)
         if after == state:
             return None
         measure = "error rate" if spec.rule == "error_rate" else "mean"
@@ -128,6 +141,14 @@ class Watch:
             message.moved = self._history.movers(since_s, expected=after.expected, worse=worse)
             message.finding = None if spec.rule == "error_rate" else self._cause(direction)
         return after, message
+
+    def _note_absence(self, is_absent: bool) -> None:
+        """Nothing else would show that an annotation's name is misspelt, or that its labels give no score."""
+        memory, absent = self._memory, f"no annotation named {self._evaluator.name!r} has had a score lately"
+        wanted = absent if is_absent and self._evaluator.is_outside else None
+        if memory.problem in (None, absent) and memory.problem != wanted:
+            memory.problem = wanted
+            self._save()
 
     def _cause(self, direction: Aim) -> Cause | None:
         from spanjudge.analysis.explain import explain  # and with it scipy

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
+from spanjudge.analysis.outside import stored_names
 from spanjudge.errors import UsageError
 from spanjudge.scheduler.records import INSTANT, OF_LAST_CALL, TOTALS
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter, json_text
-from spanjudge.storage.views import JSON_COLUMNS, SPAN_COLUMNS
+from spanjudge.storage.reader import Reader
+from spanjudge.storage.views import JSON_COLUMNS, SPAN_COLUMNS, joined_result
 from spanjudge.storage.views.spans import RELEASE
 
 PERIODS = {"hour": "%Y-%m-%dT%H:00:00Z", "day": "%Y-%m-%d", "week": "%Y-%m-%d"}
@@ -22,6 +25,7 @@ START_VALUES = {
 START_NS = "-coalesce(sane_start, any_start)"
 
 _TOP = {"trace": "parent_id IS NULL, -start_ns, end_ns", "session": "parent_id IS NULL, start_ns, end_ns"}
+_ANNOTATION = re.compile(r"""annotations(?:\.(.+)|\[['"](.+)['"]])""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,24 @@ class Grouping:
     sql: str = "NULL::TEXT"
     values: Mapping[str, str] = field(default_factory=dict)
     join: str = ""
-    filter: Filter = field(default_factory=Filter)  # one whose condition is among the values
+    filter: Filter = field(default_factory=Filter)  # one whose `source` the values need
 
 
 def by_width(width_s: int) -> Grouping:
     """Buckets of start time, each named by its first second since 1970."""
     return Grouping(f"({START_NS}) // {width_s * 10**9:d} * {width_s:d}")
+
+
+def in_full(reader: Reader, names: Sequence[str]) -> list[str]:
+    """Each name, after `annotations.` if it is an annotation's and no column's or stored attribute's."""
+    stored = stored_names(reader) if any(name.lower() not in NAMES for name in names) else []
+
+    def is_annotation(name: str) -> bool:
+        if name not in stored or name.lower() in NAMES:
+            return False
+        return not reader.rows(f"SELECT 1 FROM spans WHERE {_of_span(name)} IS NOT NULL LIMIT 1")
+
+    return [f"annotations.{name}" if is_annotation(name) else name for name in names]
 
 
 def by_names(names: Sequence[str], scope: Scope) -> Grouping:
@@ -48,16 +64,22 @@ def by_names(names: Sequence[str], scope: Scope) -> Grouping:
         f"json_array({', '.join(part.sql for part in parts)})::TEXT",
         {alias: sql for part in parts for alias, sql in part.values.items()},
         " ".join(part.join for part in parts),
+        reduce(Filter.beside, (part.filter for part in parts)),
     )
 
 
 def by_name(name: str, scope: Scope, alias: str = "grouped") -> Grouping:
-    """A period, `release`, a column of `spans` or an attribute. A trace or session has the value of its record."""
+    """A period, `release`, a column, an attribute or an annotation. A trace or session has the value of its record."""
     column, start = name.lower(), f"make_timestamp(({START_NS}) // 1000)"
     if column in PERIODS:
         return Grouping(f"strftime(date_trunc('{column}', {start}), '{PERIODS[column]}')")
+    if named := _ANNOTATION.fullmatch(name):
+        value, result = f"coalesce({alias}_label, {alias}_score::TEXT)", named[1] or named[2]
+        joined = Filter(results=(result,), joins=(joined_result(result, alias),))
+    else:
+        value, joined = _of_span(name), Filter()
     if scope not in _TOP:
-        return Grouping(alias, {alias: _of_span(name)})
+        return Grouping(alias, {alias: value}, filter=joined)
     if column == "start_time":
         return Grouping(f"strftime({start}, '{INSTANT}')")
     if column in TOTALS:
@@ -65,13 +87,13 @@ def by_name(name: str, scope: Scope, alias: str = "grouped") -> Grouping:
         return Grouping(
             alias, join=f"JOIN (SELECT {key}, sum({column}) AS {alias} FROM traces GROUP BY 1) USING ({key})"
         )
-    value, rank = _of_span(name), _TOP[scope]
-    given = f"{value} IS NOT NULL"
+    given, rank = f"{value} IS NOT NULL", _TOP[scope]
     if column in OF_LAST_CALL:
         given, rank = "kind = 'LLM'", "dropped_attributes = 0, end_ns, start_ns"
     elif column == "status":
         rank = f"status = 'ERROR', {rank}"
-    return Grouping(f"{alias}.value", {alias: f"CASE WHEN {given} THEN {{rank: ({rank}), value: {value}}} END"})
+    ranked = f"CASE WHEN {given} THEN {{rank: ({rank}), value: {value}}} END"
+    return Grouping(f"{alias}.value", {alias: ranked}, filter=joined)
 
 
 def _of_span(name: str) -> str:

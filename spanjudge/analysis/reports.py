@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from spanjudge.analysis.agreement import Agreement, agreement_of
-from spanjudge.analysis.grouping import NAMES, Grouping, by_names, by_width
+from spanjudge.analysis.grouping import NAMES, Grouping, by_names, by_width, in_full
 from spanjudge.analysis.statistics import Estimate, weighted_mean
 from spanjudge.analysis.tallies import Tally, has_peoples_labels, tallies
 from spanjudge.errors import UsageError, nearest
@@ -60,7 +60,8 @@ def report(
     Without `by`, every current version has a line, even with no results. `where` narrows it to matching targets.
     """
     by = [by] if isinstance(by, str) else list(by or ())
-    lines = _lines(reader, state, evaluators, lambda scope: by_names(by, scope), window, where, several=len(by) > 1)
+    full = in_full(reader, by)
+    lines = _lines(reader, state, evaluators, lambda scope: by_names(full, scope), window, where, several=len(by) > 1)
     if not by:
         empty = [
             evaluator
@@ -71,9 +72,14 @@ def report(
         names = [evaluator.name for evaluator in evaluators]
         lines.sort(key=lambda line: (names.index(line.name), not line.current))
     for n, name in enumerate(by if lines else ()):
-        if name.lower() not in NAMES and all((line.group[n] if len(by) > 1 else line.group) is None for line in lines):
+        is_known = name.lower() in NAMES or full[n] != name
+        if not is_known and all((line.group[n] if len(by) > 1 else line.group) is None for line in lines):
             meant = nearest(name, NAMES)
-            hint = f"did you mean {meant}?" if meant else "give hour, day, week, release, a column or an attribute"
+            hint = (
+                f"did you mean {meant}?"
+                if meant
+                else "give hour, day, week, release, a column, an attribute or an annotation"
+            )
             raise UsageError(f"no target has a column or attribute {name!r}; {hint}")
     return lines
 
@@ -103,8 +109,8 @@ def _lines(
     several: bool = False,
 ) -> list[ReportRow]:
     narrowing = parse_filter(where)
-    if narrowing.results:
-        raise UsageError("a report cannot filter on annotations: picking targets by their results skews the estimate")
+    for name in {evaluator.name for evaluator in evaluators}.intersection(narrowing.results):
+        raise UsageError(f"a report cannot filter on its own annotations: picking targets by {name} itself skews it")
     if window.since_us is not None and window.until_us is None:
         window = replace(window, until_us=int((state.folder.inbox.clock() + CLOCK_SKEW_S) * 1e6))
     versions = [each for now in evaluators for each in (now, *earlier_versions(state.folder, now))]
@@ -135,28 +141,34 @@ def _tallies(
     window: Window,
     narrowing: Filter,
 ) -> list[dict[Any, Tally]]:
+    narrowing = narrowing.beside(grouping.filter)
     return tallies(
         reader,
         state,
         evaluators,
         replace(grouping, values={**grouping.values, "wanted": narrowing.sql}, filter=narrowing),
         condition=f"wanted AND {window.sql}",
-        within=rows_around(reader, evaluators[0], window, whole_traces=narrowing.reads_trace),
-        with_people=has_peoples_labels(reader),
+        within=rows_around(reader, evaluators[0], window, beside=narrowing),
+        with_people=not evaluators[0].is_outside and has_peoples_labels(reader),
     )
 
 
-def rows_around(reader: Reader, evaluator: MonitorEvaluator, window: Window, *, whole_traces: bool) -> Within | None:
+def rows_around(
+    reader: Reader, evaluator: MonitorEvaluator, window: Window, *, beside: Filter, whole_traces: bool = False
+) -> Within | None:
     """Pass over what arrived before any span of the window. A session may have begun at any time."""
     if window.since_us is None or evaluator.spec.scope == "session":
         return None
-    whole_traces |= evaluator.spec.scope == "trace" or evaluator.filter.reads_trace
+    reads = evaluator.filter.beside(beside)
+    whole_traces |= evaluator.spec.scope == "trace" or reads.reads_trace or bool(reads.results)
     since_ns = window.since_us * 1_000 - (TRACE_MARGIN_NS if whole_traces else 0)
     files = reader.folder.tables["spans"].files()
     first = next((file for file in files if file.bounds["start_ns"][1] >= since_ns), None)
     if first is None or first is files[0]:
         return None
     rows = Between(first.bounds["seq"][0] - LOOK_BACK_SEQ)
+    if reads.results or evaluator.is_outside:  # those may have come before their spans
+        return {"spans": rows, "logs": rows}
     return {"spans": rows, "logs": rows, "annotations": rows}
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from spanjudge.alerts.forwarding.spec import ForwardSpec
 from spanjudge.alerts.spec import AlertSpec
-from spanjudge.alerts.states import forget_others, watched
+from spanjudge.alerts.states import forget_others, watched, with_stand_ins
 from spanjudge.alerts.watch import Watch
 from spanjudge.analysis.unqueued import LOOK_EVERY_S, Unqueued
 from spanjudge.errors import SpanjudgeError
@@ -59,8 +59,9 @@ def periodic_tasks(engine: Engine, plan: Plan, live: Sequence[LiveEvaluator]) ->
     reader, state = engine.store.reader, engine.state
     found: list[PeriodicTask] = [(Pacer(state, live).step, PACE_EVERY_S)]
     found += [(Unqueued(reader, state, each).step, LOOK_EVERY_S) for each in plan.evaluators]
-    forget_others(state, plan.alerts, plan.evaluators)
-    for name, spec, evaluator in watched(plan.alerts, plan.evaluators):
+    watchable = with_stand_ins(plan.alerts, plan.evaluators)
+    forget_others(state, plan.alerts, watchable)
+    for name, spec, evaluator in watched(plan.alerts, watchable):
         watch = Watch(reader, state, name, spec, evaluator)
         found += [(watch.look, spec.every), (watch.deliver, DELIVER_EVERY_S)]
     if plan.forward:

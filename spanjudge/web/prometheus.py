@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from spanjudge.alerts.states import alert_states
+from spanjudge.alerts.states import alert_states, with_stand_ins
 from spanjudge.analysis.ledger import Ledger, lag_s, ledger
 from spanjudge.analysis.target_status import STAGES
 from spanjudge.config import Monitors
@@ -91,7 +91,8 @@ class _Figures(Collector):
         yield _gauges("lag_seconds", "How long the oldest work that could be done has waited.", _LANE, lags)
         held = {key: bool(state.held.get(evaluator.queue_id)) for key, evaluator in evaluators.items()}
         yield _gauges("held", "1 while a spent budget or a failing judge holds the work up.", _LANE, held)
-        alerts = alert_states(state, monitoring.config.alerts, list(evaluators.values()))
+        specs = monitoring.config.alerts
+        alerts = alert_states(state, specs, with_stand_ins(specs, list(evaluators.values())))
         firing = {(each.alert, each.monitor, each.evaluator): each.firing for each in alerts}
         yield _gauges("alert_firing", "1 while the alert is firing.", ("alert", *_LANE), firing)
         yield _gauge("config_error", "1 while the config on disk is bad.", bool(state.config_error.get()))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from spanjudge.alerts.states import AlertStatus, alert_states
+from spanjudge.alerts.states import AlertStatus, alert_states, with_stand_ins
 from spanjudge.analysis.init.survey import Findings, survey
 from spanjudge.analysis.ledger import Ledger, ledger
 from spanjudge.analysis.reports import ReportRow, report
@@ -91,7 +91,7 @@ class MonitorService(Service):
     ) -> Report:
         """Means and label shares with 95% intervals, and agreement with people."""
         workspace, window = self.workspace, Window.parse(since or None, until or None)
-        evaluators = workspace.as_run(monitor)
+        evaluators = workspace.results_of(monitor)
         rows = workspace.total(
             ("report", monitor, *by, since, until, where),
             lambda: report(workspace.reader, workspace.state, evaluators, by=by, window=window, where=where),
@@ -135,7 +135,9 @@ class MonitorService(Service):
             yield f"a request could not be stored, and is kept as the dead letter {path}"
         if folder.has_server() and (error := state.config_error.get()):
             yield f"the server still runs its old config: {error}"
-        for alert in self.alerts(monitors):
+        alerts = self.workspace.config.alerts
+        evaluators = [evaluator for name in monitors for evaluator in self.workspace.as_run(name)]
+        for alert in alert_states(state, alerts, with_stand_ins(alerts, evaluators)):
             if alert.firing or alert.problem:
                 yield f"alert {alert.alert} on {alert.monitor}/{alert.evaluator}: {alert.problem or 'firing'}"
         if self.workspace.config.forward and (error := state.forward_error.get()):

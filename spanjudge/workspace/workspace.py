@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from spanjudge.errors import UsageError
+from spanjudge.errors import UnknownName, UsageError, suggestion
 from spanjudge.storage.reader import Reader
 from spanjudge.store import Store
 
@@ -118,6 +118,20 @@ class Workspace:
 
     def as_run(self, monitor: str) -> "list[MonitorEvaluator]":
         return self.config.as_run(monitor)
+
+    def results_of(self, name: str) -> "list[MonitorEvaluator]":
+        """What to report on: the monitor of this name, else the evaluator, else the annotations from outside."""
+        from spanjudge.analysis.outside import stand_ins, stored_names
+        from spanjudge.storage.history import read_history
+
+        if name in self.config.monitors or read_history(self.store.folder.path).of(name):
+            return self.as_run(name)
+        monitors = self.all_as_run()
+        makers = [evaluator for own in monitors.values() for evaluator in own if evaluator.name == name]
+        if found := makers or stand_ins(self.reader, name):
+            return found
+        hint = suggestion(name[:80], {*monitors, *stored_names(self.reader)[:100]})
+        raise UnknownName(f"there is no monitor {name!r:.80}, and no annotation of that name{hint}")
 
     def to_run(self, monitor: str, where: str | None = None) -> "list[MonitorEvaluator]":
         """A monitor as the config has it now, for evaluating all its targets or those that match a filter."""

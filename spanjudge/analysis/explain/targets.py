@@ -6,7 +6,8 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping, by_name
+from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping, by_name, in_full
+from spanjudge.analysis.outside import BAD_LABELS
 from spanjudge.analysis.reports import rows_around
 from spanjudge.analysis.target_status import target_status
 from spanjudge.errors import SpanjudgeError, UsageError, suggestion
@@ -17,19 +18,6 @@ from spanjudge.storage.reader import Reader, Within
 from spanjudge.storage.sampling import Window, weight
 
 MIN_RESULTS = 30
-# For results that have only labels, as feedback often does.
-FAILING_LABELS = (
-    "down",
-    "thumbs_down",
-    "thumbs-down",
-    "👎",
-    "dislike",
-    "negative",
-    "bad",
-    "fail",
-    "failed",
-    "incorrect",
-)
 
 
 class TooFewResults(SpanjudgeError):
@@ -79,10 +67,11 @@ def scored_targets(
     scope, narrowing = evaluator.spec.scope, parse_filter(where)
     if evaluator.name in narrowing.results:
         raise UsageError(f"picking targets by {evaluator.name} itself leaves nothing to explain")
-    sides = by_name(between.column, scope) if between else Grouping()
+    sides = by_name(in_full(reader, [between.column])[0], scope) if between else Grouping()
+    narrowing = narrowing.beside(sides.filter)
     values = {**START_VALUES, **sides.values, "wanted": narrowing.sql, "in_session": "session_id"}
     # A finding may be about any span of a trace, as if the filter read the whole trace.
-    within = rows_around(reader, evaluator, window, whole_traces=True)
+    within = rows_around(reader, evaluator, window, beside=narrowing, whole_traces=True)
     rows = reader.table(
         f"""SELECT coalesce(trace_id, session_id) AS unit, coalesce(in_session, unit) AS cluster, start_ns AS time,
                    ({sides.sql})::TEXT AS side, score0 AS score, label0 AS label, {weight("rate0")} AS weight
@@ -104,7 +93,7 @@ def scored_targets(
 
 def _failing_label(name: str, labels: list[str], wanted: str | None) -> str:
     spelt = {label.casefold(): label for label in labels}
-    for candidate in FAILING_LABELS if wanted is None else [wanted.casefold()]:
+    for candidate in BAD_LABELS if wanted is None else [wanted.casefold()]:
         if candidate in spelt:
             return spelt[candidate]
     if wanted is not None:
