@@ -1,5 +1,6 @@
 """Reads the config file. Each package owns the model of its own section; this checks that they fit together."""
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,6 +25,7 @@ from spanjudge.scheduler.saved import SavedMonitor, read_saved
 from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec
 from spanjudge.scheduler.spending.budget import caps_for
 from spanjudge.scheduler.triggers import require_no_cycle
+from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.history import Adoption, History, read_history
 from spanjudge.storage.paths import local_path
 from spanjudge.yaml_files import located, read_model
@@ -223,12 +225,28 @@ class Config(BaseModel):
                 self._caps(name, monitor, definition)
             with self._at("monitors", name, "where"):
                 require_no_cycle(self._triggers(list(self.monitors)[: number + 1]))
+        for name, monitor in self.monitors.items():
+            for index, rule in enumerate(monitor.oversample):
+                with self._at("monitors", name, "oversample", index, "where"):
+                    self._require_unsampled(parse_filter(rule.where).results)
         for name, alert in self.alerts.items():
             with self._at("alerts", name, "monitor"):
                 _require("monitor", alert.monitor, self.monitors)
             if alert.evaluator is not None:
                 with self._at("alerts", name, "evaluator"):
                     _require("evaluator", alert.evaluator, self.monitors[alert.monitor].evaluators)
+
+    def _require_unsampled(self, names: Iterable[str]) -> None:
+        """Samples nest, so a rule on sampled results would raise only targets with low hashes, and skew the mean."""
+        for name, (monitor, spec) in itertools.product(names, self.monitors.items()):
+            if name in spec.evaluators:
+                definition = self.definition(name)
+                if spec.sample < 1 or (definition.judge and self._caps(monitor, spec, definition)):
+                    raise UsageError(
+                        f"a rule cannot read {name!r}: monitor {monitor!r} samples it, or a budget may, so only some "
+                        "targets could match, which would skew the mean. Put the filter in a second monitor's `where`"
+                    )
+                self._require_unsampled(parse_filter(spec.where).results)
 
     @contextmanager
     def _at(self, *keys: str | int) -> Iterator[None]:

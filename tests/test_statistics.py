@@ -77,7 +77,7 @@ def test_the_query_of_reports_gives_the_same_sums_as_arrays(rng):
     score, weight, cluster = rng.random(50), rng.choice([2.0, 10.0], 50), rng.integers(0, 9, 50)
     with duckdb.connect() as db:
         db.register("own", pa.table({"group": [0] * 50, "score": score, "weight": weight, "sample_hash": cluster}))
-        assert db.sql(SCORE_SUMS).fetchall()[0][1:] == pytest.approx(
+        assert astuple(Sums(*db.sql(SCORE_SUMS).fetchall()[0][1:])) == pytest.approx(
             astuple(Sums.of(score, weights=weight, clusters=cluster))
         )
 

@@ -171,7 +171,9 @@ class History:
         return found
 
     def _measure(self, tally: Tally) -> Sums:
-        return Sums.of_counts(tally.failed, tally.failed + tally.scored) if self._of_errors else tally.scores
+        if self._of_errors:
+            return Sums.of_counts(tally.failed, tally.failed + tally.scored)
+        return replace(tally.scores, count_variance=0)  # buckets with no score are left out, and their targets too
 
     def _target_status(self) -> str:
         return target_status(self._state, [self._evaluator], _VALUES)

@@ -1,7 +1,7 @@
 """How an evaluator's results compare with people's labels, and which targets people should label next."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from spanjudge.analysis.statistics import (
@@ -12,7 +12,7 @@ from spanjudge.analysis.statistics import (
     corrected_rate,
     weighted_mean,
 )
-from spanjudge.analysis.tallies import Tally, Verdict
+from spanjudge.analysis.tallies import Review, Tally, Verdict
 from spanjudge.analysis.target_status import target_status
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.execution.definition import EvaluatorInfo
@@ -22,7 +22,7 @@ from spanjudge.storage.annotations import IDS
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import literal
 
-Reviewed = Sequence[tuple[Verdict, Verdict, int]]
+Reviewed = Sequence[Review]
 
 
 @dataclass(frozen=True)
@@ -95,15 +95,25 @@ def label_confusion(reviewed: Reviewed, scores: Mapping[str, float | None], mark
             return sides[is_high]
         return f"{score:g}" if score is not None and (label is None or not scores) else label or ""
 
+    return _summed(
+        ((word(*people, _said_high(people, mark)), word(label, score, mark.is_high(score, None))), n, w, ww)
+        for people, (label, score), n, w, ww in reviewed
+    )
+
+
+def _summed(cells: Iterable[tuple[tuple[str, str], int, float, float]]) -> Confusion[str]:
+    """From pairs of labels, each with a count and the sums of its weights and of their squares."""
     counts: Counter[tuple[str, str]] = Counter()
-    for people, (label, score), count in reviewed:
-        counts[word(*people, _said_high(people, mark)), word(label, score, mark.is_high(score, None))] += count
-    return Confusion(counts)
+    weights: dict[tuple[str, str], tuple[float, float]] = {}
+    for pair, n, w, ww in cells:
+        before = weights.get(pair, (0, 0))
+        counts[pair], weights[pair] = counts[pair] + n, (before[0] + w, before[1] + ww)
+    return Confusion(counts, weights)
 
 
 def _sides(reviewed: Reviewed, scores: Mapping[str, float | None], mark: PassMark) -> dict[bool | None, str]:
     """What to call a score that reaches the pass mark, and one that does not: the evaluator's one label for it."""
-    verdicts = {judge for _, judge, _ in reviewed} | set(scores.items())
+    verdicts = {each.evaluator for each in reviewed} | set(scores.items())
     if not scores:
         if {score for _, score in verdicts} <= {0, 1}:
             return {True: "1", False: "0"}
@@ -144,7 +154,7 @@ def next_to_label(
 
 def _score_confusion(labels: Confusion[str], scores: Mapping[str, float | None]) -> Confusion[str]:
     as_score = {label: f"{score:g}" for label, score in scores.items() if score is not None}
-    counts: Counter[tuple[str, str]] = Counter()
-    for (people, judge), count in labels.counts.items():
-        counts[as_score.get(people, people), as_score.get(judge, judge)] += count
-    return Confusion(counts)
+    return _summed(
+        ((as_score.get(people, people), as_score.get(judge, judge)), n, *labels.weights[people, judge])
+        for (people, judge), n in labels.counts.items()
+    )

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spanjudge.analysis.agreement import label_confusion
 from spanjudge.analysis.statistics import Estimate, Sums, paired_difference
-from spanjudge.analysis.tallies import peoples_labels
+from spanjudge.analysis.tallies import Review, peoples_labels
 from spanjudge.analysis.target_status import target_status
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.pass_mark import PassMark
@@ -185,7 +185,7 @@ def _unit_scores(rows: Sequence[Row]) -> tuple[list[float], list[float], list[fl
 def _side(reader: Reader, evaluator: MonitorEvaluator, n: int, rows: Sequence[Row], scores: Sums) -> Side:
     label, score = f"label{n}", f"score{n}"
     reviewed = [
-        ((row["human_label"], row["human_score"]), (row[label], row[score]), 1)
+        Review((row["human_label"], row["human_score"]), (row[label], row[score]), 1, row["weight"], row["weight"] ** 2)
         for row in rows
         if row["human_label"] is not None or row["human_score"] is not None
     ]

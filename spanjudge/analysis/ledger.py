@@ -35,7 +35,7 @@ class Reason:
 class EvaluatorLedger(Counts):
     name: str
     version: str
-    sample: float | None  # the rate that was last in force for new spans, which pacing may have lowered
+    sample: float | None  # the mean rate last in force for new spans, rules apart; pacing may have lowered it
     lag_s: float
     held: str | None  # why its work waits, if it cannot go on
     shed: Shed | None  # the last time that its backlog was thinned; what went counts as not sampled
@@ -116,7 +116,7 @@ def _evaluator_ledger(
         **_counts(stages),
         name=evaluator.name,
         version=evaluator.version,
-        sample=min(live[-2:], default=None),
+        sample=evaluator.spec.mean_rate(min(live[-2:])) if live else None,
         lag_s=lag_s(reader, state, evaluator),
         held=state.held.get(evaluator.queue_id),
         shed=state.shed.get(evaluator.coverage_id),

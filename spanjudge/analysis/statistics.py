@@ -4,9 +4,10 @@ An interval is for the process behind the scores, not for the stored rows, so it
 """
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -15,8 +16,10 @@ from numpy.typing import ArrayLike
 from spanjudge.errors import SpanjudgeError
 
 Label = TypeVar("Label", bound=Hashable)
+PairTest = Callable[[Label, Label], bool]
 
 Z_95 = 1.959963984540054
+MIN_TO_CALIBRATE = 30  # effective scores; with fewer, the slope is mostly noise
 MIN_LABELS = 30
 MIN_LABELS_PER_VERDICT = 5
 
@@ -40,6 +43,12 @@ class Sums:
     `row_ww` sums the squares of the rows' own weights.
 
     For a label's share, the score is 1 where the row has that label and 0 elsewhere.
+
+    Where targets have probabilities of their own, those that were not sampled tell what the sample lacks. `unseen_ww`
+    is how far `row_ww` falls short of what so much weight has on average: a few certain failures must not pass for a
+    precise estimate because none of the rarely sampled targets was drawn. `uncounted` is the number of targets less
+    the weight of all sampled ones, and `count_variance` is its variance. With those two, the mean is calibrated to the
+    known number of targets (a regression estimator).
     """
 
     n: int = 0
@@ -53,6 +62,9 @@ class Sums:
     lowest: float = math.inf
     highest: float = -math.inf
     zero_one: bool = True
+    unseen_ww: float = 0.0
+    uncounted: float = 0.0
+    count_variance: float = 0.0
 
     @classmethod
     def of(cls, scores: ArrayLike, weights: ArrayLike = 1.0, *, clusters: ArrayLike | None = None) -> "Sums":
@@ -78,6 +90,14 @@ class Sums:
             return cls()
         return cls(n, n, n, ones, n, ones, ones, n, float(ones == n), float(ones > 0))
 
+    def among(self, targets: float, weights: float) -> "Sums":
+        """These scores as drawn from so many targets, whose weights, had all been sampled, sum to `weights`."""
+        return replace(self, unseen_ww=self.w * weights / targets - self.row_ww)
+
+    def calibrated(self, targets: float, sampled_w: float, sampled_ww: float) -> "Sums":
+        """`sampled_w` and `sampled_ww` are over all sampled targets, with a score or without."""
+        return replace(self, uncounted=targets - sampled_w, count_variance=sampled_ww - sampled_w)
+
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(
             self.n + other.n,
@@ -91,12 +111,22 @@ class Sums:
             min(self.lowest, other.lowest),
             max(self.highest, other.highest),
             self.zero_one and other.zero_one,
+            self.unseen_ww + other.unseen_ww,
+            self.uncounted + other.uncounted,
+            self.count_variance + other.count_variance,
         )
 
     @property
     def mean(self) -> float:
         """The weighted mean, kept within the scores despite rounding. Needs at least one score."""
-        return min(max(self.y / self.w, self.lowest), self.highest)
+        return min(max((self.y + self._slope * self.uncounted) / self.w, self.lowest), self.highest)
+
+    @property
+    def _slope(self) -> float:
+        """How far from the mean the rarely sampled targets lie, which are those that the weights miscount."""
+        if not self.count_variance or self.n > self.clusters or self.effective_clusters < MIN_TO_CALIBRATE:
+            return 0.0
+        return (self.wy - self.y / self.w * self.ww) / self.count_variance
 
     @property
     def bounded(self) -> bool:
@@ -106,10 +136,11 @@ class Sums:
     @property
     def variance(self) -> float:
         """The cluster-robust variance of the mean; 0 when the clusters do not differ or there is only one."""
-        squares = self.yy - 2 * self.mean * self.wy + self.mean**2 * self.ww
+        mean = self.y / self.w
+        squares = self.yy - 2 * mean * self.wy + mean**2 * self.ww - self._slope**2 * self.count_variance
         if self.clusters < 2 or self.lowest == self.highest or squares <= 1e-13 * self.yy:  # what rounding leaves
             return 0.0
-        return squares / self.w**2 * (1 + 1 / self.degrees_of_freedom)
+        return squares / self.w**2 * (1 + self._unseen / self.ww) * (1 + 1 / self.degrees_of_freedom)
 
     @property
     def independent_trials(self) -> bool:
@@ -119,7 +150,11 @@ class Sums:
     @property
     def effective_clusters(self) -> float:
         """How many clusters of equal weight these are worth."""
-        return self.w**2 / self.ww
+        return self.w**2 / (self.ww + self._unseen)
+
+    @property
+    def _unseen(self) -> float:
+        return max(self.unseen_ww, 0.0)
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -135,7 +170,7 @@ class Sums:
             variance /= 1 + 1 / self.degrees_of_freedom  # the spread is known, not estimated
         # Rare failures that happen to miss the heavy rows would make the sample look better than its weights allow,
         # so a few imagined scores pull the size towards Kish's, which depends on the weights alone.
-        kish = self.w**2 / self.row_ww
+        kish = self.w**2 / (self.row_ww + self._unseen)
         imagined = Z_95**2 / kish if self.zero_one else 0.0
         return (self.mean * (1 - self.mean) + imagined) / (variance + imagined / kish)
 
@@ -179,9 +214,14 @@ def paired_difference(before: Sequence[float], after: Sequence[float], weights: 
 
 @dataclass(frozen=True)
 class Confusion(Generic[Label]):
-    """How often each (expected, predicted) pair of labels occurred. A ratio with no denominator is None."""
+    """How often each (expected, predicted) pair of labels occurred. A ratio with no denominator is None.
+
+    If the examples were sampled unequally, `weights` has the sum of each pair's weights and of their squares. Every
+    ratio is then weighted.
+    """
 
     counts: Mapping[tuple[Label, Label], int]
+    weights: Mapping[tuple[Label, Label], tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, expected: Iterable[Label], predicted: Iterable[Label]) -> "Confusion[Label]":
@@ -205,25 +245,36 @@ class Confusion(Generic[Label]):
     def times_predicted(self, label: Label) -> int:
         return sum(count for (_, predicted), count in self.counts.items() if predicted == label)
 
+    def share(self, counts: PairTest[Label], among: PairTest[Label] = lambda *_: True) -> Sums:
+        """Of the examples whose expected and predicted labels pass `among`, the share that also pass `counts`."""
+        total = Sums()
+        for pair, n in self.counts.items():
+            if n and among(*pair):
+                (w, ww), y = self.weights.get(pair, (n, n)), float(counts(*pair))
+                total += Sums(n, n, w, y * w, ww, y * ww, y * ww, ww, y, y)
+        return total
+
     @property
     def accuracy(self) -> Estimate | None:
-        return proportion(self._agreed, self.n)
+        return weighted_mean(self.share(operator.eq))
 
     def precision(self, label: Label) -> float | None:
-        return _ratio(self.count(label, label), self.times_predicted(label))
+        agreed = self.share(operator.eq, lambda _, predicted: predicted == label)
+        return _ratio(agreed.y, agreed.w)
 
     def recall(self, label: Label) -> float | None:
-        return _ratio(self.count(label, label), self.times_expected(label))
+        agreed = self.share(operator.eq, lambda expected, _: expected == label)
+        return _ratio(agreed.y, agreed.w)
 
     @property
     def kappa(self) -> float | None:
         """Cohen's kappa: 1 is full agreement and 0 is chance. None when both sides only ever give the same label."""
-        chance = sum(self.times_expected(label) * self.times_predicted(label) for label in self.labels)
-        return _ratio(self.n * self._agreed - chance, self.n**2 - chance)
-
-    @property
-    def _agreed(self) -> int:
-        return sum(self.count(label, label) for label in self.labels)
+        expected: dict[Label, float] = defaultdict(float)
+        for pair, n in self.counts.items():
+            expected[pair[0]] += self.weights.get(pair, (n, n))[0]
+        chance = sum(expected[pair[1]] * self.weights.get(pair, (n, n))[0] for pair, n in self.counts.items())
+        agreed = self.share(operator.eq)
+        return _ratio(agreed.w * agreed.y - chance, agreed.w * agreed.w - chance)
 
 
 class CannotCorrect(SpanjudgeError):
@@ -240,14 +291,14 @@ def corrected_rate(judged: Estimate, confusion: Confusion[Label], label: Label) 
     if judged.low is None or judged.high is None or not 0 <= judged.mean <= 1:
         raise ValueError("only a share can be corrected for judge error")
     _check_labels(judged.low, judged.high, confusion, label)
-    given, agreed = confusion.times_predicted(label), confusion.count(label, label)
-    others = confusion.n - given
-    confirmed, missed = agreed / given, (confusion.times_expected(label) - agreed) / others
+    given = confusion.share(lambda people, _: people == label, lambda _, judge: judge == label)
+    others = confusion.share(lambda people, _: people == label, lambda _, judge: judge != label)
+    confirmed, missed = given.mean, others.mean
     rate = judged.mean * confirmed + (1 - judged.mean) * missed
     # How far the rate moves when one share goes to either end of its interval.
     moves = [
-        [judged.mean * (end - confirmed) for end in _wilson(confirmed, given)],
-        [(1 - judged.mean) * (end - missed) for end in _wilson(missed, others)],
+        [judged.mean * (end - confirmed) for end in _wilson(confirmed, given.effective_n)],
+        [(1 - judged.mean) * (end - missed) for end in _wilson(missed, others.effective_n)],
         [(confirmed - missed) * (end - judged.mean) for end in (judged.low, judged.high)],
     ]
     down, up = math.hypot(*map(min, moves)), math.hypot(*map(max, moves))
@@ -263,10 +314,11 @@ def _check_labels(judged_low: float, judged_high: float, confusion: Confusion[La
             f"the judge said {label!r} for {given} of the {n} labelled targets; a corrected rate needs at least "
             f"{MIN_LABELS_PER_VERDICT} with that label and {MIN_LABELS_PER_VERDICT} without, so label more"
         )
-    low, high = _wilson(given / n, n, quantile=4)
+    said = confusion.share(lambda _, judge: judge == label)
+    low, high = _wilson(said.mean, said.effective_n, quantile=4)
     if high < judged_low or low > judged_high:
         raise CannotCorrect(
-            f"the labelled targets are not a random sample: the judge said {label!r} for {given / n:.0%} of them "
+            f"the labelled targets are not a random sample: the judge said {label!r} for {said.mean:.0%} of them "
             f"and for {judged_low:.0%} to {judged_high:.0%} of all targets"
         )
 
@@ -291,5 +343,5 @@ def _t_95(degrees_of_freedom: float) -> float:
     return float(stdtrit(degrees_of_freedom, 0.975))
 
 
-def _ratio(part: int, whole: int) -> float | None:
+def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None

@@ -1,8 +1,8 @@
-"""Adds up a monitor's results by group. Each counts for 1 / the sample rate in force, and clusters by sampled unit."""
+"""Adds up a monitor's results by group. Each counts for 1 / its probability, and clusters by sampled unit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,13 +12,23 @@ from spanjudge.analysis.target_status import target_status
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
-from spanjudge.storage.reader import Reader, Within
+from spanjudge.storage.reader import Reader, Row, Within
 from spanjudge.storage.sampling import weight
 from spanjudge.storage.views import of_people
 
 MAX_LABELS = 50  # per group, the commonest; free text is no label
 
 Verdict = tuple[str | None, float | None]  # a label and a score
+
+
+class Review(NamedTuple):
+    """Targets on which people gave one verdict and the evaluator another, or the same."""
+
+    people: Verdict
+    evaluator: Verdict
+    n: int
+    w: float  # these two: the sums of their weights, and of the weights' squares
+    ww: float
 
 
 @dataclass
@@ -32,7 +42,7 @@ class Tally:
     scores: Sums = field(default_factory=Sums)
     labels: dict[str, Sums] = field(default_factory=dict)
     label_scores: dict[str, float] = field(default_factory=dict)  # for labels that always come with one score
-    reviewed: list[tuple[Verdict, Verdict, int]] = field(default_factory=list)  # a person's, the evaluator's, how often
+    reviewed: list[Review] = field(default_factory=list)
 
 
 def has_peoples_labels(reader: Reader) -> bool:
@@ -70,14 +80,38 @@ def tallies(
                 f"LEFT JOIN ({peoples_labels(evaluator, f'human{n}')}) USING ({', '.join(IDS[evaluator.spec.scope])})"
             )
     highest_rate = f"greatest({', '.join(f'rate{n}' for n in range(len(evaluators)))})"
+    # Where each target has a probability of its own, those that were left out tell what the sample lacks.
+    raised = [state.probabilities.any(evaluator) for evaluator in evaluators]
+    needed = f"{0 if any(raised) else 'sample_hash'} < {highest_rate}"
     statuses = target_status(state, evaluators, START_VALUES | {**grouping.values}, beside=grouping.filter)
     targets = reader.table(
         f"""SELECT {grouping.sql} AS "group", sample_hash, {", ".join(columns)}
             FROM (SELECT *, {START_NS} AS start_ns FROM ({statuses}))
-            {" ".join(joins)} WHERE matches AND sample_hash < {highest_rate} AND {condition}""",
+            {" ".join(joins)} WHERE matches AND {needed} AND {condition}""",
         within=within,
     )
-    return [_tally(reader, targets, n, with_people=with_people) for n in range(len(evaluators))]
+    found = [_tally(reader, targets, n, with_people=with_people) for n in range(len(evaluators))]
+    for n, evaluator in enumerate(evaluators):
+        if raised[n]:
+            _add_population(reader, targets, n, found[n], calibrate=state.probabilities.is_adaptive(evaluator))
+    return found
+
+
+def _add_population(reader: Reader, targets: pa.Table, n: int, groups: dict[Any, Tally], *, calibrate: bool) -> None:
+    sql = f"""SELECT "group", sum(targets) AS targets, sum(weights) AS weights, sum(w) AS w, sum(w * w) AS ww
+              FROM (SELECT "group", count(*) AS targets, sum({weight(f"rate{n}")}) AS weights,
+                           sum({weight(f"rate{n}")}) FILTER (stage{n} <> 'not_sampled') AS w
+                    FROM targets WHERE rate{n} > 0 GROUP BY "group", sample_hash)
+              GROUP BY 1 HAVING count(w) > 0"""
+
+    def completed(sums: Sums, row: Row) -> Sums:
+        sums = sums.among(row["targets"], row["weights"])
+        return sums.calibrated(row["targets"], row["w"], row["ww"]) if calibrate else sums
+
+    for row in reader.rows(sql, given={"targets": targets}):
+        tally = groups[row["group"]]
+        tally.scores = completed(tally.scores, row)
+        tally.labels = {label: completed(sums, row) for label, sums in tally.labels.items()}
 
 
 def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> dict[Any, Tally]:
@@ -98,11 +132,12 @@ def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> d
             if score is not None:
                 groups[group].label_scores[label] = score
     if with_people:
-        for group, *said, count in query(
-            f"""SELECT "group", human{n}_label, human{n}_score, label, score, count(*) FROM own
+        for group, *said, count, w, ww in query(
+            f"""SELECT "group", human{n}_label, human{n}_score, label, score, count(*), sum(weight),
+                       sum(weight * weight) FROM own
                 WHERE stage = 'scored' AND (human{n}_label IS NOT NULL OR human{n}_score IS NOT NULL) GROUP BY ALL"""
         ):
-            groups[group].reviewed.append(((said[0], said[1]), (said[2], said[3]), count))
+            groups[group].reviewed.append(Review((said[0], said[1]), (said[2], said[3]), count, w, ww))
     return groups
 
 

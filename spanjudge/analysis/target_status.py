@@ -9,7 +9,7 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.filters import Filter
-from spanjudge.storage.sampling import Covered, per_target, rate_in_force
+from spanjudge.storage.sampling import Covered, per_target, rate_in_force, with_raised
 from spanjudge.storage.views import literal, of_version
 
 # In the order in which they decide a target's stage for the monitor as a whole, if its evaluators differ.
@@ -29,7 +29,7 @@ def target_status(
 ) -> str:
     """SQL with a row for every stored target of one monitor's scope.
 
-    It has the columns of `per_target`. For evaluator N it has `rateN`, the sample rate in force for the target, and
+    It has the columns of `per_target`. For evaluator N it has `rateN`, the target's probability of being sampled, and
     `stageN`, both null if the evaluator has not seen it; and `statusN`, `scoreN`, `labelN`, `explanationN`,
     `as_ofN` and `created_atN` from its own result, whatever people have said.
     `values` may use the condition of `beside`.
@@ -40,6 +40,8 @@ def target_status(
     covered = [ranges(state, evaluator) for evaluator in evaluators]
     rates = {f"rate{n}": rate_in_force(own, evaluators[n].filter.results) for n, own in enumerate(covered)}
     targets = per_target(scope, where.source, {**rates, **(values or {})}, matching=where.sql)
+    raised = {f"rate{n}": each.coverage_id for n, each in enumerate(evaluators) if state.probabilities.any(each)}
+    targets = with_raised(targets, scope, raised)
     stages = ", ".join(_stage(n, own, is_outside=evaluators[n].is_outside) for n, own in enumerate(covered))
     results = " ".join(_joined_result(n, evaluator) for n, evaluator in enumerate(evaluators))
     return f"SELECT *, {stages} FROM ({targets}) {results}"
@@ -54,7 +56,7 @@ def ranges(state: State, evaluator: MonitorEvaluator) -> list[Covered]:
     if cursor is None:
         return covered
     start = max([cursor, *(part.high for part in covered if part.live)])
-    rate = 0 if state.paused.get(evaluator.monitor) else evaluator.spec.sample
+    rate = 0 if state.paused.get(evaluator.monitor) else evaluator.spec.base_rate(evaluator.spec.sample)
     return [*covered, Covered(start, 2**63 - 1, rate, live=True)]
 
 

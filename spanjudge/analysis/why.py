@@ -1,5 +1,6 @@
 """What each monitor did with one trace, span or session, and why."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,9 +10,11 @@ from spanjudge.analysis.target_status import target_status
 from spanjudge.errors import NotFound
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
+from spanjudge.scheduler.state.probabilities import Decision
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Reader, Row
+from spanjudge.storage.sampling import target_column
 from spanjudge.storage.views.results import is_named
 from spanjudge.text import as_hex_id, well_formed
 
@@ -28,6 +31,8 @@ class Explanation:
     session_id: str | None
     stage: str  # one of the ledger's, or not_seen
     cause: str
+    probability: float | None = None  # of its being sampled
+    raised_by: str | None = None  # the `where` of a rule, or "adaptive"
 
 
 def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[MonitorEvaluator]], id: str) -> list[Explanation]:
@@ -56,10 +61,15 @@ def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[MonitorEva
             about = (evaluator.monitor, evaluator.name, evaluator.version, scope)
             for row in rows:
                 ids = (row["trace_id"], row["span_id"], row["position"], row["session_id"])
-                cause = _cause(state, evaluator, n, row)
+                probability = row[f"rate{n}"] if row["matches"] else None
+                decided = _own_decision(state, evaluator, row, probability)
+                cause = _cause(state, evaluator, n, row, decided)
+                if decided and row[f"stage{n}"] != "not_sampled":
+                    cause += f" (sampled with a probability of {probability:.4g}{_set_by(decided)})"
                 if said := _verdict(row.get(f"human{n}_score"), row.get(f"human{n}_label")):
                     cause += f" (a person gave it {said}, which takes its place in results, filters and exports)"
-                explanations.append(Explanation(*about, *ids, row[f"stage{n}"] or "not_seen", cause))
+                stage, raised_by = row[f"stage{n}"] or "not_seen", (decided.rule or "adaptive") if decided else None
+                explanations.append(Explanation(*about, *ids, stage, cause, probability, raised_by))
             if not rows:
                 lack = "it has no session id" if scope == "session" else "it has no retrieved documents"
                 explanations.append(Explanation(*about, None, None, None, None, "not_seen", lack))
@@ -77,7 +87,22 @@ def _named(reader: Reader, id: str) -> tuple[list[int], str | None]:
     return sorted({*of_trace, *members(reader, "session", reader.stored_forms(well_formed(id)))}), None
 
 
-def _cause(state: State, evaluator: MonitorEvaluator, n: int, row: Row) -> str:
+def _own_decision(state: State, evaluator: MonitorEvaluator, row: Row, probability: float | None) -> Decision | None:
+    """What set the target's probability, unless that is just the rate of its range."""
+    target = row[target_column(evaluator.spec.scope)]
+    own = state.probabilities.of(evaluator, [target]).get(target) if probability else None
+    return own if own and math.isclose(own.probability, probability or 0) else None
+
+
+def _set_by(own: Decision) -> str:
+    if own.rule:
+        return f", set by the rule {own.rule}"
+    if own.risk is None:
+        return ", the same as for others, as adaptive sampling had found nothing that predicts failure"
+    return f", which adaptive sampling set for a predicted risk of failure of {own.risk:.1%}"
+
+
+def _cause(state: State, evaluator: MonitorEvaluator, n: int, row: Row, own: Decision | None) -> str:
     backfill = f"`spanjudge backfill {evaluator.monitor}` would evaluate it"
     match row[f"stage{n}"]:
         case None | "filtered_out" if not row["matches"]:
@@ -98,10 +123,15 @@ def _cause(state: State, evaluator: MonitorEvaluator, n: int, row: Row) -> str:
             return f"{origin}, and no backfill has covered it"
         case "not_sampled" if not row[f"rate{n}"]:
             return f"the monitor was paused, or its sample rate was 0; {backfill}"
+        case "not_sampled" if own:
+            draw = f"its hash is {row['sample_hash']:.4f}"
+            return f"not in the sample: {draw}, and its probability {own.probability:.4g}{_set_by(own)}"
+        case "not_sampled" if evaluator.spec.is_selective and (waits := _waits_for(state, evaluator, row)):
+            return f"it is not in the base sample, and may yet get a higher probability; {waits}"
         case "not_sampled":
             paced = (
                 " (lowered to keep within a budget)"
-                if row[f"rate{n}"] < evaluator.spec.sample and evaluator.judge
+                if row[f"rate{n}"] < evaluator.spec.base_rate(evaluator.spec.sample) and evaluator.judge
                 else ""
             )
             place, rate = row["sample_hash"], row[f"rate{n}"]

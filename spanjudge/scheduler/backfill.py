@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,6 +20,8 @@ from spanjudge.scheduler.adoption import adopt_backfilled
 from spanjudge.scheduler.loading import Loader, source_of
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
+from spanjudge.scheduler.sampling.decisions import with_only
+from spanjudge.scheduler.sampling.history import HistorySampler
 from spanjudge.scheduler.selection import Covered, Window, history
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.storage.folder import Folder
@@ -125,6 +127,10 @@ class Backfill:
         """These want the same units in the same order, so they share one search of the history and one loader."""
         evaluator, window = runs[0].evaluator, self._window
         rate = evaluator.spec.sample if self._sample is None else self._sample
+        covers = Covered(0, through, rate, live=False, window=window)
+        if evaluator.spec.is_selective and 0 < rate < 1:
+            await run_each(runs, lambda run: run.run_in_rounds(covers), concurrency=len(runs))
+            return
         # Paid work goes in order of hash, so that wherever it stops, what is done is a fair sample.
         # Free work goes in order of arrival, which reads each file once.
         by_hash = evaluator.calls_a_model
@@ -133,7 +139,7 @@ class Backfill:
         )
         loader = Loader(self._store, [run.evaluator for run in runs])
         batch = min(run.pipeline.batch for run in runs)
-        plan = _Plan(units, Covered(0, through, rate, live=False, window=window), by_hash, loader, batch)
+        plan = _Plan(units, covers, by_hash, loader, batch)
         await run_each(runs, lambda run: run.run(plan), concurrency=len(runs))
 
     async def _keep_writing(self) -> None:
@@ -158,12 +164,13 @@ class _EvaluatorRun:
     def __init__(self, pipeline: Pipeline, progress: EvaluatorProgress) -> None:
         self.pipeline, self.evaluator, self._progress = pipeline, pipeline.evaluator, progress
         progress.counts = pipeline.counts
+        self._only: set[Key] | None = None  # the targets to evaluate, where a unit's are not sampled together
 
     async def run(self, plan: _Plan) -> None:
         pipeline, coverage = self.pipeline, self.pipeline.engine.state.coverage
         self._progress.total, finished = plan.units.num_rows, np.zeros(plan.units.num_rows, bool)
         try:
-            await self._run_keys(plan, plan.units["key"], finished)
+            await self._run_keys(plan.loader, plan.units["key"], plan.batch, finished)
         finally:
             self._progress.cost_usd, self._progress.last_error = pipeline.cost_usd, pipeline.last_error
             await pipeline.engine.save()
@@ -173,14 +180,34 @@ class _EvaluatorRun:
                 reached = plan.units["sample_hash"][int(finished.argmin())].as_py()
                 coverage.add(self.evaluator, replace(plan.covers, rate=reached))
 
-    async def _run_keys(self, plan: _Plan, keys: pa.ChunkedArray, finished: np.ndarray) -> None:
+    async def run_in_rounds(self, covers: Covered) -> None:
+        """For a monitor whose targets have probabilities of their own."""
+        pipeline, progress = self.pipeline, self._progress
+        sampler = await asyncio.to_thread(HistorySampler, pipeline, covers)
+        loader = Loader(pipeline.engine.store, [self.evaluator])
+        async with aclosing(sampler.rounds()) as rounds:
+            async for each in rounds:
+                progress.total = max(sampler.mean_size, progress.done + len(each.keys))
+                self._only, finished = each.targets, np.zeros(len(each.keys), bool)
+                try:
+                    await self._run_keys(loader, pa.array(each.keys), pipeline.batch, finished)
+                finally:
+                    progress.cost_usd, progress.last_error = pipeline.cost_usd, pipeline.last_error
+                    await pipeline.engine.save()
+                    if finished.all() or finished[0]:
+                        sampler.record(each, 1 if finished.all() else each.shares[int(finished.argmin())])
+                if progress.stopped:
+                    return
+        progress.total = progress.done
+
+    async def _run_keys(self, loader: Loader, keys: pa.ChunkedArray, size: int, finished: np.ndarray) -> None:
         """Evaluate these units in order, and mark in `finished` each that is done, even if this is cancelled."""
 
         async def batch(start: int) -> None:
-            await self._batch(plan.loader, keys[start : start + plan.batch].to_pylist(), finished[start:])
+            await self._batch(loader, keys[start : start + size].to_pylist(), finished[start:])
 
         concurrency = self.pipeline.at_once // self.pipeline.batch
-        await run_each(range(0, len(keys), plan.batch), batch, concurrency=concurrency)
+        await run_each(range(0, len(keys), size), batch, concurrency=concurrency)
 
     async def _batch(self, loader: Loader, keys: list[Key], finished: np.ndarray) -> None:
         progress = self._progress
@@ -189,7 +216,7 @@ class _EvaluatorRun:
         if progress.stopped:
             return
         async for some, units in self.pipeline.parts(keys, loader):
-            await self._evaluate(some, units, finished)
+            await self._evaluate(some, with_only(self.evaluator, units, self._only), finished)
             if progress.stopped:
                 return
             finished = finished[len(some) :]

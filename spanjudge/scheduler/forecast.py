@@ -9,15 +9,18 @@ from typing import Literal
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.execution.assess import Preview
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
+from spanjudge.scheduler.sampling.decisions import with_only
+from spanjudge.scheduler.sampling.history import HistorySampler
 from spanjudge.scheduler.selection import history
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.storage.reader import Row
-from spanjudge.storage.sampling import Window
+from spanjudge.storage.sampling import Covered, Window
 from spanjudge.store import Store
 
 FIRST_UNITS = 5_000  # so many are looked at in any case; then twice as many each time, until the figures are precise
@@ -62,10 +65,16 @@ async def _forecast(
 ) -> Forecast:
     store, rate = engine.store, evaluator.spec.sample if sample is None else sample
     through = store.folder.inbox.progress().written_seq
-    found = await asyncio.to_thread(
-        history, store.reader, evaluator, through=through, window=window, rate=rate, by_hash=False
-    )
-    survey = _Survey(Pipeline(engine, evaluator), found.num_rows)
+    pipeline, only = Pipeline(engine, evaluator), None
+    if evaluator.spec.is_selective and 0 < rate < 1:
+        covers = Covered(0, through, rate, live=False, window=window)
+        expected = await asyncio.to_thread(lambda: HistorySampler(pipeline, covers).expected())
+        found, only = pa.table({"key": expected.keys}), expected.targets
+    else:
+        found = await asyncio.to_thread(
+            history, store.reader, evaluator, through=through, window=window, rate=rate, by_hash=False
+        )
+    survey = _Survey(pipeline, found.num_rows, only)
     # Not by hash, since the lowest hashes are the ones that earlier samples have judged.
     order = np.random.default_rng(0).permutation(found.num_rows)
     while survey.units < min(found.num_rows, max_units) and not survey.is_precise():
@@ -81,6 +90,7 @@ class _Survey:
 
     pipeline: Pipeline
     population: int
+    only: set[Key] | None  # the targets that are sampled, where those of a unit are not sampled together
     units: int = 0
     # Over the units, of each one's targets, targets to evaluate, and guessed prompt tokens.
     sums: np.ndarray = field(default_factory=lambda: np.zeros(3))
@@ -98,7 +108,7 @@ class _Survey:
         return self.population / self.units if self.units else 0
 
     async def take_in(self, keys: Sequence[Key]) -> None:
-        async for unit, previews in _previewed(self.pipeline, keys, again=False):
+        async for unit, previews in _previewed(self.pipeline, keys, self.only, again=False):
             todo = [each for each in previews if each is not None and each.outcome is None]
             tokens = sum(self._ask(self.judge, each) for each in todo) if self.judge else 0
             figures = np.array([len(unit.targets), len(todo), tokens], float)
@@ -128,11 +138,12 @@ class _Survey:
 
 
 async def _previewed(
-    pipeline: Pipeline, keys: Sequence[Key], *, again: bool
+    pipeline: Pipeline, keys: Sequence[Key], only: set[Key] | None = None, *, again: bool
 ) -> AsyncIterator[tuple[TargetGroup, list[Preview | None]]]:
     """Each unit with what a run would evaluate for each of its targets. `again` is as if none had a result."""
     for start in range(0, len(keys), UNITS_AT_ONCE):
-        async for _, units in pipeline.parts(keys[start : start + UNITS_AT_ONCE]):
+        async for _, loaded in pipeline.parts(keys[start : start + UNITS_AT_ONCE]):
+            units = with_only(pipeline.evaluator, loaded, only)
             fresh = (target.case(unit, None) for unit in units for target in unit.targets)
             cases = list(fresh) if again else pipeline.cases(units)
             previews = iter(await pipeline.pool.show(cases))

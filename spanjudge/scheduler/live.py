@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import msgspec
 
@@ -13,8 +14,9 @@ from spanjudge.evaluators.result import Failed
 from spanjudge.scheduler.loading import Loader
 from spanjudge.scheduler.monitor_evaluator import Key
 from spanjudge.scheduler.pipeline import Pipeline
-from spanjudge.scheduler.selection import Arrival, NewRows
-from spanjudge.scheduler.state.queue import RETRY_AFTER_S, Job, Shed
+from spanjudge.scheduler.sampling.live import LiveSampler
+from spanjudge.scheduler.selection import Arrival, Covered, NewRows
+from spanjudge.scheduler.state.queue import RETRY_AFTER_S, SAMPLED, Job, Shed
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.scheduler.timer import Timer
 from spanjudge.storage.inbox import Progress
@@ -37,7 +39,7 @@ class LiveEvaluator:
         self.state, self._folder = pipeline.engine.state, pipeline.engine.store.folder
         self.queue = self.state.queue(self.evaluator)
         self.share = 1.0  # of the configured sample rate; pacing lowers it
-        self.settled = 0  # units
+        self.settled = 0  # sampled units
         self.reopened = 0  # units queued again only because a higher rate had sampled them
         self.has_more = False  # rows to scan or jobs that are due, which its last turn left
         self.stepping = asyncio.Lock()
@@ -46,6 +48,7 @@ class LiveEvaluator:
         self._pause = Timer(self._folder.inbox.clock)  # before the next try while held
         self._latest_s = math.inf  # the latest time that a job may have been stamped with
         self._may_have_strays = False  # jobs that a turn took before it failed
+        self._sampler = LiveSampler.of(pipeline)
         self.queue.release()
         self.state.held.set(None, self.evaluator.queue_id)
 
@@ -53,13 +56,22 @@ class LiveEvaluator:
     def in_hand(self) -> int:
         return sum(self._in_hand.values())
 
+    def backlog(self) -> int:
+        """How many of the queued units will be evaluated."""
+        size = self.queue.size()
+        if self._sampler is None:
+            return size
+        sampled = self.queue.size(SAMPLED)
+        return sampled + round((size - sampled) * self._sampler.sampled_share)
+
     def take(self, progress: Progress, read: ReadRows, in_hand: int) -> tuple[bool, list[list[Job]]]:
         """Queue what has arrived. Returns whether the cursor moved, and the batches of jobs to start on."""
         self._follow_clock(in_hand)
         paused, cursor = self.state.paused.get(self.evaluator.monitor), self.queue.cursor()
         moved = self.has_more = False
         if cursor is not None and cursor < progress.written_seq:
-            self.queue.plan(progress.written_seq, 0 if paused else self.evaluator.spec.sample * self.share)
+            spec = self.evaluator.spec
+            self.queue.plan(progress.written_seq, 0 if paused else spec.base_rate(spec.sample * self.share))
             while not self.has_more and self._scan(read):
                 moved = True
         if paused or self.has_more:  # among the rows that are left may be more of a trace that looks quiet
@@ -90,7 +102,7 @@ class LiveEvaluator:
         async with self.stepping:
             if self._in_hand or (cursor := self.queue.cursor()) is None or self.queue.backlog_start() == cursor:
                 return False
-            backlog, evaluator = self.queue.size(), self.evaluator
+            backlog, evaluator = self.backlog(), self.evaluator
             rate = await asyncio.to_thread(self.queue.thin, share)
             self.state.shed.set(Shed(self._now(), backlog, rate), evaluator.coverage_id)
             log.warning(
@@ -134,11 +146,19 @@ class LiveEvaluator:
         return True
 
     def _sampled(self, rows: NewRows, rate: float) -> list[Arrival]:
+        """The units to queue. With a sampler, those are all that have a chance."""
         evaluator = self.evaluator
-        found = rows.triggered(evaluator, self.state.coverage.of(evaluator)) if rows.has_triggers(evaluator) else []
-        found += rows.arrivals(evaluator, rate)
-        if rate < 1 and rows.may_continue(evaluator):
-            earlier = rows.continued(evaluator, rate, self.state.coverage.of(evaluator))
+
+        def reach(rate: float) -> float:
+            return float(rate > 0) if self._sampler else rate
+
+        def covered() -> list[Covered]:
+            return [replace(part, rate=reach(part.rate)) for part in self.state.coverage.of(evaluator)]
+
+        found = rows.triggered(evaluator, covered()) if rows.has_triggers(evaluator) else []
+        found += rows.arrivals(evaluator, reach(rate))
+        if reach(rate) < 1 and rows.may_continue(evaluator):
+            earlier = rows.continued(evaluator, reach(rate), covered())
             self.reopened += sum(self.queue.job(key) is None for key, _, _ in earlier)
             found += earlier
         return found
@@ -154,9 +174,13 @@ class LiveEvaluator:
         by_key = {job.key: job for job in jobs}
         calls, scored = self.pipeline.budget.calls, self.pipeline.counts["scored"]
         again: dict[Key, Failed] = {}
+        left_out: set[Key] = set()
         try:
-            async for _, units in self.pipeline.parts(loaded, loader, by_key):
+            async for some, units in self.pipeline.parts(loaded, loader, by_key):
                 ready = [each for unit in units if (each := self._if_ready(by_key[unit.key], unit, reached_s))]
+                if self._sampler:
+                    ready = await self._sampler.sampled(ready, jobs, self.share)
+                    left_out |= set(some) - {unit.key for unit in ready}
                 again |= await self.pipeline.evaluate(ready)
             for job in jobs:
                 if job.key in again:
@@ -166,12 +190,16 @@ class LiveEvaluator:
                     job.since_s = reached_s  # or every further span would find max_wait over, and be paid for
             # A paused judge lets one call through. If that worked, the rest need not sit out another hold.
             pause_s = 0 if self.pipeline.budget.calls > calls else HOLD_S
-            self._hold(next((failed.error for failed in again.values() if failed.waiting), None), pause_s)
+            if len(left_out) < len(jobs):  # or nothing has shown that a hold is over
+                self._hold(next((failed.error for failed in again.values() if failed.waiting), None), pause_s)
         except Exception as error:
             self.fault(error)
             for job in jobs:
+                reason = job.reason
                 job.put_off("held", self._now() + HOLD_S)
+                job.reason = reason if self._sampler else "held"  # it may have yet to be looked at
         await self._settle(jobs, scored_s=self._now() if self.pipeline.counts["scored"] > scored else None)
+        self.settled += sum(job.status == "running" and job.key not in left_out for job in jobs)
 
     def _if_ready(self, job: Job, unit: TargetGroup, reached_s: float) -> TargetGroup | None:
         """The unit to evaluate now. If it needs another look, its job is put off until then."""
@@ -203,7 +231,6 @@ class LiveEvaluator:
                 self.fault(error)
                 await asyncio.sleep(1)
             else:
-                self.settled += sum(job.status == "running" for job in jobs)
                 return
 
     def _hold(self, reason: str | None, pause_s: float = HOLD_S) -> None:

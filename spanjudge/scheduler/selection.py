@@ -30,7 +30,7 @@ def history(
 ) -> pa.Table:
     """The `key` and `sample_hash` of every stored unit that matches and is sampled, in order of hash or of arrival."""
     units = per_target(
-        evaluator.unit, evaluator.filter.source, {"in_window": window.sql}, matching=_has_targets(evaluator)
+        evaluator.unit, evaluator.filter.source, {"in_window": window.sql}, matching=has_targets(evaluator)
     )
     return reader.table(
         f"""SELECT {evaluator.key_column} AS key, sample_hash FROM ({units})
@@ -133,14 +133,14 @@ class NewRows:
             return None
         if (source := evaluator.filter.source) not in self._spans_by_source:
             alike = (each for each in self._evaluators if each.unit == "span" and each.filter.source == source)
-            tests = list(set(map(_has_targets, alike)))
+            tests = list(set(map(has_targets, alike)))
             sql = f"""SELECT seq AS key, seq AS last_seq, epoch(received_at) AS last_s,
                              {sample_hash("trace_id")} AS hash,
                              {", ".join(f"{test} AS matches{n}" for n, test in enumerate(tests))}
                       FROM {source} WHERE NOT imported AND ({" OR ".join(tests)})"""
             self._spans_by_source[source] = self._reader.table(sql, within={"spans": self._rows}), tests
         spans, tests = self._spans_by_source[source]
-        return spans.filter(spans[f"matches{tests.index(_has_targets(evaluator))}"])
+        return spans.filter(spans[f"matches{tests.index(has_targets(evaluator))}"])
 
     @cached_property
     def _logged_spans(self) -> pa.Table:
@@ -194,5 +194,5 @@ def _tuples(table: pa.Table) -> list[Arrival]:
     return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
-def _has_targets(evaluator: MonitorEvaluator) -> str:
+def has_targets(evaluator: MonitorEvaluator) -> str:
     return evaluator.filter.sql + (" AND documents IS NOT NULL" if evaluator.spec.scope == "document" else "")

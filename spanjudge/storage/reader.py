@@ -26,7 +26,7 @@ from spanjudge.storage.folder import Folder
 from spanjudge.storage.history import merged, read_history
 from spanjudge.storage.parquet import is_damaged
 from spanjudge.storage.pseudonyms import id_keys, stored_forms, with_stored_forms
-from spanjudge.storage.sampling import weights
+from spanjudge.storage.sampling import RAISED_VIEW, read_raised, weights
 from spanjudge.storage.schema import KEYS, TableName
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import literal
@@ -245,6 +245,8 @@ class Reader:
         def add(text: str) -> None:
             # A word that only looks like a view's name costs an unused definition, and nothing else.
             for view in re.findall(r"\w+", text.lower()):
+                if (raised := RAISED_VIEW.fullmatch(view)) and int(raised[1]) < len(paths):
+                    made[view] = partial(_raised, cursor, paths[int(raised[1])], raised[2], view, within)
                 if view not in seen and (view in fixed or view in made):
                     seen.add(view)
                     body = fixed.get(view) or made[view]()
@@ -298,6 +300,16 @@ def _own_query(sql: str, values: Values, cursor: duckdb.DuckDBPyConnection, need
     # Creating a view binds it and all those below it, which can take longer than the query.
     inlined = ", ".join(f"{name} AS NOT MATERIALIZED ({body})" for name, body in needed.items())
     return cursor.sql(f"WITH {inlined} FROM ({sql})" if needed else sql, params=values)
+
+
+def _raised(cursor: duckdb.DuckDBPyConnection, folder: Path, coverage_id: str, view: str, within: Within) -> str:
+    part, low, high = within.get("spans"), 0, 2**63 - 1
+    if isinstance(part, Between) and part.column == "seq":
+        low, high = part.low, part.high
+    elif isinstance(part, Among) and part.column == "seq" and part.values:
+        low, high = part.values[0], part.values[-1]
+    cursor.register(f"stored_{view}", read_raised(folder, coverage_id, low, high))
+    return f"FROM stored_{view}"
 
 
 def _connect(readable: Sequence[Path], settings: str) -> duckdb.DuckDBPyConnection:

@@ -1,9 +1,17 @@
-"""Which targets are in a monitor's sample, and how much each counts for. Reports and `results` both go by this."""
+"""Which targets are in a monitor's sample, and how much each counts for. Reports and `results` both go by this.
 
+A target is in the sample when its hash is under its probability, and counts for 1 / that probability. The probability
+is the rate of the range of spans that covers it, unless a rule or adaptive sampling has stored a higher one for it.
+"""
+
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
+import pyarrow as pa
 
 from spanjudge.durations import moment
 from spanjudge.errors import UsageError
@@ -14,6 +22,9 @@ from spanjudge.storage.history import History, VersionKey, merged, read_history
 from spanjudge.storage.sqlite import Database
 from spanjudge.storage.views import TARGET_KEY, literal
 from spanjudge.storage.views.results import is_named
+
+# The view of one evaluator's stored probabilities, by the number of its folder and its coverage id.
+RAISED_VIEW = re.compile(r"raised_(\d+)_([0-9a-f]{16})")
 
 
 @dataclass(frozen=True)
@@ -113,6 +124,49 @@ def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching
     return f"SELECT *, CASE WHEN matches THEN {sample_hash(drawn)} END AS sample_hash FROM ({rows})"
 
 
+def target_column(scope: Scope) -> str:
+    """Where a row of `per_target` has the key of its stored probability. A span's documents share one."""
+    return f"{scope}_id" if scope in ("trace", "session") else "target_seq"
+
+
+def with_raised(targets: str, scope: Scope, coverage_ids: Mapping[str, str], *, folder: int = 0) -> str:
+    """The rows of `targets`, with each of these rate columns raised to the probability stored under its coverage id.
+
+    Where no target had a chance, as during a pause, none is raised: alone, it would pass for a fair sample.
+    """
+    if not coverage_ids:
+        return targets
+    key = target_column(scope)
+    rates = ", ".join(f"if({rate} > 0, greatest({rate}, raised_{rate}), {rate}) AS {rate}" for rate in coverage_ids)
+    joins = " ".join(
+        f"""LEFT JOIN (SELECT target::{"BIGINT" if key == "target_seq" else "TEXT"} AS {key},
+                              probability AS raised_{rate} FROM raised_{folder}_{id}) USING ({key})"""
+        for rate, id in coverage_ids.items()
+    )
+    return f"SELECT * REPLACE ({rates}) FROM ({targets}) {joins}"
+
+
+def has_raised(scheduler: Database, coverage_id: str) -> bool:
+    """A folder of format 1 that is only read has no such table."""
+    return bool(
+        scheduler.rows("SELECT 1 FROM sqlite_master WHERE name = 'probabilities'")
+        and scheduler.rows("SELECT 1 FROM probabilities WHERE lane = ? LIMIT 1", (coverage_id,))
+    )
+
+
+def read_raised(folder: Path, coverage_id: str, low: int, high: int) -> pa.Table:
+    """The stored `probability` of each `target` that has spans between these values of `seq`."""
+    last_seq = "last_seq" if low else "+last_seq"  # the plus keeps SQLite from reading every row through the index
+    with closing(Database(folder / layout.SCHEDULER, "")) as scheduler:
+        ((targets, probabilities),) = scheduler.rows(  # as two texts, which is several times quicker than rows
+            f"""SELECT json_group_array(target), json_group_array(probability) FROM probabilities
+                WHERE lane = ? AND first_seq <= ? AND {last_seq} >= ?""",
+            (coverage_id, high, low),
+        )
+    columns = {"target": msgspec.json.decode(targets), "probability": msgspec.json.decode(probabilities)}
+    return pa.table(columns | {"probability": pa.array(columns["probability"], pa.float64())})
+
+
 def read_coverage(scheduler: Database, coverage_id: str) -> list[Covered]:
     rows = scheduler.rows(
         "SELECT DISTINCT low, high, rate, live, since_us, until_us FROM coverage WHERE lane = ? ORDER BY low",
@@ -142,13 +196,13 @@ def weights(folders: Sequence[Path]) -> str:
     for number, (folder, history) in enumerate(zip(folders, histories, strict=True)):
         # A range of `seq` speaks only of its own folder's spans.
         own = f" SEMI JOIN (FROM span_folders WHERE folder = {number}) USING (trace_id, span_id, seq)"
-        samples += _samples(folder, history, current, own if len(folders) > 1 else "")
+        samples += _samples(folder, number, history, current, own if len(folders) > 1 else "")
     return f"""SELECT name, scope, target, arg_max(monitor, (rate, monitor)) AS sampled_by,
                       {weight("max(rate)")} AS weight
                FROM ({" UNION ALL ".join(samples)}) GROUP BY name, scope, target"""
 
 
-def _samples(folder: Path, history: History, current: set[VersionKey], join: str) -> list[str]:
+def _samples(folder: Path, number: int, history: History, current: set[VersionKey], join: str) -> list[str]:
     wanted = [each for each in history.current() if each.key in current]
     if not wanted or not (folder / layout.SCHEDULER).exists():
         return []
@@ -156,11 +210,14 @@ def _samples(folder: Path, history: History, current: set[VersionKey], join: str
         if not scheduler.rows("SELECT 1 FROM sqlite_master WHERE name = 'coverage'"):  # it is being made just now
             return []
         ranges = [read_coverage(scheduler, each.coverage_id) for each in wanted]
+        raised = {each.coverage_id for each in wanted if has_raised(scheduler, each.coverage_id)}
     samples = []
     for each, covered in zip(wanted, ranges, strict=True):
         where = parse_filter(each.where).without_own_projects()
         rate = rate_in_force(covered, where.results)
         targets = per_target(each.scope, where.source + join, {"rate": rate}, matching=where.sql)
+        if each.coverage_id in raised:
+            targets = with_raised(targets, each.scope, {"rate": each.coverage_id}, folder=number)
         samples.append(
             f"""SELECT {literal(each.name)}, scope, {TARGET_KEY}, {literal(each.monitor)}, rate
                 FROM (SELECT *, '{each.scope}' AS scope FROM ({targets})) WHERE sample_hash < rate"""

@@ -13,6 +13,7 @@ from spanjudge.evaluators.words import content_words, prose
 
 MAX_INPUTS = 6  # each pair has features of its own
 MAX_CHARS = 20_000  # of one input
+FOLDS = 5  # into which examples are split, to predict each by the others
 BUCKETS = 1_024  # few enough that each stands for countless words
 
 USUAL_INPUTS = ("output", "reference", "expected", "input", "document", "query", "context")

@@ -5,13 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import minimize
-from scipy.special import expit
 
-from spanjudge.evaluators.learning.features import BUCKETS, Features
+from spanjudge.evaluators.learning.features import BUCKETS, FOLDS, Features
 
-FOLDS = 5
 # Ridge penalties: on a measure's weight per standard deviation, and on a bucket's.
 MEASURE_PENALTY, BUCKET_PENALTY = 10.0, 0.5
 
@@ -20,6 +16,8 @@ Array = np.ndarray
 
 
 def matrix(rows: Sequence[Features]) -> Matrix:
+    from scipy import sparse  # most processes never learn, and are spared its memory
+
     sizes = np.array([len(row.buckets) for row in rows])
     buckets = np.fromiter(itertools.chain.from_iterable(row.buckets for row in rows), np.int32)
     values = np.repeat(1 / np.sqrt(np.maximum(sizes, 1)), sizes)
@@ -29,6 +27,8 @@ def matrix(rows: Sequence[Features]) -> Matrix:
 
 def fit(rows: Matrix, is_true: Array) -> Array:
     """A coefficient for each column: `rows @ coefficients` is the log odds that a row is true."""
+    from scipy.optimize import minimize
+
     measures, words = rows[:, :-BUCKETS].toarray(), rows[:, -BUCKETS:]
     size, by_word = measures.shape[1], words.T.tocsr()
     centre, spread = np.append(0, measures[:, 1:].mean(0)), measures.std(0)
@@ -44,7 +44,7 @@ def fit(rows: Matrix, is_true: Array) -> Array:
     def loss(point: Array) -> tuple[float, Array]:
         found = coefficients(point)
         odds = measures @ found[:size] + words @ found[size:]
-        errors = expit(odds) - is_true
+        errors = chance(odds) - is_true
         slope = np.concatenate([errors @ measures, by_word @ errors]) + penalty * found
         value = np.logaddexp(0, odds).sum() - is_true @ odds + penalty @ found**2 / 2
         return value, np.concatenate([slope[:size] @ axes, slope[size:]])
@@ -63,3 +63,7 @@ def fits_without(rows: Matrix, is_true: Array, folds: Array) -> Array:
 def held_out_odds(rows: Matrix, fits: Array, folds: Array) -> Array:
     """Each row's log odds by the model that did not see its fold."""
     return np.asarray((rows @ fits.T)[np.arange(len(folds)), folds])
+
+
+def chance(odds: Array) -> Array:
+    return np.asarray((1 + np.tanh(odds / 2)) / 2)

@@ -10,9 +10,9 @@ import numpy as np
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Direction
 from spanjudge.evaluators.learning import logistic
-from spanjudge.evaluators.learning.features import features
+from spanjudge.evaluators.learning.features import FOLDS, features
 from spanjudge.evaluators.learning.learned import FORMAT, LearnedModel, ModelInput, ModelLabel
-from spanjudge.evaluators.learning.logistic import FOLDS, Array
+from spanjudge.evaluators.learning.logistic import Array
 from spanjudge.evaluators.words import prose
 
 MAX_LABELS = 20

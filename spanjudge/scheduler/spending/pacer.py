@@ -37,7 +37,7 @@ class _Meter:
         self.live = live
         self._stored = StoredValue(live.state.database, "costs", _Costs)
         self.costs = self._stored.get(live.evaluator.queue_id) or _Costs()
-        self.arrived, self.queued = 0, live.queue.size()
+        self.arrived, self.queued = 0, live.backlog()
         self._totals = self._read_totals()
         self._kept = 0  # jobs that the last thinning left, and that are still queued
 
@@ -48,7 +48,7 @@ class _Meter:
 
     def read(self) -> None:
         live, before, costs = self.live, self._totals, self.costs
-        self._totals, queued = self._read_totals(), live.queue.size()
+        self._totals, queued = self._read_totals(), live.backlog()
         settled, reopened, usd, calls = (now - then for now, then in zip(self._totals, before, strict=True))
         unpriced = 0 if costs.units else self.arrived  # these have yet to count as demand
         # Reopened units would come at any rate, so they say nothing of what a higher one would cost.
@@ -63,7 +63,7 @@ class _Meter:
         """Sessions that began earlier keep their rate, so thinning one backlog again would only starve the rest."""
         live = self.live
         if self.queued >= min(2 * self._kept, MAX_DUE_JOBS) and await live.shed(share):
-            self._kept = self.queued = live.queue.size()  # what was queued again is no new demand
+            self._kept = self.queued = live.backlog()  # what was queued again is no new demand
 
     def _read_totals(self) -> tuple[float, float, float, float]:
         budget = self.live.pipeline.budget

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state.coverage import Coverage
 from spanjudge.scheduler.state.edits import make_live
+from spanjudge.scheduler.state.probabilities import Probabilities
 from spanjudge.scheduler.state.queue import Queue, Shed
 from spanjudge.scheduler.state.schema import open_database
 from spanjudge.scheduler.state.spend import Spend
@@ -17,6 +18,7 @@ class State:
         self.folder = folder
         self.database = database = open_database(folder)
         self.coverage = Coverage(database)
+        self.probabilities = Probabilities(database)
         self.spend = Spend(database, folder.inbox)
         self.paused = StoredValue(database, "paused", bool)  # by monitor
         self.held = StoredValue(database, "held", str)  # by queue: why none of its work can go on

@@ -14,6 +14,7 @@ def _forget(folder: Folder, erased: Erased) -> None:
     keys = [*erased.traces, *erased.seqs, *(id for id, session in erased.sessions.items() if not session.lives)]
     with closing(open_database(folder)) as database, database.transaction() as db:
         db.execute("DELETE FROM jobs WHERE key IN (SELECT value FROM json_each(?))", (as_json(keys),))
+        db.execute("DELETE FROM probabilities WHERE target IN (SELECT value FROM json_each(?))", (as_json(keys),))
         db.execute(  # these are errors' messages, which may quote anything
             "UPDATE notes SET value = ? WHERE topic IN ('held', 'forward_error') AND value <> 'null'",
             (as_json("the reason is in the log of the server"),),
@@ -24,6 +25,7 @@ def _expire(folder: Folder, expiry: Expiry) -> None:
     with closing(open_database(folder)) as database, database.transaction() as db:
         if expiry.oldest_seq:
             db.execute("DELETE FROM jobs WHERE last_seq < ?", (expiry.oldest_seq,))
+            db.execute("DELETE FROM probabilities WHERE last_seq < ?", (expiry.oldest_seq,))
         if seq := expiry.results_before_us:  # the ledger then counts those spans as not seen, rather than waiting
             db.execute("DELETE FROM coverage WHERE high < ?", (seq,))
             db.execute("UPDATE coverage SET low = ?1 WHERE live AND low < ?1", (seq,))

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.selection import Arrival, Covered
 from spanjudge.scheduler.state.coverage import Coverage
+from spanjudge.scheduler.state.probabilities import Probabilities
 from spanjudge.scheduler.state.values import as_json
 from spanjudge.storage.sqlite import Database
 
@@ -18,6 +19,7 @@ RETRY_AFTER_S = (5, 15, 45, 120, 300, 900, 3_600, 4 * 3_600)
 
 # What a job last had to wait for. The first three are for the unit to be complete, and so are no lag.
 Reason = Literal["quiet", "root", "logs", "retry", "held"]
+SAMPLED: tuple[Reason, ...] = ("retry", "held")  # only a unit that is in the sample waits for these
 
 
 class Job(msgspec.Struct, gc=False):
@@ -33,7 +35,7 @@ class Job(msgspec.Struct, gc=False):
 
     def put_off(self, reason: Reason, until_s: float) -> None:
         self.status, self.reason, self.due_s = "queued", reason, until_s
-        if reason not in ("retry", "held"):
+        if reason not in SAMPLED:
             self.queued_s = until_s
 
 
@@ -89,11 +91,11 @@ class Queue:
             db.execute("UPDATE cursors SET seq = ? WHERE queue = ?", (through, self._id))
 
     def add_missing(self, keys: Iterable[Key], now_s: float) -> None:
-        """Queue those of these units that have no job. They are quiet, and so due at once."""
+        """Queue those of these sampled units that have no job. They are quiet, and so due at once."""
         with self._database.transaction() as db:
             db.executemany(
                 f"""INSERT OR IGNORE INTO jobs (queue, {_COLUMNS})
-                    SELECT queue, ?2, 'queued', 'quiet', ?3, ?3, 0, seq, ?4, ?4 FROM cursors WHERE queue = ?1""",
+                    SELECT queue, ?2, 'queued', 'held', ?3, ?3, 0, seq, ?4, ?4 FROM cursors WHERE queue = ?1""",
                 ((self._id, key, now_s, now_s - self._evaluator.spec.quiet_s) for key in keys),
             )
 
@@ -174,6 +176,7 @@ class Queue:
             rates = [part.rate for part in self._coverage.live(self._evaluator.coverage_id) if part.high > start]
             rate = max(rates, default=0) * share
             self._coverage.lower(self._evaluator.coverage_id, after=start, rate=rate)
+            Probabilities(self._database).drop(self._evaluator, after=start)
             self.rewind(start)
         return rate
 
@@ -186,8 +189,9 @@ class Queue:
         sql = "SELECT 1 FROM jobs WHERE queue = ? AND status = 'queued' AND due_s <= ? LIMIT 1 OFFSET ?"
         return bool(self._database.rows(sql, (self._id, now_s, MAX_DUE_JOBS - 1)))
 
-    def size(self) -> int:
-        return int(self._database.rows("SELECT count(*) FROM jobs WHERE queue = ?", (self._id,))[0][0])
+    def size(self, reasons: Sequence[Reason] = get_args(Reason)) -> int:
+        sql = "SELECT count(*) FROM jobs WHERE queue = ? AND reason IN (SELECT value FROM json_each(?))"
+        return int(self._database.rows(sql, (self._id, as_json(reasons)))[0][0])
 
     def keys(self) -> list[Key]:
         return [key for (key,) in self._database.rows("SELECT key FROM jobs WHERE queue = ?", (self._id,))]

@@ -16,6 +16,10 @@ _SCHEMA = """
     CREATE TABLE IF NOT EXISTS coverage (
         lane TEXT, low INTEGER, high INTEGER, rate REAL, live INTEGER, since_us INTEGER, until_us INTEGER);
     CREATE INDEX IF NOT EXISTS coverage_by_end ON coverage (lane, high);
+    CREATE TABLE IF NOT EXISTS probabilities (
+        lane TEXT, target, first_seq INTEGER, last_seq INTEGER, probability REAL, rule TEXT, rate REAL, risk REAL,
+        PRIMARY KEY (lane, target)) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS probabilities_by_end ON probabilities (lane, last_seq);
     CREATE TABLE IF NOT EXISTS spend (
         day TEXT, monitor TEXT, judge TEXT, budgeted INTEGER, usd REAL, calls INTEGER,
         PRIMARY KEY (day, monitor, judge, budgeted));
