@@ -1,6 +1,6 @@
 """What must hold after every step: each way of reading the results agrees with the model, and with the others."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import cached_property
 
 import pandas as pd
@@ -25,7 +25,7 @@ class Checks:
         self.filters_frames_and_the_api_read_results()
         self.the_report_is_the_weighted_mean()
         self.money_is_counted_capped_and_spent_once()
-        if self.model.has_follow_up:
+        if "follow-up" in self.model.features:
             self.a_result_triggers_the_follow_up()
         if self.model.exists:
             self.the_ledger_adds_up()
@@ -52,7 +52,7 @@ class Checks:
 
     @cached_property
     def _all_results(self):
-        results = {NAME: {}, FOLLOW_UP: {}}
+        results = defaultdict(dict)
         for row in self.world.store.rows("FROM results"):
             assert row[self._id] not in results[row["name"]]
             results[row["name"]][row[self._id]] = row
@@ -100,7 +100,7 @@ class Checks:
         verdicts = {target for target, row in self.results.items() if row["current"] and row["status"] == "ok"}
         assert verdicts & model.owed() <= set(self.weights) <= verdicts & model.allowed()
         for target, weight in self.weights.items():
-            assert model.sample.owed[target] - 1e-9 <= 1 / weight <= model.sample.allowed[target] + 1e-9
+            assert model.least_rate(target) - 1e-9 <= 1 / weight <= model.highest_rate(target) + 1e-9
             assert model.calls[target][0].sample_hash < 1 / weight
 
     def filters_frames_and_the_api_read_results(self):

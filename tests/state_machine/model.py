@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 
 QUIET_S, MAX_WAIT_S, LAG_LIMIT_S, DAY_S = 10, 300, 600, 86_400
 CALL_USD = 0.125
+TIGHT_USD, AMPLE_USD = 12 * CALL_USD, 1_000  # daily caps
+ADAPTIVE_FLOOR = 0.2  # of the mean rate
+LEARNS_FROM = 50  # targets; with fewer, an adaptive sample is a plain one
 KEYWORDS = ("refund", "sorry", "today")  # each version of the prompt asks for one
 SCORES = {"yes": 1, "no": 0}
 
@@ -80,6 +83,7 @@ class Sample:
 
     owed: dict = field(default_factory=lambda: defaultdict(float))
     allowed: dict = field(default_factory=lambda: defaultdict(float))
+    decided: dict = field(default_factory=dict)  # what rules and adaptive sampling owe, once they have had a look
 
     def take(self, target, rate, *, surely=True):
         self.allowed[target] = max(self.allowed[target], rate)
@@ -87,8 +91,9 @@ class Sample:
 
 
 class Model:
-    def __init__(self, scope, rate, cap_usd, *, has_follow_up):
-        self.scope, self.rate, self.cap_usd, self.has_follow_up = scope, rate, cap_usd, has_follow_up
+    def __init__(self, scope, rate, cap_usd, features):
+        """`features` may have "follow-up", "error rule", "feedback rule" and "adaptive"."""
+        self.scope, self.rate, self.cap_usd, self.features = scope, rate, cap_usd, features
         self.now_s = 20_000 * DAY_S + 1_800.0
         self.adopted = [Definition()]  # oldest first
         self.samples = defaultdict(Sample)
@@ -98,7 +103,9 @@ class Model:
         self.rootless = set()  # conversations
         self.unseen = []  # calls that the scheduler has yet to look at
         self.backlog = set()  # targets that the scheduler may have work on
-        self.resumed_s = {}  # by target: when a definition that had sampled it came back
+        self.undecided = set()  # those of them that were touched under the current definition
+        self.thumbs_down = set()
+        self.resumed_s = {}  # by target: when feedback came, or a definition that had sampled it came back
         self.labels = {}  # people's, by target
         self.paid = []  # a Payment for each reply of the judge
 
@@ -113,13 +120,26 @@ class Model:
     def matches(self, target):
         return not self.definition.gold_only or any(call.gold for call in self.calls[target])
 
+    def meets_a_rule(self, target):
+        has_failed = any(call.answer == "failed" for call in self.calls[target])
+        return ("error rule" in self.features and has_failed) or target in self.thumbs_down
+
+    def least_rate(self, target):
+        rate = self.sample.owed[target]
+        base = rate * ADAPTIVE_FLOOR if "adaptive" in self.features and rate < 1 else rate
+        return base and max(base, self.sample.decided.get(target, 0))
+
+    def highest_rate(self, target):
+        rate = self.sample.allowed[target]
+        return 1 if rate and (self.meets_a_rule(target) or self._may_have_learned) else rate
+
     def owed(self):
         """The targets that must be in the sample."""
-        return self._under(self.sample.owed)
+        return self._under(self.least_rate)
 
     def allowed(self):
         """The targets that may be."""
-        return self._under(self.sample.allowed)
+        return self._under(self.highest_rate)
 
     def outcome(self, target):
         return self.calls[target][-1].outcome(self.definition.keyword)
@@ -153,8 +173,16 @@ class Model:
         self.backlog.add(call.target)
         if self.exists:
             self.unseen.append(call)
+            self.undecided.add(call.target)
             self.sample.take(call.target, self.rate, surely=False)
         return call
+
+    def complain(self, target):
+        self.thumbs_down.add(target)
+        self.backlog.add(target)
+        self.resumed_s[target] = self.now_s
+        if self.exists:
+            self.undecided.add(target)
 
     def look(self, rate):
         """The scheduler has fixed the rate of the new calls."""
@@ -166,12 +194,15 @@ class Model:
         """The scheduler has had this long, in which nothing came."""
         waits_for_root = any(self.calls[target][-1].conversation in self.rootless for target in self.backlog)
         if self.exists and not self.paused and self.can_judge and for_s > (MAX_WAIT_S if waits_for_root else QUIET_S):
-            self.backlog = set()
+            for target in filter(self.matches, self.undecided):
+                self._decide(target, self.sample.owed[target], is_paced=self.cap_usd == TIGHT_USD)
+            self.backlog, self.undecided = set(), set()
 
     def adopt(self, definition, rate, *, waiting):
         """`waiting` is the live work that was left. It goes to the new definition, and the rest of the backlog may."""
         old, new = self.sample, self.samples[definition]
         for target in self.backlog if self.exists else ():
+            old.decided.pop(target, None)
             owed = min(old.owed.pop(target, 0), rate)
             new.owed[target] = owed if target in waiting or new is old else 0
             new.take(target, max(old.allowed[target], rate), surely=False)
@@ -179,21 +210,35 @@ class Model:
             self.backlog |= set(new.allowed)
             self.resumed_s |= dict.fromkeys(set(new.allowed) - (waiting if self.exists else set()), self.now_s)
         self.adopted.append(definition)
-        self.exists, self.rate = True, rate
+        self.exists, self.rate, self.undecided = True, rate, set()
 
     def thin(self, rate):
         for target in self.backlog:
             self.sample.owed[target] = min(self.sample.owed[target], rate)
+            self.sample.decided.pop(target, None)
 
     def backfill(self, rate, *, finished):
         for target in self.calls:
             self.sample.take(target, rate, surely=finished)
+            if finished and self.matches(target):
+                self._decide(target, rate, is_paced=False)
 
     def delete(self):
         self.exists, self.unseen = False, []
 
-    def _under(self, rates):
-        sampled = (target for target, calls in self.calls.items() if calls[0].sample_hash < rates[target])
+    @property
+    def _may_have_learned(self):
+        return "adaptive" in self.features and len(self.calls) >= LEARNS_FROM
+
+    def _decide(self, target, rate, *, is_paced):
+        if self.meets_a_rule(target) and not is_paced:
+            rate = 1
+        elif self._may_have_learned or is_paced:
+            rate = 0
+        self.sample.decided[target] = max(self.sample.decided.get(target, 0), rate)
+
+    def _under(self, rate_of):
+        sampled = (target for target, calls in self.calls.items() if calls[0].sample_hash < rate_of(target))
         return set(filter(self.matches, sampled))
 
 

@@ -7,10 +7,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from spanjudge.storage.annotations import Annotation
 from tests.state_machine.checks import Checks
-from tests.state_machine.model import BAD_ANSWERS, CALL_USD, DAY_S, KEYWORDS, SCORES, TEXTS, Model
+from tests.state_machine.model import AMPLE_USD, BAD_ANSWERS, CALL_USD, DAY_S, KEYWORDS, SCORES, TEXTS, TIGHT_USD, Model
 from tests.state_machine.world import MONITOR, NAME, World
-
-TIGHT_USD, AMPLE_USD = 12 * CALL_USD, 1_000
 
 rates = st.sampled_from([1, 0.5, 0.75])
 answers = st.sampled_from(TEXTS + BAD_ANSWERS)
@@ -27,10 +25,10 @@ class Steps(RuleBasedStateMachine):
         scope=st.sampled_from(["trace", "session", "span"]),
         rate=rates,
         cap=st.sampled_from([TIGHT_USD, AMPLE_USD]),
-        follow_up=st.booleans(),
+        features=st.sets(st.sampled_from(["follow-up"]), max_size=2),
     )
-    def start(self, scope, rate, cap, follow_up):
-        self.model = Model(scope, rate, cap, has_follow_up=follow_up)
+    def start(self, scope, rate, cap, features):
+        self.model = Model(scope, rate, cap, features)
         self.world, self._shed = World(self.model), None
         self.send([(text, gold) for text in TEXTS[:2] for gold in (True, False)], rootless=False, then_s=20)
 
@@ -102,13 +100,14 @@ class Steps(RuleBasedStateMachine):
 
     @rule(pick=picks, label=st.sampled_from(list(SCORES)))
     def label(self, pick, label):
-        model = self.model
-        call = model.calls[_pick(model.calls, pick)][0]
-        names = {"span": ("trace_id", "span_id")}.get(model.scope, [f"{model.scope}_id"])
-        ids = {name: getattr(call, name) for name in names}
-        self.world.store.annotate([Annotation(name=NAME, scope=model.scope, annotator="human", label=label, **ids)])
-        model.labels[call.target] = label
+        self.model.labels[self._annotate(pick, NAME, label)] = label
         self._pass(1)
+
+    @precondition(lambda self: "feedback rule" in self.model.features)
+    @rule(pick=picks, then_s=pauses)
+    def thumbs_down(self, pick, then_s):
+        self.model.complain(self._annotate(pick, "thumbs", "down"))
+        self._pass(then_s)
 
     @with_monitor
     @rule(rate=rates, hand_picked=st.booleans(), allowance=st.sampled_from([None, 100, 2 * CALL_USD]))
@@ -157,6 +156,13 @@ class Steps(RuleBasedStateMachine):
         if rootless and model.scope == "trace":
             model.rootless.add(sent[0].conversation)
         self.world.send(sent, [call for call in sent if call.conversation not in model.rootless])
+
+    def _annotate(self, pick, name, label):
+        """As a person. Returns the target."""
+        scope, (call, *_) = self.model.scope, self.model.calls[_pick(self.model.calls, pick)]
+        ids = {id: getattr(call, id) for id in (("trace_id", "span_id") if scope == "span" else [f"{scope}_id"])}
+        self.world.store.annotate([Annotation(name=name, scope=scope, annotator="human", label=label, **ids)])
+        return call.target
 
     def _adopt(self, definition, rate, then_s):
         self.model.adopt(definition, rate, waiting=self.checks.unfinished())

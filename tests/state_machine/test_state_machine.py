@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from tests.state_machine.model import DAY_S
-from tests.state_machine.steps import TIGHT_USD, Steps
+from tests.state_machine.model import DAY_S, TIGHT_USD
+from tests.state_machine.steps import Steps
 
 RUNS = int(os.environ.get("STATE_MACHINE_RUNS", "2"))
 SEED = int(os.environ.get("STATE_MACHINE_SEED", "0"))
@@ -29,7 +29,7 @@ def test_random_steps():
 
 
 def tour(state):
-    yield state.start(scope="session", rate=0.75, cap=TIGHT_USD, follow_up=False)
+    yield state.start(scope="session", rate=0.75, cap=TIGHT_USD, features=set())
     yield state.send([("empty", True), ("failed", True), ("unrecorded", False)], rootless=False, then_s=20)
     yield state.try_another_prompt("today")
     yield state.send_late([(4, "blocked", True), (5, "failed", False)], then_s=1)
@@ -52,7 +52,7 @@ def tour(state):
 
 
 def cascade(state):
-    yield state.start(scope="trace", rate=1, cap=TIGHT_USD, follow_up=True)
+    yield state.start(scope="trace", rate=1, cap=TIGHT_USD, features={"follow-up"})
     yield state.label(pick=3, label="no")
 
 

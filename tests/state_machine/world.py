@@ -9,15 +9,16 @@ from pathlib import Path
 from unittest.mock import patch
 
 import httpx2
-from spanjudge.web.services import Services
 
 from spanjudge.config import load_config
 from spanjudge.evaluators.judge import health
 from spanjudge.scheduler.backfill import Backfill
 from spanjudge.scheduler.state import State
+from spanjudge.server.front import Front
 from spanjudge.server.monitoring import Monitoring
 from spanjudge.storage.inbox import Inbox
 from spanjudge.web.site import make_site
+from spanjudge.web.workspace import FrontWorkspace
 from tests.judge_server import JudgeServer, error, verdict
 from tests.otlp import span
 from tests.project import Project
@@ -26,6 +27,7 @@ from tests.state_machine.model import CALL_USD, DAY_S, KEYWORDS, LAG_LIMIT_S, MA
 MONITOR, NAME = "answers", "mentions"
 FOLLOW_UP = "apologises"  # a free check and its monitor, which runs on whatever counts as a "no"
 REPLY_TOKENS = 100
+RULES = {"error rule": "status = 'ERROR'", "feedback rule": "annotations['thumbs'].label = 'down'"}
 SPELLINGS = {  # of the two filters
     False: ("kind = 'LLM'", "(KIND='LLM')"),
     True: ("kind = 'LLM' AND attributes['tier'] = 'gold'", "attributes['tier']='gold' and kind='LLM' -- paying"),
@@ -64,13 +66,17 @@ class World:
         monitor = {"scope": model.scope, "where": SPELLINGS[model.definition.gold_only][self.spelling]}
         monitor |= {"sample": model.rate, "quiet": QUIET_S, "max_wait": MAX_WAIT_S, "evaluators": [NAME]}
         follow_up = monitor | {"where": f"kind = 'LLM' AND annotations['{NAME}'].label = 'no'", "sample": 1}
+        if rules := [{"where": RULES[name], "sample": 1} for name in RULES if name in model.features]:
+            monitor["oversample"] = rules
+        if "adaptive" in model.features:
+            monitor["adaptive"] = True
         config = {
             "judges": {"default": judge},
             "evaluators": {
                 NAME: {"messages": prompt, "choices": SCORES},
                 FOLLOW_UP: {"use": "contains_keyword", "keyword": "sorry"},
             },
-            "monitors": {FOLLOW_UP: follow_up | {"evaluators": [FOLLOW_UP]}} if model.has_follow_up else {},
+            "monitors": {FOLLOW_UP: follow_up | {"evaluators": [FOLLOW_UP]}} if "follow-up" in model.features else {},
             "budget": {"usd_per_day": model.cap_usd},
         }
         if model.exists:
@@ -83,7 +89,10 @@ class World:
         self._run(self._evaluation.aclose())
         self.write_config("spanjudge.yaml", self.model.definition.keyword)
         self._step = self._run(self._evaluation.enter_async_context(self.project.evaluation()))
-        self._state, self._monitoring = State(self.store.folder), Monitoring(self.store.folder, load_config(None))
+        folder = self.store.folder
+        front = Front(self.store, State(folder), Monitoring(folder, load_config(None)), None, None, None)
+        self._site = self._site or make_site(FrontWorkspace(front))  # once, as it is slow to make
+        self._site.state.workspace = FrontWorkspace(front)
 
     def evaluate(self):
         """Do all that is due, then give the pacer and the alerts a turn."""
@@ -94,9 +103,7 @@ class World:
         self.project.send(*map(_model_call, calls), *map(_root, roots))
 
     def api(self, method, path, **query):
-        services = Services(self.store, self._state, self._monitoring)  # anew, as they keep a ledger for a while
-        self._site = self._site or make_site(services)
-        self._site.state.services = services
+        self._site.state.workspace.forget_totals()
 
         async def ask():
             async with httpx2.AsyncClient(transport=httpx2.ASGITransport(self._site)) as client:
