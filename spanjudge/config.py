@@ -78,7 +78,7 @@ class Config(BaseModel):
     def definition(self, name: str) -> EvaluatorDefinition:
         _require("evaluator", name, self.evaluators)
         spec = self.evaluators[name]
-        return EvaluatorDefinition(name, spec, self.judges.get(spec.judge_name or ""), self.base_dir)
+        return EvaluatorDefinition(name, spec, self.judges.get(spec.judge_name or ""), self.base_dir, data=self._data)
 
     def evaluators_of(self, monitor: str) -> list[MonitorEvaluator]:
         """Build a monitor's evaluators to learn their versions. That imports users' code, in other processes."""
@@ -138,7 +138,9 @@ class Config(BaseModel):
         spec, monitor = saved.evaluator_spec, saved.monitor_spec
         if spec.judge_name:
             _require("judge", spec.judge_name, self.judges)
-        definition = EvaluatorDefinition(saved.name, spec, self.judges.get(spec.judge_name or ""), self.base_dir)
+        definition = EvaluatorDefinition(
+            saved.name, spec, self.judges.get(spec.judge_name or ""), self.base_dir, data=self._data
+        )
         return self._identified(saved.name, monitor, definition, inspect_evaluator(definition))
 
     def require_free(self, name: str) -> None:

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spanjudge.analysis.reports import ReportRow
+from spanjudge.analysis.topics.summary import TopicRow
+from spanjudge.errors import SpanjudgeError
 from spanjudge.store import Location, Store, require_folders, server_url
 from spanjudge.workspace import Workspace
 
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["report"]
+__all__ = ["report", "topics"]
 
 
 def report(
@@ -32,6 +34,36 @@ def report(
     by = [by] if isinstance(by, str) else list(by or ())
     rows = _workspace(data, config).monitors.report(monitor, by=by, since=since, until=until, where=where).rows
     return pd.DataFrame(map(asdict, rows), columns=[field.name for field in fields(ReportRow)])
+
+
+def topics(
+    name: str = "topic",
+    *,
+    of: str | None = None,
+    where: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    embed: str | None = None,
+    judge: str | None = None,
+    max_usd: float | None = None,
+    show: bool = False,
+    data: Store | Location | None = None,
+    config: str | os.PathLike[str] | None = None,
+) -> "pd.DataFrame":
+    """Does what `spanjudge topics` does, and gives a row for each topic. The rest of its JSON is in `attrs`."""
+    import pandas as pd
+
+    service, fitted = _workspace(data, config).topics, None
+    if not show:
+        fitted = service.fit(
+            name, of=of, where=where, since=since, until=until, embed=embed, judge=judge, max_usd=max_usd
+        )
+        if fitted.stopped:
+            raise SpanjudgeError(f"stopped after labelling {fitted.traces:,} traces: {fitted.stopped}")
+    found = asdict(service.summary(name, where=where, since=since, until=until))
+    frame = pd.DataFrame(found.pop("topics"), columns=[field.name for field in fields(TopicRow)])
+    frame.attrs = {**found, "fit": fitted and asdict(fitted)}  # type: ignore[dict-item]
+    return frame
 
 
 def _workspace(data: Store | Location | None, config: str | os.PathLike[str] | None) -> Workspace:

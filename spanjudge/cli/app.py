@@ -9,6 +9,7 @@ import typer
 
 from spanjudge import open_files
 from spanjudge.cli import (
+    align,
     backfill,
     benchmark,
     compile,
@@ -20,13 +21,14 @@ from spanjudge.cli import (
     reports,
     serve,
     status,
+    topics,
     train,
 )
 from spanjudge.cli.options import BAD_USAGE, FAILED
 from spanjudge.errors import SpanjudgeError, UsageError
 
 _OWN_PROCESS = "own process"  # and not a call from other Python, whose settings are not ours to change
-_RUN_USERS_CODE = ("test", "benchmark", "train", "dataset", "experiment")  # or read their files with pandas
+_RUN_USERS_CODE = ("test", "benchmark", "align", "train", "dataset", "experiment")  # or read their files with pandas
 
 app = typer.Typer(
     help="Store OpenTelemetry LLM traces, and score them with code and LLM judges.",
@@ -35,7 +37,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (demo, serve, init, data, backfill, status, reports, lifecycle, experiments, benchmark, train, compile):
+_FOR_TRAFFIC = (demo, serve, init, data, backfill, status, reports, topics, lifecycle)
+_FOR_EXAMPLES = (experiments, benchmark, align, train, compile)
+for module in (*_FOR_TRAFFIC, *_FOR_EXAMPLES):
     app.add_typer(module.commands)
 
 

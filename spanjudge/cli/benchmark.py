@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, Data, Mappings, input_mapping
+from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, Data, Mappings, MaxUsd, input_mapping
 
 if TYPE_CHECKING:
     from spanjudge.analysis.statistics import Confusion
@@ -25,6 +25,9 @@ def benchmark(
     file: Annotated[
         Path | None, typer.Argument(help="Examples with expected_label and maybe category. Default: the shipped set.")
     ] = None,
+    labels: Annotated[
+        str | None, typer.Option("--from", metavar="NAME", help="Use people's stored labels of this name.")
+    ] = None,
     min_accuracy: Annotated[float, typer.Option(min=0, max=1, help="Exit 1 under this.")] = 0.8,
     mappings: Mappings = None,
     positive: Annotated[
@@ -35,11 +38,13 @@ def benchmark(
         str | None, typer.Option(metavar="NAME", help="A judge of the config, or else an OpenAI model.")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only a sample of this many examples.")] = None,
+    max_usd: MaxUsd = None,
     data: Data = DEFAULT_DATA,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure an evaluator against labelled examples. Exits 3 if those that failed could change the verdict."""
+    from spanjudge.cli.opening import open_workspace
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import load_config
     from spanjudge.errors import UsageError
@@ -48,21 +53,30 @@ def benchmark(
 
     if threshold is not None and positive is None:
         raise UsageError("--threshold needs --positive: the file's label for the scores that reach it")
+    if file and labels:
+        raise UsageError("give either a file of labelled examples, or --from NAME for stored labels")
+    if max_usd is not None and not labels:
+        raise UsageError("--max-usd needs --from; to bound the calls for a file, give --limit")
     settings = load_config(config)
     spec = _spec(evaluator, settings)
     # The shipped sets name each input as the built-in does, so a mapping that is meant for spans does not apply.
-    mapping = (spec.input_mapping if file else {}) | input_mapping(mappings)
+    mapping = (spec.input_mapping if file or labels else {}) | input_mapping(mappings)
     definition = EvaluatorDefinition(
         evaluator, spec.model_copy(update={"input_mapping": mapping}), _judge(judge, spec, settings), settings.base_dir
     )
-    examples = read_labelled(file or _shipped_set(evaluator, spec), limit=limit)
-    result = run_benchmark(definition, examples, LabelRule(positive, threshold))
+    rule = LabelRule(positive, threshold)
+    if labels:
+        service = open_workspace(data, config).agreement
+        result = service.benchmark(definition, labels, rule, limit=limit, max_usd=max_usd)
+    else:
+        result = run_benchmark(definition, read_labelled(file or _shipped_set(evaluator, spec), limit=limit), rule)
     verdict, model = result.verdict(min_accuracy), definition.judge and definition.judge.model
     if as_json:
         about = {"evaluator": evaluator, "model": model, "file": file, "min_accuracy": min_accuracy, "verdict": verdict}
         print_json(about | _as_data(result))
     else:
         source = f"examples of {file}" if file else "shipped, model-labelled examples"
+        source = f"stored labels of {labels}" if labels else source
         say(f"{evaluator}{f' (judged by {model})' if model else ''} on {result.examples:,} {source}")
         _print(result)
         say(f"\n{verdict}: the minimum accuracy is {min_accuracy:.1%}")

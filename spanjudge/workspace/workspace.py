@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from spanjudge.config import Config, Monitors
     from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
     from spanjudge.scheduler.state import State
+    from spanjudge.workspace.agreement import AgreementService
     from spanjudge.workspace.annotations import AnnotationService
     from spanjudge.workspace.backfills import BackfillService, BackgroundBackfills
     from spanjudge.workspace.client import Client
     from spanjudge.workspace.lifecycle import LifecycleService
     from spanjudge.workspace.monitors import MonitorService
     from spanjudge.workspace.queries import QueryService
+    from spanjudge.workspace.topics import TopicService
     from spanjudge.workspace.trials import TrialService
 
 T = TypeVar("T")
@@ -67,6 +69,18 @@ class Workspace:
         from spanjudge.workspace.lifecycle import LifecycleService
 
         return LifecycleService(self)
+
+    @property
+    def topics(self) -> "TopicService":
+        from spanjudge.workspace.topics import TopicService
+
+        return TopicService(self)
+
+    @property
+    def agreement(self) -> "AgreementService":
+        from spanjudge.workspace.agreement import AgreementService
+
+        return AgreementService(self)
 
     # What follows is for the services.
 
