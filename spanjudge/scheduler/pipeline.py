@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from spanjudge.errors import StorageUnavailable, UsageError
@@ -53,14 +53,13 @@ class Engine:
 
     def save_soon(self) -> None:
         """So that results show while the rest of their batch still waits for a slow judge."""
+        self._saver = self._saver or asyncio.create_task(self._save_later())
 
-        async def later() -> None:
-            await asyncio.sleep(FLUSH_EVERY_S)
-            self._saver = None
-            with suppress(StorageUnavailable):  # the batch's own save will meet it, and report it
-                await self.save()
-
-        self._saver = self._saver or asyncio.create_task(later())
+    async def _save_later(self) -> None:
+        await asyncio.sleep(FLUSH_EVERY_S)
+        self._saver = None
+        with suppress(StorageUnavailable):  # the batch's own save will meet it, and report it
+            await self.save()
 
     async def close(self) -> None:
         if self._saver:
@@ -108,7 +107,7 @@ class Pipeline:
                 f"{evaluator.name} calls a model that no allowance can stop. Run fewer targets, or have its module "
                 "make one of spanjudge's judges when it is imported, and call that"
             )
-        self._loading = asyncio.Lock()
+        self._loading, self._version_key = asyncio.Lock(), evaluator.version_key
 
     @property
     def cost_usd(self) -> float | None:
@@ -116,7 +115,7 @@ class Pipeline:
         is_unknown = self.pool.has_unmetered_calls or self.budget.has_unpriced_calls or self._has_own_client
         return None if is_unknown else self.budget.usd
 
-    @property
+    @cached_property
     def _has_own_client(self) -> bool:
         evaluator = self.evaluator
         return evaluator.calls_a_model and not (evaluator.judge or evaluator.info.holds_judge)
@@ -156,11 +155,10 @@ class Pipeline:
 
     def cases(self, units: Sequence[TargetGroup]) -> list[Case]:
         """A case for each target of the units, in order, with the digest of its current result."""
-        key = self.evaluator.version_key
         return [
             target.case(unit, known.get((target.seq, target.position)))
             for unit in units
-            for known in [unit.digests.get(key, {})]
+            for known in [unit.digests.get(self._version_key, {})]
             for target in unit.targets
         ]
 
@@ -205,11 +203,11 @@ class Pipeline:
         return again
 
     def annotation(self, unit: TargetGroup, target: Target, digest: int, outcome: Outcome) -> Annotation:
-        evaluator, flat = self.evaluator, flatten(outcome)
+        flat, (name, scope, version), evaluator = flatten(outcome), self._version_key, self.evaluator
         row = Annotation(
-            name=evaluator.name,
-            version=evaluator.version,
-            scope=evaluator.spec.scope,
+            name=name,
+            version=version,
+            scope=scope,
             annotator=evaluator.info.kind,
             monitor=evaluator.monitor,
             trace_id=target.trace_id,

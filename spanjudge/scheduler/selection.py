@@ -6,8 +6,8 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from spanjudge.scheduler.annotated import around_results
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator, Unit
-from spanjudge.scheduler.triggers import annotated_spans
 from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Between, Reader, Within
@@ -104,16 +104,9 @@ class NewRows:
         return _tuples(self._reader.table(sql, within=within))
 
     def _around_triggers(self, evaluator: MonitorEvaluator) -> Within | None:
-        """All stored rows of the units that have such a result."""
-        key = evaluator.triggers, evaluator.unit == "session"
+        key = names, sessions = evaluator.triggers, evaluator.unit == "session"
         if key not in self._annotated:
-            seqs = annotated_spans(self._reader, self._rows, evaluator.triggers)
-            if seqs and evaluator.unit == "session":
-                sessions = self._reader.table(
-                    "SELECT DISTINCT session_id FROM span_rows", within={"spans": Among(seqs)}
-                )
-                seqs = members(self._reader, "session", sessions["session_id"].drop_null().to_pylist())
-            self._annotated[key] = concerning(self._reader, seqs) if seqs else None
+            self._annotated[key] = around_results(self._reader, self._rows, names, sessions=sessions)
         return self._annotated[key]
 
     def may_continue(self, evaluator: MonitorEvaluator) -> bool:

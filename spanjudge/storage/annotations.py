@@ -1,6 +1,7 @@
 """Annotations on their way to the table: as rows, as an inbox entry, and back."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
@@ -47,9 +48,7 @@ class Annotation(msgspec.Struct, kw_only=True, gc=False):
 
 
 def annotation_entry(annotations: Sequence[Annotation]) -> Entry:
-    columns: dict[str, Sequence[Any]] = dict(
-        zip(Annotation.__struct_fields__, zip(*map(msgspec.structs.astuple, annotations), strict=True), strict=True)
-    )
+    columns = {name: list(map(attrgetter(name), annotations)) for name in Annotation.__struct_fields__}
     columns["metadata"] = [metadata_json(metadata) if metadata else None for metadata in columns["metadata"]]
     return table_entry(pa.table([_array(columns[field.name], field.type) for field in ANNOTATIONS], schema=ANNOTATIONS))
 
