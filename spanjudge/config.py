@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, PrivateAttr
@@ -233,7 +234,11 @@ class Config(BaseModel):
                     self._require_unsampled(parse_filter(rule.where).results)
         for name, alert in self.alerts.items():
             with self._at("alerts", name, "monitor"):
-                _require("monitor", alert.monitor, self.monitors)
+                # Any other name is an annotation's, unless it looks like a slip or only a monitor will do.
+                is_evaluator = any(alert.monitor in monitor.evaluators for monitor in self.monitors.values())
+                is_slip = get_close_matches(alert.monitor, self.monitors, cutoff=0.85)
+                if alert.evaluator is not None or (not is_evaluator and (is_slip or alert.lag)):
+                    _require("monitor", alert.monitor, self.monitors)
             if alert.evaluator is not None:
                 with self._at("alerts", name, "evaluator"):
                     _require("evaluator", alert.evaluator, self.monitors[alert.monitor].evaluators)

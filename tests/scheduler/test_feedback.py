@@ -1,10 +1,13 @@
 """Reports and alerts on annotations that no monitor makes, and on monitors that such annotations set off."""
 
+import json
+
 import pytest
 
+import spanjudge
 from spanjudge.storage.annotations import Annotation
 from tests.otlp import span
-from tests.scheduler.configs import configure
+from tests.scheduler.configs import KEYWORD, configure
 
 
 def give(project, traces, name="thumbs", **fields):
@@ -65,3 +68,27 @@ def test_a_report_is_split_or_narrowed_by_another_annotation(project, scope):
     assert lines(project, "e", "--where", "annotations['thumbs'].label = 'down'") == [(None, 1, 0)]
     both = lines(project, "m", "--by", "annotations.topic", "--by", "topic")
     assert [group for group, _, _ in both] == [["billing", "own"], ["billing", None], [None, "own"], [None, None]]
+
+
+def test_alerts_follow_feedback_that_comes_late_or_changes_and_a_monitor_that_it_sets_off(project):
+    def firing():
+        project.monitor(after_s=300)
+        return [warning.split(":")[0] for warning in warnings() if warning.endswith("firing")]
+
+    def warnings():
+        return spanjudge.Store(project.store.folder.path).workspace.monitors.status().warnings
+
+    monitors = {"m": {"scope": "trace", "where": "annotations['thumbs'].label = 'down'", "evaluators": ["e"]}}
+    alerts = {"unhappy": {"monitor": "thumbs", "threshold": 0.8}, "rightly": {"monitor": "e", "threshold": 0.8}}
+    project.configure(json.dumps({"evaluators": {"e": KEYWORD}, "monitors": monitors, "alerts": alerts}))
+    project.monitor()
+    send(project, range(1, 101), "sorry")
+    assert firing() == []
+    assert warnings() == ["alert unhappy on thumbs/thumbs: no annotation named 'thumbs' has had a score lately"]
+
+    give(project, range(1, 101), label="down")
+    assert firing() == ["alert unhappy on thumbs/thumbs", "alert rightly on m/e"]
+
+    send(project, range(101, 401))
+    give(project, range(1, 401), label="up")
+    assert firing() == ["alert rightly on m/e"]
