@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from spanjudge.analysis.reports import ReportRow
 from spanjudge.analysis.topics.summary import TopicRow
@@ -15,7 +15,7 @@ from spanjudge.workspace import Workspace
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["report", "topics"]
+__all__ = ["explain", "report", "topics"]
 
 
 def report(
@@ -34,6 +34,25 @@ def report(
     by = [by] if isinstance(by, str) else list(by or ())
     rows = _workspace(data, config).monitors.report(monitor, by=by, since=since, until=until, where=where).rows
     return pd.DataFrame(map(asdict, rows), columns=[field.name for field in fields(ReportRow)])
+
+
+def explain(
+    monitor: str,
+    evaluator: str | None = None,
+    *,
+    since: str | None = None,
+    until: str | None = None,
+    where: str | None = None,
+    between: str | None = None,
+    label: str | None = None,
+    data: Store | Location | None = None,
+    config: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """What `spanjudge explain --json` prints: the `change`, if there was one, and the `findings`."""
+    causes = _workspace(data, config).causes
+    return asdict(
+        causes.explain(monitor, evaluator, since=since, until=until, where=where, between=between, label=label)
+    )
 
 
 def topics(

@@ -16,6 +16,7 @@ from spanjudge.cli import (
     data,
     demo,
     experiments,
+    explain,
     init,
     lifecycle,
     reports,
@@ -37,7 +38,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_FOR_TRAFFIC = (demo, serve, init, data, backfill, status, reports, topics, lifecycle)
+_FOR_TRAFFIC = (demo, serve, init, data, backfill, status, reports, explain, topics, lifecycle)
 _FOR_EXAMPLES = (experiments, benchmark, align, train, compile)
 for module in (*_FOR_TRAFFIC, *_FOR_EXAMPLES):
     app.add_typer(module.commands)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from spanjudge.workspace.agreement import AgreementService
     from spanjudge.workspace.annotations import AnnotationService
     from spanjudge.workspace.backfills import BackfillService, BackgroundBackfills
+    from spanjudge.workspace.causes import CauseService
     from spanjudge.workspace.client import Client
     from spanjudge.workspace.lifecycle import LifecycleService
     from spanjudge.workspace.monitors import MonitorService
@@ -69,6 +70,12 @@ class Workspace:
         from spanjudge.workspace.lifecycle import LifecycleService
 
         return LifecycleService(self)
+
+    @property
+    def causes(self) -> "CauseService":
+        from spanjudge.workspace.causes import CauseService
+
+        return CauseService(self)
 
     @property
     def topics(self) -> "TopicService":

@@ -40,13 +40,9 @@ class Scores:
         total = self.weight[rows].sum()
         return float(self.weight[rows] @ self.failure[rows] / total) if total else 0.0
 
-    def dispersion(self, *groups: Mask) -> float:
-        """How much more the scores vary within the groups than independent passes and failures would."""
-        expected = np.full(
-            len(self.failure), self.rate(~np.logical_or.reduce([np.zeros_like(self.time, bool), *groups]))
-        )
-        for group in groups:
-            expected[group] = self.rate(group)
+    def dispersion(self) -> float:
+        """How much more the mean varies than that of independent passes and failures would."""
+        expected = np.average(self.failure, weights=self.weight)
         residual = self.weight * (self.failure - expected)
         # What the same scores would give if each were drawn as a 0 or a 1.
         binomial = self.weight**2 @ (self.failure * (1 - expected) ** 2 + (1 - self.failure) * expected**2)

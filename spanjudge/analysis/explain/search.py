@@ -56,8 +56,10 @@ def find_slices(scores: Scores, conditions: Sequence[Condition], holds: sparse.c
 
 def _cover(search: "_Search", *, with_effects: bool) -> list[Terms]:
     found: list[Terms] = []
+    kept: list[Terms] = []
     for prices in search.prices_by_stage(with_effects=with_effects):
         regions: list[Terms] = [frozenset()]
+        earlier = len(found)
         while regions and len(found) < MAX_SLICES:
             parent = regions[-1]
             rows = search.rows(parent)
@@ -69,7 +71,8 @@ def _cover(search: "_Search", *, with_effects: bool) -> list[Terms]:
             else:
                 found.append(best)
                 regions.append(best)
-    return search.distinct(found)
+        kept += [terms for terms in search.distinct(found) if terms in found[earlier:]]
+    return kept
 
 
 class _Search:
@@ -117,16 +120,11 @@ class _Search:
         scores = self._scores[region]
         if len(scores.time) < 2 * MIN_TRACES:
             return None
-        # A real slice makes scores look clustered, so the clustering is measured once the slice is allowed for.
-        alone = Scores(scores.failure, scores.weight, np.arange(len(scores.time)), scores.time).dispersion()
-        margin = FURTHER_MARGIN if found else MARGIN
-        terms = self._beam(parent, region, prices, alone, margin)
-        if terms and (dispersion := scores.dispersion(self.rows(terms)[region])) > 1.1 * alone:
-            terms = self._beam(parent, region, prices, dispersion, margin)
-        if (
-            terms and self._is_period[[*terms]].all()
-        ):  # a moment is no explanation, if something else does nearly as well
-            named = self._beam(parent, region, np.where(self._is_period, math.inf, prices), alone, margin)
+        dispersion, margin = scores.dispersion(), FURTHER_MARGIN if found else MARGIN
+        terms = self._beam(parent, region, prices, dispersion, margin)
+        # A moment is no explanation, if something else does nearly as well.
+        if terms and self._is_period[[*terms]].all():
+            named = self._beam(parent, region, np.where(self._is_period, math.inf, prices), dispersion, margin)
             if named and self._evidence(named, region) >= NEARLY * self._evidence(terms, region):
                 terms = named
         return None if terms in found else terms
@@ -139,7 +137,7 @@ class _Search:
             rest = ~np.logical_or.reduce([np.zeros(len(self._moments), bool), *others])
             return self._evidence(terms, rest) / dispersion
 
-        dispersion = self._scores.dispersion(*map(self.rows, found))
+        dispersion = self._scores.dispersion()
         strengths = {terms: own_evidence(terms) for terms in found}
         kept = [terms for terms in found if strengths[terms] >= KEEP_EVIDENCE and not self._is_period[[*terms]].all()]
         return sorted(kept, key=lambda terms: -strengths[terms])
