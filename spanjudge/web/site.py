@@ -16,7 +16,7 @@ from spanjudge.web.api import annotations, datasets, evaluators, monitors, trace
 from spanjudge.web.api.operations import operation_routes
 from spanjudge.web.pages import add_evaluator, experiments, lists, overview, review, trace
 from spanjudge.web.pages import monitors as monitor_pages
-from spanjudge.web.pages.rendering import STATIC, render
+from spanjudge.web.pages.rendering import STATIC, STATIC_URL, render
 from spanjudge.web.routing import QUERIES_AT_ONCE, Json, status_of, worded
 from spanjudge.web.workspace import FrontWorkspace
 
@@ -48,7 +48,7 @@ def make_site(workspace: FrontWorkspace) -> FastAPI:
     site.include_router(operation_routes(workspace), responses=problems)
     for pages in (overview, lists, trace, add_evaluator, monitor_pages, review, experiments):
         site.include_router(pages.router, include_in_schema=False)
-    site.mount("/static", StaticFiles(directory=STATIC))
+    site.mount(STATIC_URL, StaticFiles(directory=STATIC))
     return site
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.web.browser import chromium, watched_page
 from tests.web.site import running_site
 
 
@@ -7,3 +8,16 @@ from tests.web.site import running_site
 def site(tmp_path_factory):
     with running_site(tmp_path_factory.mktemp("site")) as site:
         yield site
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For one module only: Playwright keeps an event loop running in this thread, which other tests would meet."""
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, site):
+    with watched_page(browser, site.url) as page:
+        yield page

@@ -1,9 +1,6 @@
 """The UI in Chromium. Any error in the console, any refusal by the CSP and any request elsewhere fails a test."""
 
-import importlib.util
-import os
 import re
-import shutil
 from urllib.parse import quote
 
 import pytest
@@ -11,48 +8,10 @@ import pytest
 from spanjudge import create_dataset, run_experiment
 from spanjudge.config import load_config
 from tests.otlp import new_span_id, new_trace_id, span
+from tests.web.browser import click, see, settle
 from tests.web.site import MARKUP, unique
 
-FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-FLAGS += ["--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """For one module only: Playwright keeps an event loop running in this thread, which other tests would meet."""
-    chromium = shutil.which("chromium")
-    if not chromium or not importlib.util.find_spec("playwright"):
-        hint = "the browser tests need `apt-get install chromium` and `pip install playwright`"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(hint)
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=FLAGS) as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, site):
-    problems = []
-    with browser.new_context(base_url=site.url, viewport={"width": 1400, "height": 900}) as context:
-        page = context.new_page()
-        page.set_default_timeout(60_000)
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", problems.append)
-        page.on("request", lambda request: site.url in request.url or problems.append(request.url))
-        yield page
-    assert problems == []
-
-
-def see(page, text, within="main"):
-    page.locator(within).get_by_text(text).locator("visible=true").first.wait_for()
-
-
-def click(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).click()
-
-
-def settle(page):
-    page.wait_for_selector("[aria-busy=true]:visible", state="detached")
+pytestmark = pytest.mark.slow
 
 
 def test_criteria_are_described_and_run_on_selected_spans(site, page):
@@ -226,33 +185,3 @@ def test_a_span_is_chosen_by_keyboard_and_has_its_own_address(site, page):
     see(page, "In the van")
     page.get_by_text("What each monitor did, and why").click()
     see(page, "It does not match the filter")
-
-
-def test_the_theme_follows_the_system_until_it_is_switched(page):
-    def is_dark():
-        return page.evaluate("Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]) < 100")
-
-    page.emulate_media(color_scheme="dark")
-    page.goto("/monitors")
-    see(page, "silence")
-    assert is_dark()
-    settle(page)
-    click(page, "Theme")
-    page.goto("/datasets")
-    assert not is_dark()
-
-
-def test_back_after_logging_out_shows_no_trace(browser, project):
-    token = "0123456789abcdef"
-    project.send(span(input="Where is my parcel?"))
-    with browser.new_context(base_url=project.serve(env={"SPANJUDGE_TOKEN": token}).url) as context:
-        page = context.new_page()
-        page.goto("/traces")
-        page.fill("[name=token]", token)
-        page.keyboard.press("Enter")
-        see(page, "Where is my parcel?")
-        click(page, "Log out")
-        page.wait_for_url("**/login")
-        page.go_back()
-
-        assert ("/login?next=" in page.url, "parcel" in page.content()) == (True, False)

@@ -14,7 +14,7 @@ from spanjudge.server.tokens import Rights, Tokens, is_loopback
 from spanjudge.web.access import login
 from spanjudge.web.access.logins import Logins
 from spanjudge.web.api.operations import OPERATIONS
-from spanjudge.web.pages.rendering import has_login
+from spanjudge.web.pages.rendering import reader_rights
 from spanjudge.workspace import protocol
 
 _READING = ("GET", "HEAD")
@@ -59,17 +59,18 @@ class _Guard:
         right = _needed(method, path)
         if right != "ingest":
             send = partial(_send_with, _BROWSER_HEADERS + (_NO_STORE if self._tokens and right else []), send)
+        rights = None
         try:
             if not self._tokens and path != "/healthz":
                 self._check_host(headers)
             if method not in _READING:
                 self._check_origin(headers)
             if self._tokens and right:
-                await self._check_right(headers, right, login.sender_of(scope))
+                rights = await self._check_right(headers, right, login.sender_of(scope))
         except _Refused as refusal:
             await _response(Request(scope), refusal)(scope, receive, send)
             return
-        has_login.set(bool(self._tokens))
+        reader_rights.set(rights)
         app = self._app
         if path == login.PATH:
             app = await login.login(Request(scope, receive), self._tokens, self._logins)
@@ -87,7 +88,7 @@ class _Guard:
         if _is_from_another_site(headers) and headers[b"origin"].decode("latin-1") not in self._spec.cors_origins:
             raise _Refused(403, "a page of another site sent this request; list its origin in server.cors_origins")
 
-    async def _check_right(self, headers: Headers, right: Right, sender: str) -> None:
+    async def _check_right(self, headers: Headers, right: Right, sender: str) -> Rights:
         rights: Rights = frozenset()
         # A listed origin brings a token of its own: it may not act as whoever is logged in.
         if not _is_from_another_site(headers):
@@ -99,6 +100,7 @@ class _Guard:
             raise _Refused(401, "send a valid token as `Authorization: Bearer ...`")
         if right not in rights:
             raise _Refused(403, f"this needs the {'feedback or the annotate' if right == 'feedback' else right} token")
+        return rights
 
 
 def _needed(method: str, path: str) -> Right | None:

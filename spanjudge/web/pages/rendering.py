@@ -12,7 +12,11 @@ from spanjudge.web.workspace import FrontWorkspace
 
 STATIC = Path(__file__).parents[1] / "static"
 
-has_login = ContextVar("has_login", default=False)  # the guard sets it for each request
+# The address changes with the files, so that no browser keeps those of an older release, nor a module that they import.
+STATIC_URL = f"/static/{max(int(file.stat().st_mtime) for file in STATIC.rglob('*'))}"
+
+# What the reader may do, or None on a server without tokens. The guard sets it for each request.
+reader_rights: ContextVar[frozenset[str] | None] = ContextVar("reader_rights", default=None)
 
 
 def url(*path: object, **query: object) -> str:
@@ -40,9 +44,8 @@ _templates = jinja2.Environment(
 _templates.filters |= {function.__name__: function for function in FILTERS}
 _templates.policies["json.dumps_kwargs"] = {}  # by default `tojson` sorts keys, and so a judge's labels
 _templates.tests["categorical"] = categorical
-# Links to the static files change with them, so that no browser keeps those of an older release.
-_templates.globals |= {"url": url, "stamp": max(int(file.stat().st_mtime) for file in STATIC.iterdir())}
+_templates.globals |= {"url": url, "static": STATIC_URL}
 
 
 def render(template: str, *, status_code: int = 200, **values: object) -> HTMLResponse:
-    return HTMLResponse(_templates.get_template(template).render(values, has_login=has_login.get()), status_code)
+    return HTMLResponse(_templates.get_template(template).render(values, rights=reader_rights.get()), status_code)

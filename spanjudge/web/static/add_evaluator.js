@@ -1,5 +1,9 @@
 // Turns the form into a monitor as the API takes it, and keeps its preview current.
-"use strict";
+
+import { go, onSubmit, startBackfill } from "./lib/actions.js";
+import { all, element, on, one } from "./lib/dom.js";
+import { problem } from "./lib/notices.js";
+import { html, send } from "./lib/requests.js";
 
 const form = one("#evaluator");
 const fields = form.elements;
@@ -139,9 +143,9 @@ async function preview(run) {
     try {
       const missing = one(":is(input, textarea):invalid", form)?.labels[0].firstChild.data;
       if (missing) pane.replaceChildren(element("p", { className: "muted", textContent: `Fill in “${missing}” to see it on real spans.` }));
-      else pane.innerHTML = await (await send("POST", "/parts/preview", { monitor: monitor(), ...reach(), ...asked })).text();
+      else pane.innerHTML = await html("POST", "/parts/preview", { monitor: monitor(), ...reach(), ...asked });
     } catch (error) {
-      pane.replaceChildren(problem(error));
+      pane.replaceChildren(problem(error, () => preview(asked.run)));
     }
   }
   previewing = pane.ariaBusy = false;
@@ -155,12 +159,12 @@ form.addEventListener("input", ({ target }) => {
 });
 on("click", "#try", () => form.reportValidity() && preview(true));
 
-onSubmit(form, async () => {
+onSubmit("#evaluator", async () => {
   const [made, when] = [monitor(), fields.when.value];
   if (created === made.name) await send("PUT", `/v1/monitors/${made.name}`, made);
   else await send("POST", "/v1/monitors", made);
   created = made.name;
-  if (when === "live" || when === "never") location.href = `/monitors/${made.name}`;
+  if (when === "live" || when === "never") await go(`/monitors/${made.name}`);
   else await startBackfill({ monitor: made.name, ...reach(), sample: when === "selection" ? 1 : null });
 });
 

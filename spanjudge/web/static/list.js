@@ -1,5 +1,9 @@
 // Selecting rows of a table, and what can be done with them.
-"use strict";
+
+import { onSubmit, startBackfill } from "./lib/actions.js";
+import { all, element, keys, on, one, plural } from "./lib/dom.js";
+import { complain, toast } from "./lib/notices.js";
+import { send } from "./lib/requests.js";
 
 const unit = one(".rows")?.dataset.unit;
 const boxes = all("td.pick input");
@@ -55,9 +59,9 @@ keys({
   x: () => document.activeElement.closest("tbody tr")?.querySelector(".pick input").click(),
 });
 
-onSubmit(one("#evaluate form"), ({ monitor }) => startBackfill({ monitor: monitor.value, where: selection(), sample: 1 }));
+onSubmit("#evaluate form", ({ monitor }) => startBackfill({ monitor: monitor.value, where: selection(), sample: 1 }));
 
-onSubmit(one("#dataset form"), async ({ dataset }) => {
+onSubmit("#dataset form", async ({ dataset }) => {
   const path = `/datasets/${encodeURIComponent(dataset.value.trim())}`;
   const traceIds = [...new Set(picked().map((box) => box.dataset.trace))];
   const done = await (await send("POST", `/v1${path}/traces`, { trace_ids: traceIds })).json();
@@ -71,7 +75,7 @@ onSubmit(one("#dataset form"), async ({ dataset }) => {
 // Fetched here, so that a refusal is explained on this page. With a selection, only that is exported.
 on("click", "[data-export]", async (link, event) => {
   event.preventDefault();
-  closeMenus(null);
+  link.closest(".menu").open = false;
   const address = withQuery(link, picked().length ? { where: selection(), since: null, until: null } : {});
   try {
     const href = URL.createObjectURL(await (await send("GET", address)).blob());

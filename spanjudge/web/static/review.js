@@ -1,5 +1,8 @@
 // Labelling: the next card shows at once, while the label is being stored.
-"use strict";
+
+import { all, keys, on, one } from "./lib/dom.js";
+import { complain } from "./lib/notices.js";
+import { send } from "./lib/requests.js";
 
 const reviewer = one("#reviewer");
 if (reviewer) {
@@ -44,7 +47,7 @@ function label(button) {
     .then(() => send("POST", "/v1/annotations", { data: [annotation] }))
     .catch((error) => {
       given.delete(index);
-      complain(new Error(`That label was not stored. ${error.message}`));
+      complain(Object.assign(error, { message: `That label was not stored. ${error.message}` }));
       show(Math.min(index, at));
     })
     .finally(() => (unstored -= 1));

@@ -1,5 +1,8 @@
 // Choosing a span in the waterfall changes only the pane beside it, and the address.
-"use strict";
+
+import { all, keys, on, one } from "./lib/dom.js";
+import { problem } from "./lib/notices.js";
+import { send } from "./lib/requests.js";
 
 const current = () => one(".waterfall [aria-current]");
 
