@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, Data, Where
 from spanjudge.errors import UsageError
+from spanjudge.text import plural
 
 if TYPE_CHECKING:
-    from spanjudge.experiments import Suite, SuiteResult
+    from spanjudge.experiments import Experiment, Preference, Suite, SuiteResult
     from spanjudge.store import Store
 
 
@@ -40,20 +41,22 @@ def run_suites(
     from contextlib import redirect_stdout
 
     from spanjudge.cli.output import print_json, say, warn
-    from spanjudge.experiments import JUnitReporter, StoreReporter
+    from spanjudge.experiments import JUnitReporter, MarkdownReporter, StoreReporter
     from spanjudge.experiments.suites.gates import overall
-    from spanjudge.experiments.suites.running import as_gates
+    from spanjudge.experiments.suites.running import as_gates, as_reporters
     from spanjudge.store import Store
 
     store, results = Store(data), []
-    keepers: list[StoreReporter | JUnitReporter] = [StoreReporter(store), *([JUnitReporter(junit)] if junit else [])]
+    keepers: list[Any] = [StoreReporter(store), *([JUnitReporter(junit)] if junit else [])]
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
     # What users' code prints is no part of the JSON.
     with _as_default(store), redirect_stdout(sys.stderr if as_json else sys.stdout), ExitStack() as workers:
         for suite in _find_suites(suites or [], config, store, workers):
             gates = as_gates(suite.gates)
             if baseline:
                 gates = gates.model_copy(update={"baseline": baseline, "max_drop": gates.max_drop or 0.0})
-            results.append(result := replace(suite, gates=gates, store=store).run())
+            reporters = [*([MarkdownReporter(summary, store)] if summary else []), *as_reporters(suite.reporters)]
+            results.append(result := replace(suite, gates=gates, store=store, reporters=reporters).run())
             say(str(result))
             for error in {str(each) for each in _reporter_errors(result)}:
                 warn(f"warning: a reporter failed: {error}")
@@ -166,6 +169,9 @@ def show_experiment(
 def compare(
     before: ExperimentId,
     after: ExperimentId,
+    judge: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Also ask this judge of the config which output is better.")
+    ] = None,
     data: Data = DEFAULT_DATA,
     config: ConfigFile = None,
     as_json: AsJson = False,
@@ -173,10 +179,22 @@ def compare(
     """Print each evaluator's verdict, its paired difference with a 95% interval, and the examples that flipped."""
     from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say
-    from spanjudge.experiments import compare_experiments
+    from spanjudge.experiments import compare_experiments, get_experiment
 
-    comparison = compare_experiments(before, after, store=open_existing(data))
-    print_json(list(comparison.differences.values())) if as_json else say(str(comparison))
+    store = open_existing(data)
+    old, new = get_experiment(before, store=store), get_experiment(after, store=store)
+    comparison = None if judge and old.directions.keys().isdisjoint(new.directions) else compare_experiments(old, new)
+    differences = list(comparison.differences.values()) if comparison else []
+    if not judge:
+        print_json(differences) if as_json else say(str(comparison))
+        return
+    preference = _ask_preference(old, new, judge, store, config)
+    if as_json:
+        print_json({"differences": differences, "preference": preference})
+    else:
+        say("\n".join(str(each) for each in (comparison, preference) if each))
+    if preference.verdict == "inconclusive":
+        raise typer.Exit(EXIT_CODES["inconclusive"])
 
 
 @experiments.command("set-baseline")
@@ -188,6 +206,30 @@ def accept_as_baseline(experiment: ExperimentId, data: Data = DEFAULT_DATA, conf
 
     found = set_baseline(experiment, store=open_existing(data))
     say(f"{found.id} is now the baseline of {found.name}")
+
+
+def _ask_preference(
+    before: "Experiment", after: "Experiment", name: str, store: "Store", config_path: Path | None
+) -> "Preference":
+    from spanjudge.cli.output import warn
+    from spanjudge.config import load_config
+    from spanjudge.errors import suggestion
+    from spanjudge.evaluators.judge.client import Judge
+    from spanjudge.experiments import compare_pairwise
+    from spanjudge.scheduler.spending.budget import Budget, SharedBudget
+
+    config = load_config(config_path)
+    if name not in config.judges:
+        raise UsageError(f"the config has no judge {name!r}{suggestion(name, config.judges)}")
+    judge = Judge(config.judges[name], name=name)
+    if store.url:
+        warn(f"the judge is called from here, so the budget of {store.url} does not cover its calls")
+        return compare_pairwise(before, after, judge)
+    budget = Budget.for_command(store.workspace.state, SharedBudget(None), "(compare)", judge, config.budget)
+    preference = compare_pairwise(before, after, judge, meter=budget)
+    cost = "an unknown cost" if budget.has_unpriced_calls else f"{budget.usd:.4f} USD"
+    warn(f"{plural(budget.calls, 'judge call')}, for {cost}")
+    return preference
 
 
 def _find_suites(wanted: list[str], config_path: Path | None, store: "Store", workers: ExitStack) -> "list[Suite]":
@@ -239,7 +281,9 @@ def _reporter_errors(result: "SuiteResult") -> list[Exception]:
 
 def _suite_summary(result: "SuiteResult") -> dict[str, object]:
     fields = {name: getattr(result, name) for name in ("name", "verdict", "passed", "failed", "invalid", "gates")}
-    return fields | {"experiment_id": result.experiment.id, "metrics": result.experiment.summary()}
+    experiment = result.experiment
+    flaky = {name: ids for name in experiment.directions if (ids := experiment.flaky(name))}
+    return fields | {"experiment_id": experiment.id, "metrics": experiment.summary(), "flaky": flaky}
 
 
 def _keys(columns: list[str] | None) -> str | list[str] | None:

@@ -15,8 +15,10 @@ from spanjudge.experiments.experiments import (
     run_experiment,
 )
 from spanjudge.experiments.metrics import EvalOutcome, as_experiment_evaluator, define_metric
+from spanjudge.experiments.preference import Preference, async_compare_pairwise, compare_pairwise
 from spanjudge.experiments.stored import Experiment, get_experiment
 from spanjudge.experiments.suites.baselines import set_baseline
+from spanjudge.experiments.suites.markdown import MarkdownReporter
 from spanjudge.experiments.suites.reporters import ConsoleReporter, JUnitReporter, StoreReporter
 from spanjudge.experiments.suites.results import SuiteResult
 from spanjudge.experiments.suites.running import Suite, agent_eval_target, async_run_eval_suite, run_eval_suite
@@ -31,6 +33,8 @@ __all__ = [
     "Experiment",
     "Gates",
     "JUnitReporter",
+    "MarkdownReporter",
+    "Preference",
     "StoreReporter",
     "Suite",
     "SuiteResult",
@@ -38,10 +42,12 @@ __all__ = [
     "add_traces",
     "agent_eval_target",
     "as_experiment_evaluator",
+    "async_compare_pairwise",
     "async_evaluate_experiment",
     "async_run_eval_suite",
     "async_run_experiment",
     "compare_experiments",
+    "compare_pairwise",
     "contains",
     "create_dataset",
     "define_metric",

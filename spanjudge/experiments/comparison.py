@@ -13,7 +13,6 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Direction
 from spanjudge.experiments.database import StoreLike, to_json
 from spanjudge.experiments.display import table
-from spanjudge.experiments.runs import NOT_RUN, Run
 from spanjudge.experiments.stored import Experiment, get_experiment
 from spanjudge.text import plural
 
@@ -129,7 +128,7 @@ class Side:
         scores: dict[str, list[float]] = {}
         for run in experiment.runs.values():
             result = run.results.get(name)
-            if (score := worst if _crashed(run) else getattr(result, "score", None)) is not None:
+            if (score := worst if run.crashed else getattr(result, "score", None)) is not None:
                 scores.setdefault(run.example.id, []).append(score)
             elif result and result.status != "ok":
                 (self.skipped if result.status == "skipped" else self.failed).add(run.example.id)
@@ -240,15 +239,11 @@ def _flip(pairing: Pairing, id: str) -> Flip | None:
     return Flip(id, input, shown[0], shown[1], improved) if before != after else None
 
 
-def _crashed(run: Run) -> bool:
-    return run.error not in (None, NOT_RUN)
-
-
 def _crash_rates(experiment: Experiment) -> dict[str, float]:
     """For each example on which the task crashed, the share of its repetitions that did."""
     crashed: dict[str, list[bool]] = {}
     for run in experiment.runs.values():
-        crashed.setdefault(run.example.id, []).append(_crashed(run))
+        crashed.setdefault(run.example.id, []).append(run.crashed)
     return {id: sum(each) / len(each) for id, each in crashed.items() if any(each)}
 
 

@@ -21,8 +21,10 @@ from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.rate_limits import paced
 from spanjudge.experiments.runs import Run, RunResult
 from spanjudge.experiments.threads import Threads
+from spanjudge.experiments.trace_fields import Record, TraceFields
 
 if TYPE_CHECKING:
+    from spanjudge.experiments.tracing import Tracing
     from spanjudge.store import Store
 
 Options = ParamSpec("Options")
@@ -64,27 +66,40 @@ async def execute(
     *,
     concurrency: int | None,
     done: Callable[[Run], Awaitable[None]],
-    around_task: AroundRun = nullcontext,
+    on_output: Callable[[Run], object] = lambda run: None,
+    tracing: "Tracing | None" = None,
     rate_limit_errors: tuple[type[Exception], ...] = (),
     pools: Mapping[str, Pool] | None = None,
     store: "Store | None" = None,
 ) -> None:
     """Fill in what each run lacks: an output, if there is a task, and then each evaluator's result.
 
-    No exception of theirs escapes. `around_task` is entered in the task's thread, and sees the run's output on exit.
+    No exception of theirs escapes. `on_output` is called in the task's thread, before the run is evaluated.
     With a `store`, the replies of the evaluators' judges are cached there. The task's own calls never are.
     """
     for evaluator in evaluators:
         _ = evaluator.version  # Read the code here and once, before a thread needs it or a call changes its closure.
     cached = _caching(store) if store else nullcontext
+
+    @contextmanager
+    def around_task(run: Run) -> Iterator[None]:
+        with tracing.span(run) if tracing else nullcontext():
+            yield
+        on_output(run)
+
+    traces = TraceFields(evaluators, tracing, store)
     with closing(Threads(concurrency or DEFAULT_BLOCKING_CALLS)) as threads:
-        steps = _Steps(task, evaluators, threads, concurrency, around_task, rate_limit_errors, pools or {}, cached)
+        steps = _Steps(
+            task, evaluators, threads, concurrency, around_task, rate_limit_errors, pools or {}, cached, traces
+        )
 
         async def complete(run: Run) -> None:
             try:
                 await steps.complete(run)
             except KeyboardInterrupt:
                 raise _Interrupted from None
+            if tracing:
+                tracing.release(run)
             await done(run)
 
         try:
@@ -121,6 +136,7 @@ class _Steps:
         rate_limit_errors: tuple[type[Exception], ...],
         pools: Mapping[str, Pool],
         cached: AroundRun,
+        traces: TraceFields,
     ) -> None:
         self._threads, self._around_task, self._errors = threads, around_task, rate_limit_errors
         self._at_once = concurrency or DEFAULT_ASYNC_CALLS
@@ -129,7 +145,7 @@ class _Steps:
         if rate_limit_errors:
             task = task and Task(self._paced(task.call, task.is_async), is_async=True)
             evaluators = [self._paced_evaluator(each) for each in evaluators]
-        self._task, self._pools, self._cached = task, pools, cached
+        self._task, self._pools, self._cached, self._traces = task, pools, cached, traces
         self._blocking = [each for each in evaluators if not each.is_async and each.name not in pools]
         self._awaited = [each for each in evaluators if each not in self._blocking]
 
@@ -140,12 +156,17 @@ class _Steps:
                 with self._around_task(run), _Attempt(run):
                     run.output = _whole(await task.call(run.example))
             task = None
-        if task or self._blocking:
-            await self._threads.call(partial(self._complete_blocking, run, task))
+        traced: Record = {}
+        if self._traces.may_have(run):
+            if task:
+                await self._threads.call(partial(self._call_blocking, run, task))
+            task, traced = None, await self._traces.of(run) if run.error is None else {}
+        if task or self._blocking:  # in one visit to the thread, which costs more than a quick evaluator does
+            await self._threads.call(partial(self._complete_blocking, run, task, traced))
         for evaluator in filter(run.lacks, self._awaited):
             async with self._judgements if evaluator.judge else self._evaluations:
                 with _evaluating(run, evaluator), self._cached(run):
-                    _note(run, evaluator, await self._evaluate(evaluator, _record(run)))
+                    _note(run, evaluator, await self._evaluate(evaluator, self._record(run, evaluator, traced)))
 
     async def _evaluate(self, evaluator: Evaluator, record: dict[str, Any]) -> Outcome:
         if evaluator.name not in self._pools:
@@ -154,13 +175,19 @@ class _Steps:
         needed = {name: value for name, value in record.items() if evaluator.fields is None or name in evaluator.fields}
         return (await outcomes(self._pools[evaluator.name], [needed]))[0]
 
-    def _complete_blocking(self, run: Run, task: Task | None) -> None:
+    def _record(self, run: Run, evaluator: Evaluator, traced: Record) -> Record:
+        return run.record(self._traces.for_judge(traced) if evaluator.kind == "llm" else traced)
+
+    def _call_blocking(self, run: Run, task: Task) -> None:
+        with self._around_task(run), _Attempt(run):
+            run.output = _whole(self._waited_for(task.call, run.example))
+
+    def _complete_blocking(self, run: Run, task: Task | None, traced: Record) -> None:
         if task:
-            with self._around_task(run), _Attempt(run):
-                run.output = _whole(self._waited_for(task.call, run.example))
+            self._call_blocking(run, task)
         for evaluator in filter(run.lacks, self._blocking):
             with _evaluating(run, evaluator), self._cached(run):
-                _note(run, evaluator, evaluator.attempt_now(evaluator.bind(_record(run))))
+                _note(run, evaluator, evaluator.attempt_now(evaluator.bind(self._record(run, evaluator, traced))))
 
     def _waited_for(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call from a thread. A lambda around an async function looks blocking, and its coroutine needs the loop."""
@@ -218,10 +245,6 @@ def _whole(output: Any) -> Any:
     if isinstance(output, GeneratorType | AsyncGeneratorType):
         raise UsageError("it returned a generator; join the stream's parts, and return the whole answer")
     return output
-
-
-def _record(run: Run) -> dict[str, Any]:
-    return run.example.record() | {"output": run.output}
 
 
 def _note(run: Run, evaluator: Evaluator, outcome: Outcome) -> None:

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
@@ -22,6 +22,9 @@ from spanjudge.experiments.rate_limits import ErrorTypes, error_types
 from spanjudge.experiments.runs import Run
 from spanjudge.experiments.stored import Experiment, get_experiment, save_experiment, save_runs
 from spanjudge.experiments.task_timeout import with_timeout
+
+if TYPE_CHECKING:
+    from spanjudge.experiments.tracing import Tracing
 
 SAVE_EVERY_S = 0.2
 MAX_WAITING_BYTES = 128 << 20  # of traces in the inbox, well below what it holds
@@ -141,9 +144,13 @@ async def _complete(
     errors: tuple[type[Exception], ...],
     tracer_provider: Any,
 ) -> None:
+    from spanjudge.experiments.tracing import Tracing
+
     experiment.add_evaluators(evaluators)
+    to_store = bool(experiment.store)
+    tracing = Tracing(experiment.name, experiment.id, tracer_provider, to_store=to_store) if task else None
     todo = [run for run in experiment.runs.values() if (task and run.error) or any(map(run.lacks, evaluators))]
-    with closing(_Journal(experiment, tracer_provider)) as journal, progress_bar(experiment.name, len(todo)) as advance:
+    with closing(_Journal(experiment, tracing)) as journal, progress_bar(experiment.name, len(todo)) as advance:
         saving = asyncio.create_task(journal.keep_saving())
 
         async def done(run: Run) -> None:
@@ -159,7 +166,8 @@ async def _complete(
                 evaluators,
                 concurrency=concurrency,
                 done=done,
-                around_task=journal.around,
+                on_output=journal.changed.append,
+                tracing=tracing,
                 rate_limit_errors=errors,
                 store=experiment.store,
             )
@@ -176,22 +184,13 @@ async def _complete(
 class _Journal:
     """Stores runs and their traces in batches. An output is noted as soon as it is there, before it is evaluated."""
 
-    def __init__(self, experiment: Experiment, tracer_provider: Any) -> None:
-        from spanjudge.experiments.tracing import Tracing
-
+    def __init__(self, experiment: Experiment, tracing: "Tracing | None") -> None:
         self.changed: deque[Run] = deque()
-        self._id, self._store = experiment.id, experiment.store
+        self._id, self._store, self._tracing = experiment.id, experiment.store, tracing
         if self._store:
-            self._tracing = Tracing(experiment.name, experiment.id, tracer_provider)
             self._database = open_database(self._store)
             with self._database.transaction() as db:
                 save_experiment(db, experiment)
-
-    @contextmanager
-    def around(self, run: Run) -> Iterator[None]:
-        with self._tracing.span(run) if self._store else nullcontext():
-            yield
-        self.changed.append(run)
 
     async def keep_saving(self) -> None:
         while True:
@@ -204,7 +203,7 @@ class _Journal:
             return
         with self._database.transaction() as db:
             saved = save_runs(db, self._id, {id(run): run for run in changed}.values())
-        if entry := self._tracing.take(saved):
+        if self._tracing and (entry := self._tracing.take(saved)):
             # The inbox is enough: the server, or else the next reader, moves the spans into the tables.
             self._store.folder.inbox.put([entry])
             if self._store.folder.inbox.progress().waiting_bytes > MAX_WAITING_BYTES:

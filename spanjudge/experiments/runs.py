@@ -1,5 +1,6 @@
 """A run: one call of the task on one example, and what each evaluator made of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from spanjudge.evaluators.result import Outcome, flatten
 from spanjudge.experiments.datasets.examples import Example
 
 NOT_RUN = "the task did not finish"
+OTHER_TRACE = "other_trace_id"  # in a result's metadata: a trace that it may quote, so that it is erased with that
 
 
 @dataclass(slots=True)
@@ -45,6 +47,20 @@ class Run:
     @property
     def id(self) -> str:
         return f"{self.example.id}#{self.repetition}"
+
+    @property
+    def crashed(self) -> bool:
+        return self.error not in (None, NOT_RUN)
+
+    def record(self, traced: Mapping[str, Any]) -> dict[str, Any]:
+        """What its evaluators read, given the fields that its spans make.
+
+        The example's own fields come first, unless it was taken from a trace: then they tell of an earlier run.
+        """
+        given, basic = self.example.record(), {"repetition": self.repetition, "duration_ms": self.duration_ms}
+        if traced and self.example.trace_id:
+            given |= {name: value for name, value in traced.items() if value is not None}
+        return {**basic, **traced, **given, "output": self.output}
 
     def lacks(self, evaluator: Evaluator) -> bool:
         """Whether there is an output of which this version of the evaluator has yet to give its judgement."""

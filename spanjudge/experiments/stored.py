@@ -3,18 +3,19 @@
 import json
 import secrets
 import sqlite3
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from spanjudge.errors import UsageError
+from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.evaluator import Direction, Evaluator
 from spanjudge.experiments.database import StoreLike, erased_among, now, open_database, open_store, to_json
 from spanjudge.experiments.datasets.versions import list_examples
 from spanjudge.experiments.display import frame, table
-from spanjudge.experiments.runs import Run, RunResult
-from spanjudge.text import well_formed
+from spanjudge.experiments.repetitions import Chance, Verdicts, all_pass, any_passes, check_k, flaky, verdicts_of
+from spanjudge.experiments.runs import OTHER_TRACE, Run, RunResult
+from spanjudge.text import plural, well_formed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +50,7 @@ class Experiment:
             unscored = (result for result in self._results(name) if result.status != "ok")
             if first := next(unscored, None):
                 reasons.append(f"{name}, first {first.status}: {first.explanation}")
-        return table(self.summary(), title=title, notes=reasons)
+        return table(self.summary(), title=title, notes=[*self.reliability(), *reasons])
 
     def add_evaluators(self, evaluators: Sequence[Evaluator]) -> None:
         self.directions = self.directions | {each.name: each.direction for each in evaluators}
@@ -83,6 +84,31 @@ class Experiment:
         scores = ((id, [r.score for r in results if r.score is not None]) for id, results in self.judged(name).items())
         return {id: sum(values) / len(values) for id, values in scores if values}
 
+    def pass_hat_k(self, name: str, k: int) -> Chance:
+        """The chance that all of k repetitions pass, over the examples with k verdicts. A crash is a fail."""
+        return self._chance(all_pass, name, k)
+
+    def pass_at_k(self, name: str, k: int) -> Chance:
+        """The chance that at least one of k repetitions passes."""
+        return self._chance(any_passes, name, k)
+
+    def flaky(self, name: str) -> list[str]:
+        """The ids of the examples that passed in some repetitions and failed in others."""
+        return flaky(self._verdicts(name))
+
+    def reliability(self) -> list[str]:
+        """For an experiment that repeats, each evaluator's pass^k, pass@k and flaky examples, as lines of text."""
+        k, lines = self.repetitions, []
+        for name in self.directions if k > 1 else ():
+            verdicts = self._verdicts(name)
+            every, some = all_pass(verdicts, k), any_passes(verdicts, k)
+            if every is not None and some is not None:
+                over = plural(every.n, "example")
+                lines.append(f"{name}: pass^{k} {every.described()}, pass@{k} {some.described()}, on {over}")
+            if ids := flaky(verdicts):
+                lines.append(f"{name} is flaky on {len(ids):,}: {', '.join(ids)}")
+        return lines
+
     def rows(self) -> list[dict[str, Any]]:
         """A flat row for each run, with `eval.<name>.score`, `.label`, `.explanation` and `.status`."""
         columns = [(name, key) for name in self.directions for key in ("score", "label", "explanation", "status")]
@@ -96,6 +122,17 @@ class Experiment:
 
     def to_dataframe(self) -> "pd.DataFrame":
         return frame(self.rows())
+
+    def _verdicts(self, name: str) -> Verdicts:
+        if name not in self.directions:
+            raise UsageError(f"the experiment has no evaluator {name!r}{suggestion(name, self.directions)}")
+        return verdicts_of(self.runs.values(), name)
+
+    def _chance(self, of: Callable[[Verdicts, int], Chance | None], name: str, k: int) -> Chance:
+        check_k(k, self.repetitions)
+        if (chance := of(self._verdicts(name), k)) is None:
+            raise UsageError(f"no example has {plural(k, 'run')} that {name!r} passed or failed")
+        return chance
 
     def _results(self, name: str) -> list[RunResult]:
         return [run.results[name] for run in self.runs.values() if name in run.results]
@@ -151,9 +188,13 @@ def save_runs(db: sqlite3.Connection, experiment_id: str, runs: Collection[Run])
                trace_id = excluded.trace_id, results = json_patch(results, excluded.results)""",
         [(experiment_id, *_row(run)) for run in kept],
     )
-    links = [(run.example.trace_id, run.trace_id) for run in kept if run.example.trace_id and run.trace_id]
+    links = [(source, run.trace_id) for run in kept for source in _sources(run) if source and run.trace_id]
     db.executemany("INSERT OR IGNORE INTO task_traces VALUES (?, ?)", links)
     return kept
+
+
+def _sources(run: Run) -> list[str | None]:
+    return [run.example.trace_id, *(result.metadata.get(OTHER_TRACE) for result in run.results.copy().values())]
 
 
 def _row(run: Run) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ OTLP, at a tenth of the cost. The global tracer provider is never replaced.
 import random
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
@@ -28,6 +28,7 @@ from spanjudge.storage.schema import PROJECT_KEY
 from spanjudge.text import well_formed
 
 PROJECT = "spanjudge-experiments"
+TRACED_KEY = "spanjudge.traced"  # on a run's span, if the spans beneath it were collected
 
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 
@@ -78,20 +79,40 @@ class _PlainSpan:
 
 
 class Tracing:
-    def __init__(self, name: str, experiment_id: str, provider: Any = None) -> None:
+    """Holds each run's spans for `read`, and with `to_store` for `take`."""
+
+    def __init__(self, name: str, experiment_id: str, provider: Any = None, *, to_store: bool) -> None:
         self._name, self._experiment_id = well_formed(name), experiment_id
         self._ended: dict[str, list[ReadableSpan] | _PlainSpan] = {}
-        self._ids, self.span = _OwnIds(), self._plain_span
+        self._unread: dict[str, list[ReadableSpan]] = {}
+        self._ids, self._to_store, self.gathers_spans = _OwnIds(), to_store, False
         if isinstance(provider := provider or trace.get_tracer_provider(), TracerProvider):
             # A provider of our own, so that the application's sampler drops no run.
             own = TracerProvider(ALWAYS_ON, provider.resource, shutdown_on_exit=False, id_generator=self._ids)
             _collector.watch(own)
             _collector.watch(provider)
-            self._tracer, self.span = own.get_tracer("spanjudge"), self._sdk_span
+            self._tracer, self.gathers_spans = own.get_tracer("spanjudge"), True
+
+    def span(self, run: Run) -> AbstractContextManager[None]:
+        """To enter in the task's thread. It sees the run's output on exit."""
+        return self._sdk_span(run) if self.gathers_spans else self._plain_span(run) if self._to_store else nullcontext()
+
+    def has_spans(self, run: Run) -> bool:
+        return run.id in self._unread
+
+    def read(self, runs: Sequence[Run]) -> Entry | None:
+        """The spans that were collected for these runs, for their evaluators."""
+        return self._entry([self._unread[run.id] for run in runs if run.id in self._unread])
+
+    def release(self, run: Run) -> None:
+        """Its evaluators are done."""
+        self._unread.pop(run.id, None)
 
     def take(self, runs: Sequence[Run]) -> Entry | None:
         """The spans of these runs that have not been taken yet, for the inbox."""
-        ended = [each for run in runs if (each := self._ended.pop(run.id, None))]
+        return self._entry([each for run in runs if (each := self._ended.pop(run.id, None))])
+
+    def _entry(self, ended: Sequence[list[ReadableSpan] | _PlainSpan]) -> Entry | None:
         if not ended:
             return None
         request = encode_spans([span for each in ended if isinstance(each, list) for span in each])
@@ -110,12 +131,14 @@ class Tracing:
             spans = _collector.traces[trace_id] = []
             try:
                 yield
-                span.set_attributes(self._attributes(run))
+                span.set_attributes({**self._attributes(run), TRACED_KEY: True})
                 span.set_status(trace.StatusCode.ERROR if run.error else trace.StatusCode.OK, _error(run) or None)
                 span.end()
             finally:
                 del _collector.traces[trace_id]
-        run.trace_id, self._ended[run.id] = f"{trace_id:032x}", spans
+        run.trace_id, self._unread[run.id] = f"{trace_id:032x}", spans
+        if self._to_store:
+            self._ended[run.id] = spans
 
     @contextmanager
     def _plain_span(self, run: Run) -> Iterator[None]:

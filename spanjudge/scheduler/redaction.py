@@ -17,6 +17,13 @@ def redact_for_judge(folder: Folder, evaluator: MonitorEvaluator, records: Itera
             record.update({name: redacted(value, redact) for name, value in record.items()})
 
 
+def redacted_record(folder: Folder, record: dict[str, Any]) -> dict[str, Any]:
+    if not (redaction := read_policy(folder).redaction):
+        return record
+    redact = redactor(redaction)
+    return {name: redacted(value, redact) for name, value in record.items()}
+
+
 def redacted_prompt(folder: Folder, record: dict[str, Any], prompt: str) -> str:
     """For a prompt that users' code has made of a record that was not redacted."""
     if not (redaction := read_policy(folder).redaction):

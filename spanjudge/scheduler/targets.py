@@ -8,6 +8,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
+import pyarrow as pa
 
 from spanjudge.evaluators.judge.replies import JUDGE_MARK
 from spanjudge.execution.assess import Case
@@ -20,6 +21,7 @@ from spanjudge.storage.annotations import Scope
 from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import VersionKey
+from spanjudge.storage.in_memory import query_spans
 from spanjudge.storage.parts import large_bytes
 from spanjudge.storage.reader import Among, Reader, Within
 from spanjudge.store import Store
@@ -49,6 +51,7 @@ _COMPUTED = {
 _ALWAYS = {"seq", "trace_id", "span_id", "session_id", "kind", "dropped_attributes", "lacks_content", "received_s"}
 _FOR_TRACES = {"parent_id", "start_ns", "end_ns"}
 _seq, _ids = itemgetter("seq"), itemgetter("trace_id", "span_id")
+_start = itemgetter("start_ns", "span_id")
 
 # Of the current results: for each name, scope and version, by a target's `seq` and position.
 Digests = Mapping[VersionKey, Mapping[tuple[int, int | None], int]]
@@ -122,10 +125,11 @@ class StoredUnits:
         self._matches = {where: f"matches{n}" for n, where in enumerate({shape.where for shape in shapes})}
         self._spans = reader.rows(self._span_query(shapes), within=within)
         if unit != "span":
-            self._spans.sort(key=lambda span: (span["start_ns"], span["span_id"]))
+            self._spans.sort(key=_start)
             self._by_trace = _grouped(self._spans, lambda span: span["trace_id"])
         whole = [shape.fields for shape in shapes if shape.scope in ("trace", "session")]
-        self._traces = _trace_rows(reader, within, frozenset().union(*whole)) if whole and self._spans else []
+        query = _trace_query(frozenset().union(*whole))
+        self._traces = reader.rows(query, within=within) if whole and self._spans else []
         self._results = Results(_result_rows(reader, within, in_records) if self._spans else [])
 
     def groups(self, shape: Shape, keys: Collection[Key]) -> dict[Key, TargetGroup]:
@@ -187,13 +191,21 @@ def trace_records(store: Store, spans: Filter, limit: int | None) -> Iterator[Re
             yield loaded.targets[0].record
 
 
+def records_of_rows(span_rows: pa.Table, fields: Collection[str]) -> dict[str, Record]:
+    """The record of each trace by its id, for spans that need not be stored."""
+    columns = _select(_ALWAYS | _FOR_TRACES | records.columns_for(fields, "trace"))
+    spans, traces = query_spans(span_rows, f"SELECT {columns} FROM spans", _trace_query(fields))
+    by_trace, ordered = _grouped(sorted(spans, key=_start), itemgetter("trace_id")), records.in_order(fields)
+    return {row["trace_id"]: records.trace_record(row, by_trace[row["trace_id"]], ordered) for row in traces}
+
+
 def _select(columns: Collection[str]) -> str:
     return ", ".join(_COMPUTED.get(column, column) for column in sorted(columns))
 
 
-def _trace_rows(reader: Reader, within: Within, fields: Collection[str]) -> list[Record]:
+def _trace_query(fields: Collection[str]) -> str:
     columns = {"trace_id", "session_id", "top_span_id", "has_root"} | records.trace_columns_for(fields)
-    return reader.rows(f"SELECT {_select(columns)} FROM traces", within=within)
+    return f"SELECT {_select(columns)} FROM traces"
 
 
 def _result_rows(reader: Reader, within: Within, shapes: Collection[Shape]) -> list[Record]:

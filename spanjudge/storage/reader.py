@@ -386,7 +386,7 @@ def _unglobbed(path: Path) -> str:
 
 
 def _whole(result: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
-    yield _marked(result.to_arrow_table(), result.types)
+    yield with_json_marked(result.to_arrow_table(), result.types)
 
 
 def _in_parts(result: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
@@ -394,15 +394,15 @@ def _in_parts(result: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
     with batches:
         try:
             first = next(batches, None)
-            yield _marked(batches.schema.empty_table() if first is None else pa.table(first), types)
-            yield from (_marked(pa.table(batch), types) for batch in batches)
+            yield with_json_marked(batches.schema.empty_table() if first is None else pa.table(first), types)
+            yield from (with_json_marked(pa.table(batch), types) for batch in batches)
         except OSError as error:  # through Arrow, DuckDB's errors keep only their text
             kind = re.match(r"(?:([A-Z][\w ]+) Error: )?", str(error))
             name = f"{(kind and kind[1]) or ''}Exception".replace(" ", "")
             raise getattr(duckdb, name, duckdb.Error)(str(error)) from None
 
 
-def _marked(table: pa.Table, types: Sequence[object]) -> pa.Table:
+def with_json_marked(table: pa.Table, types: Sequence[object]) -> pa.Table:
     """With what Arrow would lose: which text is JSON."""
     fields = [
         field.with_metadata(_JSON_FIELD) if str(kind) == "JSON" else field

@@ -135,7 +135,11 @@ def _ragas(metric: Any) -> LibraryMetric:
         kind = "label" if isinstance(scored.value, str) else "score"
         return to_result({kind: scored.value, "explanation": scored.reason})
 
-    return LibraryMetric(name, parameters, score, metric, lower_is_better=name.startswith("noise_sensitivity"))
+    # A prompt is changed on the finished metric, so it is none of the constructor's settings.
+    prompts = {key: getattr(each, "instruction", None) for key, each in vars(metric).items() if "prompt" in key}
+    return LibraryMetric(
+        name, parameters, score, [metric, prompts], lower_is_better=name.startswith("noise_sensitivity")
+    )
 
 
 def _deepeval(metric: Any) -> LibraryMetric:

@@ -15,12 +15,22 @@ if TYPE_CHECKING:
 
 # What a judge may need to assess a new answer to the same question.
 _KEPT_FIELDS = ("reference", "input_messages", "available_tools", "project", "session_id")
+# What tells of the old answer has another name, so that no evaluator takes it for the new run's.
+_ORIGINAL_FIELDS = ("output", "tool_calls", "attributes")
+_RESULTS = """
+    WITH wanted AS (SELECT unnest(?::TEXT[]) AS trace_id, unnest(?::TEXT[]) AS session_id),
+         found AS (FROM results WHERE status = 'ok')
+    SELECT wanted.trace_id, name, score, label, explanation FROM wanted JOIN found USING (trace_id)
+    UNION SELECT wanted.trace_id, name, score, label, explanation FROM wanted JOIN found USING (session_id)
+          WHERE scope = 'session'
+    ORDER BY ALL"""
 
 
 def add_traces(name: str, where: str | None, *, limit: int | None = None, store: StoreLike = None) -> Addition:
     """Add an example for each trace that matches a filter, unless the dataset has it already.
 
     The trace's answer is kept as `metadata["original_output"]`. It is not ground truth, so `expected` is left empty.
+    Beside it are `original_tool_calls`, `original_attributes`, and `original_results`, which say why it was flagged.
     """
     from spanjudge.storage.filters import parse_filter
 
@@ -40,11 +50,15 @@ def _add(store: "Store", name: str, where: "Filter", limit: int | None) -> Addit
     from spanjudge.scheduler.targets import trace_records
 
     examples = [_example(record) for record in trace_records(store, where, limit)]
+    by_id = {example.id: example for example in examples}
+    for result in store.rows(_RESULTS, [list(by_id), [example.get("session_id") for example in examples]]):
+        by_id[result.pop("trace_id")].metadata.setdefault("original_results", []).append(result)
     usable = [example for example in examples if example.input]
     return replace(extend_dataset(name, usable, store, replace=False), without_input=len(examples) - len(usable))
 
 
 def _example(record: dict[str, Any]) -> Example:
-    metadata = {"original_output": record["output"]} | {name: record[name] for name in _KEPT_FIELDS}
+    metadata = {f"original_{name}": record[name] for name in _ORIGINAL_FIELDS}
+    metadata |= {name: record[name] for name in _KEPT_FIELDS}
     metadata = {name: value for name, value in metadata.items() if value is not None}
     return Example(id=record["trace_id"], input=record["input"], metadata=metadata, trace_id=record["trace_id"])

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def build_suite(name: str, spec: SuiteSpec, metrics: Sequence[Evaluator], base_dir: Path, store: "Store") -> Suite:
     """The suite of a config entry. This reads its cases and imports its target."""
-    validate_gates(spec.gates, metrics)
+    validate_gates(spec.gates, metrics, spec.repetitions)
     source = base_dir / spec.cases if isinstance(spec.cases, Path) else spec.cases or []
     return Suite(
         name=name,
@@ -28,6 +28,7 @@ def build_suite(name: str, spec: SuiteSpec, metrics: Sequence[Evaluator], base_d
         else read_examples(source, input_keys=spec.input_keys, expected_keys=spec.expected_keys),
         target=import_beside(spec.target, base_dir),
         metrics=metrics,
+        repetitions=spec.repetitions,
         concurrency=spec.concurrency,
         timeout=spec.timeout,
         gates=spec.gates,

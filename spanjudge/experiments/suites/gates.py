@@ -9,6 +9,7 @@ from spanjudge.evaluators.checks import Check
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.experiments.comparison import worst_score
+from spanjudge.experiments.repetitions import Verdicts, all_pass, any_passes, check_k, verdicts_of
 from spanjudge.experiments.stored import Experiment
 from spanjudge.experiments.suites.baselines import MIN_COVERED, ROUNDING, Drop, measure_drop
 from spanjudge.experiments.suites.spec import Gates
@@ -30,9 +31,12 @@ def overall(verdicts: list[Verdict]) -> Verdict:
     return "failed" if "failed" in verdicts else "inconclusive" if "inconclusive" in verdicts else "passed"
 
 
-def validate_gates(gates: Gates, metrics: Sequence[Evaluator]) -> None:
+def validate_gates(gates: Gates, metrics: Sequence[Evaluator], repetitions: int) -> None:
     """Refuse a bound that names no metric, or that a worse result would meet more easily."""
     by_name = {metric.name: metric for metric in metrics}
+    check_k(gates.k or repetitions, repetitions)
+    for name in (gates.min_pass_hat_k | gates.min_pass_at_k).keys() - by_name.keys():
+        raise UsageError(f"a gate names {name!r}, which is not a metric{suggestion(name, by_name)}")
     for gate, bounds, wrong in (("min_score", gates.min_score, "minimize"), ("max_score", gates.max_score, "maximize")):
         for name, bound in bounds.items():
             if not (metric := by_name.get(name)):
@@ -68,31 +72,58 @@ def _check_metric(
     verdicts = [result.passed for result in results if result.passed is not None]
     scores = [result.score for result in results if result.score is not None]
     has_bounds = name in gates.min_score or name in gates.max_score
+    has_chance = name in gates.min_pass_hat_k or name in gates.min_pass_at_k
     has_drop = gates.needs_baseline and metric.direction != "neutral"
     # A mean with bounds of its own needs no verdicts, which a count or a latency does not have.
     min_pass_rate = None if has_bounds else gates.min_pass_rate
-    must_all_pass = min_pass_rate is None and not has_bounds and not (has_drop and gates.max_drop is not None)
-    judged = len(verdicts if must_all_pass or min_pass_rate is not None else scores)
+    must_all_pass = min_pass_rate is None and not (
+        has_bounds or has_chance or (has_drop and gates.max_drop is not None)
+    )
+    judged = len(verdicts if must_all_pass or has_chance or min_pass_rate is not None else scores)
     if has_drop:
         judged = min(judged, len(scores))
 
     total = len(experiment.runs)
     is_measured = judged > 0 and (total - judged) / total <= gates.max_invalid + ROUNDING
-    detail = f"{total - judged} of {total} cases could not be judged; at most {gates.max_invalid:.4g} of them may be"
+    runs = "cases" if experiment.repetitions == 1 else "runs"
+    detail = f"{total - judged} of {total} {runs} could not be judged; at most {gates.max_invalid:.4g} of them may be"
     yield GateResult(name, "max_invalid", "passed" if is_measured else "inconclusive", detail)
     if must_all_pass and (is_measured or not all(verdicts)):
-        yield _result(name, "all_pass", all(verdicts), f"{verdicts.count(False)} of {judged} cases failed")
+        yield _result(name, "all_pass", all(verdicts), f"{verdicts.count(False)} of {judged} {runs} failed")
     if has_drop:  # Crashes count in it, so it can fail for certain with few cases judged.
         drop = _check_drop(experiment, metric, gates.max_drop or 0, baselines)
         if is_measured or drop.verdict == "failed":
             yield drop
     if not is_measured:
         return
+    yield from _check_chances(experiment, name, gates)
     if min_pass_rate is not None:
         yield _check_bound(experiment, metric, "min_pass_rate", min_pass_rate, verdicts)
     for gate, bounds in (("min_score", gates.min_score), ("max_score", gates.max_score)):
         if name in bounds:
             yield _check_bound(experiment, metric, gate, bounds[name], scores)
+
+
+def _check_chances(experiment: Experiment, name: str, gates: Gates) -> Iterator[GateResult]:
+    """A run that was not judged could have gone either way, so a gate is met only if it would be had that failed."""
+    k, judged = gates.k or experiment.repetitions, verdicts_of(experiment.runs.values(), name)
+    examples = dict.fromkeys(run.example.id for run in experiment.runs.values())
+
+    def with_the_rest(passed: bool) -> Verdicts:
+        return {
+            id: (judged.get(id, []) + [passed] * experiment.repetitions)[: experiment.repetitions] for id in examples
+        }
+
+    for gate, title, chance in (("min_pass_hat_k", f"pass^{k}", all_pass), ("min_pass_at_k", f"pass@{k}", any_passes)):
+        if (bound := getattr(gates, gate).get(name)) is not None:
+            worst, best = chance(with_the_rest(False), k), chance(with_the_rest(True), k)
+            assert worst is not None and best is not None  # noqa: PT018
+            unsure = f"between {worst:.3f} and {best:.3f}, as some runs were not judged"
+            value = worst.described() if worst == best else unsure
+            verdict: Verdict = (
+                "passed" if worst >= bound - ROUNDING else "failed" if best < bound - ROUNDING else "inconclusive"
+            )
+            yield GateResult(name, gate, verdict, f"{title} is {value}; the minimum is {bound:g}")
 
 
 def _check_bound(
@@ -132,7 +163,7 @@ def _check_drop(experiment: Experiment, metric: Evaluator, max_drop: float, base
     drops = [measure_drop(each, experiment, metric) for each in baselines if each.scores(name)]
     accept = f"; to accept this run once it is stored: spanjudge experiment set-baseline {experiment.id}"
     if not drops:
-        if baselines and (gone := baselines[0].directions.keys() - experiment.directions.keys()):
+        if baselines and (gone := _scored(baselines[0]) - experiment.directions.keys()):
             detail = f"the baseline {baselines[0].id} has {min(gone)!r} in place of this metric"
             return GateResult(name, "max_drop", "inconclusive", detail + accept)
         lack = f"the baseline {baselines[0].id} lacks this metric" if baselines else "there is no baseline yet"
@@ -145,6 +176,10 @@ def _check_drop(experiment: Experiment, metric: Evaluator, max_drop: float, base
     if worse := worst.worse:
         detail += f"; worse on {', '.join(worse[:10])}" + (f" and {len(worse) - 10} more" if len(worse) > 10 else "")
     return _result(name, "max_drop", worst.size <= max_drop + ROUNDING, detail)
+
+
+def _scored(experiment: Experiment) -> set[str]:
+    return {name for name in experiment.directions if experiment.scores(name)}
 
 
 def _doubt(drops: list[Drop], max_drop: float, cases: int) -> str | None:

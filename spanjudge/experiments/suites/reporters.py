@@ -28,7 +28,9 @@ class StoreReporter:
 
     def finish(self, result: SuiteResult) -> None:
         experiment = result.experiment
-        dataset = stored_in(self.store, result.dataset or [each.case for each in result.results])
+        dataset = stored_in(
+            self.store, result.dataset or [each.case for each in result.results if each.repetition == 1]
+        )
         experiment.dataset, experiment.dataset_version, experiment.store = dataset.name, dataset.version, self.store
         # A first run has no baseline to meet, and there would never be one if that counted against it.
         is_good = all(gate.verdict == "passed" or gate.gate == "baseline" for gate in result.gates)
@@ -36,7 +38,9 @@ class StoreReporter:
         with closing(open_database(self.store)) as database, database.transaction() as db:
             save_experiment(db, experiment, verdict=result.verdict, is_baseline=replaced is not None)
             db.executemany("UPDATE experiments SET is_baseline = 0 WHERE id = ?", [(id,) for id in replaced or ()])
-            save_runs(db, experiment.id, experiment.runs.values())
+            saved = save_runs(db, experiment.id, experiment.runs.values())
+        if result.tracing and (entry := result.tracing.take(saved)):
+            self.store.workspace.lifecycle.store_requests([entry])
 
 
 class JUnitReporter:
@@ -55,7 +59,7 @@ class JUnitReporter:
         unmet = {(gate.metric, gate.verdict) for gate in result.gates}
         for case in result.results:
             for metric in case.metrics:
-                test = _test(suite, f"{result.name}.{metric.name}", case.case.id, case.duration_ms)
+                test = _test(suite, f"{result.name}.{metric.name}", case.name, case.duration_ms)
                 if not metric.outcome.passed:
                     tag, verdict = ("failure", "failed") if metric.outcome.failed else ("error", "inconclusive")
                     tag = tag if (metric.name, verdict) in unmet else "skipped"

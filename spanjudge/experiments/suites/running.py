@@ -1,12 +1,13 @@
 """Eval suites: cases, a target and metrics, ending in a verdict that CI can act on."""
 
 import inspect
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
@@ -29,6 +30,9 @@ from spanjudge.experiments.suites.spec import Gates
 from spanjudge.experiments.task_timeout import with_timeout
 from spanjudge.yaml_files import validated
 
+if TYPE_CHECKING:
+    from spanjudge.experiments.tracing import Tracing
+
 _AGENT_METHODS = ("run", "ainvoke", "invoke", "prompt")
 
 
@@ -40,11 +44,13 @@ class Suite:
     cases: "Dataset | ExampleSource"
     target: Callable[..., Any]
     metrics: Evaluators
+    repetitions: int = 1
     concurrency: int | None = None
     timeout: float | str | None = None
     reporters: Sequence[Any] = ()
     fail_on_reporter_error: bool = False
     gates: Gates | Mapping[str, Any] | None = None
+    tracer_provider: Any = None
     store: StoreLike = None
     pools: Mapping[str, Pool] | None = None
 
@@ -58,11 +64,13 @@ async def async_run_eval_suite(
     target: Callable[..., Any],
     metrics: Evaluators,
     *,
+    repetitions: int = 1,
     concurrency: int | None = None,
     timeout: float | str | None = None,
     reporters: Sequence[Any] = (),
     fail_on_reporter_error: bool = False,
     gates: Gates | Mapping[str, Any] | None = None,
+    tracer_provider: Any = None,
     store: StoreLike = None,
     pools: Mapping[str, Pool] | None = None,
 ) -> SuiteResult:
@@ -72,39 +80,44 @@ async def async_run_eval_suite(
     a function, or an object with `report`, called for each outcome; its `finish`, if any, is given the result.
     `store` has the baselines and the judges' cache: by default it is that of a `StoreReporter`, or of the dataset.
     A call of the target fails if it outlasts `timeout`, in seconds or as in "2m". `pools` has the place to run
-    each metric that has a time limit of its own, by its name.
+    each metric that has a time limit of its own, by its name. `tracer_provider` is the target's, if not the global one.
     """
     began = time.perf_counter()
     check_count("concurrency", concurrency)
+    check_count("repetitions", repetitions)
     evaluators, task, gates = named_evaluators(metrics), with_timeout(_task(target), timeout), as_gates(gates)
     dataset = cases if isinstance(cases, Dataset) else None
-    runs = [Run(case) for case in (read_examples(cases) if dataset is None else dataset)]
-    experiment = Experiment(name=name, runs={run.id: run for run in runs})
+    examples = read_examples(cases) if dataset is None else dataset
+    runs = [Run(case, number) for case in examples for number in range(1, repetitions + 1)]
+    experiment = Experiment(name=name, repetitions=repetitions, runs={run.id: run for run in runs})
     experiment.add_evaluators(evaluators)
     names = list(experiment.directions)
     try:
-        validate_gates(gates, evaluators)
+        validate_gates(gates, evaluators, repetitions)
     except UsageError as error:
         raise UsageError(f"suite {name!r}: {error}") from None
-    reporters = [reporters] if isinstance(reporters, Mapping) or not isinstance(reporters, Iterable) else [*reporters]
+    reporters = as_reporters(reporters)
     store = store or next(
         (each.store for each in (*reporters, dataset) if isinstance(each, StoreReporter | Dataset)), None
     )
     opened = open_store(store) if store or gates.needs_baseline else None
     baselines = find_baselines(opened, name, gates.baseline) if opened and gates.needs_baseline else []
     reporting = _Reporting(name, evaluators, reporters, fail_on_reporter_error)
+    tracing = _tracing(experiment, tracer_provider, to_store=bool(opened))
     finished: dict[str, CaseResult] = {}
 
     with progress_bar(name, len(runs)) as advance:
 
         async def done(run: Run) -> None:
-            finished[run.example.id] = case = CaseResult.of(run, names)
+            finished[run.id] = case = CaseResult.of(run, names, repetitions)
             advance()
             await reporting.report(case)
 
-        await execute(runs, task, evaluators, concurrency=concurrency, done=done, pools=pools, store=opened)
+        await execute(
+            runs, task, evaluators, concurrency=concurrency, done=done, tracing=tracing, pools=pools, store=opened
+        )
 
-    results = [finished.get(run.example.id) or CaseResult.of(run, names) for run in runs]
+    results = [finished.get(run.id) or CaseResult.of(run, names, repetitions) for run in runs]
     counts = Counter(metric.outcome.status for case in results for metric in case.metrics)
     result = SuiteResult(
         name,
@@ -117,6 +130,8 @@ async def async_run_eval_suite(
         experiment=experiment,
         metrics=evaluators,
         dataset=dataset,
+        baselines=baselines,
+        tracing=tracing,
     )
     await reporting.finish(result)
     return result
@@ -158,6 +173,20 @@ def _response(response: Any) -> Any:
 
 def as_gates(given: Gates | Mapping[str, Any] | None) -> Gates:
     return validated(Gates, given or {}, prefix="gates: ")
+
+
+def as_reporters(given: Any) -> list[Any]:
+    return [given] if isinstance(given, Mapping) or not isinstance(given, Iterable) else [*given]
+
+
+def _tracing(experiment: Experiment, provider: Any, *, to_store: bool) -> "Tracing | None":
+    """A suite has traces only where the application makes some, and otherwise does not load the SDK."""
+    if "opentelemetry.sdk.trace" not in sys.modules:
+        return None
+    from spanjudge.experiments.tracing import Tracing
+
+    tracing = Tracing(experiment.name, experiment.id, provider, to_store=to_store)
+    return tracing if tracing.gathers_spans else None
 
 
 def _task(target: Callable[..., Any]) -> Task:

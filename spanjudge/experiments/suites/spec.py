@@ -18,6 +18,9 @@ class Gates(Section):
     min_pass_rate: Share | None = None  # for each metric, among the cases that it could judge
     min_score: dict[str, Number] = Field(default_factory=dict)  # for a metric's mean, by its name
     max_score: dict[str, Number] = Field(default_factory=dict)
+    min_pass_hat_k: dict[str, Share] = Field(default_factory=dict)  # for the chance that k runs of a case all pass
+    min_pass_at_k: dict[str, Share] = Field(default_factory=dict)  # that at least one of them does
+    k: Annotated[int, Field(ge=1)] | None = None  # by default the suite's repetitions
     max_drop: Annotated[float, Field(ge=0)] | None = None  # how much worse than the baseline a metric may be
     baseline: str | None = None  # an experiment's id or name; by default the suite's best runs that passed
     max_invalid: Annotated[float, Field(ge=0, lt=1)] = 0.0  # the share of cases that a metric may fail to judge
@@ -35,6 +38,7 @@ class SuiteSpec(Section):
     cases: Path | list[dict[str, Any]] | None = None  # a file beside the config, or the cases themselves
     input_keys: str | list[str] | None = None
     expected_keys: str | list[str] | None = None
+    repetitions: Annotated[int, Field(ge=1)] = 1
     concurrency: Annotated[int, Field(ge=1)] | None = None
     timeout: Annotated[Seconds, Field(gt=0)] | None = None  # for each call of the target
     gates: Gates = Gates()

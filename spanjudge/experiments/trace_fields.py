@@ -1,0 +1,96 @@
+"""What a run's own spans add to its record, such as `tool_calls`. A monitor's code makes it, so both see the same."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from spanjudge.evaluators.evaluator import Evaluator
+from spanjudge.experiments.runs import Run
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from spanjudge.experiments.tracing import Tracing
+    from spanjudge.store import Store
+
+Record = dict[str, Any]
+
+# The task's own input and output are exact, where a span has only their text.
+_OF_THE_RUN = frozenset({"input", "output", "expected", "metadata", "example", "case", "repetition", "project"})
+_STORED = "FROM spans WHERE trace_id IN (SELECT unnest(?::TEXT[]))"
+
+
+class TraceFields:
+    """Reads the spans that `tracing` has gathered, or else the stored ones. Runs that wait together share a query."""
+
+    def __init__(self, evaluators: Sequence[Evaluator], tracing: "Tracing | None", store: "Store | None") -> None:
+        self._evaluators, self._tracing, self._store = evaluators, tracing, store
+        self._is_read = any(each.fields is None or each.fields - _OF_THE_RUN for each in evaluators)
+        self._waiting: list[Run] = []
+        self._loaded: dict[str, Record] = {}
+        self._turn = asyncio.Lock()
+
+    def may_have(self, run: Run) -> bool:
+        """Whether the run has spans that an evaluator may read, or will have once its task has run."""
+        is_traced = bool(self._tracing and self._tracing.gathers_spans)
+        return self._is_read and (is_traced or bool(self._store and run.trace_id and run.error is None))
+
+    async def of(self, run: Run) -> Record:
+        """Nothing for an application that is not traced, which may have made calls that no span shows."""
+        self._waiting.append(run)
+        async with self._turn:
+            if run.id not in self._loaded:
+                runs, self._waiting = self._waiting, []
+                records = await asyncio.to_thread(self._load, runs)
+                self._loaded |= {each.id: records.get(each.trace_id or "", {}) for each in runs}
+        return self._loaded.pop(run.id)
+
+    def for_judge(self, fields: Record) -> Record:
+        """Under the folder's redaction rules, as a monitor's judge would get them."""
+        if not (fields and self._store and not self._store.url):
+            return fields
+        from spanjudge.scheduler.redaction import redacted_record
+
+        return redacted_record(self._store.folder, fields)
+
+    def _load(self, runs: list[Run]) -> dict[str, Record]:
+        import pyarrow as pa
+
+        from spanjudge.collector.rows import span_rows
+        from spanjudge.scheduler.records import ALL_FIELDS
+        from spanjudge.scheduler.targets import records_of_rows
+        from spanjudge.storage.inbox import Queued
+
+        named = (ALL_FIELDS if each.fields is None else each.fields for each in self._evaluators)
+        if not (fields := ALL_FIELDS & frozenset().union(*named) - _OF_THE_RUN):
+            return {}
+        tables = []
+        stored = [run.trace_id for run in runs if not (self._tracing and self._tracing.has_spans(run))]
+        if self._tracing and (entry := self._tracing.read(runs)):
+            tables.append(span_rows([Queued(entry, entry.count, 0)]))
+        if self._store and stored:
+            tables.append(pa.concat_tables(self._store.workspace.queries.sql(_STORED, [stored])))
+        return {id: record for rows in tables for id, record in records_of_rows(_as_live(rows), fields).items()}
+
+
+def _as_live(rows: "pa.Table") -> "pa.Table":
+    """Less the span that stands for the run, where the application has a root of its own or sent nothing."""
+    import pyarrow as pa
+
+    from spanjudge.experiments.tracing import TRACED_KEY
+
+    spans = rows.select(["trace_id", "span_id", "parent_id", "kind"]).to_pylist()
+    below = defaultdict(list)
+    for span in spans:
+        below[span["trace_id"], span["parent_id"]].append(span)
+    kept = [True] * len(spans)
+    for at in [at for at, span in enumerate(spans) if span["parent_id"] is None]:
+        match below[spans[at]["trace_id"], spans[at]["span_id"]]:
+            case []:
+                kept[at] = TRACED_KEY in str(rows["attributes"][at])
+            case [only] if only["kind"] not in ("TOOL", "RETRIEVER"):  # one of those is a step, and not the whole run
+                kept[at], only["parent_id"] = False, None
+    at = rows.column_names.index("parent_id")
+    parents = pa.array([span["parent_id"] for span in spans], rows.field(at).type)
+    return rows.set_column(at, rows.field(at), parents).filter(pa.array(kept, pa.bool_()))
