@@ -9,7 +9,6 @@ from typing import Any, NoReturn, TypeAlias
 import grpc
 
 from spanjudge.collector import replies
-from spanjudge.collector.checking import Checked
 from spanjudge.collector.intake import Intake
 from spanjudge.collector.limits import BadRequest
 from spanjudge.collector.otlp.messages import Message, Signal
@@ -19,9 +18,10 @@ from spanjudge.errors import SpanjudgeError, StorageUnavailable
 Rights = Callable[[str, str], Awaitable[Collection[Right]]]  # of an `authorization` header, from that sender
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
-SERVICES: dict[Signal, str] = {
+SERVICES: dict[Signal | None, str] = {
     "spans": "opentelemetry.proto.collector.trace.v1.TraceService",
     "logs": "opentelemetry.proto.collector.logs.v1.LogsService",
+    None: "opentelemetry.proto.collector.metrics.v1.MetricsService",  # dropped, as over HTTP
 }
 READS_AT_ONCE = 8
 SLOW_AFTER_S = 0.5
@@ -66,7 +66,7 @@ class _Receiver:
         self._rights = rights
         self._reads = _Reads()
 
-    async def export(self, signal: Signal, _requests: object, context: Context) -> bytes:
+    async def export(self, signal: Signal | None, _requests: object, context: Context) -> bytes:
         if self._rights:
             tokens = (str(value) for key, value in context.invocation_metadata() or () if key == "authorization")
             if not (rights := await self._rights(next(tokens, ""), context.peer())):
@@ -74,17 +74,19 @@ class _Receiver:
             if "ingest" not in rights:
                 await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this needs the ingest token")
         try:
-            return bytes(replies.success(await self._take(signal, context)).SerializeToString())
+            return await self._take(signal, context)
         except (BadRequest, StorageUnavailable) as error:
             status = replies.failure(error)
         # Outside `except`: gRPC keeps what `abort` raises, which would keep the error, its frames and so the body.
         return await _refuse(context, status)
 
-    async def _take(self, signal: Signal, context: Context) -> Checked:
+    async def _take(self, signal: Signal | None, context: Context) -> bytes:
         with self._intake.request() as hold:
             body = await self._read(context)
             hold(len(body))
-            return await self._intake.submit(body, signal, "protobuf")
+            if signal is None:
+                return b""
+            return bytes(replies.success(await self._intake.submit(body, signal, "protobuf")).SerializeToString())
 
     async def _read(self, context: Context) -> bytes:
         try:

@@ -1,14 +1,15 @@
 """OTLP over HTTP, as a bare ASGI application: a framework's routing would cost more than a small request does."""
 
 import asyncio
-import zlib
-from collections.abc import Awaitable, Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any
 
 from google.protobuf import json_format
+from google.protobuf.empty_pb2 import Empty
 from google.rpc import code_pb2, status_pb2
 
 from spanjudge.collector import replies
+from spanjudge.collector.compression import CONTENT_ENCODINGS, Inflater
 from spanjudge.collector.intake import Intake
 from spanjudge.collector.limits import BadRequest, TooLarge
 from spanjudge.collector.otlp.messages import Message, Signal
@@ -19,13 +20,12 @@ Event = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
 
-PATHS: Mapping[str, Signal] = {
+PATHS: Mapping[str, Signal | None] = {
     "/v1/traces": "spans",
     "/v1/logs": "logs",
+    "/v1/metrics": None,  # dropped, but SDKs send them to the same address and log each refusal
     "/api/public/otel/v1/traces": "spans",  # where Langfuse's SDKs send
 }
-INFLATE_STEP_BYTES = 1 << 20
-FEED_BYTES = 16 << 10  # zlib copies the input that it has not used yet, once for each gzip member
 
 _ENCODINGS: dict[bytes, Encoding] = {
     b"application/x-protobuf": "protobuf",
@@ -72,7 +72,9 @@ class HttpReceiver:
                 if encoding is None:
                     raise _Unsupported("the Content-Type must be application/x-protobuf or application/json")
                 body = await self._read(headers, receive, hold)
-                status, reply = 200, replies.success(await self._intake.submit(body, PATHS[scope["path"]], encoding))
+                status, reply = 200, Empty()
+                if signal := PATHS[scope["path"]]:
+                    reply = replies.success(await self._intake.submit(body, signal, encoding))
         except BadRequest as error:
             status, reply = _STATUSES.get(type(error), 400), replies.failure(error)
         except StorageUnavailable as error:
@@ -83,9 +85,9 @@ class HttpReceiver:
 
     async def _read(self, headers: dict[bytes, bytes], receive: Receive, hold: Callable[[int], None]) -> bytes:
         compression = headers.get(b"content-encoding", b"").strip().lower()
-        if compression not in (b"", b"identity", b"gzip", b"x-gzip", b"deflate"):
-            raise _Unsupported("the Content-Encoding must be gzip, deflate or none")
-        inflater = None if compression in (b"", b"identity") else _Inflater()
+        if compression not in (b"", b"identity", *CONTENT_ENCODINGS):
+            raise _Unsupported("the Content-Encoding must be gzip, zstd, deflate or none")
+        inflater = None if compression in (b"", b"identity") else Inflater(compression)
         self._intake.check_size(int(headers.get(b"content-length", 0)))
         body = bytearray()
         received, more = 0, True
@@ -106,29 +108,6 @@ class HttpReceiver:
         if inflater and inflater.unfinished:
             raise BadRequest("the compressed body is cut short")
         return bytes(body)
-
-
-class _Inflater:
-    """Inflates gzip, of one member or several, and deflate, in steps small enough to stop at a limit."""
-
-    def __init__(self) -> None:
-        self._member: zlib._Decompress | None = None
-
-    @property
-    def unfinished(self) -> bool:
-        return self._member is not None
-
-    def inflate(self, chunk: bytes) -> Iterator[bytes]:
-        for start in range(0, len(chunk), FEED_BYTES):
-            data, piece = chunk[start : start + FEED_BYTES], b""
-            while data or (self._member and len(piece) == INFLATE_STEP_BYTES):
-                member = self._member or zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32: a gzip or a zlib header
-                try:
-                    piece = member.decompress(data, INFLATE_STEP_BYTES)
-                except zlib.error as error:
-                    raise BadRequest(f"the body does not match its Content-Encoding: {error}") from error
-                self._member, data = (None, member.unused_data) if member.eof else (member, member.unconsumed_tail)
-                yield piece
 
 
 def denial(headers: dict[bytes, bytes], status: int, reason: str) -> tuple[bytes, bytes]:

@@ -12,17 +12,22 @@ import grpc
 import pytest
 from google.rpc import error_details_pb2, status_pb2
 from opentelemetry.exporter.otlp.proto.grpc.log_exporter import OTLPLogExporter as GrpcLogExporter
+from opentelemetry.exporter.otlp.proto.grpc.metric_exporter import OTLPMetricExporter as GrpcMetricExporter
 from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcSpanExporter
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter as HttpLogExporter
+from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter as HttpMetricExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HttpSpanExporter
 from opentelemetry.logs import LogRecord
 from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.logs.export import SimpleLogRecordProcessor
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader, MetricExportResult
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
+from spanjudge.collector.compression import zstd
 from spanjudge.collector.grpc_receiver import start_grpc
 from spanjudge.collector.intake import Intake
 from spanjudge.errors import SpanjudgeError, StorageUnavailable
@@ -32,6 +37,9 @@ from tests.otlp import as_json, log_record, logs_request, request, span
 
 MIB = 1 << 20
 each_transport = pytest.mark.parametrize("transport", TRANSPORTS)
+each_compression = pytest.mark.parametrize(
+    ("compression", "compress"), [("gzip", gzip.compress), ("zstd", zstd.compress)]
+)
 
 
 @pytest.fixture
@@ -68,6 +76,21 @@ def test_the_stock_exporters_deliver_spans_and_logs(server, transport, compressi
     assert (stored["project"], stored["name"], stored["attributes"]) == ("shop", "chat", '{"answer":42}')
     assert stored["span_id"] == record["span_id"] == f"{sent.get_span_context().span_id:016x}"
     assert record["input"] == "Hi"
+
+
+def test_metrics_are_accepted_and_dropped(server):
+    meters = MeterProvider([reader := InMemoryMetricReader()])
+    meters.get_meter("shop").create_counter("orders").add(1)
+    metrics = reader.get_metrics_data()
+    for exporter in (
+        GrpcMetricExporter(f"127.0.0.1:{server.grpc_port}", insecure=True),
+        HttpMetricExporter(f"http://127.0.0.1:{server.http_port}/v1/metrics"),
+    ):
+        assert exporter.export(metrics) is MetricExportResult.SUCCESS
+        exporter.shutdown()
+
+    assert server.post(b'{"resourceMetrics": []}', "application/json", path="/v1/metrics").json() == {}
+    assert server.inbox.read(after=0, max_bytes=MIB) == []
 
 
 @each_transport
@@ -205,23 +228,28 @@ def test_compressed_and_chunked_bodies_are_stored(server, encoding):
         (zlib.compress(body), "deflate"),
         (chunks(gzip.compress(body)), "gzip"),
         (iter([body[:50], body[50:]]), "identity"),
+        (zstd.compress(body), "zstd"),
+        (chunks(zstd.compress(body[:50]) + zstd.compress(b"") + zstd.compress(body[50:])), "zstd"),
     ]
 
-    assert [server.send(encoding, sent, compression=compression).outcome for sent, compression in forms] == ["ok"] * 5
-    assert [len(json.loads(row["attributes"])["text"]) for row in server.spans()] == [3 * MIB] * 5
+    assert [server.send(encoding, sent, compression=compression).outcome for sent, compression in forms] == ["ok"] * 7
+    assert [len(json.loads(row["attributes"])["text"]) for row in server.spans()] == [3 * MIB] * 7
 
 
-@pytest.mark.parametrize("damage", [lambda packed: packed[:-4], lambda packed: packed + b"junk", gzip.decompress])
-def test_a_damaged_gzip_body_is_refused(server, damage):
-    assert server.send("protobuf", damage(gzip.compress(request(span()))), compression="gzip").outcome == "bad"
+@each_compression
+def test_a_damaged_compressed_body_is_refused(server, compression, compress):
+    packed = compress(body := request(span()))
+    for damaged in (packed[:-4], packed + b"junk", body):
+        assert server.send("protobuf", damaged, compression=compression).outcome == "bad"
     assert server.spans() == []
 
 
-def test_a_body_that_inflates_past_the_limit_is_not_inflated_in_full(tmp_path):
-    body = gzip.compress(bytes(20 * MIB)) * 50
+@each_compression
+def test_a_body_that_inflates_past_the_limit_is_not_inflated_in_full(tmp_path, compression, compress):
+    body = compress(bytes(20 * MIB)) * 50
     with running(tmp_path, max_request_bytes=MIB) as server:
         tracemalloc.start()
-        answer = server.send("protobuf", body, compression="gzip")
+        answer = server.send("protobuf", body, compression=compression)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
 
@@ -248,7 +276,7 @@ def test_the_langfuse_path_takes_traces(server):
 
 
 def test_a_wrong_method_type_or_compression_is_named(server):
-    method, compression = server.post(b"", method="GET"), server.post(b"", compression="zstd")
+    method, compression = server.post(b"", method="GET"), server.post(b"", compression="br")
     content_type = server.post(b"", "text/plain")
 
     assert (method.status_code, method.headers["allow"]) == (405, "POST")
