@@ -1,11 +1,7 @@
-"""What an alert says, and its two forms on the wire. No prompt, reply or explanation is in it."""
+"""What an alert says. No prompt, reply or explanation is in it."""
 
-import html
 from dataclasses import dataclass, field
 from typing import Literal
-from urllib.parse import urlsplit
-
-import msgspec
 
 MAX_VALUE_CHARS = 200
 
@@ -56,15 +52,6 @@ class Message:
     examples: list[Example] = field(default_factory=list)
     moved: list[Mover] = field(default_factory=list)
     finding: Cause | None = None
-
-
-def body(message: Message, url: str, form: str | None) -> bytes:
-    if form == "slack" or (form is None and urlsplit(url).hostname == "hooks.slack.com"):
-        # Slack reads markup in neither of these, and mentions and links only between angle brackets.
-        text = html.escape(described(message), quote=False)
-        block = {"type": "section", "text": {"type": "plain_text", "text": text[:3_000], "emoji": False}}
-        return msgspec.json.encode({"text": text, "mrkdwn": False, "blocks": [block]})
-    return msgspec.json.encode(message)
 
 
 def headline(message: Message) -> str:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from spanjudge.alerts.formats import PAGERDUTY_URL, Format
 from spanjudge.alerts.posting import SecretUrl, from_environment
 from spanjudge.durations import Seconds
 from spanjudge.yaml_files import Section
@@ -26,7 +27,8 @@ class AlertSpec(Section):
     direction: Literal["maximize", "minimize"] | None = None  # in place of the evaluator's
     webhook: SecretUrl | None = None
     webhook_env: str | None = Field(default=None, pattern=r"^\w+$")
-    format: Literal["json", "slack"] | None = None  # by default, slack for Slack's own host
+    format: Format | None = None  # by default, that of the webhook's host
+    routing_key_env: str | None = Field(default=None, pattern=r"^\w+$")  # PagerDuty's integration key
     every: Positive = 60
 
     @model_validator(mode="after")
@@ -35,6 +37,8 @@ class AlertSpec(Section):
             raise ValueError(f"an alert takes exactly one of {', '.join(RULES)}")
         if self.webhook and self.webhook_env:
             raise ValueError("give webhook or webhook_env, not both")
+        if (self.format == "pagerduty") != (self.routing_key_env is not None):
+            raise ValueError("`format: pagerduty` and routing_key_env, which names the integration key, go together")
         if self.baseline is not None and self.baseline < 600:
             raise ValueError("baseline is how far back to compare with, such as 24h, and at least 10m")
         return self
@@ -51,4 +55,7 @@ class AlertSpec(Section):
     def url(self) -> str | None:
         if self.webhook_env:
             return from_environment(self.webhook_env)
-        return self.webhook.get_secret_value() if self.webhook else None
+        return self.webhook.get_secret_value() if self.webhook else self.routing_key() and PAGERDUTY_URL
+
+    def routing_key(self) -> str | None:
+        return self.routing_key_env and from_environment(self.routing_key_env)

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from spanjudge.alerts.formats import body, format_for
 from spanjudge.alerts.history import History, bucket
-from spanjudge.alerts.messages import Cause, Message, body, headline
+from spanjudge.alerts.messages import Cause, Message, headline
 from spanjudge.alerts.posting import Undelivered, post
 from spanjudge.alerts.rules import Aim, AlertState, check_baseline, check_threshold
 from spanjudge.alerts.spec import AlertSpec
@@ -188,7 +189,8 @@ class Watch:
         self._save()  # if an earlier save failed, a restart would otherwise announce this change anew
         try:
             if url := self._spec.url():
-                await post(url, body(memory.unsent[0], url, self._spec.format), {"Content-Type": "application/json"})
+                content = body(memory.unsent[0], self._spec.format or format_for(url), self._spec.routing_key())
+                await post(url, content, {"Content-Type": "application/json"})
         except Undelivered as error:
             memory.failures, memory.problem = memory.failures + 1, f"the webhook was not delivered: {error}"
             self._next_send.start(error.pause_s(memory.failures))

@@ -290,3 +290,29 @@ def test_a_bad_alert_is_a_config_error(project, alert, message):
 
     assert message in error
     assert "SECRET" not in error
+
+
+def test_discord_teams_and_pagerduty_get_their_own_formats(project, hook, monkeypatch):
+    monkeypatch.setenv("ROUTING_KEY", "R" * 32)
+    configure(project)
+    rule = {"monitor": "m", "threshold": 0.8}
+    alerts = {form: {**rule, "format": form, "webhook": hook.url} for form in ("discord", "teams", "pagerduty")}
+    alerts["pagerduty"]["routing_key_env"] = "ROUTING_KEY"
+    extend_config(project, alerts=alerts)
+    run_once(project)
+    for good, bad in ((0, 40), (300, 0), (300, 0)):
+        send(project, good, bad, model="``` @everyone [a](b)")
+        run_once(project, 300)
+
+    discord, teams, (trigger, resolve) = (
+        [message for message in hook.messages() if key in message] for key in ("content", "attachments", "routing_key")
+    )
+    assert (discord[0]["content"].count("```"), discord[0]["allowed_mentions"]) == (2, {"parse": []})
+    runs = [block["inlines"][0] for block in teams[0]["attachments"][0]["content"]["body"]]
+    assert any(run["type"] == "TextRun" and "[a](b)" in run["text"] for run in runs)
+    assert (trigger["event_action"], resolve["event_action"], trigger["routing_key"]) == (
+        "trigger",
+        "resolve",
+        "R" * 32,
+    )
+    assert trigger["dedup_key"] == resolve["dedup_key"]
