@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 QUIET_S, MAX_WAIT_S, LAG_LIMIT_S, DAY_S = 10, 300, 600, 86_400
 CALL_USD = 0.125
 TIGHT_USD, AMPLE_USD = 12 * CALL_USD, 1_000  # daily caps
-ADAPTIVE_FLOOR = 0.2  # of the mean rate
+ADAPTIVE_FLOOR = 0.3  # of the mean rate
 LEARNS_FROM = 50  # targets; with fewer, an adaptive sample is a plain one
 KEYWORDS = ("refund", "sorry", "today")  # each version of the prompt asks for one
 SCORES = {"yes": 1, "no": 0}
