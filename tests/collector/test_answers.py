@@ -113,6 +113,8 @@ TRACES = [
     ([ROOT | {"output": ""}, REWRITE], "", False),
     ([ROOT | {"output": "Sorry"}, REWRITE, step(20, 30, status="ERROR")], "Sorry", False),
     ([ROOT, step(1, 10, status="ERROR"), step(20, 30, output="retried")], "retried", False),
+    ([ROOT, step(1, 10, status="ERROR"), step(20, 30)], None, False),  # a retry that worked, with content off
+    ([ROOT, step(20, 30, status="ERROR"), step(21, 31)], None, True),  # one call, as two libraries saw it
     ([ROOT, step(1, 98, kind="AGENT"), step(20, 30, output="seen twice"), step(21, 31)], "seen twice", False),
 ]
 

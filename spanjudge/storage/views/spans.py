@@ -82,7 +82,9 @@ _SESSION_OF_TRACE = f"SELECT trace_id, arg_min(session_id, {_TOP}) AS session_id
 _LAST_TEXT_NS = "max(end_ns) FILTER (is_call AND output IS NOT NULL)"
 _FAILED_LAST = """(bool_or(is_root AND status = 'ERROR') OR coalesce(
     max((end_ns, start_ns)) FILTER (is_call AND output IS NULL AND status = 'ERROR')
-    = max((end_ns, start_ns)) FILTER (is_call AND (output IS NOT NULL OR status = 'ERROR' OR wants_tools)), false))"""
+    = max((end_ns, start_ns)) FILTER (is_call AND (output IS NOT NULL OR status = 'ERROR' OR wants_tools))
+    AND (max(start_ns) FILTER (kind = 'LLM' AND status <> 'ERROR')
+         >= max(end_ns) FILTER (is_call AND status = 'ERROR')) IS NOT true, false))"""
 _WENT_ON = f"""(max(end_ns) FILTER (is_call AND output IS NULL AND wants_tools) > {_LAST_TEXT_NS}
     OR max(start_ns) FILTER (kind = 'LLM' AND output IS NULL AND NOT wants_tools) >= {_LAST_TEXT_NS})"""
 _ANSWER = f"""coalesce(
