@@ -98,6 +98,13 @@ class Store:
         """Store what `evaluate_many` made of some of `records()`, under the evaluator's name or the one given."""
         self.workspace.annotations.log_outcomes(evaluator, records, outcomes)
 
+    def delete_annotations(self, name: str, **target: Any) -> int:
+        """Delete what was logged under this name for one target, and return how many annotations that was.
+
+        Name it by `trace_id`, `span_id` (with `position`) or `session_id`. `annotator` and `identifier` narrow it.
+        """
+        return self.workspace.annotations.delete(name, **target)
+
     # What follows is for spanjudge's own use.
 
     @cached_property

@@ -1,8 +1,8 @@
 """How much memory a worker may use, and what stops one that uses more."""
 
 import functools
+import mmap
 import os
-import resource
 import sys
 import time
 from contextlib import suppress
@@ -16,7 +16,7 @@ UNTOUCHED_BYTES = 2 << 30  # what threads and allocators may reserve and never u
 EXIT_CODE = 86
 CHECK_EVERY_S = 0.25
 
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_PAGE_BYTES = mmap.PAGESIZE
 _RESIDENT, _DATA = 1, 5  # fields of /proc/self/statm
 
 
@@ -46,12 +46,16 @@ def exit_when_over_limit() -> None:
 def refuse_huge_allocations() -> None:
     """One allocation could fill the machine between two checks, or hold the GIL so that none is made."""
     if sys.platform == "linux":
+        import resource
+
         _, hard = resource.getrlimit(resource.RLIMIT_DATA)
         with suppress(ValueError):  # a lower limit is in force
             resource.setrlimit(resource.RLIMIT_DATA, (_own_bytes(_DATA) + limit_bytes() + UNTOUCHED_BYTES, hard))
 
 
 def _used_bytes() -> int:
+    import resource  # Windows has none, and runs a client
+
     # Linux's ru_maxrss starts at the parent's size, so it would blame the worker for a large parent.
     return _own_bytes(_RESIDENT) if sys.platform == "linux" else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 

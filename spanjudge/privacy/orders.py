@@ -12,6 +12,7 @@ from filelock import Timeout
 from spanjudge.errors import SpanjudgeError
 from spanjudge.privacy.erasure import erase_rows
 from spanjudge.privacy.stores import shrink_databases
+from spanjudge.privacy.tables import remove_annotations
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
@@ -26,6 +27,7 @@ class Order(msgspec.Struct, frozen=True):
     traces: list[str]
     spans: list[str] = []  # with results that name no trace
     sessions: list[str] = []  # whose results may quote the traces
+    annotations: list[int] = []  # by `seq`; an order that has these has nothing else
 
 
 def request_erasure(folder: Folder, order: Order) -> None:
@@ -92,6 +94,9 @@ class Eraser:
     def _erase(self, orders: list[Order], drain: Callable[[int], object]) -> None:
         inbox = self._folder.inbox
         drain(inbox.progress().last_seq)
+        remove_annotations(self._folder, [seq for order in orders for seq in order.annotations])
+        if all(order.annotations for order in orders):
+            return
         erase_rows(
             self._folder,
             {id for order in orders for id in order.traces},

@@ -42,6 +42,14 @@ def readable_rows(folder: Folder, name: TableName, keys: list[str]) -> Iterator[
         yield from readable_rows(folder, name, keys)
 
 
+def remove_annotations(folder: Folder, seqs: list[int]) -> None:
+    """For the writer, while it neither writes nor compacts."""
+    table, doomed = folder.tables["annotations"], pc.field("seq").isin(pa.array(seqs, pa.int64()))
+    for file, rows in columns(table, ["seq"]) if seqs else ():
+        if rows.filter(doomed).num_rows:
+            table.replace([file], (part.filter(~doomed) for part in read_file(file.path)), data_change=True)
+
+
 def _forget(folder: Folder, erased: Erased) -> None:
     for name in _NAMES:
         table = folder.tables[name]

@@ -57,8 +57,10 @@ def pickled(function: Callable[[Workspace], object], workspace: Workspace) -> It
     yield pickle.dumps(function(workspace))
 
 
-def call_method(service: str, method: str, arguments: tuple[object, ...], workspace: Workspace) -> Any:
-    return getattr(getattr(workspace, service), method)(*arguments)
+def call_method(
+    service: str, method: str, arguments: tuple[object, ...], named: dict[str, object], workspace: Workspace
+) -> Any:
+    return getattr(getattr(workspace, service), method)(*arguments, **named)
 
 
 def work(line: Connection, data: Path, scratch: str, timeout_s: float) -> None:

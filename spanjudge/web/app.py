@@ -17,6 +17,7 @@ from spanjudge.server.health import Health
 from spanjudge.storage import lookup
 from spanjudge.web.access.guard import guarded
 from spanjudge.web.access.logins import LOGINS_FILE, Logins
+from spanjudge.web.api.rows import describe_rows
 from spanjudge.web.prometheus import metrics_routes
 from spanjudge.web.site import make_site
 from spanjudge.web.workspace import FrontWorkspace
@@ -50,6 +51,7 @@ def _dispatcher(workspace: FrontWorkspace, intake: Intake, health: Health) -> AS
     receiver = HttpReceiver(intake)
     site = make_site(workspace)
     site.include_router(metrics_routes(workspace))
+    describe_rows(site, workspace.reader)
     limited_site = RequestBodyLimitMiddleware(site, intake.max_request_bytes)
 
     def site_takes(scope: Scope) -> bool:

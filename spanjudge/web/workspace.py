@@ -63,10 +63,10 @@ class FrontWorkspace(ServedWorkspace):
         """After a change that someone will look for at once. What is being worked out just now is forgotten too."""
         self._kept = {}
 
-    async def in_worker(self, method: Callable[..., T], *arguments: object) -> T:
+    async def in_worker(self, method: Callable[..., T], *arguments: object, **named: object) -> T:
         """Call one of a service's methods in a worker process, for which no page has to wait."""
         service = method.__module__.rpartition(".")[2]
-        result: T = await self.workers.call(service, partial(call_method, service, method.__name__, arguments))
+        result: T = await self.workers.call(service, partial(call_method, service, method.__name__, arguments, named))
         return result
 
     def with_whole_spans(self, targets: Sequence[Row] | None, work: Callable[[Workspace], T]) -> T:

@@ -10,6 +10,7 @@ from typing_extensions import TypedDict  # pydantic takes no other before Python
 from spanjudge.errors import UsageError
 from spanjudge.storage.annotations import IDS, Annotation, Annotator, Scope, Status, annotation_entry
 from spanjudge.storage.reader import Row
+from spanjudge.storage.views import TARGET_KEY
 from spanjudge.text import metadata_json, normal_id, well_formed
 from spanjudge.workspace.operations import Service, operation
 from spanjudge.workspace.queries import StoredRecord
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from spanjudge.storage.frames.evaluations import Evaluations
 
 ROWS_PER_UPLOAD = 5_000
+
+_KEY = f"to_json([name, scope, {TARGET_KEY}, annotator, identifier])"
 
 Id = Annotated[str, AfterValidator(normal_id)]
 
@@ -61,6 +64,55 @@ class AnnotationService(Service):
         last = self.workspace.store.folder.inbox.put([annotation_entry([Annotation(**each) for each in results])])
         self.workspace.catch_up()
         return list(range(last - len(results) + 1, last + 1))
+
+    @operation("annotate")
+    def delete(
+        self,
+        name: str,
+        *,
+        trace_id: str | None = None,
+        span_id: str | None = None,
+        position: int | None = None,
+        session_id: str | None = None,
+        annotator: Annotator | None = None,
+        identifier: str | None = None,
+    ) -> int:
+        """Delete one target's annotations of this name, or only one annotator's, and return how many there were.
+
+        The target is the smallest that the ids name. A monitor's own results stay, since its ledger counts on them.
+        """
+        ids = {"document": position, "span": span_id, "trace": trace_id, "session": session_id}
+        scope = next((scope for scope, id in ids.items() if id is not None), None)
+        if scope is None or (scope == "document" and span_id is None):
+            raise UsageError("give the span_id, the trace_id or the session_id that the annotation is about")
+        equal: Row = {"name": name, "scope": scope, "annotator": annotator, "identifier": identifier}
+        equal |= {
+            "position": position,
+            "span_id": span_id and normal_id(span_id),
+            "trace_id": trace_id and normal_id(trace_id),
+        }
+        values = {column: value for column, value in equal.items() if value is not None}
+        tests = [f"{column} = ${column}" for column in values]
+        if scope == "session" and session_id is not None:
+            tests.append("list_contains($sessions, session_id)")
+            values["sessions"] = self.workspace.reader.stored_forms(session_id)
+        return self._delete(" AND ".join(tests), values)
+
+    @operation("annotate")
+    def delete_by_id(self, id: Annotated[int, Field(ge=0, lt=2**63)]) -> int:
+        """Delete the annotation that `add` gave this id, and return 1, or 0 if there is none."""
+        its_key = f"SELECT {_KEY} FROM placed_annotations WHERE seq = $id"
+        return self._delete(f"seq <= $id AND {_KEY} IN ({its_key})", {"id": id})
+
+    def _delete(self, condition: str, values: Row) -> int:
+        """The rows that they replaced go too, or those would count again."""
+        from spanjudge.privacy.orders import Order, erase
+
+        sql = f"SELECT list(seq) AS seqs FROM placed_annotations WHERE monitor IS NULL AND {condition} GROUP BY {_KEY}"
+        found = self.workspace.reader.rows(sql, values)
+        if seqs := [seq for row in found for seq in row["seqs"]]:
+            erase(self.workspace.store.folder, Order([], annotations=seqs), self.workspace.catch_up)
+        return len(found)
 
     def log_evaluations(self, evaluations: "Sequence[Evaluations]", annotator: Annotator, identifier: str) -> None:
         from spanjudge.storage.frames.evaluations import Evaluations

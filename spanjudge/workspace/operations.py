@@ -123,7 +123,6 @@ def local_only(reason: str) -> Callable[[Method], Method]:
         def call(service: Service, /, *arguments: Any, **named: Any) -> Any:
             if url := service.workspace.store.url:
                 raise UsageError(f"this cannot be done through {url}: {reason}")
-            service.workspace.catch_up()
             return method(service, *arguments, **named)
 
         return cast(Method, call)

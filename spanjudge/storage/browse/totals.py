@@ -8,13 +8,14 @@ from spanjudge.storage.views import HAS_USAGE
 _SANE = "duration_ms IS NOT NULL"  # else the sender's clock is absurd
 
 
+PROJECTS = """SELECT project AS name, count(*) AS spans, count(*) FILTER (kind = 'LLM') AS model_calls,
+                     count(*) FILTER (status = 'ERROR') AS errors, max(received_at) AS last_seen
+              FROM span_rows GROUP BY project ORDER BY last_seen DESC, name"""
+
+
 def projects(reader: Reader) -> list[Row]:
     """Most recently active first."""
-    return reader.rows(
-        """SELECT project AS name, count(*) AS spans, count(*) FILTER (kind = 'LLM') AS model_calls,
-                   count(*) FILTER (status = 'ERROR') AS errors, max(received_at) AS last_seen
-            FROM span_rows GROUP BY project ORDER BY last_seen DESC, name"""
-    )
+    return reader.rows(PROJECTS)
 
 
 def activity(reader: Reader, buckets: int) -> dict[str, list[int]]:

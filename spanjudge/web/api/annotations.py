@@ -3,15 +3,16 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Generic, Literal, Self
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Path, Query
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from spanjudge.storage.annotations import IDS, Annotation, Annotator, Scope, annotation_entry
+from spanjudge.errors import NotFound
+from spanjudge.storage.annotations import IDS, Annotator, Scope
 from spanjudge.storage.browse.annotations import annotation_page
-from spanjudge.storage.reader import Row
 from spanjudge.text import normal_id
+from spanjudge.web.api.rows import AnnotationRow, ResultRow, Rows, T
 from spanjudge.web.listing import MAX_LIMIT
 from spanjudge.web.routing import Json, Querying, Route, Using
 from spanjudge.web.workspace import FrontWorkspace
@@ -110,18 +111,31 @@ class Wanted(BaseModel):
     cursor: int | None = Field(default=None, ge=0, lt=2**63)
 
 
-class AnnotationPage(BaseModel):
-    data: list[Row]
+class Unwanted(BaseModel):
+    name: Name
+    trace_id: TraceId | None = None
+    span_id: SpanId | None = None
+    position: int | None = Field(default=None, ge=0, lt=2**31)
+    session_id: str | None = None
+    annotator: Annotator | None = None
+    identifier: str | None = None
+
+
+class Deleted(BaseModel):
+    deleted: int
+
+
+class AnnotationPage(Rows[T], Generic[T]):
     next_cursor: str | None = Field(description="The `cursor` of the next page. A page may be short and have one.")
 
 
-@router.get("/annotations", response_model=AnnotationPage)
+@router.get("/annotations", response_model=AnnotationPage[AnnotationRow])
 def list_annotations(workspace: Querying, wanted: Annotated[Wanted, Query()]) -> Json:
     """Rows of the `annotations` view, newest first."""
     return _page(workspace, wanted, only_results=False)
 
 
-@router.get("/results", response_model=AnnotationPage)
+@router.get("/results", response_model=AnnotationPage[ResultRow])
 def list_results(workspace: Querying, wanted: Annotated[Wanted, Query()]) -> Json:
     """Rows of the `results` view, newest first: for each target and name, the one that counts."""
     return _page(workspace, wanted, only_results=True)
@@ -130,14 +144,28 @@ def list_results(workspace: Querying, wanted: Annotated[Wanted, Query()]) -> Jso
 @router.post("/annotations", response_model=Receipts)
 async def add_annotations(workspace: Using, body: NewAnnotations) -> Json:
     """Store results for spans, documents, traces or sessions, which need not have arrived yet."""
-    return await _store(workspace, [Annotation(**vars(each)) for each in body.data])
+    return await _store(workspace, [vars(each) for each in body.data])
+
+
+@router.delete("/annotations", response_model=Deleted)
+async def delete_annotations(workspace: Using, unwanted: Annotated[Unwanted, Query()]) -> Json:
+    """Delete one target's annotations of a name, or only one annotator's. A monitor's own results stay."""
+    return Json({"deleted": await workspace.in_worker(workspace.annotations.delete, **unwanted.model_dump())})
+
+
+@router.delete("/annotations/{id}", response_model=Deleted)
+async def delete_annotation(workspace: Using, id: Annotated[int, Path(ge=0, lt=2**63)]) -> Json:
+    """Delete the annotation that was given this id when it was written."""
+    if deleted := await workspace.in_worker(workspace.annotations.delete_by_id, id):
+        return Json({"deleted": deleted})
+    raise NotFound(f"there is no annotation with the id {id}")
 
 
 @router.post("/span_annotations", response_model=Receipts)
 async def add_span_annotations(workspace: Using, body: SpanAnnotations) -> Json:
     """Store results for spans, in the form that Phoenix takes."""
     annotations = [
-        Annotation(
+        dict(
             name=each.name,
             scope="span",
             span_id=each.span_id,
@@ -159,12 +187,12 @@ def _page(workspace: FrontWorkspace, wanted: Wanted, *, only_results: bool) -> J
     return Json({"data": rows, "next_cursor": None if cursor is None else str(cursor)})
 
 
-async def _store(workspace: FrontWorkspace, annotations: Sequence[Annotation]) -> Json:
+async def _store(workspace: FrontWorkspace, annotations: Sequence[Any]) -> Json:
     """Reply once they are safe and, unless the writer is far behind, can be read back."""
     if not annotations:
         return Json({"data": []})
     inbox, deadline = workspace.store.folder.inbox, time.monotonic() + WAIT_FOR_WRITER_S
-    last = await asyncio.to_thread(lambda: inbox.put([annotation_entry(annotations)]))
-    while (await asyncio.to_thread(inbox.progress)).written_seq < last and time.monotonic() < deadline:
+    ids = await asyncio.to_thread(workspace.annotations.add, annotations)
+    while (await asyncio.to_thread(inbox.progress)).written_seq < ids[-1] and time.monotonic() < deadline:
         await asyncio.sleep(0.02)
-    return Json({"data": [{"id": str(seq)} for seq in range(last - len(annotations) + 1, last + 1)]})
+    return Json({"data": [{"id": str(id)} for id in ids]})

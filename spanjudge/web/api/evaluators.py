@@ -1,9 +1,9 @@
 """Listing evaluators, trying one out on stored spans, and evaluating a record."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from spanjudge.config import Config
@@ -13,7 +13,7 @@ from spanjudge.evaluators.result import Failed, FlatOutcome, flatten
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.saved import FILE_ONLY_KEYS, SavedMonitor
 from spanjudge.scheduler.spec import MonitorSpec
-from spanjudge.web.listing import Rows
+from spanjudge.web.api.rows import Rows
 from spanjudge.web.routing import Json, Route, Using, worded
 from spanjudge.workspace.trials import Trial, TrialPreview
 
@@ -22,7 +22,20 @@ CALLER = "api"  # stands for the monitor in the record of what was spent
 router = APIRouter(route_class=Route, tags=["Evaluators"])
 
 
-@router.get("/evaluators", response_model=Rows)
+class ListedEvaluator(BaseModel):
+    """A built-in has the last five fields, and any other has `judge`."""
+
+    name: str
+    source: Literal["config", "saved", "built_in"]
+    judge: str | None = None
+    description: str | None = None
+    kind: str | None = None
+    direction: str | None = None
+    inputs: Any = None
+    options: dict[str, Any] | None = Field(default=None, description="A JSON Schema.")
+
+
+@router.get("/evaluators", response_model=Rows[ListedEvaluator])
 def list_evaluators(workspace: Using) -> Json:
     """The names that can be evaluated: the config's, those saved on the server, and the built-ins."""
     config = workspace.config

@@ -17,13 +17,11 @@ from spanjudge.storage.browse import totals as browse_totals
 from spanjudge.storage.export import export
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.joined import joined_spans
-from spanjudge.storage.reader import Row
+from spanjudge.web.api.rows import ProjectRow, RowPage, Rows, SpanRow, TraceRow
 from spanjudge.web.listing import (
     Limit,
     Listing,
     Offset,
-    RowPage,
-    Rows,
     Selection,
     next_offset,
     seq_of_span,
@@ -40,8 +38,8 @@ router = APIRouter(route_class=Route, tags=["Traces"])
 
 
 class Trace(BaseModel):
-    trace: Row
-    spans: list[Row]
+    trace: TraceRow
+    spans: list[SpanRow]
     next_offset: int | None
 
 
@@ -49,20 +47,20 @@ class Export(Selection):
     format: Literal["jsonl", "csv", "parquet"] = "jsonl"
 
 
-@router.get("/projects", response_model=Rows)
+@router.get("/projects", response_model=Rows[ProjectRow])
 def list_projects(workspace: Querying) -> Json:
     """The projects, most recently active first."""
     return Json({"data": browse_totals.projects(workspace.reader)})
 
 
-@router.get("/spans", response_model=RowPage)
+@router.get("/spans", response_model=RowPage[SpanRow])
 def list_spans(workspace: Querying, listing: Annotated[Listing, Query()]) -> Json:
     """Rows of the `spans` view. A row whose long texts were cut names their columns in `cut`."""
     page = span_page(workspace.reader, listing, brief=False)
     return Json({"data": page.rows, "next_offset": page.next_offset})
 
 
-@router.get("/traces", response_model=RowPage)
+@router.get("/traces", response_model=RowPage[TraceRow])
 def list_traces(workspace: Querying, listing: Annotated[Listing, Query()]) -> Json:
     """Rows of the `traces` view, for the traces that have a matching span."""
     page = trace_page(workspace.reader, listing, brief=False)
@@ -84,14 +82,14 @@ def get_trace(workspace: Querying, trace_id: str, limit: Limit = 200, offset: Of
     )
 
 
-@router.get("/traces/{trace_id}/spans/{span_id}", response_model=Row)
+@router.get("/traces/{trace_id}/spans/{span_id}", response_model=SpanRow)
 def get_span(workspace: Querying, trace_id: str, span_id: str) -> Json:
     """One span, whole."""
     seq = seq_of_span(workspace.reader, seqs_of(workspace.reader, "trace", trace_id), span_id)
     return Json(browse.spans(workspace.reader, [seq])[0])
 
 
-@router.get("/sessions/{session_id:path}", response_model=RowPage)
+@router.get("/sessions/{session_id:path}", response_model=RowPage[TraceRow])
 def get_session(workspace: Querying, session_id: str, limit: Limit = 200, offset: Offset = 0) -> Json:
     """A session's traces, oldest first."""
     turns = browse.traces(workspace.reader, seqs_of(workspace.reader, "session", session_id))
