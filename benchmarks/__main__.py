@@ -40,6 +40,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         found["phoenix"] = lambda: peers.phoenix(options.phoenix.absolute(), size(5_000), seed)
     if runs := options.agent_runs:
         found["agent_agreement"] = lambda: agents.agreement(runs)
+        found["agent_reliability"] = lambda: agents.reliability(runs)
         found["agent_backfill"] = lambda: agents.backfill(runs, size(30))
     return found | {
         "redaction": lambda: ingest.redacted(size(100_000), seed),

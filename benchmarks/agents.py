@@ -3,6 +3,7 @@
 import json
 import random
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from benchmarks import agent_workload
 from benchmarks.harness import Figures, scratch, timed_command, watch
 from benchmarks.monitors import fill
 from spanjudge.evaluators import TrajectoryMatch
+from spanjudge.experiments import run_eval_suite
 from tests.project import Project
 
 # A run's reward says whether the airline's database ended as it should, which only these tools change.
@@ -51,6 +53,19 @@ def _scores(project: Project, name: str) -> dict[str, float]:
 
 def _is_tool_error(message: dict[str, Any]) -> bool:
     return bool(message["role"] == "tool" and message["content"].startswith("Error"))
+
+
+def reliability(path: Path) -> Figures:
+    """The recorded rewards, replayed as a suite's repetitions. τ-bench published 0.420, 0.273, 0.220 and 0.200."""
+    rewards = defaultdict(list)
+    for run in agent_workload.read_runs(path):
+        rewards[str(run["task_id"])].append(run["reward"])
+    metrics = {"reward": lambda output: output}
+    experiment = run_eval_suite(
+        "replay", list(rewards), lambda id: rewards[id].pop(), metrics, repetitions=4
+    ).experiment
+    figures = {f"pass_hat_{k}": experiment.pass_hat_k("reward", k).mean for k in range(1, 5)}
+    return figures | {"pass_at_4": experiment.pass_at_k("reward", 4).mean, "flaky": len(experiment.flaky("reward"))}
 
 
 def backfill(path: Path, copies: int) -> Figures:
