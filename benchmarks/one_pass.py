@@ -41,7 +41,7 @@ def backfill(spans: int, seed: int) -> Figures:
 def live(seconds: int, seed: int) -> Figures:
     """The share of a core that the whole server uses while traces trickle in, each in a request of its own."""
     per_s, figures = SPANS_PER_S / SPANS_PER_TRACE, {}
-    warm_up, count = int(per_s * 14), int(per_s * (14 + seconds))  # until the first traces have been quiet, and judged
+    warm_up, count = int(per_s * 20), int(per_s * (20 + seconds))  # until the first traces have been quiet, and judged
     requests = split(harness.bodies(-(-count // 100) * 500, seed), SPANS_PER_TRACE)[:count]
     for monitors in (0, 1, 10):
         specs = {
