@@ -12,6 +12,7 @@ from spanjudge.privacy.stores import shrink
 from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.pseudonyms import existing_id_key
+from spanjudge.storage.topics import TopicStore
 
 SCRUB_EVERY_S = 2
 SCRUB_UNDER_BYTES = 32 << 20  # scrubbing copies what still waits, and holds senders up for that long
@@ -39,7 +40,7 @@ def redacted_annotations(rows: pa.Table, redact: StorageRedactor | None) -> pa.T
 class PrivacyFilter:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._tombstones = Tombstones(folder)
+        self._tombstones, self._topics = Tombstones(folder), TopicStore(folder.path)
         self._is_clean: bool | None = None  # unknown at first: the last writer may have died before it scrubbed
         self._scrubbed_at = 0.0
 
@@ -53,6 +54,10 @@ class PrivacyFilter:
         self._is_clean = False
 
     def without_erased(self, rows: pa.Table) -> pa.Table:
+        # A topic's label may have been chosen just before an erasure withdrew it.
+        if "label" in rows.column_names and (relabelled := self._topics.relabelled(rows)) is not rows:
+            self.scrub_soon()
+            rows = relabelled
         if (erased := self._tombstones.among(rows)) is None:
             return rows
         self.scrub_soon()

@@ -13,10 +13,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from spanjudge.storage import layout
 from spanjudge.storage.sqlite import Database
 
 NamedBy = Literal["words", "judge"]
+
+LABEL_KEYS = ["name", "label"]
 
 _SCHEMA = """
     PRAGMA secure_delete = ON;
@@ -124,16 +129,30 @@ class TopicStore:
         with self.database.transaction() as db:
             _forget(db, trace_ids)
 
-    def replacements(self) -> Callable[[str, str], str | None] | None:
-        """From an annotation's name and label to what it must say instead. None if no label was ever withdrawn."""
-        withdrawn = dict(self.database.rows("SELECT hash, label FROM withdrawn"))
-        return (lambda name, label: withdrawn.get(_hash(name, label))) if withdrawn else None
+    def labels_in(self, annotations: pa.Table) -> set[tuple[str, str]]:
+        """The name and label of each topic that these rows have."""
+        are_ours = pc.is_in(annotations["name"], pa.array(self.names(), pa.string()))
+        pairs = annotations.select(LABEL_KEYS).filter(are_ours).drop_null().group_by(LABEL_KEYS).aggregate([])
+        return {(row["name"], row["label"]) for row in pairs.to_pylist()}
 
-    def expire_examples(self, oldest_seq: int) -> None:
+    def has_withdrawn(self) -> bool:
+        return self._path.exists() and bool(self.database.rows("SELECT 1 FROM withdrawn LIMIT 1"))
+
+    def relabelled(self, annotations: pa.Table) -> pa.Table:
+        """With each withdrawn label replaced. The same object if there is none."""
+        for name, label in self.labels_in(annotations) if self.has_withdrawn() else ():
+            for (instead,) in self.database.rows("SELECT label FROM withdrawn WHERE hash = ?", (_hash(name, label),)):
+                has_it = pc.and_(pc.equal(annotations["name"], name), pc.equal(annotations["label"], label))
+                labels = pc.if_else(has_it.fill_null(False), instead, annotations["label"])
+                annotations = annotations.set_column(annotations.schema.get_field_index("label"), "label", labels)
+        return annotations
+
+    def expire_examples(self, oldest_seq: int) -> int:
         with self.database.transaction() as db:
-            if db.execute("DELETE FROM examples WHERE seq < ?", (oldest_seq,)).rowcount:
+            if count := db.execute("DELETE FROM examples WHERE seq < ?", (oldest_seq,)).rowcount:
                 db.execute("UPDATE fits SET revision = revision + 1")
         self.database.rows("PRAGMA wal_checkpoint(TRUNCATE)")  # deleted pages are zeroed, but the log has their past
+        return count
 
     def expire_labels(self, in_use: Collection[tuple[str, str]]) -> None:
         """Drop each topic that has no example, unless its name and label are in use."""

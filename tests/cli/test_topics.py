@@ -99,7 +99,7 @@ def test_a_monitor_assigns_new_traces_and_a_refit_keeps_names_and_finds_what_was
     project.cli("topics", *TFIDF)
     names = {subject: label_of(project, ids) for subject, ids in old.items()}
     project.monitor()
-    more, novel = send(project, "refund", 30, "money repay invoice payment refund"), send(project, "weather")
+    more, novel = send(project, "refund", 30), send(project, "weather")
 
     project.monitor(after_s=600)
 
@@ -117,7 +117,8 @@ def test_a_name_made_of_a_users_words_goes_with_their_traces(project):
     send(project, "password")
     project.cli("topics", *TFIDF)
     refund = label_of(project, refunds)
-    assert "zorblax" in label_of(project, theirs + others)
+    assert "zorblax" in (named := label_of(project, theirs + others))
+    late = Annotation(name="topic", scope="trace", trace_id=others[0], label=named, annotator="code")
 
     project.cli("delete", "--where", "user_id = 'ann'", "--yes")
 
@@ -125,6 +126,8 @@ def test_a_name_made_of_a_users_words_goes_with_their_traces(project):
     assert label_of(project, refunds[:20]) == refund
     assert not on_disk(project, "zorblax")
     assert not on_disk(project, theirs[0])
+    project.store.annotate([late])  # as from a monitor that was at work during the erasure
+    assert label_of(project, others).startswith("topic ")
     project.cli("topics", *TFIDF)
     assert "parcel" in label_of(project, others)
 

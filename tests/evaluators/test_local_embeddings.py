@@ -7,6 +7,7 @@ import pytest
 
 from spanjudge import SemanticSimilarity
 from spanjudge.evaluators.embeddings import LOCAL_MODEL
+from tests.otlp import span
 
 pytestmark = pytest.mark.skipif(
     not find_spec("fastembed") and not os.environ.get("CI"), reason="the extra is not installed: pip install fastembed"
@@ -58,3 +59,22 @@ def test_text_without_words_or_spaces_is_embedded(similarity, character):
     text = character * 600
 
     assert similarity.evaluate(output=text, expected=text).score == pytest.approx(1)
+
+
+def test_topics_follow_meaning_and_other_scripts_get_their_own(project):
+    subjects = [
+        "Will it rain today?|Is it sunny outside?|Do I need an umbrella?|How cold is it tonight?|Any storms coming?",
+        "I want my money back|Please refund me|Can I be reimbursed?|Return my payment|When is the refund paid?",
+        "I forgot my password|I cannot log in|My account is locked|Reset my login|The sign-in page rejects me",
+        "我要退款|我要退款|我要退款|我要退款|我要退款",
+        "今天天气怎么样|今天天气怎么样|今天天气怎么样|今天天气怎么样|今天天气怎么样",
+    ]
+    texts = [text for subject in subjects for text in subject.split("|")]
+    project.send(*(span(trace_id=number, input=text) for number, text in enumerate(texts, 1)))
+
+    ran = project.cli("topics")
+
+    labels = project.sql("SELECT label FROM results ORDER BY trace_id")
+    assert [labels.index(label) for label in labels] == [start for start in range(0, 25, 5) for _ in range(5)]
+    assert LOCAL_MODEL in ran.out
+    assert "TF-IDF was used for 2 sampled texts" in ran.err
