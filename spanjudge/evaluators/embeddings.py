@@ -1,7 +1,10 @@
 """Embedding models that run in this process, through the fastembed extra."""
 
+import os
 import threading
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,6 +12,8 @@ from spanjudge.evaluators.result import EvaluationError
 
 LOCAL_MODEL = "Xenova/all-MiniLM-L6-v2"
 LOAD_AGAIN_AFTER_S = 600  # a download takes 12 s to fail
+TEXTS_PER_TASK = 512  # fastembed sorts them by length, so that its batches have little padding
+MOST_THREADS = 8
 
 _loading = threading.Lock()
 _models: dict[str, Any] = {}
@@ -39,4 +44,18 @@ def _load(name: str) -> Any:
     if name == LOCAL_MODEL and name not in [each["model"] for each in TextEmbedding.list_supported_models()]:
         in_int8 = "onnx/model_quantized.onnx"
         TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=384, model_file=in_int8)
-    return TextEmbedding(name)
+    return TextEmbedding(name, threads=1 if name == LOCAL_MODEL else None)  # so small a model gains little from more
+
+
+def embed_locally(texts: Sequence[str]) -> list[Any]:
+    """With the default model, on several cores. It reads each text up to its token limit."""
+    model = local_model()
+    parts = [texts[start : start + TEXTS_PER_TASK] for start in range(0, len(texts), TEXTS_PER_TASK)]
+
+    def embed(part: Sequence[str]) -> list[Any]:
+        return list(model.embed(part, batch_size=32))
+
+    if len(parts) == 1:
+        return embed(texts)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as threads:
+        return [vector for part in threads.map(embed, parts) for vector in part]

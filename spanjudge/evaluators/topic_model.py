@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from spanjudge.evaluators.embeddings import LOCAL_MODEL, local_model
+from spanjudge.evaluators.embeddings import LOCAL_MODEL, embed_locally
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.runner import run_each
 from spanjudge.text import well_formed
@@ -72,7 +72,7 @@ def embed_here(embedder: str, texts: Sequence[str]) -> list[Vectors]:
     is_readable = np.array([embedder == LOCAL_MODEL and _is_latin(text) for text in texts], bool)
     found = []
     if len(places := np.flatnonzero(is_readable)):
-        found.append(Vectors(places, np.array([*local_model().embed([*compress(texts, is_readable)], batch_size=32)])))
+        found.append(Vectors(places, np.array(embed_locally([*compress(texts, is_readable)]))))
     if len(places := np.flatnonzero(~is_readable)):
         found.append(Vectors(places, _ngram_counts([*compress(texts, ~is_readable)])))
     return found

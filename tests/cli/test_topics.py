@@ -117,7 +117,8 @@ def test_a_name_made_of_a_users_words_goes_with_their_traces(project):
     send(project, "password")
     project.cli("topics", *TFIDF)
     refund = label_of(project, refunds)
-    assert "zorblax" in (named := label_of(project, theirs + others))
+    named = label_of(project, theirs + others)
+    assert "zorblax" in named
     late = Annotation(name="topic", scope="trace", trace_id=others[0], label=named, annotator="code")
 
     project.cli("delete", "--where", "user_id = 'ann'", "--yes")

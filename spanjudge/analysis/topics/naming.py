@@ -16,12 +16,14 @@ from spanjudge.storage.topics import Label, StoredTopic
 
 WORDS_IN_NAME, MOST_WORDS_IN_NAME = 3, 6
 LONGEST_WORD, LONGEST_NAME = 30, 60
+SAME_START = 6  # letters, after which two words count as forms of one
 SOURCES_PER_WORD = 30
 LEAST_OVERLAP = 0.25  # of an old topic and a new one, as a share of the traces in either
 TEXTS_SHOWN, CHARS_SHOWN = 8, 300
 SEPARATOR = ", "
 
-_FILLERS = ENGLISH_STOP_WORDS | {"hi", "hello", "hey", "thanks", "thank", "just", "like", "don", "didn", "doesn", "isn"}
+_FILLERS = ENGLISH_STOP_WORDS | {"hi", "hello", "hey", "thanks", "thank", "just", "like", "need", "want"}
+_FILLERS |= {"aren", "couldn", "didn", "doesn", "don", "hasn", "haven", "isn", "shouldn", "wasn", "won", "wouldn"}
 _RESERVED = re.compile(rf"{NEW}|topic \d+")
 _NAME_SCHEMA = {
     "type": "object",
@@ -86,8 +88,11 @@ def kept(earlier: StoredTopic, words: Words, redact: Callable[[str], str] | None
 
 
 def of_words(words: Words, taken: Collection[str | None]) -> Label:
+    by_start: dict[str, str] = {}
+    for word in words:
+        by_start.setdefault(word[:SAME_START], word)
     for count in range(WORDS_IN_NAME, MOST_WORDS_IN_NAME + 1):
-        chosen = list(words)[:count]
+        chosen = list(by_start.values())[:count]
         if _is_usable(text := SEPARATOR.join(chosen), taken):
             return Label(text, "words", {word: words[word][:SOURCES_PER_WORD] for word in chosen})
     return Label(None, None, {})
