@@ -50,9 +50,10 @@ class TraceFields:
         """Under the folder's redaction rules, as a monitor's judge would get them."""
         if not (fields and self._store and not self._store.url):
             return fields
-        from spanjudge.scheduler.redaction import redacted_record
+        from spanjudge.scheduler.redaction import redact_records
 
-        return redacted_record(self._store.folder, fields)
+        redact_records(self._store.folder, [own := dict(fields)])
+        return own
 
     def _load(self, runs: list[Run]) -> dict[str, Record]:
         import pyarrow as pa

@@ -11,17 +11,15 @@ from spanjudge.storage.folder import Folder
 
 def redact_for_judge(folder: Folder, evaluator: MonitorEvaluator, records: Iterable[dict[str, Any]]) -> None:
     """Redact the records in place, if the evaluator is known to call a model."""
-    if evaluator.calls_a_model and (redaction := read_policy(folder).redaction):
+    if evaluator.calls_a_model:
+        redact_records(folder, records)
+
+
+def redact_records(folder: Folder, records: Iterable[dict[str, Any]]) -> None:
+    if redaction := read_policy(folder).redaction:
         redact = redactor(redaction)
         for record in records:
             record.update({name: redacted(value, redact) for name, value in record.items()})
-
-
-def redacted_record(folder: Folder, record: dict[str, Any]) -> dict[str, Any]:
-    if not (redaction := read_policy(folder).redaction):
-        return record
-    redact = redactor(redaction)
-    return {name: redacted(value, redact) for name, value in record.items()}
 
 
 def redacted_prompt(folder: Folder, record: dict[str, Any], prompt: str) -> str:

@@ -75,6 +75,15 @@ def test_evaluators_see_what_a_monitor_would_in_a_run_a_dry_run_a_suite_and_late
     assert list(run.scores("no_loops").values()) == [1, 0, 1]
 
 
+@pytest.mark.parametrize("option", [{"timeout": 60}, {"rate_limit_errors": KeyError}, {"concurrency": 3}])
+def test_a_tasks_spans_are_found_in_whichever_thread_it_runs(option):
+    agent = Agent()
+
+    run = sj.run_experiment(ORDERS, agent, [sj.NoLoops()], tracer_provider=agent.provider, dry_run=3, **option)
+
+    assert list(run.scores("no_loops").values()) == [1, 0, 1]
+
+
 def test_an_application_that_is_not_traced_does_not_pass_for_having_made_no_calls(project):
     run = sj.run_experiment(["a"], str.upper, [sj.NoToolErrors(), sj.MaxLatency(60)], store=project.store)
     later = sj.evaluate_experiment(run, [sj.NoLoops()])
