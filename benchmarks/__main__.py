@@ -20,6 +20,7 @@ from benchmarks import (
     one_pass,
     peers,
     scale,
+    topics,
 )
 from benchmarks.harness import Figures
 
@@ -38,6 +39,9 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
     found["ingest"] = lambda: ingest.batches(size(500_000), seed)
     if options.phoenix:
         found["phoenix"] = lambda: peers.phoenix(options.phoenix.absolute(), size(5_000), seed)
+    if intents := options.intents:
+        found["topic_quality"] = lambda: topics.quality(intents, seed)
+        found["topic_scale"] = lambda: topics.scale(intents, size(100_000), seed)
     if runs := options.agent_runs:
         found["agent_agreement"] = lambda: agents.agreement(runs)
         found["agent_reliability"] = lambda: agents.reliability(runs)
@@ -77,6 +81,7 @@ def main() -> None:
     parser.add_argument("--mlflow", type=Path, metavar="VENV", help="an environment with mlflow")
     parser.add_argument("--phoenix", type=Path, metavar="VENV", help="one with arize-phoenix, openai and psutil")
     parser.add_argument("--agent-runs", type=Path, metavar="FILE", help="τ-bench's gpt-4o-airline.json, or its .gz")
+    parser.add_argument("--intents", type=Path, metavar="FILE", help="gzipped JSON Lines of input and expected_label")
     options = parser.parse_args()
     known = benchmarks(options)
     if unknown := set(options.names) - known.keys():
@@ -84,7 +89,7 @@ def main() -> None:
     names = options.names or [name for name in known if name not in LONG]
     if len(names) > 1:  # each in a process of its own, since what one leaves on the heap slows the next
         given = {"--seed": options.seed, "--mlflow": options.mlflow, "--phoenix": options.phoenix}
-        given["--agent-runs"] = options.agent_runs
+        given |= {"--agent-runs": options.agent_runs, "--intents": options.intents}
         flags = [f"{flag}={value}" for flag, value in given.items() if value is not None] + ["--small"] * options.small
         for name in names:
             subprocess.run([sys.executable, "-m", "benchmarks", name, *flags], check=True)
