@@ -19,6 +19,7 @@ from benchmarks import (
     monitors,
     one_pass,
     peers,
+    sampling,
     scale,
     topics,
 )
@@ -42,6 +43,13 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
     if intents := options.intents:
         found["topic_quality"] = lambda: topics.quality(intents, seed)
         found["topic_scale"] = lambda: topics.scale(intents, size(100_000), seed)
+    if labelled := options.labelled:
+        found["adaptive_gain"] = lambda: sampling.gain(labelled, size(100_000), seed)
+        found["adaptive_coverage"] = lambda: sampling.coverage(labelled, 20_000, seed, size(300))
+        found["adaptive_alerts"] = lambda: sampling.alerts(labelled, size(30), seed)
+        found["adaptive_backfill"] = lambda: sampling.end_to_end(labelled, size(100_000), seed)
+        found["learned_accuracy"] = lambda: sampling.learned(labelled, seed)
+        found["learned_backfill"] = lambda: sampling.learned_backfill(labelled, size(100_000), seed)
     if runs := options.agent_runs:
         found["agent_agreement"] = lambda: agents.agreement(runs)
         found["agent_reliability"] = lambda: agents.reliability(runs)
@@ -82,6 +90,7 @@ def main() -> None:
     parser.add_argument("--phoenix", type=Path, metavar="VENV", help="one with arize-phoenix, openai and psutil")
     parser.add_argument("--agent-runs", type=Path, metavar="FILE", help="τ-bench's gpt-4o-airline.json, or its .gz")
     parser.add_argument("--intents", type=Path, metavar="FILE", help="gzipped JSON Lines of input and expected_label")
+    parser.add_argument("--labelled", type=Path, metavar="DIR", help="with hallucination and correctness.jsonl.gz")
     options = parser.parse_args()
     known = benchmarks(options)
     if unknown := set(options.names) - known.keys():
@@ -90,6 +99,7 @@ def main() -> None:
     if len(names) > 1:  # each in a process of its own, since what one leaves on the heap slows the next
         given = {"--seed": options.seed, "--mlflow": options.mlflow, "--phoenix": options.phoenix}
         given |= {"--agent-runs": options.agent_runs, "--intents": options.intents}
+        given["--labelled"] = options.labelled
         flags = [f"{flag}={value}" for flag, value in given.items() if value is not None] + ["--small"] * options.small
         for name in names:
             subprocess.run([sys.executable, "-m", "benchmarks", name, *flags], check=True)

@@ -171,9 +171,7 @@ class History:
         return found
 
     def _measure(self, tally: Tally) -> Sums:
-        if self._of_errors:
-            return Sums.of_counts(tally.failed, tally.failed + tally.scored)
-        return replace(tally.scores, count_variance=0)  # buckets with no score are left out, and their targets too
+        return Sums.of_counts(tally.failed, tally.failed + tally.scored) if self._of_errors else tally.scores
 
     def _target_status(self) -> str:
         return target_status(self._state, [self._evaluator], _VALUES)

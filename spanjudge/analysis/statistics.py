@@ -8,7 +8,7 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +19,7 @@ Label = TypeVar("Label", bound=Hashable)
 PairTest = Callable[[Label, Label], bool]
 
 Z_95 = 1.959963984540054
-MIN_TO_CALIBRATE = 30  # effective scores; with fewer, the slope is mostly noise
+MIN_TO_CALIBRATE = 30  # effective scores; with fewer, the slopes are mostly noise
 MIN_LABELS = 30
 MIN_LABELS_PER_VERDICT = 5
 
@@ -34,6 +34,18 @@ class Estimate:
     high: float | None
 
 
+class Design(NamedTuple):
+    """Sums over the targets that had a chance, and over those that were sampled, with a score or without."""
+
+    targets: float
+    weights: float
+    probabilities: float
+    sampled: float
+    sampled_w: float
+    sampled_ww: float
+    sampled_probabilities: float
+
+
 @dataclass(frozen=True, slots=True)
 class Sums:
     """All that a weighted, clustered mean needs. `Sums()` is no scores, and `+` joins sets that share no cluster.
@@ -46,9 +58,8 @@ class Sums:
 
     Where targets have probabilities of their own, those that were not sampled tell what the sample lacks. `unseen_ww`
     is how far `row_ww` falls short of what so much weight has on average: a few certain failures must not pass for a
-    precise estimate because none of the rarely sampled targets was drawn. `uncounted` is the number of targets less
-    the weight of all sampled ones, and `count_variance` is its variance. With those two, the mean is calibrated to the
-    known number of targets (a regression estimator).
+    precise estimate because none of the rarely sampled targets was drawn. `shift` and `explained` are what
+    `calibrated` adds to `y` and takes from the squares; they hold for these very scores, so `+` drops them.
     """
 
     n: int = 0
@@ -63,8 +74,8 @@ class Sums:
     highest: float = -math.inf
     zero_one: bool = True
     unseen_ww: float = 0.0
-    uncounted: float = 0.0
-    count_variance: float = 0.0
+    shift: float = 0.0
+    explained: float = 0.0
 
     @classmethod
     def of(cls, scores: ArrayLike, weights: ArrayLike = 1.0, *, clusters: ArrayLike | None = None) -> "Sums":
@@ -90,13 +101,25 @@ class Sums:
             return cls()
         return cls(n, n, n, ones, n, ones, ones, n, float(ones == n), float(ones > 0))
 
-    def among(self, targets: float, weights: float) -> "Sums":
-        """These scores as drawn from so many targets, whose weights, had all been sampled, sum to `weights`."""
-        return replace(self, unseen_ww=self.w * weights / targets - self.row_ww)
+    def among(self, design: "Design") -> "Sums":
+        """These scores, as drawn from these targets."""
+        return replace(self, unseen_ww=self.w * design.weights / design.targets - self.row_ww)
 
-    def calibrated(self, targets: float, sampled_w: float, sampled_ww: float) -> "Sums":
-        """`sampled_w` and `sampled_ww` are over all sampled targets, with a score or without."""
-        return replace(self, uncounted=targets - sampled_w, count_variance=sampled_ww - sampled_w)
+    def calibrated(self, design: "Design", total: float) -> "Sums":
+        """A regression estimator: it corrects for the sample's luck in two totals that are known for all targets.
+
+        Those are their number and the sum of their probabilities. `total` is the plain sum of the scores.
+        """
+        if self.n > self.clusters or not self.n or self.effective_clusters < MIN_TO_CALIBRATE:
+            return self
+        mean, d = self.y / self.w, design
+        errors = np.array([d.targets - d.sampled_w, d.probabilities - d.sampled])
+        shared = d.sampled_w - d.sampled
+        variances = np.array([[d.sampled_ww - d.sampled_w, shared], [shared, d.sampled - d.sampled_probabilities]])
+        with_scores = np.array([self.wy - mean * self.ww, mean * self.n - total])
+        scale = np.sqrt(np.maximum(variances.diagonal(), 1e-12))
+        slopes = np.linalg.pinv(variances / np.outer(scale, scale), 1e-6) @ (with_scores / scale) / scale
+        return replace(self, shift=float(slopes @ errors), explained=float(slopes @ with_scores))
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(
@@ -112,21 +135,12 @@ class Sums:
             max(self.highest, other.highest),
             self.zero_one and other.zero_one,
             self.unseen_ww + other.unseen_ww,
-            self.uncounted + other.uncounted,
-            self.count_variance + other.count_variance,
         )
 
     @property
     def mean(self) -> float:
         """The weighted mean, kept within the scores despite rounding. Needs at least one score."""
-        return min(max((self.y + self._slope * self.uncounted) / self.w, self.lowest), self.highest)
-
-    @property
-    def _slope(self) -> float:
-        """How far from the mean the rarely sampled targets lie, which are those that the weights miscount."""
-        if not self.count_variance or self.n > self.clusters or self.effective_clusters < MIN_TO_CALIBRATE:
-            return 0.0
-        return (self.wy - self.y / self.w * self.ww) / self.count_variance
+        return min(max((self.y + self.shift) / self.w, self.lowest), self.highest)
 
     @property
     def bounded(self) -> bool:
@@ -137,7 +151,7 @@ class Sums:
     def variance(self) -> float:
         """The cluster-robust variance of the mean; 0 when the clusters do not differ or there is only one."""
         mean = self.y / self.w
-        squares = self.yy - 2 * mean * self.wy + mean**2 * self.ww - self._slope**2 * self.count_variance
+        squares = self.yy - 2 * mean * self.wy + mean**2 * self.ww - self.explained
         if self.clusters < 2 or self.lowest == self.highest or squares <= 1e-13 * self.yy:  # what rounding leaves
             return 0.0
         return squares / self.w**2 * (1 + self._unseen / self.ww) * (1 + 1 / self.degrees_of_freedom)

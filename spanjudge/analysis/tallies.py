@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping
-from spanjudge.analysis.statistics import Sums
+from spanjudge.analysis.statistics import Design, Sums
 from spanjudge.analysis.target_status import target_status
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
-from spanjudge.storage.reader import Reader, Row, Within
+from spanjudge.storage.reader import Reader, Within
 from spanjudge.storage.sampling import weight
 from spanjudge.storage.views import of_people
 
@@ -93,25 +93,26 @@ def tallies(
     found = [_tally(reader, targets, n, with_people=with_people) for n in range(len(evaluators))]
     for n, evaluator in enumerate(evaluators):
         if raised[n]:
-            _add_population(reader, targets, n, found[n], calibrate=state.probabilities.is_adaptive(evaluator))
+            _add_design(reader, targets, n, found[n], calibrate=state.probabilities.is_adaptive(evaluator))
     return found
 
 
-def _add_population(reader: Reader, targets: pa.Table, n: int, groups: dict[Any, Tally], *, calibrate: bool) -> None:
-    sql = f"""SELECT "group", sum(targets) AS targets, sum(weights) AS weights, sum(w) AS w, sum(w * w) AS ww
-              FROM (SELECT "group", count(*) AS targets, sum({weight(f"rate{n}")}) AS weights,
-                           sum({weight(f"rate{n}")}) FILTER (stage{n} <> 'not_sampled') AS w
-                    FROM targets WHERE rate{n} > 0 GROUP BY "group", sample_hash)
-              GROUP BY 1 HAVING count(w) > 0"""
+def _add_design(reader: Reader, targets: pa.Table, n: int, groups: dict[Any, Tally], *, calibrate: bool) -> None:
+    own = f"""SELECT "group", rate{n} AS p, {weight(f"rate{n}")} AS w, stage{n} <> 'not_sampled' AS taken,
+                     score{n} AS score, label{n} AS label FROM targets WHERE rate{n} > 0"""
+    sql = f"""SELECT "group", count(*), sum(w), sum(p), count(*) FILTER (taken), sum(w) FILTER (taken),
+                     sum(w * w) FILTER (taken), sum(p) FILTER (taken),
+                     coalesce(sum(score) FILTER (taken), 0), histogram(label) FILTER (taken)
+              FROM ({own}) GROUP BY 1 HAVING bool_or(taken)"""
 
-    def completed(sums: Sums, row: Row) -> Sums:
-        sums = sums.among(row["targets"], row["weights"])
-        return sums.calibrated(row["targets"], row["w"], row["ww"]) if calibrate else sums
+    def completed(sums: Sums, design: Design, total: float) -> Sums:
+        return sums.among(design).calibrated(design, total) if calibrate else sums.among(design)
 
     for row in reader.rows(sql, given={"targets": targets}):
-        tally = groups[row["group"]]
-        tally.scores = completed(tally.scores, row)
-        tally.labels = {label: completed(sums, row) for label, sums in tally.labels.items()}
+        group, *sums, total, labels = row.values()
+        tally, design, counts = groups[group], Design(*sums), dict(labels or ())
+        tally.scores = completed(tally.scores, design, total)
+        tally.labels = {label: completed(own, design, counts[label]) for label, own in tally.labels.items()}
 
 
 def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> dict[Any, Tally]:

@@ -31,16 +31,14 @@ def train(
     from spanjudge.errors import UsageError
     from spanjudge.experiments import training
     from spanjudge.storage.durable import replacing
+    from spanjudge.workspace import Workspace
 
     _require_replaceable(model)
     if file is not None and name is None:
         trained = training.train(training.file_examples(file, mapping=input_mapping(mappings), positive=positive))
     elif name is not None and file is None:
-        store = open_existing(data)
-        store.writer.catch_up()
-        trained = training.train(
-            training.stored_examples(store.reader, name, mapping=input_mapping(mappings), positive=positive)
-        )
+        service = Workspace(open_existing(data)).training
+        trained = service.train(name, mapping=input_mapping(mappings), positive=positive)
     else:
         raise UsageError("give either a file of labelled examples, or --from NAME for stored results")
     with replacing(model) as draft:

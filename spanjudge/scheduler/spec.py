@@ -10,7 +10,7 @@ from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.yaml_files import Section
 
-ADAPTIVE_FLOOR = 0.3  # the share of the mean rate that every target gets, which bounds the weights
+ADAPTIVE_FLOOR = 0.4  # the share of the mean rate that every target gets, which bounds the weights
 RULES_PACED_BELOW = 0.1  # pacing lowers the base rate to this share before it lowers the rules' rates too
 MAX_RULES = 20
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from spanjudge.workspace.monitors import MonitorService
     from spanjudge.workspace.queries import QueryService
     from spanjudge.workspace.topics import TopicService
+    from spanjudge.workspace.training import TrainingService
     from spanjudge.workspace.trials import TrialService
 
 T = TypeVar("T")
@@ -52,6 +53,12 @@ class Workspace:
         from spanjudge.workspace.monitors import MonitorService
 
         return MonitorService(self)
+
+    @property
+    def training(self) -> "TrainingService":
+        from spanjudge.workspace.training import TrainingService
+
+        return TrainingService(self)
 
     @property
     def backfills(self) -> "BackfillService":

@@ -212,13 +212,11 @@ def test_a_backfill_that_its_allowance_stops_counts_as_a_smaller_fair_sample(pro
     configure(project, GROUNDED, judge=judge, judge_options=options, scope="trace", sample=0.2, oversample=[ERRORS])
 
     project.cli("backfill", "m", "--max-usd", 0.7, code=3)
-    stopped, waiting = weights(project), project.ledger()["waiting"]
+    other, error, waiting = why(project, 1)["probability"], why(project, 10)["probability"], project.ledger()["waiting"]
     project.cli("backfill", "m")
 
-    of_errors, of_others = ({weight for n, weight in stopped.items() if (n % 10 == 0) is own} for own in (True, False))
     assert waiting == 0
-    assert max(of_others) == pytest.approx(5 * min(of_errors))
-    assert min(of_errors) > 1
+    assert 1 > error == pytest.approx(5 * other)
     assert set(weights(project).values()) == {1, 5}
 
 

@@ -126,7 +126,7 @@ def _monitor(proposal: Proposal) -> list[str]:
         f"  {proposal.name}:",
         f"    scope: {proposal.scope}",
         f"    where: {_yaml_text(proposal.where)}",
-        *([f"    sample: {JUDGED_SAMPLE}"] if proposal.is_judged else []),
+        *([f"    sample: {JUDGED_SAMPLE}", "    adaptive: true"] if proposal.is_judged else []),
         f"    evaluators: [{', '.join(proposal.evaluators)}]",
     ]
 

@@ -9,7 +9,7 @@ import numpy as np
 from spanjudge.evaluators.learning.features import BUCKETS, FOLDS, Features
 
 # Ridge penalties: on a measure's weight per standard deviation, and on a bucket's.
-MEASURE_PENALTY, BUCKET_PENALTY = 10.0, 0.5
+MEASURE_PENALTY, BUCKET_PENALTY = 15.0, 1.0
 
 Matrix = Any  # a sparse row for each target: 1, its measures and its buckets
 Array = np.ndarray

@@ -155,5 +155,5 @@ def _round(chosen: list[tuple[float, Candidate]], decisions: list[Decision], cov
     """Each of `chosen` has its hash as a share of its probability."""
     shares: dict[Key, float] = {}
     for share, each in sorted(chosen, key=lambda pair: pair[0]):
-        shares.setdefault(each.key, share)
+        shares.setdefault(each.key, share * (1 - 1e-9))  # or rounding could leave the next unit inside the sample
     return Round(list(shares), list(shares.values()), {each.target for _, each in chosen}, decisions, covers)

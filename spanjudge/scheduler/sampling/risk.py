@@ -12,7 +12,7 @@ from spanjudge.evaluators.learning.logistic import Array, Matrix
 MIN_OF_EACH = 8  # failures and passes to learn from
 SKILL_Z = 1.5  # by how many standard errors its predictions must beat a constant's, on results that it did not see
 # A probability grows with a power of the risk. A half gives the narrowest interval, and more finds more failures.
-POWERS = (0.75, 0.5, 0.25)
+POWERS = (0.7, 0.5, 0.25)
 DIGITS = 4
 
 
