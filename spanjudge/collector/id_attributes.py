@@ -2,18 +2,14 @@
 
 from typing import Any
 
-from spanjudge.collector.conventions.libraries import CONVENTIONS
+from spanjudge.collector.conventions.libraries import EVERY_TABLE, sources_of
 from spanjudge.collector.conventions.values import label, unquoted
 from spanjudge.privacy.pseudonyms import StorageRedactor
 from spanjudge.privacy.redaction import redacted
 
+ID_COLUMNS = ("session_id", "user_id")
 # Each one's column.
-ID_ATTRIBUTES = {
-    source if isinstance(source, str) else source.key: column
-    for _, convention in CONVENTIONS
-    for column in ("session_id", "user_id")
-    for source in convention.get(column, ())
-}
+ID_ATTRIBUTES = {source.key: column for column, source in sources_of(EVERY_TABLE, ID_COLUMNS)}
 
 
 def id_in(value: Any) -> str | None:

@@ -42,7 +42,9 @@ _COMPUTED = {
                                  THEN if(json_valid({_SINCE_REPLY}), {_SINCE_REPLY}, input_messages::TEXT)
                             END)::JSON AS latest_messages""",
     "agent_messages": """CASE WHEN kind IN ('AGENT', 'CHAIN') AND contains(output_messages::TEXT, '"tool_calls"')
-                              THEN output_messages END AS agent_messages""",
+                              THEN output_messages
+                              WHEN convention = 'pipecat' AND contains(input_messages::TEXT, '"tool_calls"')
+                              THEN input_messages END AS agent_messages""",
     "lacks_content": "CASE WHEN awaits_logs THEN coalesce(output, tool_calls::TEXT) IS NULL END AS lacks_content",
     "by_judge": f"""(input_messages->>'$[0].role') = 'system'
                     AND starts_with(input_messages->>'$[0].content', '{JUDGE_MARK}') AS by_judge""",

@@ -9,7 +9,8 @@ from spanjudge.store import Store
 
 CAPTURES = Path(__file__).parents[1] / "fixtures" / "captures"
 CASES = sorted(path.parent.name for path in CAPTURES.glob("*/expected.json"))
-FRAMEWORKS = sorted(path.name for path in (CAPTURES / "frameworks").iterdir())
+FRAMEWORKS = ["google-adk", "haystack", "llama-index", "openai-agents", "openlit", "openllmetry-langchain"]
+QUESTION, ANSWER = "Where are orders A-1 and B-2?", "Both orders have shipped."
 
 
 def imported(folder, files):
@@ -88,10 +89,44 @@ def test_a_frameworks_agent_run_has_all_that_a_judge_needs(tmp_path, framework):
         assert f"{order} is in transit" in tool["output"]
 
 
-@pytest.mark.parametrize("framework", ["haystack", "llama-index", "openlit", "openllmetry-langchain"])
+@pytest.mark.parametrize("framework", ["genkit", "haystack", "llama-index", "openlit", "openllmetry-langchain"])
 def test_a_frameworks_retrieval_has_its_query_and_documents(tmp_path, framework):
     store = imported(tmp_path, (CAPTURES / "frameworks" / framework).iterdir())
     (row,) = store.rows("FROM spans WHERE documents IS NOT NULL")
 
     assert (row["kind"], row["input"]) == ("RETRIEVER", "Where are orders A-1 and B-2?")
     assert sorted(comparable(row)["documents"]) == ["Orders can be tracked online.", "Orders ship in two days."]
+
+
+def test_every_framework_gives_its_question_answer_usage_and_tool_calls(tmp_path):
+    names = ["autogen", "crewai", "genkit", "livekit", "livekit-1.3", "mastra", "pipecat", "semantic-kernel"]
+    names += ["smolagents"]
+    store = imported(tmp_path, (file for name in names for file in (CAPTURES / "frameworks" / name).iterdir()))
+    traces = store.rows("FROM traces WHERE span_count > 1")
+
+    assert [
+        (t["input"], t["output"], t["prompt_tokens"], t["completion_tokens"], t["cost_usd"] > 0) for t in traces
+    ] == [(QUESTION, ANSWER, 100, 20, True)] * len(names)
+    assert store.rows("SELECT count(*) AS calls FROM spans WHERE kind = 'LLM'") == [{"calls": 2 * len(names)}]
+    calls = [
+        [
+            (call["arguments"], call["result"].strip('"'), call["error"])
+            for call in record["tool_calls"]
+            if call["name"] != "final_answer"
+        ]
+        for record in store.records(scope="trace", where="trace.span_count > 1")
+    ]
+    assert calls == [[({"order_id": id}, f"{id} is in transit", False) for id in ("A-1", "B-2")]] * len(names)
+
+
+def test_dspys_printed_model_call_and_an_mcp_servers_tools_are_read(tmp_path):
+    store = imported(tmp_path, (CAPTURES / "frameworks" / name / "traces-1.pb" for name in ("dspy", "mcp")))
+    (call,) = store.rows("FROM spans WHERE kind = 'LLM'")
+    (served,) = store.records(scope="trace", where="kind = 'TOOL'")
+
+    assert call["input"].startswith(f"<question>\n{QUESTION}\n")
+    assert (call["output"], call["prompt_tokens"]) == (f"<answer>\n{ANSWER}\n</answer>", 50)
+    assert [(made["name"], made["error"]) for made in served["tool_calls"]] == [
+        ("order_status", False),
+        ("order_status", True),
+    ]

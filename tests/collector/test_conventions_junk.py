@@ -12,7 +12,7 @@ import pytest
 from spanjudge.collector import conventions
 from spanjudge.collector.conventions import normalise_log, normalise_span
 from spanjudge.collector.conventions.events import CONTENT_EVENTS, ROLE_OF_EVENT
-from spanjudge.collector.conventions.libraries import CONVENTIONS, PLAIN_WORDS
+from spanjudge.collector.conventions.libraries import EVERY_TABLE, SCOPED
 
 # Junk only reaches the corners if it is made of the words that the readers look for.
 CODE = "".join(path.read_text() for path in sorted(Path(conventions.__file__).parent.glob("*.py")))
@@ -33,14 +33,14 @@ COMMON = [
 ]
 SOURCES = [
     (source, False) if isinstance(source, str) else (source.key, source.indexed)
-    for _, convention in [*CONVENTIONS, (None, PLAIN_WORDS)]
+    for convention in EVERY_TABLE
     for sources in convention.values()
     for source in sources
 ]
 SCALARS = [None, True, 0, -1, 7, 2**63 - 1, 10**400, 0.5, 1e308, math.nan, math.inf, "", " ", "[", "{}", "null", "é\0"]
 SCALARS += [r'"\ud83d"', r'{"content": "\ud83d"}', "1e999", "9" * 5_000, "gpt-4o"]
 KINDS = ["LLM", "TOOL", "AGENT", "RETRIEVER", "EMBEDDING", None]
-EVENT_NAMES = [*ROLE_OF_EVENT, *sorted(CONTENT_EVENTS), "db.query.result", "exception"]
+EVENT_NAMES = [*ROLE_OF_EVENT, *sorted(CONTENT_EVENTS), "db.query.result", "tool.output", "exception"]
 
 
 def word(rng):
@@ -88,7 +88,7 @@ def test_junk_never_breaks_a_span(seed):
         ]
         before = repr((attributes, events))
 
-        span = normalise_span("work", attributes, events, rng.choice(["", "pydantic-ai"]))
+        span = normalise_span("work", attributes, events, rng.choice(["", "", "", *SCOPED]))
 
         assert repr((attributes, events)) == before
         assert_well_typed(span)

@@ -11,6 +11,7 @@ import msgspec
 import pyarrow as pa
 
 from spanjudge.analysis.explain.conditions import Trait, TraitValues
+from spanjudge.collector.conventions.content_keys import holds_content
 from spanjudge.storage.filters import quoted
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Reader, Row, Within
@@ -58,21 +59,11 @@ _SPANS = f"""
            list_append(tool_calls->>'$[*].name', tool_name) AS tools,
            left(system_prompt, 60) AS prompt_start, left(md5(system_prompt), 12) AS prompt_hash,
            left(input, {MAX_VALUE_CHARS}) AS input, left(output, {MAX_VALUE_CHARS}) AS output,
-           attributes::TEXT AS attributes, resource::TEXT AS resource
+           attributes::TEXT AS attributes, resource::TEXT AS resource,
+           coalesce(otel->>'$.scope.name', '') AS scope_name
     FROM (SELECT *, CASE WHEN (input_messages->>'$[0].role') = 'system' THEN input_messages->>'$[0].content' END
                     AS system_prompt FROM spans)"""
 
-# Where libraries keep messages, documents and usage, which are read from their own columns or are what was judged.
-_CONTENT = re.compile(
-    r"""(input|output)\.value | llm\.(input_messages|output_messages|prompts|choices|tools|function_call)
-    | llm\.(token_count|cost) | (gen_ai|ai|llm)\.usage | openinference\.span\.kind
-    | retrieval\.documents | reranker\.\w+_documents | embedding\.embeddings | tool\.(parameters|json_schema)
-    | gen_ai\.(prompt(?!\.(name|version|id))|completion|(input|output)\.messages)
-    | gen_ai\.(system_instructions|tool\.(call|definitions))
-    | traceloop\.entity\.(input|output) | mlflow\.(span(Inputs|Outputs)|chat\.) | langfuse\.\w+\.(input|output)
-    | ai\.(prompt|response\.(text|object|toolCalls)|toolCall\.(args|result))""",
-    re.VERBOSE,
-)
 _ONE_OFF_ID = re.compile(
     r"(?i)(session|conversation|thread|request|response|trace|span|run|message|call)[._-]?(uu)?id$"
 )
@@ -116,7 +107,7 @@ class _Attributes:
         self._last_resource: tuple[int, str] | None = None
 
     def read(self, row: int, span: Row, texts: Collection[str | None]) -> None:
-        found = list(_flattened("attributes", span["attributes"]))
+        found = list(_flattened("attributes", span["attributes"], span["scope_name"]))
         if self._last_resource != (row, span["resource"]):
             self._last_resource = row, span["resource"]
             found += self._of_resource(span["resource"])
@@ -147,9 +138,9 @@ def _trait(path: Path) -> Trait:
     return Trait(name, sql, well_known=False, is_personal=is_personal)
 
 
-def _flattened(column: str, text: str) -> Iterator[tuple[Path, Any]]:
+def _flattened(column: str, text: str, scope_name: str = "") -> Iterator[tuple[Path, Any]]:
     for key, value in msgspec.json.decode(text).items():
-        if _is_content(key):
+        if not key or holds_content(key, scope_name):  # it has a column of its own, or is what was judged
             continue
         if type(value) is str and value.startswith(("{", "[")) and len(value) <= MAX_JSON_CHARS:
             with suppress(msgspec.DecodeError, RecursionError):
@@ -172,11 +163,6 @@ def _leaves(path: Path, value: object) -> Iterator[tuple[Path, Any]]:
 
 def _is_plain(value: Any) -> bool:
     return len(value) <= MAX_VALUE_CHARS if type(value) is str else value is not None
-
-
-@functools.lru_cache(4_096)
-def _is_content(key: str) -> bool:
-    return not key or _CONTENT.match(key) is not None
 
 
 def _results(reader: Reader, trace_ids: list[str], judged: str) -> Iterator[tuple[Trait, str, object]]:

@@ -45,7 +45,7 @@ def is_reasoning(part: Any) -> bool:
     fields = as_dict(part)
     kind = word(fields.get("type"))
     return kind in ("thinking", "redacted_thinking", "reasoning") or bool(
-        first(fields, ("thought", "reasoningContent"))
+        first(fields, ("thought", "reasoningContent", "reasoning"))
     )
 
 

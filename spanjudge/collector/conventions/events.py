@@ -6,7 +6,7 @@ from typing import Any
 from spanjudge.collector.conventions.empty import finish_reason
 from spanjudge.collector.conventions.fields import Message
 from spanjudge.collector.conventions.messages import parts_or_text, read_messages
-from spanjudge.collector.conventions.values import Attributes, as_dict, as_list, word
+from spanjudge.collector.conventions.values import Attributes, as_dict, as_list, first, word
 
 CHOICE = "gen_ai.choice"
 TOOL_MESSAGE = "gen_ai.tool.message"
@@ -22,16 +22,19 @@ ROLE_OF_EVENT = {
 CONTENT_EVENTS = frozenset(
     {"gen_ai.client.inference.operation.details", "gen_ai.content.prompt", "gen_ai.content.completion"}
 )
+_BODY_KEYS = ("gen_ai.event.content", "body")  # a span event has no body; Azure, Semantic Kernel and Koog put it here
 
 
 def event_messages(name: str, body: Any) -> list[Message]:
     """The messages of one event. With content capture off there is still one, which has only its role."""
     fields = as_dict(body) or {"content": body or None}
-    fields = as_dict(fields.get("gen_ai.event.content")) or fields  # Azure's and Semantic Kernel's place for a body
+    fields = as_dict(first(fields, _BODY_KEYS)) or fields
     message, finish = fields.get("message"), {"finish_reason": finish_reason(fields)} if name == CHOICE else {}
     if message is not None:
         # Some put a choice's tool calls beside its message, not in it.
         fields = {"tool_calls": fields.get("tool_calls")} | (message if type(message) is dict else {"content": message})
+    if fields.get("role") == "tool" and fields.get("tool_calls"):  # Koog's role for a message that calls tools
+        fields = fields | {"role": "assistant"}
     role = ROLE_OF_EVENT[name]
     item = {"role": role, **finish, **fields, "content": parts_or_text(fields.get("content"))}
     return read_messages([item], role) or []

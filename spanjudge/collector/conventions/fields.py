@@ -1,8 +1,12 @@
 """What normalising yields. A value that is absent is None. Only an `output` that was recorded as empty is empty."""
 
+from collections.abc import Callable
 from typing import Any, NotRequired, TypedDict
 
 from msgspec import Struct
+
+from spanjudge.collector.conventions.usage import Usage
+from spanjudge.collector.conventions.values import Attributes
 
 
 class ToolCall(TypedDict):
@@ -31,6 +35,48 @@ class Document(TypedDict):
     id: NotRequired[str]
     score: NotRequired[float]
     metadata: NotRequired[Any]
+
+
+class Found(Struct):
+    """What a span states."""
+
+    convention: str | None = None
+    kind: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    system: Any = None  # a system prompt that was sent apart from the messages
+    input_messages: list[Message] | None = None
+    output_messages: list[Message] | None = None
+    history: list[Message] | None = None  # an agent's whole conversation, as it stood at the end of its run
+    listed_events: list[tuple[str, Attributes]] | None = None
+    input: str | None = None  # the column itself, with nothing to look for in it
+    output: str | None = None
+    request: Any = None
+    response: Any = None
+    empty_response: bool = False  # it was recorded, as an empty text
+    unanswered: bool = False  # it asked for tools or was cut off, so an empty text is not its answer
+    tool_calls: list[ToolCall] | None = None
+    tool_name: str | None = None
+    entity_name: str | None = None  # the name of the traced function, whatever its kind
+    available_tools: list[Tool] | None = None
+    documents: list[Document] | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_apart: bool = False  # `prompt_tokens` leaves out the two counts above
+    total_tokens: int | None = None
+    reasoning_tokens: int = 0
+    shares: dict[str, int] = {}
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    session_id: str | None = None
+    user_id: str | None = None
+    failed: bool = False
+
+
+Events = list[dict[str, Any]]
+Amend = Callable[[Found, str, Attributes, Events], None]  # gets the span's name too, and changes only what was found
 
 
 class SpanFields(Struct):

@@ -1,62 +1,52 @@
 """Where each convention keeps each field. To support another library, add its keys here.
 
-The fields are those of `reading.Found` and `prices.SHARES`. `request` and `response` are raw payloads, looked into only
-for what the more exact fields leave open.
+The fields are those of `fields.Found` and `prices.SHARES`. `request` and `response` are raw payloads, looked into only
+for what the more exact fields leave open. A library whose keys depend on each other has a module of its own.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
+from itertools import product
+from typing import Any, NamedTuple
 
-from spanjudge.collector.conventions.layout import Convention, Parser, Source
-from spanjudge.collector.conventions.messages import flat_call, parts_or_text
+from spanjudge.collector.conventions import claude_code, crewai, dspy, genkit, voice
+from spanjudge.collector.conventions.empty import NOT_AN_ANSWER, finish_reason
+from spanjudge.collector.conventions.fields import Amend
+from spanjudge.collector.conventions.layout import Convention, Source
+from spanjudge.collector.conventions.messages import flat_call, parts_or_text, read_calls
 from spanjudge.collector.conventions.payloads import embedded_text
+from spanjudge.collector.conventions.sources import (
+    as_reply,
+    implies,
+    indexed,
+    inside,
+    json_value,
+    kind_by_ending,
+    kinds,
+    only_if_empty,
+)
 from spanjudge.collector.conventions.tools import tools_of_request
-from spanjudge.collector.conventions.values import Attributes, as_dict, as_list, decoded, first, unquoted, word
-
-
-def _indexed(prefix: str, prepare: Parser | None = None) -> Source:
-    return Source(prefix, prepare, indexed=True)
-
-
-def _json(key: str) -> Source:
-    return Source(key, unquoted)
-
-
-def _inside(key: str, *names: str) -> Source:
-    """A field of the JSON object that an attribute holds."""
-    return Source(key, lambda value: first(as_dict(value), names))
-
-
-def _kinds(key: str, **words: str) -> Source:
-    """A kind in the convention's own words, which are given for each of our kinds with spaces between."""
-    kinds = {name: kind for kind, names in words.items() for name in names.split()}
-    return Source(key, lambda value: kinds.get(word(unquoted(value)).lower()))
-
-
-def _kind_by_ending(key: str, kinds: Mapping[str, str], otherwise: str) -> Source:
-    return Source(key, lambda value: next((kinds[end] for end in kinds if word(value).endswith(end)), otherwise))
-
-
-def _implies(key: str, kind: str) -> Source:
-    return Source(key, lambda _: kind)
+from spanjudge.collector.conventions.values import Attributes, as_dict, as_list, decoded, word
 
 
 def _with_parts(messages: list[Attributes]) -> list[Attributes]:
     for message in messages:  # built from the indexed keys for this one use, so they are ours to change
-        message["content"] = parts_or_text(message.get("content", message.get("user")))
+        said = message["content"] = message.get("content", message.get("user"))
+        if type(said) is str and said.startswith("["):
+            message |= _calls_in_text(message) or {"content": parts_or_text(said)}
     return messages
+
+
+def _calls_in_text(message: Attributes) -> Attributes | None:
+    """Koog writes a message's tool calls as its content. A reply that ended as text only looks like that."""
+    if message.get("role") not in (None, "assistant", "tool") or finish_reason(message) not in ("", *NOT_AN_ANSWER):
+        return None
+    calls = as_list(message["content"]) if '"function"' in message["content"] else []
+    are_calls = all(type(call) is dict and call.keys() >= {"id", "function"} for call in calls) and read_calls(calls)
+    return {"role": "assistant", "content": None, "tool_calls": calls} if are_calls else None
 
 
 def _flat_calls(choices: list[Attributes]) -> list[Any]:
     return [call for choice in choices for call in flat_call(choice) or ()]
-
-
-def _as_reply(value: Any) -> list[Attributes] | None:
-    return [{"role": "assistant", "content": value}] if value else None
-
-
-def _only_if_empty(value: Any) -> str | None:
-    return "" if value == "" else None
 
 
 def _unless_empty(value: Any) -> Any:
@@ -78,13 +68,13 @@ _OPENINFERENCE: Convention = {
     "model": [
         *("llm.model_name", "llm.response.model_name", "llm.request.model_name"),
         *("embedding.model_name", "reranker.model_name"),
-        _inside("llm.invocation_parameters", "model", "model_name"),
+        inside("llm.invocation_parameters", "model", "model_name"),
     ],
     "provider": ["llm.provider", "llm.system"],
-    "input_messages": [_indexed("llm.input_messages"), "llm.input_messages", _indexed("llm.prompts")],
-    "output_messages": [_indexed("llm.output_messages"), "llm.output_messages", _indexed("llm.choices")],
+    "input_messages": [indexed("llm.input_messages"), "llm.input_messages", indexed("llm.prompts")],
+    "output_messages": [indexed("llm.output_messages"), "llm.output_messages", indexed("llm.choices")],
     "request": [
-        _indexed("embedding.embeddings", embedded_text),
+        indexed("embedding.embeddings", embedded_text),
         "reranker.query",
         "input.value",
         Source("llm.prompts", lambda prompts: {"prompts": prompts}),
@@ -92,8 +82,8 @@ _OPENINFERENCE: Convention = {
     "response": ["output.value"],
     "tool_calls": ["llm.function_call"],
     "tool_name": ["tool.name"],
-    "available_tools": [_indexed("llm.tools"), Source("llm.invocation_parameters", tools_of_request)],
-    "documents": [_indexed("retrieval.documents"), "retrieval.documents", _indexed("reranker.output_documents")],
+    "available_tools": [indexed("llm.tools"), Source("llm.invocation_parameters", tools_of_request)],
+    "documents": [indexed("retrieval.documents"), "retrieval.documents", indexed("reranker.output_documents")],
     "prompt_tokens": ["llm.token_count.prompt"],
     "completion_tokens": ["llm.token_count.completion"],
     "cached_tokens": ["llm.token_count.prompt_details.cache_read"],
@@ -115,31 +105,31 @@ _LANGSMITH: Convention = {
 }
 
 _LANGFUSE: Convention = {
-    "kind": [_kinds("langfuse.observation.type", LLM="generation", CHAIN="span"), "langfuse.observation.type"],
+    "kind": [kinds("langfuse.observation.type", LLM="generation", CHAIN="span"), "langfuse.observation.type"],
     "model": ["langfuse.observation.model.name", "langfuse.observation.model"],
     "request": ["langfuse.observation.input", "langfuse.trace.input"],
     "response": ["langfuse.observation.output", "langfuse.trace.output"],
     "usage": ["langfuse.observation.usage_details"],
-    "cost_usd": [_inside("langfuse.observation.cost_details", "total", "total_cost")],
+    "cost_usd": [inside("langfuse.observation.cost_details", "total", "total_cost")],
     "failed": [Source("langfuse.observation.level", lambda level: level == "ERROR")],
 }
 
 _MLFLOW: Convention = {
-    "kind": [_kinds("mlflow.spanType", LLM="chat_model", CHAIN="workflow task"), _json("mlflow.spanType")],
-    "model": [_json("mlflow.llm.model")],
-    "provider": [_json("mlflow.llm.provider")],
-    "request": [_json("mlflow.spanInputs")],
-    "response": [_json("mlflow.spanOutputs")],
+    "kind": [kinds("mlflow.spanType", LLM="chat_model", CHAIN="workflow task"), json_value("mlflow.spanType")],
+    "model": [json_value("mlflow.llm.model")],
+    "provider": [json_value("mlflow.llm.provider")],
+    "request": [json_value("mlflow.spanInputs")],
+    "response": [json_value("mlflow.spanOutputs")],
     "available_tools": ["mlflow.chat.tools"],
     "usage": ["mlflow.chat.tokenUsage"],
-    "cost_usd": [_inside("mlflow.llm.cost", "total_cost")],
-    "session_id": [_json("mlflow.trace.session")],
-    "user_id": [_json("mlflow.trace.user")],
+    "cost_usd": [inside("mlflow.llm.cost", "total_cost")],
+    "session_id": [json_value("mlflow.trace.session")],
+    "user_id": [json_value("mlflow.trace.user")],
 }
 
 _VERCEL: Convention = {
     "kind": [
-        _kind_by_ending(
+        kind_by_ending(
             "ai.operationId",
             {
                 **dict.fromkeys(("doGenerate", "doStream"), "LLM"),
@@ -154,17 +144,17 @@ _VERCEL: Convention = {
     "provider": [Source("ai.model.provider", lambda name: word(name).partition(".")[0])],  # as in "openai.chat"
     "input_messages": ["ai.prompt.messages"],
     "output_messages": [
-        Source(key, _as_reply)
+        Source(key, as_reply)
         for key in ("ai.response.text", "ai.response.object", "ai.result.text", "ai.result.object")
     ],
     "request": [
         *("ai.prompt", "ai.toolCall.args", "ai.toolCall.input"),
-        _json("ai.value"),
+        json_value("ai.value"),
         Source("ai.values", lambda values: [decoded(value) for value in as_list(values)]),
     ],
     "response": [
-        *(_json("ai.toolCall.result"), _json("ai.toolCall.output")),
-        *(Source("ai.response.text", _only_if_empty), Source("ai.result.text", _only_if_empty)),
+        *(json_value("ai.toolCall.result"), json_value("ai.toolCall.output")),
+        *(Source("ai.response.text", only_if_empty), Source("ai.result.text", only_if_empty)),
     ],
     "tool_calls": ["ai.response.toolCalls", "ai.result.toolCalls"],
     "tool_name": ["ai.toolCall.name"],
@@ -185,7 +175,7 @@ _VERCEL: Convention = {
 
 _GENAI: Convention = {
     "kind": [
-        _kinds(
+        kinds(
             "gen_ai.operation.name",
             LLM="chat text_completion generate_content completion responses chat.completions text.completions "
             "chat.streaming_completions text.streaming_completions",
@@ -203,7 +193,7 @@ _GENAI: Convention = {
     "input_messages": ["gen_ai.input.messages"],
     "output_messages": ["gen_ai.output.messages"],
     "request": ["gen_ai.tool.call.arguments", "gen_ai.retrieval.query.text", "gen_ai.prompt"],
-    "response": [_json("gen_ai.tool.call.result"), "gen_ai.completion"],
+    "response": [json_value("gen_ai.tool.call.result"), "gen_ai.completion"],
     "tool_name": ["gen_ai.tool.name"],
     "available_tools": ["gen_ai.tool.definitions", "gen_ai.agent.tools"],
     "documents": ["gen_ai.retrieval.documents"],
@@ -241,8 +231,8 @@ _GENAI: Convention = {
 
 _OPENLLMETRY: Convention = {
     "kind": [
-        _kinds("traceloop.span.kind", CHAIN="workflow task", AGENT="agent", TOOL="tool"),
-        _kinds(
+        kinds("traceloop.span.kind", CHAIN="workflow task", AGENT="agent", TOOL="tool"),
+        kinds(
             "llm.request.type",
             LLM="chat completion acompletion",
             EMBEDDING="embedding aembedding",
@@ -250,13 +240,13 @@ _OPENLLMETRY: Convention = {
         ),
     ],
     "model": ["llm.response.model", "llm.request.model"],
-    "input_messages": [_indexed("gen_ai.prompt", _with_parts)],
-    "output_messages": [_indexed("gen_ai.completion", _with_parts), _indexed("llm.completions")],
-    "request": [_json("traceloop.entity.input")],
-    "response": [_json("traceloop.entity.output")],
-    "tool_calls": [_indexed("gen_ai.completion", _flat_calls)],  # LiteLLM has its calls only here
+    "input_messages": [indexed("gen_ai.prompt", _with_parts)],
+    "output_messages": [indexed("gen_ai.completion", _with_parts), indexed("llm.completions")],
+    "request": [json_value("traceloop.entity.input")],
+    "response": [json_value("traceloop.entity.output")],
+    "tool_calls": [indexed("gen_ai.completion", _flat_calls)],  # LiteLLM has its calls only here
     "entity_name": ["traceloop.entity.name"],
-    "available_tools": [_indexed("llm.request.functions")],
+    "available_tools": [indexed("llm.request.functions")],
     "prompt_tokens": ["llm.usage.prompt_tokens"],
     "completion_tokens": ["llm.usage.completion_tokens"],
     "total_tokens": ["llm.usage.total_tokens"],
@@ -267,7 +257,7 @@ _OPENLLMETRY: Convention = {
 }
 
 _PYDANTIC_AI: Convention = {
-    "kind": [_implies(key, "AGENT") for key in ("pydantic_ai.all_messages", "all_messages_events")],
+    "kind": [implies(key, "AGENT") for key in ("pydantic_ai.all_messages", "all_messages_events")],
     "history": ["pydantic_ai.all_messages", "all_messages_events"],
     "prompt_tokens": ["gen_ai.aggregated_usage.input_tokens"],
     "completion_tokens": ["gen_ai.aggregated_usage.output_tokens"],
@@ -283,14 +273,14 @@ _ADK: Convention = {
 _HAYSTACK_STEPS = ("component", "agent", "agent.step.llm", "agent.step.tool")
 _HAYSTACK: Convention = {
     "kind": [
-        _kind_by_ending(
+        kind_by_ending(
             "haystack.component.type",
             {"Generator": "LLM", "Retriever": "RETRIEVER", "Embedder": "EMBEDDING", "Ranker": "RERANKER"},
             otherwise="CHAIN",
         ),
-        _implies("haystack.pipeline.input_data", "CHAIN"),
-        _implies("haystack.agent.max_steps", "AGENT"),
-        _implies("haystack.agent.step.llm.input", "LLM"),
+        implies("haystack.pipeline.input_data", "CHAIN"),
+        implies("haystack.agent.max_steps", "AGENT"),
+        implies("haystack.agent.step.llm.input", "LLM"),
     ],
     "model": [_haystack_meta(step, "model") for step in ("component", "agent.step.llm")],
     "request": ["haystack.pipeline.input_data", *(f"haystack.{step}.input" for step in _HAYSTACK_STEPS)],
@@ -301,20 +291,33 @@ _HAYSTACK: Convention = {
 
 # Spring AI gives all but its model calls the GenAI operation "framework".
 _SPRING_AI: Convention = {
-    "kind": [
-        _kinds("spring.ai.kind", TOOL="tool_call", AGENT="chat_client", RETRIEVER="vector_store", CHAIN="advisor")
-    ],
+    "kind": [kinds("spring.ai.kind", TOOL="tool_call", AGENT="chat_client", RETRIEVER="vector_store", CHAIN="advisor")],
     "request": ["spring.ai.tool.call.arguments", "db.vector.query.content", "spring.ai.chat.client.user.text"],
-    "response": [_json("spring.ai.tool.call.result")],
+    "response": [json_value("spring.ai.tool.call.result")],
     "tool_name": ["spring.ai.tool.definition.name"],
     "documents": ["db.vector.query.response.documents"],
     "session_id": ["spring.ai.chat.client.conversation.id"],
 }
 
+# Mastra's model calls and tools have GenAI's keys.
+_MASTRA_STEPS = ("agent_run", "workflow_run", "workflow_step", "model_generation", "model_step", "generic")
+_MASTRA: Convention = {
+    "kind": [implies("mastra.span.type", "CHAIN")],
+    "request": [f"mastra.{step}.input" for step in _MASTRA_STEPS],
+    "response": [f"mastra.{step}.output" for step in _MASTRA_STEPS],
+}
+
+# Koog's model calls and tools have GenAI's, OpenLLMetry's or OpenInference's keys.
+_KOOG: Convention = {
+    "kind": [implies(f"koog.{key}", "CHAIN") for key in ("node.id", "node.name", "subgraph.id", "strategy.name")],
+    "request": [json_value("koog.node.input"), json_value("koog.subgraph.input")],
+    "response": [json_value("koog.node.output"), json_value("koog.subgraph.output")],
+}
+
 # Keys that any span may carry, so they tell nothing of its convention.
 _IDENTITY: Convention = {
-    "session_id": [_json("session.id"), "langfuse.session.id", "gen_ai.conversation.id"],
-    "user_id": [_json("user.id"), "langfuse.user.id", "enduser.id"],
+    "session_id": [json_value("session.id"), "langfuse.session.id", "gen_ai.conversation.id"],
+    "user_id": [json_value("user.id"), "langfuse.user.id", "enduser.id"],
 }
 
 # Best first. A library that writes GenAI keys beside its own comes before GenAI if its own say more.
@@ -331,13 +334,49 @@ CONVENTIONS: list[tuple[str | None, Convention]] = [
     ("pydantic-ai", _PYDANTIC_AI),
     ("adk", _ADK),
     ("haystack", _HAYSTACK),
+    ("genkit", genkit.KEYS),
+    ("livekit", voice.LIVEKIT),
+    ("mastra", _MASTRA),
+    ("koog", _KOOG),
 ]
 
-# Logfire and pydantic-ai also use plain words as keys, which on other spans may mean anything.
-PLAIN_WORD_SCOPES = ("logfire.", "pydantic-ai", "pydantic_ai")
-PLAIN_WORDS: Convention = {
+# What is put right once the keys are read, on the spans whose main convention this is.
+AMENDMENTS: dict[str | None, Amend] = {"genkit": genkit.amend}
+
+_LOGFIRE: Convention = {
     "model": ["model_name"],
     "request": ["tool_arguments", "request_data"],
     "response": ["tool_response", "final_result", "response_data"],
     "listed_events": ["events"],
 }
+
+
+class Scoped(NamedTuple):
+    """What holds only for a library's own spans, such as keys that are plain words and may mean anything elsewhere."""
+
+    name: str
+    keys: Convention
+    amend: Amend | None = None
+
+
+# By how the name of the instrumentation scope starts.
+SCOPED = {
+    **dict.fromkeys(("logfire.", "pydantic-ai", "pydantic_ai"), Scoped("logfire", _LOGFIRE)),
+    "com.anthropic.claude_code": Scoped("claude-code", claude_code.KEYS, claude_code.amend),
+    "pipecat": Scoped("pipecat", voice.PIPECAT, voice.amend_pipecat),
+    "livekit-agents": Scoped("livekit", {}, voice.amend_livekit),
+    "openinference.instrumentation.crewai": Scoped("openinference", {}, crewai.amend),
+    "openinference.instrumentation.dspy": Scoped("openinference", {}, dspy.amend),
+}
+EVERY_TABLE = [*(keys for _, keys in CONVENTIONS), *(library.keys for library in SCOPED.values())]
+
+
+def scoped(scope_name: str) -> Scoped | None:
+    return next((library for start, library in SCOPED.items() if scope_name.startswith(start)), None)
+
+
+def sources_of(conventions: Iterable[Convention], fields: Iterable[str]) -> Iterator[tuple[str, Source]]:
+    """Each of these fields with each place where it is kept."""
+    for convention, field in product(conventions, fields):
+        for source in convention.get(field, ()):
+            yield field, Source(source) if isinstance(source, str) else source

@@ -1,7 +1,7 @@
 """Read chat messages in any provider's shape.
 
 The shapes differ in little but their words for the same things, so one reader knows all the words: OpenAI chat and
-Responses, Anthropic, Gemini, Bedrock, GenAI parts, Vercel AI, LangChain, LlamaIndex and Haystack.
+Responses, Anthropic, Gemini, Bedrock, GenAI parts, Vercel AI, LangChain, LlamaIndex, Haystack and Genkit.
 """
 
 from functools import lru_cache
@@ -25,7 +25,7 @@ from spanjudge.collector.conventions.values import (
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "ai", "model", "chatbot", "bot", "agent"), "assistant"),
+    **dict.fromkeys(("assistant", "ai", "model", "chatbot", "bot", "agent", "tool-call"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython", "tool-response"), "tool"),
 }
 _CONTENT_KEYS = ("parts", "content", "contents", "blocks", "_content", "text", "refusal")
@@ -38,9 +38,10 @@ _RESULT_TYPES = frozenset(
 _OTHER_TYPES = frozenset(
     {"image", "image_url", "input_image", "input_audio", "audio", "file", "input_file", "document", "thinking"}
 )
-# ...or, for Bedrock, Gemini and Haystack, by the key that holds it.
-_CALL_KEYS = ("toolUse", "function_call", "functionCall", "tool_call")
-_RESULT_KEYS = ("toolResult", "function_response", "functionResponse", "tool_call_result")
+# ...or, for Bedrock, Gemini, Haystack and Genkit, by the key that holds it.
+_CALL_KEYS = ("toolUse", "function_call", "functionCall", "tool_call", "toolRequest")
+_RESULT_KEYS = ("toolResult", "function_response", "functionResponse", "tool_call_result", "toolResponse")
+_ANSWERED_ID_KEYS = ("call_id", "tool_use_id", "toolUseId", "toolCallId", "tool_call_id", "id", "ref")
 _OTHER_KEYS = ("json", "image", "document", "video", "reasoningContent", "cachePoint")
 
 
@@ -328,7 +329,7 @@ def _call(item: Any) -> ToolCall | None:
     if name is None:
         return None
     arguments = structure(first(function, ("arguments", "args", "input", "tool_kwargs", "parameters")))
-    call_id = label(first(item, ("call_id", "id", "toolCallId", "toolUseId", "tool_call_id")))
+    call_id = label(first(item, ("call_id", "id", "toolCallId", "toolUseId", "tool_call_id", "ref")))
     return {"name": name, "arguments": arguments, "id": call_id}
 
 
@@ -341,7 +342,7 @@ def _result(part: Attributes) -> Message:
         part = inner
     body = first(part, ("response", "result", "output", "content"))
     message: Message = {"role": "tool", "content": text(unwrapped_result(body)) or ""}
-    if call_id := label(first(part, ("call_id", "tool_use_id", "toolUseId", "toolCallId", "tool_call_id", "id"))):
+    if call_id := label(first(part, _ANSWERED_ID_KEYS)):
         message["tool_call_id"] = call_id
     if name := label(first(part, ("name", "toolName"))):
         message["name"] = name

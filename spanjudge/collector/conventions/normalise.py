@@ -5,14 +5,15 @@ from typing import Any
 from spanjudge.collector.conventions import payloads
 from spanjudge.collector.conventions.documents import read_documents
 from spanjudge.collector.conventions.events import CHOICE, ROLE_OF_EVENT, event_messages
-from spanjudge.collector.conventions.fields import LogFields, Message, SpanFields
+from spanjudge.collector.conventions.fields import Events, Found, LogFields, Message, SpanFields
 from spanjudge.collector.conventions.messages import answer_text, calls_in, last_user_text, reply_text
-from spanjudge.collector.conventions.reading import Found, read_span
+from spanjudge.collector.conventions.reading import OwnKeys, read_span
 from spanjudge.collector.conventions.tools import read_tools, tools_of_request
 from spanjudge.collector.conventions.usage import Usage, may_detail_usage, reconciled, usage_of_response
 from spanjudge.collector.conventions.values import (
     Attributes,
     as_dict,
+    count,
     first,
     label,
     structure,
@@ -25,10 +26,10 @@ _CONVENTIONS_WITH_LOGS = ("genai", "openllmetry")
 
 
 def normalise_span(
-    name: str, attributes: Attributes, events: list[dict[str, Any]], scope_name: str, *, failed: bool = False
+    name: str, attributes: Attributes, events: Events, scope_name: str, *, failed: bool = False, own_keys: OwnKeys = ()
 ) -> SpanFields:
     """The columns of a span, each of its promised type whatever the attributes hold. The arguments are not changed."""
-    found = read_span(attributes, events, scope_name)
+    found = read_span(name, attributes, events, scope_name, own_keys)
     kind = found.kind or _implied_kind(found)
     span = SpanFields(kind, failed=failed or found.failed)
     if kind == "LLM":
@@ -44,7 +45,10 @@ def normalise_span(
     span.convention, span.documents = found.convention, found.documents
     if span.output is None and found.empty_response and kind not in ("EMBEDDING", "RETRIEVER", "RERANKER"):
         span.output = ""
-    if span.output == "" and (span.failed or span.tool_calls):  # it gave no answer, which is not an empty one
+    span.input = found.input or span.input
+    if found.output is not None:
+        span.output, span.awaits_logs = found.output, False
+    if span.output == "" and (span.failed or span.tool_calls or found.unanswered):  # no answer is not an empty one
         span.output = None
     _fill_usage(span, found)
     return span
@@ -56,7 +60,7 @@ def normalise_log(name: str, body: Any, attributes: Attributes) -> LogFields | N
         messages = event_messages(name, attributes if body is None or body == "" else body) or None
         found = Found(output_messages=messages) if name == CHOICE else Found(input_messages=messages)
     elif name.startswith("gen_ai.") or "gen_ai.input.messages" in attributes or "gen_ai.output.messages" in attributes:
-        found = read_span(as_dict(body) | attributes, [], "")
+        found = read_span(name, as_dict(body) | attributes, [], "")
         _read_raw_call(found, may_be_cut=False)
     else:
         return None
@@ -183,6 +187,8 @@ def _fill_usage(span: SpanFields, found: Found) -> None:
         return
     prompt, completion, shares = found.prompt_tokens, found.completion_tokens, found.shares
     cached, written, total = found.cached_tokens, found.cache_write_tokens, found.total_tokens
+    if found.cache_apart and prompt is not None:
+        prompt = count(prompt + cached + written)
     if found.usage or cached or written or found.reasoning_tokens or (total or 0) > (prompt or 0) + (completion or 0):
         stated = Usage(prompt, completion, cached, written, total, shares)
         prompt, completion, cached, written, _, shares = reconciled(

@@ -19,6 +19,7 @@ from spanjudge.collector.conventions.values import Attributes, as_dict, first, i
 Content = str | list[Message] | None
 
 _MAX_DEPTH = 6
+_CALL_WRAPPER = frozenset({"args", "kwargs", "sanitize_inputs_outputs"})  # the last is smolagents' own
 _QUESTION_KEYS = (
     *("question", "query", "query_str", "str_or_query_bundle", "query_bundle", "user_input", "user_query", "user_msg"),
     *("user_message", "user_prompt", "input", "new_message", "message", "messages", "contents", "prompt", "inputs"),
@@ -58,7 +59,7 @@ def answer_in(payload: Any) -> Content:
 
 def _names_an_empty_text(value: Any, keys: tuple[str, ...]) -> bool:
     """Whether the first of these keys that an object has holds "", itself or one wrapper down."""
-    held = first(value, keys) if type(value) is dict and not value.get("tool_calls") else None
+    held = first(value, keys) if type(value) is dict and not first(value, ("tool_calls", "toolCalls")) else None
     return bool((first(held, keys) if type(held) is dict else held) == "")
 
 
@@ -99,7 +100,7 @@ def _search(value: Any, keys: tuple[str, ...], role: str, depth: int) -> Content
 def _call_arguments(value: Attributes) -> tuple[list[Any], Attributes] | None:
     """The positional and named arguments in the wrapper that tracing decorators write."""
     positional, named = value.get("args", []), value.get("kwargs", {})
-    if value.keys() <= {"args", "kwargs"} and type(positional) is list and type(named) is dict:
+    if value.keys() <= _CALL_WRAPPER and type(positional) is list and type(named) is dict:
         return positional, named
     return None
 

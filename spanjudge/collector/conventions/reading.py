@@ -1,54 +1,18 @@
 """Collect what a span states, in its attributes and its events, before anything is derived from it."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
-
-from msgspec import Struct
 
 from spanjudge.collector.conventions.documents import read_documents
 from spanjudge.collector.conventions.events import CHOICE, CONTENT_EVENTS, TOOL_MESSAGE, conversation_in, listed_events
-from spanjudge.collector.conventions.fields import Document, Message, Tool, ToolCall
+from spanjudge.collector.conventions.fields import Amend, Events, Found
 from spanjudge.collector.conventions.layout import Parser, Reader
-from spanjudge.collector.conventions.libraries import CONVENTIONS, PLAIN_WORD_SCOPES, PLAIN_WORDS
+from spanjudge.collector.conventions.libraries import AMENDMENTS, CONVENTIONS, SCOPED, scoped
 from spanjudge.collector.conventions.messages import read_calls, read_listed_messages, read_messages
 from spanjudge.collector.conventions.tools import read_tools
-from spanjudge.collector.conventions.usage import Usage, read_usage
-from spanjudge.collector.conventions.values import Attributes, amount, content, count, label, recorded, structure
+from spanjudge.collector.conventions.usage import read_usage
+from spanjudge.collector.conventions.values import Attributes, amount, content, count, label, recorded, structure, text
 from spanjudge.prices import SHARES
-
-
-class Found(Struct):
-    """What a span states."""
-
-    convention: str | None = None
-    kind: str | None = None
-    model: str | None = None
-    provider: str | None = None
-    system: Any = None  # a system prompt that was sent apart from the messages
-    input_messages: list[Message] | None = None
-    output_messages: list[Message] | None = None
-    history: list[Message] | None = None  # an agent's whole conversation, as it stood at the end of its run
-    listed_events: list[tuple[str, Attributes]] | None = None
-    request: Any = None
-    response: Any = None
-    empty_response: bool = False  # it was recorded, as an empty text
-    tool_calls: list[ToolCall] | None = None
-    tool_name: str | None = None
-    entity_name: str | None = None  # the name of the traced function, whatever its kind
-    available_tools: list[Tool] | None = None
-    documents: list[Document] | None = None
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    cached_tokens: int = 0
-    cache_write_tokens: int = 0
-    total_tokens: int | None = None
-    reasoning_tokens: int = 0
-    shares: dict[str, int] = {}
-    usage: Usage | None = None
-    cost_usd: float | None = None
-    session_id: str | None = None
-    user_id: str | None = None
-    failed: bool = False
 
 
 def _kind(value: Any) -> str | None:
@@ -60,6 +24,8 @@ _PARSERS: dict[str, Parser] = {
     **dict.fromkeys(("model", "provider", "tool_name", "entity_name", "session_id", "user_id"), label),
     **dict.fromkeys(("prompt_tokens", "completion_tokens", "cached_tokens", "cache_write_tokens"), count),
     **dict.fromkeys(("total_tokens", "reasoning_tokens", *SHARES), count),
+    "input": text,
+    "output": lambda value: "" if value == "" else text(value),
     "request": content,
     "response": recorded,
     "kind": _kind,
@@ -73,24 +39,41 @@ _PARSERS: dict[str, Parser] = {
     "documents": read_documents,
     "usage": read_usage,
     "cost_usd": amount,
-    "failed": bool,
+    **dict.fromkeys(("failed", "unanswered", "cache_apart"), bool),
 }
-_READER = Reader(CONVENTIONS, _PARSERS)
-_PLAIN_WORD_READER = Reader([*CONVENTIONS, ("logfire", PLAIN_WORDS)], _PARSERS)
 _SHARES = frozenset(SHARES)
 _QUERY_RESULT = "db.query.result"  # OpenLLMetry's event for each match from a vector database
 
+OwnKeys = tuple[tuple[str, tuple[str, ...]], ...]  # a user's attributes for each field, which come before all others
 
-def read_span(attributes: Attributes, events: list[dict[str, Any]], scope_name: str) -> Found:
+
+@lru_cache(maxsize=256)
+def _reading(scope_name: str, own_keys: OwnKeys) -> tuple[Reader, Amend | None]:
+    library = scoped(scope_name)
+    return _reader(library.name if library and library.keys else None, own_keys), library.amend if library else None
+
+
+@lru_cache(maxsize=16)
+def _reader(library_name: str | None, own_keys: OwnKeys) -> Reader:
+    plain_words = {library.name: library.keys for library in SCOPED.values() if library.name == library_name}
+    return Reader([(None, dict(own_keys)), *CONVENTIONS, *plain_words.items()], _PARSERS)
+
+
+def read_span(name: str, attributes: Attributes, events: Events, scope_name: str, own_keys: OwnKeys = ()) -> Found:
     """Read a span. What its attributes state wins over its events."""
     for event in events:
         if event["name"] in CONTENT_EVENTS:
             attributes = event["attributes"] | attributes
-    reader = _PLAIN_WORD_READER if scope_name.startswith(PLAIN_WORD_SCOPES) else _READER
+    reader, amend = _reading(scope_name, own_keys)
     fields = reader.read(attributes)
     if not _SHARES.isdisjoint(fields):
         fields["shares"] = {name: size for name in SHARES if (size := fields.pop(name, 0))}
     found = Found(**fields)
+    if amend := amend or AMENDMENTS.get(found.convention):
+        amend(found, name, attributes, events)
+        for field, keys in own_keys:
+            if field in fields and not attributes.keys().isdisjoint(keys):
+                setattr(found, field, fields[field])
     if found.response == "":
         found.response, found.empty_response = None, True
     if events or found.listed_events:

@@ -20,7 +20,7 @@ _READ_APART = ("cache_read_input_tokens", "cacheReadInputTokens", "cacheReadInpu
 _WRITTEN_APART = ("cache_creation_input_tokens", "cacheWriteInputTokens", "cacheWriteInputTokenCount")
 _CACHED_KEYS = (
     *("cached_tokens", "cache_read", *_READ_APART, "input_cached_tokens", "input_cache_read"),
-    *("cached_content_token_count", "cachedContentTokenCount"),
+    *("cached_content_token_count", "cachedContentTokenCount", "cachedContentTokens"),
 )
 _CACHE_WRITE_KEYS = (*_WRITTEN_APART, "cache_creation", "cache_write_tokens", "input_cache_creation")
 # OpenAI details each side in an object, and Gemini in a list of modalities. The names are as in `prices.SHARES`.

@@ -13,7 +13,7 @@ from spanjudge.text import well_formed
 Attributes = dict[str, Any]
 
 _INT64_MAX = 2**63 - 1
-_HIDDEN = ("__REDACTED__", "<elided>")  # OpenInference and Google write these in place of hidden content
+_HIDDEN = ("__REDACTED__", "<elided>", "HIDDEN:non-empty")  # OpenInference's, Google's and Koog's stand-ins for content
 NO_CONTENT = ("", *_HIDDEN)
 _REPR = re.compile(r"<[\w.]+(?: object\b|\(\w+=)|[A-Z][a-z]\w{2,80}\((?:\)\Z|\s*\w+=)")
 _decode = msgspec.json.Decoder().decode

@@ -24,9 +24,9 @@ TRACE_FIELDS = (
 _EXCERPTS = (
     "tool_result",  # the output of a TOOL span
     "latest_messages",  # a model call's input from the last assistant message on, if that has a tool's result
-    "agent_messages",  # what an agent or a chain put out, if that has a tool call
+    "agent_messages",  # what an agent or a chain put out, or Pipecat sent to a model, if that has a tool call
 )
-_OF_TOOL_CALLS = ("tool_calls", "tool_name", "input", "status", "status_message", *_EXCERPTS)
+_OF_TOOL_CALLS = ("tool_calls", "tool_name", "name", "input", "status", "status_message", *_EXCERPTS)
 
 # The columns that a field is made from, where those are not just its own.
 _MADE_FROM = {
@@ -35,7 +35,7 @@ _MADE_FROM = {
     "document": ("documents",),
     "conversation": ("input_messages", "output_messages", "input", "output"),
     "system_prompt": ("input_messages",),
-    "trajectory": (*_OF_TOOL_CALLS, "name", "output", "documents"),
+    "trajectory": (*_OF_TOOL_CALLS, "output", "documents"),
     "spans": SPAN_FIELDS,
     "traces": (*SPAN_FIELDS, *_EXCERPTS),
 }

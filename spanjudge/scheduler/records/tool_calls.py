@@ -17,6 +17,7 @@ from spanjudge.scheduler.records.fields import Record, Spans
 from spanjudge.text import as_text
 
 _MERGED = "(merged tools)"  # Google ADK adds a TOOL span that sums up parallel calls
+_EXECUTION = "claude_code.tool.execution"  # has the status of the TOOL span above it
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 _when = attrgetter("at_ns")
@@ -104,8 +105,11 @@ def _encloses(outer: Record, inner: Record, by_id: dict[str, Record]) -> bool:
 
 
 def _listed_by_agent(spans: Spans) -> list[Call]:
-    """For a framework that traces only its agents, with the whole run as their output."""
-    calls: list[Call] = []
+    """For a framework that traces only its agents, with the whole run as their output.
+
+    Pipecat shows a call only in the history of the later model calls, of which the last has its final result.
+    """
+    calls: dict[Hashable, Call] = {}
     listed_until_ns = -1
     for span in spans:
         if span["agent_messages"] and span["end_ns"] > listed_until_ns:  # else its parent has listed them
@@ -116,13 +120,18 @@ def _listed_by_agent(spans: Spans) -> list[Call]:
                     _answer(latest, message)
                 elif asked := [_call(listed, span, span["start_ns"]) for listed in message.get("tool_calls", ())]:
                     latest = [*(call for call in latest if not call.answered), *asked]
-                    calls += asked
-    return calls
+                    for call in asked:
+                        key = (call.id, _exactly(call)) if call.id and span["kind"] == "LLM" else id(call)
+                        if earlier := calls.get(key):
+                            call.span, call.at_ns = earlier.span, earlier.at_ns
+                        calls[key] = call
+    return list(calls.values())
 
 
 def _runs(spans: Spans, by_id: dict[str, Record]) -> list[Call]:
     """The TOOL spans. One within another of the same tool, as an MCP server's is, is the same run."""
     runs: dict[str, Call] = {}
+    failures = {span["parent_id"]: span for span in spans if span["status"] == "ERROR" and span["name"] == _EXECUTION}
     for span in spans:
         if span["kind"] != "TOOL" or span["tool_name"] == _MERGED:
             continue
@@ -132,14 +141,15 @@ def _runs(spans: Spans, by_id: dict[str, Record]) -> list[Call]:
                 break
             if above["kind"] == "TOOL" and above["tool_name"] == span["tool_name"]:
                 outer = above
+        ending = failures.get(outer["span_id"], outer)
         if (run := runs.get(outer["span_id"])) is None:
             run = Call(outer["tool_name"] or "", opened(outer["input"]), None, outer, outer["start_ns"])
-            run.error = outer["status"] == "ERROR"  # the outer one may have tried again
+            run.error = ending["status"] == "ERROR"  # the outer one may have tried again
             runs[outer["span_id"]] = run
         if run.result is None or (span is outer and span["tool_result"] is not None):
             run.result = span["tool_result"]
         if run.error and run.result is None:
-            run.result = outer["status_message"]
+            run.result = ending["status_message"]
     return list(runs.values())
 
 

@@ -104,7 +104,8 @@ _TRACES = f"""
            ({TRACE_DURATION_NS}) / 1e6 AS duration_ms,
            CASE WHEN bool_or(status = 'ERROR') THEN 'ERROR' ELSE arg_min(status, top) END AS status,
            coalesce(arg_min(input, top) FILTER (is_root AND whole),
-                    arg_min(input, top) FILTER (is_call AND whole)) AS input,
+                    arg_min(input, top) FILTER (is_call AND whole),
+                    arg_min(output, top) FILTER (kind = 'STT')) AS input,  -- a model that hears gets no text
            {_ANSWER} AS output,
            count(*) AS span_count,
            try_cast(sum(prompt_tokens) FILTER (counts) AS BIGINT) AS prompt_tokens,
