@@ -188,8 +188,12 @@ def test_a_judge_embeds_and_names_redacted_text_within_the_budget(project, judge
 
 def test_an_evaluators_failures_are_grouped_by_their_explanations(project):
     project.configure("""
-        evaluators: {grounded: {use: word_overlap, input_mapping: {reference: input}}}
-        monitors: {m: {evaluators: [grounded]}}
+        evaluators:
+          grounded: {use: word_overlap, input_mapping: {reference: input}}
+          topic: {use: topic, of: grounded}
+        monitors:
+          m: {scope: trace, evaluators: [grounded]}
+          why: {scope: trace, where: "annotations['grounded'].label = 'ungrounded'", evaluators: [topic]}
     """)
     failed = [send(project, "password", 10, output=SUBJECTS[subject]) for subject in ("refund", "weather")]
     send(project, "password", 10, "password login account locked", output="password login account locked today")
@@ -200,6 +204,11 @@ def test_an_evaluators_failures_are_grouped_by_their_explanations(project):
 
     assert labels(project).keys() == {*failed[0], *failed[1]}
     assert label_of(project, failed[0]) != label_of(project, failed[1])
+    project.monitor()
+    late = send(project, "password", 1, output=SUBJECTS["weather"])
+    project.monitor(after_s=600)
+    project.monitor(after_s=600)
+    assert label_of(project, late) == label_of(project, failed[1])
     assert "did you mean 'grounded'" in project.cli("topics", "--of", "gronded", code=2).err
     assert "other results named" in project.cli("topics", "--name", "grounded", code=2).err
 
