@@ -55,10 +55,10 @@ class Project:
 
     def send(self, *spans, **options):
         """Store spans as if a receiver had taken them."""
-        self.store.write([check(otlp.request(*spans, **options), "spans", "protobuf").entry])
+        self.store.write(check(otlp.request(*spans, **options), "spans", "protobuf").entries)
 
     def send_logs(self, *records):
-        self.store.write([check(otlp.logs_request(*records), "logs", "protobuf").entry])
+        self.store.write(check(otlp.logs_request(*records), "logs", "protobuf").entries)
 
     def sql(self, query, *values):
         return [tuple(row.values()) for row in self.store.rows(query, values)]

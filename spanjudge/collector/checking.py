@@ -1,12 +1,15 @@
 """The check that comes before an acknowledgement. What passes it, the writer can decode."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+from spanjudge.collector import evaluations
 from spanjudge.collector.conventions import normalise_log
 from spanjudge.collector.limits import MAX_REPEATED_BYTES, TooLarge
 from spanjudge.collector.otlp import messages as otlp
 from spanjudge.collector.otlp.messages import Message, Signal
+from spanjudge.storage.annotations import Annotation, annotation_entry
 from spanjudge.storage.inbox import Encoding, Entry
 
 REASONS_SHOWN = 3
@@ -14,29 +17,43 @@ REASONS_SHOWN = 3
 
 @dataclass(frozen=True, slots=True)
 class Checked:
-    """A request that can be acknowledged. Each of its spans or log records is in one of the three counts."""
+    """A request that can be acknowledged. Each of its spans or log records is in one of the three counts,
+    or is a record among the `evaluations`.
+    """
 
     entry: Entry
     received: int  # to be stored; if there are none, the entry need not be kept
     rejected: int  # malformed, which the sender is told
     ignored: int  # log records that name no span or hold no GenAI content
     message: str  # why some were rejected; never quotes the request
+    evaluations: Entry | None = None  # the annotations that its events make
+
+    @property
+    def entries(self) -> list[Entry]:
+        """What to put in the inbox."""
+        return [entry for entry in (self.entry if self.received else None, self.evaluations) if entry]
 
     @property
     def counts(self) -> dict[str, int]:
         """What to add to the inbox's counters."""
         counts = {"received": self.received, "rejected": self.rejected, "ignored": self.ignored}
-        return {f"{self.entry.table}_{name}": count for name, count in counts.items() if count}
+        named = {f"{self.entry.table}_{name}": count for name, count in counts.items() if count}
+        return named | ({"evaluations_received": self.evaluations.count} if self.evaluations else {})
 
 
 def check(body: bytes, signal: Signal, encoding: Encoding, *, imported: bool = False) -> Checked:
     """Count what an export request holds. Raises `BadRequest` if none of it can be read."""
     reasons: Counter[str] = Counter()
     body, request = otlp.decode_untrusted(body, signal, encoding, reasons)
-    received, ignored = (_count_spans(request, reasons), 0) if signal == "spans" else _count_logs(request)
+    if signal == "spans":
+        received, ignored = _count_spans(request, reasons), 0
+        results = list(evaluations.of_spans(request)) if evaluations.may_hold_evaluations(body) else []
+    else:
+        received, ignored, results = _sort_logs(request, reasons)
     entry = Entry(signal, encoding, body, received + ignored, imported)
     message = "; ".join(f"{times} rejected: {reason}" for reason, times in reasons.most_common(REASONS_SHOWN))
-    return Checked(entry, received, reasons.total(), ignored, message)
+    annotations = replace(annotation_entry(results), imported=imported) if results else None
+    return Checked(entry, received, reasons.total(), ignored, message, annotations)
 
 
 def _count_spans(request: Message, reasons: Counter[str]) -> int:
@@ -59,18 +76,28 @@ def _count_spans(request: Message, reasons: Counter[str]) -> int:
     return count
 
 
-def _count_logs(request: Message) -> tuple[int, int]:
-    wanted = Counter(_is_wanted(record) for record in otlp.log_records(request))
-    return wanted[True], wanted[False]
+def _sort_logs(request: Message, reasons: Counter[str]) -> tuple[int, int, list[Annotation]]:
+    """How many records hold a span's content and how many do not, and the evaluation results."""
+    wanted: Counter[bool] = Counter()
+    results = []
+    for record in otlp.log_records(request):
+        attributes = otlp.attributes(record.attributes)
+        if (event_name := otlp.event_name(record, attributes)) != evaluations.EVENT:
+            wanted[_is_wanted(record, event_name, attributes)] += 1
+            continue
+        try:
+            results.append(evaluations.of_record(record, attributes))
+        except ValueError as error:
+            reasons[str(error)] += 1
+    return wanted[True], wanted[False], results
 
 
-def _is_wanted(record: Message) -> bool:
+def _is_wanted(record: Message, event_name: str, attributes: dict[str, Any]) -> bool:
     try:
         otlp.record_ids(record)
     except ValueError:
         return False
-    attributes = otlp.attributes(record.attributes)
     try:
-        return normalise_log(otlp.event_name(record, attributes), otlp.plain(record.body), attributes) is not None
+        return normalise_log(event_name, otlp.plain(record.body), attributes) is not None
     except Exception:  # the writer keeps such a record raw, and logs why
         return True

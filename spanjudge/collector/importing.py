@@ -15,6 +15,7 @@ PUT_BYTES = 8 << 20
 class Imported:
     spans: int = 0
     logs: int = 0
+    evaluations: int = 0  # events
     warnings: list[str] = field(default_factory=list)  # spans that were rejected
     errors: list[str] = field(default_factory=list)  # files that could not be read to the end, or had no valid span
 
@@ -39,12 +40,13 @@ def _entries(paths: Iterable[Path], imported: Imported) -> Iterator[Entry]:
         received = rejected = 0
         try:
             for checked in read_file(path):
-                received, rejected = received + checked.received, rejected + checked.rejected
+                received, rejected = received + len(checked.entries), rejected + checked.rejected
                 if checked.rejected:
                     imported.warnings.append(f"{path}: {checked.message}")
-                if checked.received:
+                if checked.entries:
                     imported.spans += checked.counts.get("spans_received", 0)
                     imported.logs += checked.counts.get("logs_received", 0)
+                    imported.evaluations += checked.counts.get("evaluations_received", 0)
                     yield checked.entry
         except SpanjudgeError as error:
             imported.errors.append(str(error))

@@ -126,7 +126,7 @@ class Intake:
         counts = refusals.copy()
         for checked, _ in batch:
             counts.update(checked.counts)
-        entries = [checked.entry for checked, _ in batch if checked.received]
+        entries = [entry for checked, _ in batch for entry in checked.entries]
         failure = None
         try:
             await asyncio.get_running_loop().run_in_executor(self._committer, self._put, entries, counts)

@@ -67,9 +67,7 @@ def screened(queued: Queued, redact: StorageRedactor | None, find_erased: FindEr
 
 def _records(entry: Entry) -> Iterator[otlp.Message]:
     request = otlp.decode(entry.body, cast(otlp.Signal, entry.table), entry.encoding)
-    if entry.table == "logs":
-        return otlp.log_records(request)
-    return (span for resource in request.resource_spans for scope in resource.scope_spans for span in scope.spans)
+    return otlp.log_records(request) if entry.table == "logs" else otlp.spans(request)
 
 
 def _record_ids(record: otlp.Message) -> Iterator[dict[str, str]]:

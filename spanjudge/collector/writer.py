@@ -14,6 +14,7 @@ from filelock import Timeout
 
 from spanjudge.collector import rereading
 from spanjudge.collector.dead_letters import DeadLetters, Decode
+from spanjudge.collector.evaluations import ResentEvaluations
 from spanjudge.collector.rows import BatchTooLarge, log_rows, span_rows
 from spanjudge.errors import StorageUnavailable
 from spanjudge.privacy.orders import Eraser, is_erasing
@@ -48,9 +49,10 @@ class Writer:
         self._privacy = PrivacyFilter(folder)
         self._dead_letters = DeadLetters(folder, self._privacy)
         self._eraser, self._retention = Eraser(folder), Retention(folder)
-        self._deduplicators: dict[TableName, Deduplicator] = {
+        self._deduplicators: dict[TableName, Deduplicator | ResentEvaluations] = {
             "spans": Deduplicator(folder.tables["spans"], KEYS["spans"], "start_ns"),
             "logs": Deduplicator(folder.tables["logs"], KEYS["logs"], "time_ns"),
+            "annotations": ResentEvaluations(folder),
         }
 
     def catch_up(self) -> None:
@@ -180,7 +182,7 @@ class Writer:
     def _store(self, rows: Rows, position: int) -> None:
         for name, arrived in rows.items():
             fresh = self._privacy.without_erased(arrived)
-            if fresh.num_rows and name in self._deduplicators:
+            if fresh.num_rows:
                 fresh = self._deduplicators[name].unseen(fresh)
             if fresh.num_rows:
                 self.folder.tables[name].append(fresh, position=position)

@@ -15,6 +15,8 @@ Scope = Literal["span", "document", "trace", "session"]
 Status = Literal["ok", "skipped", "error"]
 Annotator = Literal["code", "llm", "human"]
 
+FROM_EVENT = "otlp-event"  # starts the `identifier` of each annotation that came as an OTLP event
+
 # The columns that name a target of each scope.
 IDS = {
     "span": ("trace_id", "span_id"),

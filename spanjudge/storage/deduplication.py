@@ -15,7 +15,7 @@ _MULTIPLIER, _HALF = pa.scalar(0x9E3779B97F4A7C15, pa.uint64()), pa.scalar(32, p
 
 
 class Deduplicator:
-    """Finds repeats in one table by the `key` columns, which hold hex ids, however long ago the first was stored.
+    """Finds repeats in one table by the `key` columns, hex ids or hashes, however long ago the first was stored.
 
     It keeps a hash of each stored key in memory, 8 bytes a row, so only a real repeat makes it search the files.
     Most repeats have their old value in `time`, which tells where to look first.
@@ -94,9 +94,14 @@ class Deduplicator:
         """Arrow has no hash function, so this mixes in each id's text, eight bytes at a time."""
         hashes = pa.repeat(pa.scalar(0, pa.uint64()), rows.num_rows)
         for column in self._key if rows.num_rows else ():
-            width = len(rows[column][0].as_py())
-            ids = rows[column].combine_chunks().cast(pa.binary(width))
-            words = pa.Array.from_buffers(pa.uint64(), len(ids) * width // 8, ids.buffers()[:2])
+            ids = rows[column].combine_chunks()
+            if pa.types.is_int64(ids.type):
+                ids = ids.fill_null(0).view(pa.binary(width := 8))
+            else:
+                ids = ids.cast(pa.binary(width := len(ids[0].as_py())))
+            words = pa.Array.from_buffers(
+                pa.uint64(), len(ids) * width // 8, ids.buffers()[:2], offset=ids.offset * width // 8
+            )
             by_row = pa.FixedSizeListArray.from_arrays(words, width // 8)
             for position in range(width // 8):
                 hashes = pc.multiply(pc.bit_wise_xor(hashes, pc.list_element(by_row, position)), _MULTIPLIER)

@@ -17,6 +17,7 @@ EXPIRED_IDS = "expired-ids.db"
 
 POLICY = "policy.json"
 ID_KEY = "id.key"
+INSTANCE_ID = "instance.id"
 SAVED_MONITORS = "monitors.json"
 DEMO_CONFIG = "demo.yaml"
 

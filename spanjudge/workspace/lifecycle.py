@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spanjudge.collector.checking import check
+from spanjudge.collector.evaluations import may_hold_evaluations
 from spanjudge.collector.importing import Imported, import_files
 from spanjudge.collector.limits import BadRequest
 from spanjudge.errors import UsageError
@@ -34,7 +35,7 @@ class LifecycleService(Service):
     def store_requests(self, requests: Sequence[Entry], *, wait: bool = False) -> None:
         """Store OTLP export requests, each span once. With `wait`, return when they can be queried."""
         inbox = self.workspace.store.folder.inbox
-        inbox.put([_checked(each) for each in requests] if self.workspace.is_served else requests)
+        inbox.put([entry for each in requests for entry in _entries(each, trusted=not self.workspace.is_served)])
         if wait or inbox.progress().waiting_bytes >= AHEAD_BYTES:
             self.workspace.catch_up()
 
@@ -69,11 +70,13 @@ class LifecycleService(Service):
         Store(target).workspace.catch_up()  # so that the copy can be read where it cannot be written
 
 
-def _checked(request: Entry) -> Entry:
+def _entries(request: Entry, *, trusted: bool) -> list[Entry]:
     """A client has checked it too, but what the writer cannot decode must never be acknowledged."""
+    if trusted and (request.table == "annotations" or not may_hold_evaluations(request.body)):
+        return [request]
     if request.table == "annotations" or request.encoding == "arrow":
         raise UsageError("an export request holds spans or logs, as protobuf or JSON")
     try:
-        return check(request.body, request.table, request.encoding, imported=request.imported).entry
+        return check(request.body, request.table, request.encoding, imported=request.imported).entries
     except BadRequest as error:
         raise UsageError(str(error)) from None

@@ -15,10 +15,13 @@ from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, LogRecord
 
 from spanjudge.alerts.forwarding.spec import ForwardSpec
 from spanjudge.alerts.posting import Undelivered, post
+from spanjudge.collector.evaluations import EVENT
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.state.values import as_json
 from spanjudge.scheduler.timer import Timer
+from spanjudge.storage.annotations import FROM_EVENT
 from spanjudge.storage.history import read_history
+from spanjudge.storage.instance import instance_id
 from spanjudge.storage.reader import Between, Reader, Row
 from spanjudge.text import as_hex_id
 
@@ -42,6 +45,7 @@ class Forwarder:
     def __init__(self, reader: Reader, state: State, spec: ForwardSpec) -> None:
         self._reader, self._state, self._spec = reader, state, spec
         self._failures, self._pause = 0, Timer(state.folder.inbox.clock)
+        self._instance_id = instance_id(state.folder.path)
         if state.forwarded.get() is None:
             state.forwarded.set(state.folder.inbox.progress().written_seq)
 
@@ -49,7 +53,7 @@ class Forwarder:
         """Send all that is new, unless the endpoint failed a moment ago."""
         while not self._pause.running and (batch := await asyncio.to_thread(self._next_batch)):
             try:
-                refused, why = await self._send([row for row in batch.rows if row["status"] != "skipped"])
+                refused, why = await self._send(list(filter(_is_forwarded, batch.rows)))
             except Undelivered as error:
                 log.warning("forward: %s", error)
                 self._state.forward_error.set(str(error))
@@ -111,7 +115,9 @@ class Forwarder:
 
     def _request(self, results: Sequence[Row]) -> bytes:
         spans = self._judged_spans(results)
-        events = [_event(row, *spans.get(row["seq"], (row["trace_id"], row["span_id"]))) for row in results]
+        events = [
+            _event(row, self._instance_id, *spans.get(row["seq"], (row["trace_id"], row["span_id"]))) for row in results
+        ]
         request = ExportLogsServiceRequest()
         sender = request.resource_logs.add()
         sender.resource.attributes.extend(_pairs({"service.name": "spanjudge"}))
@@ -134,7 +140,12 @@ class Forwarder:
         return {row["row_seq"]: (row["trace_id"], row["span_id"]) for row in found}
 
 
-def _event(row: Row, trace_id: str | None, span_id: str | None) -> LogRecord:
+def _is_forwarded(row: Row) -> bool:
+    """What came as an event is not sent on, or two servers that forward to each other would never stop."""
+    return row["status"] != "skipped" and not row["identifier"].startswith(FROM_EVENT)
+
+
+def _event(row: Row, sender: str, trace_id: str | None, span_id: str | None) -> LogRecord:
     attributes = {
         "gen_ai.evaluation.name": row["name"],
         "gen_ai.evaluation.score.value": row["score"],
@@ -143,10 +154,11 @@ def _event(row: Row, trace_id: str | None, span_id: str | None) -> LogRecord:
         "error.type": "_OTHER" if row["status"] == "error" else None,
         "session.id": row["session_id"],
         "log.record.uid": f"spanjudge-{row['seq']}",  # the same when it is sent again
+        "spanjudge.instance": sender,
         **{f"spanjudge.{name}": row[name] for name in ("version", "scope", "position", "annotator", "monitor")},
     }
     return LogRecord(
-        event_name="gen_ai.evaluation.result",
+        event_name=EVENT,
         time_unix_nano=row["time_ns"],
         observed_time_unix_nano=row["time_ns"],
         severity_number=SEVERITY_NUMBER_INFO,

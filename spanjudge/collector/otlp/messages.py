@@ -44,6 +44,12 @@ def decode_untrusted(body: bytes, signal: Signal, encoding: Encoding, reasons: C
         return body, decode(body, signal, encoding)
 
 
+def spans(request: Message) -> Iterator[Message]:
+    for resource in request.resource_spans:
+        for scope in resource.scope_spans:
+            yield from scope.spans
+
+
 def log_records(request: Message) -> Iterator[Message]:
     for resource in request.resource_logs:
         for scope in resource.scope_logs:
