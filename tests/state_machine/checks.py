@@ -75,7 +75,8 @@ class Checks:
 
     def unfinished(self):
         """The targets that are owed a result for their latest answer, and have none."""
-        return {target for target in self.model.owed() if self.current.get(target) != self.model.outcome(target)}
+        owed = self.model.owed() | self.model.awaiting_a_rule()
+        return {target for target in owed if self.current.get(target) != self.model.outcome(target)}
 
     def stored_verdicts_are_the_judges(self):
         paid = {payment.prompt for payment in self.model.paid} - {None}

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 QUIET_S, MAX_WAIT_S, LAG_LIMIT_S, DAY_S = 10, 300, 600, 86_400
 CALL_USD = 0.125
 TIGHT_USD, AMPLE_USD = 12 * CALL_USD, 1_000  # daily caps
-ADAPTIVE_FLOOR = 0.3  # of the mean rate
+ADAPTIVE_FLOOR = 0.4  # of the mean rate
 LEARNS_FROM = 50  # targets; with fewer, an adaptive sample is a plain one
 KEYWORDS = ("refund", "sorry", "today")  # each version of the prompt asks for one
 SCORES = {"yes": 1, "no": 0}
@@ -103,7 +103,7 @@ class Model:
         self.rootless = set()  # conversations
         self.unseen = []  # calls that the scheduler has yet to look at
         self.backlog = set()  # targets that the scheduler may have work on
-        self.undecided = set()  # those of them that were touched under the current definition
+        self.undecided = set()  # those of them that rules and adaptive sampling must look at
         self.thumbs_down = set()
         self.resumed_s = {}  # by target: when feedback came, or a definition that had sampled it came back
         self.labels = {}  # people's, by target
@@ -140,6 +140,11 @@ class Model:
     def allowed(self):
         """The targets that may be."""
         return self._under(self.highest_rate)
+
+    def awaiting_a_rule(self):
+        """The targets that will be owed once the scheduler has had a look."""
+        targets = (target for target in self.undecided if self.sample.owed[target] and self.matches(target))
+        return set(filter(self.meets_a_rule, targets)) if self.cap_usd == AMPLE_USD else set()
 
     def outcome(self, target):
         return self.calls[target][-1].outcome(self.definition.keyword)
@@ -210,7 +215,8 @@ class Model:
             self.backlog |= set(new.allowed)
             self.resumed_s |= dict.fromkeys(set(new.allowed) - (waiting if self.exists else set()), self.now_s)
         self.adopted.append(definition)
-        self.exists, self.rate, self.undecided = True, rate, set()
+        self.undecided = self.undecided if self.exists else set()
+        self.exists, self.rate = True, rate
 
     def thin(self, rate):
         for target in self.backlog:

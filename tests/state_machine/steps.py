@@ -25,7 +25,7 @@ class Steps(RuleBasedStateMachine):
         scope=st.sampled_from(["trace", "session", "span"]),
         rate=rates,
         cap=st.sampled_from([TIGHT_USD, AMPLE_USD]),
-        features=st.sets(st.sampled_from(["follow-up"]), max_size=2),
+        features=st.sets(st.sampled_from(["error rule", "adaptive", "feedback rule", "follow-up"]), max_size=2),
     )
     def start(self, scope, rate, cap, features):
         self.model = Model(scope, rate, cap, features)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from tests.state_machine.model import DAY_S, TIGHT_USD
+from tests.state_machine.model import AMPLE_USD, DAY_S, TIGHT_USD
 from tests.state_machine.steps import Steps
 
 RUNS = int(os.environ.get("STATE_MACHINE_RUNS", "2"))
@@ -51,12 +51,18 @@ def tour(state):
     yield state.delete_the_monitor(then_s=1)
 
 
+def selective(state):
+    yield state.start(scope="trace", rate=0.5, cap=AMPLE_USD, features={"error rule", "adaptive"})
+    yield state.send([("failed", True)] * 4, rootless=False, then_s=1)
+    yield state.edit("sorry", gold_only=False, rate=0.5, then_s=20)
+
+
 def cascade(state):
     yield state.start(scope="trace", rate=1, cap=TIGHT_USD, features={"follow-up"})
     yield state.label(pick=3, label="no")
 
 
-@pytest.mark.parametrize("story", [tour, cascade])
+@pytest.mark.parametrize("story", [tour, selective, cascade])
 def test_chosen_steps(story):
     state = Steps()
     try:
