@@ -111,4 +111,5 @@ def test_a_folder_of_format_2_is_read_whole_and_work_on_it_goes_on(project, judg
     assert [line["waiting"] for line in expected["reports"]["unhappy"]] == [1]
     assert [(line["n"], line["waiting"]) for line in project.cli("report", "unhappy", "--json").json] == [(3, 0)]
     project.cli("backfill", "answers")
-    assert judge.calls == sum(line["waiting"] for line in expected["reports"]["answers"] if line["name"] != "brief")
+    judged = project.sql(f"SELECT name FROM results WHERE annotator = 'llm' AND trace_id = '{21:032x}'")
+    assert judge.calls == len(judged) == 2  # only the trace that was still queued
