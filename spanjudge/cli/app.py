@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from spanjudge import open_files
 from spanjudge.cli import (
     align,
     backfill,
@@ -27,6 +26,7 @@ from spanjudge.cli import (
 )
 from spanjudge.cli.options import BAD_USAGE, FAILED
 from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.open_files import raise_limit
 
 _OWN_PROCESS = "own process"  # and not a call from other Python, whose settings are not ours to change
 _RUN_USERS_CODE = ("test", "benchmark", "align", "train", "dataset", "experiment")  # or read their files with pandas
@@ -83,7 +83,7 @@ def _check_location(words: list[str]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    open_files.raise_limit()
+    raise_limit()
     try:
         _check_location(sys.argv[1:] if arguments is None else arguments)
         app(arguments, prog_name="spanjudge", obj=_OWN_PROCESS if arguments is None else None)

@@ -115,9 +115,9 @@ def list_datasets(
     """List the datasets."""
     from spanjudge.cli.opening import open_existing, open_to_read
     from spanjudge.cli.output import print_json, print_table
-    from spanjudge.experiments.datasets.versions import list_datasets, list_versions
 
-    rows = list_versions(open_existing(data), name) if name else list_datasets(open_to_read(data))
+    stored = (open_existing if name else open_to_read)(data).workspace.datasets
+    rows = stored.versions(name) if name else stored.latest()
     (print_json if as_json else print_table)(rows)
 
 
@@ -147,9 +147,8 @@ def list_experiments(
     """List experiments, the newest first."""
     from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, print_table
-    from spanjudge.experiments.stored import list_experiments
 
-    (print_json if as_json else print_table)(list_experiments(open_to_read(data), dataset))
+    (print_json if as_json else print_table)(open_to_read(data).workspace.experiments.recent(dataset))
 
 
 @experiments.command("show")

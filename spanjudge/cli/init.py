@@ -30,14 +30,13 @@ def init(
 ) -> None:
     """Say what the stored spans hold, and write a config that fits them."""
     from spanjudge.analysis.init import first_config
-    from spanjudge.analysis.init.survey import MAX_SPANS, survey
+    from spanjudge.analysis.init.survey import MAX_SPANS
     from spanjudge.cli.opening import open_to_read
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.config import DEFAULT_PATH
 
     store, path, tell = open_to_read(data), config or DEFAULT_PATH, warn if as_json else say
-    store.writer.catch_up()
-    findings = survey(store.reader)
+    findings = store.workspace.monitors.survey()
     if sum(found.spans for found in findings) >= MAX_SPANS:
         tell(f"In the newest {MAX_SPANS:,} spans:\n")
     tell("\n\n".join(map(_described, findings)) or HOW_TO_CONNECT)

@@ -1,6 +1,5 @@
 """What runs inside a worker process, where users' code may hang, exit or eat memory at no one else's cost."""
 
-import fcntl
 import json
 import os
 import pickle
@@ -102,6 +101,8 @@ def _end_with_parent() -> None:
     The thread that listens to the parent cannot run while an evaluator hangs in C code that holds the GIL.
     """
     pipe = os.dup(sys.stdin.fileno())
+    import fcntl  # Windows has none, and runs evaluators in process
+
     fcntl.fcntl(pipe, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())

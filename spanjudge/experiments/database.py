@@ -3,20 +3,22 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
+from pydantic import AfterValidator
 
 from spanjudge.storage import layout
 from spanjudge.storage.sqlite import Database
 from spanjudge.text import jsonable, well_formed
 
 if TYPE_CHECKING:
+    from spanjudge.storage.folder import Folder
     from spanjudge.store import Store
 
-# A data folder: open, by its path, or the default one.
+# A data folder or a server: open, by its path or address, or the default one.
 StoreLike: TypeAlias = "Store | str | os.PathLike[str] | None"
 
 
@@ -54,14 +56,27 @@ def open_store(store: StoreLike) -> "Store":
     return store if isinstance(store, Store) else Store(store)
 
 
-def open_database(store: "Store") -> Database:
-    return Database(store.folder.path / layout.EXPERIMENTS, _SCHEMA, upgrade=_UPGRADE)
+def open_database(folder: "Folder") -> Database:
+    return Database(folder.path / layout.EXPERIMENTS, _SCHEMA, upgrade=_UPGRADE)
 
 
 def erased_among(db: sqlite3.Connection, trace_ids: Iterable[str | None]) -> set[str]:
     """Which of these traces were erased. What was made from them may still be in memory, and must not come back."""
     query = "SELECT trace_id FROM erased WHERE trace_id IN (SELECT value FROM json_each(?))"
     return {trace_id for (trace_id,) in db.execute(query, (to_json(list(filter(None, trace_ids))),))}
+
+
+def read_back(read: Callable[[Any], object]) -> AfterValidator:
+    """Annotates stored JSON text, so that a client cannot store what no one could then load."""
+
+    def check(text: str) -> str:
+        try:
+            read(json.loads(text))
+        except (TypeError, AttributeError, RecursionError):
+            raise ValueError("this JSON does not have the form that is stored") from None
+        return text
+
+    return AfterValidator(check)
 
 
 def now() -> str:

@@ -75,11 +75,12 @@ async def execute(
     """Fill in what each run lacks: an output, if there is a task, and then each evaluator's result.
 
     No exception of theirs escapes. `on_output` is called in the task's thread, before the run is evaluated.
-    With a `store`, the replies of the evaluators' judges are cached there. The task's own calls never are.
+    A folder as `store` caches the replies of the evaluators' judges, and never the task's own calls. A server does
+    not: its monitors trust that cache, so no client may write to it.
     """
     for evaluator in evaluators:
         _ = evaluator.version  # Read the code here and once, before a thread needs it or a call changes its closure.
-    cached = _caching(store) if store else nullcontext
+    cached = _caching(store) if store and not store.url else nullcontext
 
     @contextmanager
     def around_task(run: Run) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -12,7 +13,7 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.runner import is_async
 from spanjudge.experiments.arguments import ByName
-from spanjudge.experiments.database import StoreLike, open_database, open_store
+from spanjudge.experiments.database import StoreLike, open_store
 from spanjudge.experiments.datasets.examples import Example, ExampleSource, read_examples
 from spanjudge.experiments.datasets.versions import Dataset, stored_in
 from spanjudge.experiments.display import progress_bar, show
@@ -20,14 +21,14 @@ from spanjudge.experiments.execution import Task, blocking, check_count, execute
 from spanjudge.experiments.metrics import Evaluators, named_evaluators
 from spanjudge.experiments.rate_limits import ErrorTypes, error_types
 from spanjudge.experiments.runs import Run
-from spanjudge.experiments.stored import Experiment, get_experiment, save_experiment, save_runs
+from spanjudge.experiments.stored import Experiment, ExperimentRow, RunRow, get_experiment, not_erased
 from spanjudge.experiments.task_timeout import with_timeout
 
 if TYPE_CHECKING:
     from spanjudge.experiments.tracing import Tracing
+    from spanjudge.storage.inbox import Entry
 
 SAVE_EVERY_S = 0.2
-MAX_WAITING_BYTES = 128 << 20  # of traces in the inbox, well below what it holds
 
 log = logging.getLogger(__name__)
 
@@ -186,30 +187,34 @@ class _Journal:
 
     def __init__(self, experiment: Experiment, tracing: "Tracing | None") -> None:
         self.changed: deque[Run] = deque()
+        self._unsaved: dict[str, Run] = {}
+        self._unsent: list[Entry] = []
+        self._saving = threading.Lock()
         self._id, self._store, self._tracing = experiment.id, experiment.store, tracing
         if self._store:
-            self._database = open_database(self._store)
-            with self._database.transaction() as db:
-                save_experiment(db, experiment)
+            self._store.workspace.experiments.save(ExperimentRow.of(experiment))
 
     async def keep_saving(self) -> None:
         while True:
             await asyncio.sleep(SAVE_EVERY_S)
-            self._save()
+            await asyncio.to_thread(self._save)  # a slow network must not hold up the runs
 
     def _save(self) -> None:
-        changed = [self.changed.popleft() for _ in range(len(self.changed))]
-        if not (self._store and changed):
-            return
-        with self._database.transaction() as db:
-            saved = save_runs(db, self._id, {id(run): run for run in changed}.values())
-        if self._tracing and (entry := self._tracing.take(saved)):
-            # The inbox is enough: the server, or else the next reader, moves the spans into the tables.
-            self._store.folder.inbox.put([entry])
-            if self._store.folder.inbox.progress().waiting_bytes > MAX_WAITING_BYTES:
-                self._store.writer.catch_up()
+        """What a failure leaves unsaved stays for the next call."""
+        with self._saving:
+            changed = [self.changed.popleft() for _ in range(len(self.changed))]
+            if not self._store:
+                return
+            self._unsaved |= {run.id: run for run in changed}
+            workspace, runs = self._store.workspace, self._unsaved.values()
+            if runs:
+                erased = workspace.experiments.save_runs(self._id, [*map(RunRow.of, runs)])
+                if self._tracing and (entry := self._tracing.take(not_erased(runs, erased))):
+                    self._unsent.append(entry)
+                self._unsaved = {}
+            if self._unsent:
+                workspace.lifecycle.store_requests(self._unsent)
+                self._unsent = []
 
     def close(self) -> None:
         self._save()
-        if self._store:
-            self._database.close()

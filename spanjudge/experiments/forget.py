@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from spanjudge.experiments.database import open_database, open_store, to_json
+from spanjudge.experiments.database import open_database, to_json
 from spanjudge.privacy.stores import DataStore, Named, id_batches
 from spanjudge.privacy.tombstones import Erased
 from spanjudge.storage import layout
@@ -37,7 +37,7 @@ def _forget(folder: Folder, erased: Erased) -> set[str]:
 
     Returns the task traces of the removed runs. Those are remembered, so a repeat after a crash returns them too.
     """
-    with closing(open_database(open_store(folder.path))) as database, database.transaction() as db:
+    with closing(open_database(folder)) as database, database.transaction() as db:
         db.execute(_DOOMED, (to_json(list(erased.traces)),))
         for statement in _ERASE:
             db.execute(statement)
@@ -45,7 +45,7 @@ def _forget(folder: Folder, erased: Erased) -> set[str]:
 
 
 def _ids(folder: Folder, named: Named) -> Iterator[pa.Table]:
-    with closing(open_database(open_store(folder.path))) as database:
+    with closing(open_database(folder)) as database:
         yield from id_batches(database, _IDS)
 
 

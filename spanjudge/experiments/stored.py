@@ -1,17 +1,16 @@
-"""Experiments as they are stored: saving them, reading them back and listing them."""
+"""An experiment, and the rows that the workspace stores of it."""
 
 import json
 import secrets
-import sqlite3
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.evaluator import Direction, Evaluator
-from spanjudge.experiments.database import StoreLike, erased_among, now, open_database, open_store, to_json
-from spanjudge.experiments.datasets.versions import list_examples
+from spanjudge.experiments.database import StoreLike, now, open_store, read_back, to_json
+from spanjudge.experiments.datasets.examples import Example
+from spanjudge.experiments.datasets.versions import ExampleRow
 from spanjudge.experiments.display import frame, table
 from spanjudge.experiments.repetitions import Chance, Verdicts, all_pass, any_passes, check_k, flaky, verdicts_of
 from spanjudge.experiments.runs import OTHER_TRACE, Run, RunResult
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from spanjudge.store import Store
-
-_LISTED = ("id", "name", "dataset", "dataset_version", "runs", "errors", "verdict", "created_at")
 
 
 @dataclass(kw_only=True)
@@ -143,104 +140,92 @@ def get_experiment(experiment_id: Experiment | str, *, store: StoreLike = None) 
     if isinstance(experiment_id, Experiment):
         store, experiment_id = store or experiment_id.store, experiment_id.id
     store = open_store(store)
-    if found := _load(store, experiment_id):
-        return found
-    raise UsageError(
-        f"there is no experiment {experiment_id!r} in {store.folder.path}; see `spanjudge experiment list`"
-    )
-
-
-def list_experiments(store: "Store", dataset: str | None = None, *, limit: int = -1) -> list[dict[str, Any]]:
-    """Newest first: `id, name, dataset, dataset_version, runs, errors, verdict, created_at`. Suites have a verdict."""
-    with closing(open_database(store)) as database:
-        rows = database.rows(
-            """SELECT id, name, dataset, version, (SELECT count(*) FROM runs WHERE experiment = id),
-                      (SELECT count(error) FROM runs WHERE experiment = id), verdict, created_at
-               FROM experiments WHERE ?1 IS NULL OR dataset = ?1 ORDER BY seq DESC LIMIT ?2""",
-            (dataset, limit),
-        )
-    return [dict(zip(_LISTED, row, strict=True)) for row in rows]
-
-
-def save_experiment(
-    db: sqlite3.Connection, experiment: Experiment, *, verdict: str | None = None, is_baseline: bool = False
-) -> None:
-    """Store all but its runs. Of one that is stored already, only the evaluators can change."""
-    e = experiment
-    source = (e.id, e.name, e.dataset, e.dataset_version, e.repetitions, e.description)
-    db.execute(
-        """INSERT INTO experiments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-           ON CONFLICT (id) DO UPDATE SET evaluators = json_patch(evaluators, excluded.evaluators)""",
-        (*source, to_json(e.metadata), to_json(e.directions), verdict, is_baseline, e.created_at),
-    )
-
-
-def save_runs(db: sqlite3.Connection, experiment_id: str, runs: Collection[Run]) -> list[Run]:
-    """Store the runs, less any that come from an erased trace, and return those stored.
-
-    Results join those that a run has already, so evaluations from two processes do not undo each other.
-    """
-    erased = erased_among(db, (trace_id for run in runs for trace_id in (run.trace_id, run.example.trace_id)))
-    kept = [run for run in runs if run.trace_id not in erased and run.example.trace_id not in erased]
-    db.executemany(
-        """INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-               output = excluded.output, error = excluded.error, duration_ms = excluded.duration_ms,
-               trace_id = excluded.trace_id, results = json_patch(results, excluded.results)""",
-        [(experiment_id, *_row(run)) for run in kept],
-    )
-    links = [(source, run.trace_id) for run in kept for source in _sources(run) if source and run.trace_id]
-    db.executemany("INSERT OR IGNORE INTO task_traces VALUES (?, ?)", links)
-    return kept
-
-
-def _sources(run: Run) -> list[str | None]:
-    return [run.example.trace_id, *(result.metadata.get(OTHER_TRACE) for result in run.results.copy().values())]
-
-
-def _row(run: Run) -> tuple[object, ...]:
-    results = {
-        name: (r.status, r.version, r.explanation, r.score, r.label, r.passed, to_json(r.metadata))
-        for name, r in run.results.copy().items()  # A thread may be adding one.
-    }
-    outcome = (to_json(run.output), run.error and well_formed(run.error), run.duration_ms, run.trace_id)
-    return run.example.id, run.repetition, *outcome, to_json(results)
-
-
-def _load(store: "Store", id_or_name: str) -> Experiment | None:
-    with closing(open_database(store)) as database:
-        found = database.rows(
-            """SELECT id, name, dataset, version, repetitions, description, metadata, evaluators, created_at
-               FROM experiments WHERE ?1 IN (id, name) ORDER BY id = ?1 DESC, seq DESC LIMIT 1""",
-            (id_or_name,),
-        )
-        if not found:
-            return None
-        id, name, dataset, version, repetitions, description, metadata, directions, created_at = found[0]
-        stored = {row[1:3]: row[3:] for row in database.rows("SELECT * FROM runs WHERE experiment = ?", (id,))}
+    stored = store.workspace.experiments.load(experiment_id)
+    about, rows = stored.experiment, {(row.example, row.repetition): row for row in stored.runs}
     runs = [
-        _run(Run(example, repetition), *stored[example.id, repetition])
-        for example in list_examples(store, dataset, version)
-        for repetition in range(1, repetitions + 1)
-        if (example.id, repetition) in stored
+        rows[example.id, repetition].run(example)
+        for example in map(ExampleRow.example, stored.examples)
+        for repetition in range(1, about.repetitions + 1)
+        if (example.id, repetition) in rows
     ]
     return Experiment(
-        id=id,
-        name=name,
-        dataset=dataset,
-        dataset_version=version,
-        repetitions=repetitions,
-        description=description,
-        metadata=json.loads(metadata),
-        directions=json.loads(directions),
-        created_at=created_at,
+        id=about.id,
+        name=about.name,
+        dataset=about.dataset,
+        dataset_version=about.version,
+        repetitions=about.repetitions,
+        description=about.description,
+        metadata=json.loads(about.metadata),
+        directions=json.loads(about.directions),
+        created_at=about.created_at,
         runs={run.id: run for run in runs},
         store=store,
     )
 
 
-def _run(run: Run, output: str, error: str | None, duration_ms: float, trace_id: str | None, results: str) -> Run:
-    run.output, run.error, run.duration_ms, run.trace_id = json.loads(output), error, duration_ms, trace_id
-    for name, (*fields, metadata) in json.loads(results).items():
-        run.results[name] = RunResult(*fields)
-        run.results[name].metadata = json.loads(metadata)
-    return run
+class ExperimentRow(NamedTuple):
+    """An experiment as it is stored, without its runs."""
+
+    id: str
+    name: str
+    dataset: str
+    version: int
+    repetitions: int
+    description: str | None
+    metadata: Annotated[str, read_back(dict.items)]  # these two are JSON
+    directions: Annotated[str, read_back(dict.items)]
+    created_at: str
+
+    @classmethod
+    def of(cls, e: Experiment) -> "ExperimentRow":
+        assert e.dataset is not None
+        assert e.dataset_version is not None
+        source = (e.id, e.name, e.dataset, e.dataset_version, e.repetitions, e.description)
+        return cls(*source, to_json(e.metadata), to_json(e.directions), e.created_at)
+
+
+def _results(stored: dict[str, Any]) -> dict[str, RunResult]:
+    results = {}
+    for name, (*fields, metadata) in stored.items():
+        results[name] = RunResult(*fields)
+        results[name].metadata = json.loads(metadata)
+    return results
+
+
+class RunRow(NamedTuple):
+    """A run as it is stored."""
+
+    example: str
+    repetition: int
+    output: Annotated[str, read_back(type)]  # JSON
+    error: str | None
+    duration_ms: float | None
+    trace_id: str | None
+    results: Annotated[str, read_back(_results)]  # JSON
+    source_trace_id: str | None = None  # its example's
+    other_trace_ids: Sequence[str] = ()  # of runs that its results compare it with
+
+    @classmethod
+    def of(cls, run: Run) -> "RunRow":
+        results = {
+            name: (r.status, r.version, r.explanation, r.score, r.label, r.passed, to_json(r.metadata))
+            for name, r in run.results.copy().items()  # A thread may be adding one.
+        }
+        outcome = (to_json(run.output), run.error and well_formed(run.error), run.duration_ms, run.trace_id)
+        others = [id for result in run.results.copy().values() if (id := result.metadata.get(OTHER_TRACE))]
+        return cls(run.example.id, run.repetition, *outcome, to_json(results), run.example.trace_id, others)
+
+    def run(self, example: Example) -> Run:
+        outcome = (json.loads(self.output), self.error, self.duration_ms, self.trace_id)
+        return Run(example, self.repetition, *outcome, _results(json.loads(self.results)))
+
+
+def not_erased(runs: Collection[Run], erased: Collection[str]) -> list[Run]:
+    return [run for run in runs if run.trace_id not in erased and run.example.trace_id not in erased]
+
+
+@dataclass(frozen=True)
+class StoredExperiment:
+    experiment: ExperimentRow
+    examples: list[ExampleRow]
+    runs: list[RunRow]

@@ -1,5 +1,6 @@
 """The workspace of the pages and the API. It shares its process with the receivers, so it spares that process."""
 
+import copy
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -29,6 +30,8 @@ T = TypeVar("T")
 class FrontWorkspace(ServedWorkspace):
     def __init__(self, front: Front) -> None:
         super().__init__(front.store, front.monitoring)
+        self.store = copy.copy(front.store)  # whose functions, such as `get_experiment`, then come here too
+        self.store.workspace = self
         self.state, self.monitoring = front.state, front.monitoring
         self.workers = Workers(front.store.folder.path, front.monitoring)
         self._kept: dict[Hashable, tuple[float, Any]] = {}

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from spanjudge.workspace.backfills import BackfillService, BackgroundBackfills
     from spanjudge.workspace.causes import CauseService
     from spanjudge.workspace.client import Client
+    from spanjudge.workspace.datasets import DatasetService
+    from spanjudge.workspace.experiments import ExperimentService
     from spanjudge.workspace.lifecycle import LifecycleService
     from spanjudge.workspace.monitors import MonitorService
     from spanjudge.workspace.queries import QueryService
@@ -96,7 +98,24 @@ class Workspace:
 
         return AgreementService(self)
 
+    @property
+    def datasets(self) -> "DatasetService":
+        from spanjudge.workspace.datasets import DatasetService
+
+        return DatasetService(self)
+
+    @property
+    def experiments(self) -> "ExperimentService":
+        from spanjudge.workspace.experiments import ExperimentService
+
+        return ExperimentService(self)
+
     # What follows is for the services.
+
+    @property
+    def place(self) -> str:
+        """For messages. A client has no use for the path of the server's folder."""
+        return "the server's data" if self.is_served else self.store.location
 
     @cached_property
     def client(self) -> "Client | None":

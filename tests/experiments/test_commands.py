@@ -6,8 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from spanjudge import Example, add_traces, evaluate_experiment, exact_match, get_dataset, get_experiment, run_experiment
-from spanjudge.experiments.datasets.from_traces import add_trace_ids
-from spanjudge.experiments.datasets.versions import extend_dataset
+from spanjudge.experiments.datasets.versions import ExampleRow
 from tests import otlp
 from tests.judge_server import error, verdict
 
@@ -136,7 +135,7 @@ def test_shown_examples_can_be_edited_and_added_again(project):
 def test_erasing_a_trace_takes_all_that_was_made_from_it_for_good(project):
     secret, kept = f"{1:032x}", f"{2:032x}"
     project.send(*conversation(1, "MARKER?", "MARKER."), *conversation(2, "Refund?", "Yes."))
-    add_trace_ids(project.store, "faq", [secret, kept])
+    project.store.workspace.datasets.add_trace_ids("faq", [secret, kept])
     dataset = get_dataset("faq")
     failed = run_experiment(dataset, lambda: 1 / 0)
     resumed = run_experiment(dataset, lambda input: input, [lambda output: (1, output)], resume=failed.id)
@@ -161,7 +160,7 @@ def test_a_trace_that_was_erased_after_it_was_loaded_stays_out_of_the_dataset(pr
     loaded = [Example(id="one", input="MARKER?", trace_id=f"{1:032x}")]
     project.cli("delete", "--where", "true", "--yes")
 
-    assert extend_dataset("faq", loaded, project.store, replace=False).added == 0
+    assert project.store.workspace.datasets.extend("faq", [*map(ExampleRow.of, loaded)], replace=False).added == 0
 
 
 @pytest.mark.parametrize(

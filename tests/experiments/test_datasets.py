@@ -18,7 +18,6 @@ from spanjudge import (
     run_experiment,
 )
 from spanjudge.experiments.benchmark.measure import read_labelled
-from spanjudge.experiments.datasets.from_traces import add_trace_ids
 
 ROWS = [
     {"id": "007", "input": "Refunds, please?", "expected": "1,234", "topic": "café"},
@@ -200,4 +199,4 @@ def test_an_experiments_trace_is_added_only_when_it_is_picked_or_its_project_nam
 
     assert add_traces("all", "true").added == 0
     assert add_traces("named", "project = 'spanjudge-experiments'").added == 1
-    assert add_trace_ids(project.store, "picked", [run.trace_id]).added == 1
+    assert project.store.workspace.datasets.add_trace_ids("picked", [run.trace_id]).added == 1

@@ -26,7 +26,6 @@ from spanjudge import (
     get_experiment,
     run_experiment,
 )
-from spanjudge.experiments.stored import list_experiments
 
 EXAMPLES = [{"id": f"e{n}", "input": {"n": n}, "output": n * 2, "metadata": {"factor": 2}} for n in range(6)]
 
@@ -155,12 +154,12 @@ def test_finished_runs_survive_and_resume_does_only_the_rest(stop, dataset, proj
         spanjudge.run_experiment(spanjudge.get_dataset("doubles"), task)
     """
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE, text=True) as process:
-        while not any(each["runs"] == 4 for each in list_experiments(project.store)):
+        while not any(each["runs"] == 4 for each in project.store.workspace.experiments.recent()):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.02)
         process.send_signal(stop)
         hint = process.stderr.read()
-    (listed,), calls = list_experiments(project.store), []
+    (listed,), calls = project.store.workspace.experiments.recent(), []
     resumed = run_experiment(dataset, lambda n: calls.append(n) or n * 2, [exact_match()], resume=listed["id"])
 
     assert (f"resume={listed['id']!r}" in hint) == (stop == signal.SIGINT)

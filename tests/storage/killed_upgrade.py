@@ -23,7 +23,7 @@ def upgrade(folder):
     store = Store(folder)
     store.writer.catch_up()
     load_config(Path("spanjudge.yaml"), folder).all_as_run()
-    open_database(store)
+    open_database(store.folder)
 
 
 def kill_soon(folder, *, after_events, delay_s):

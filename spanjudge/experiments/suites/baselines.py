@@ -5,14 +5,13 @@ metrics. So the bar never sinks, whether by small steps or by a run of fewer cas
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.experiments.comparison import MIN_PAIRED, Pairing, mean
-from spanjudge.experiments.database import StoreLike, open_database, open_store
+from spanjudge.experiments.database import StoreLike, open_store
 from spanjudge.experiments.stored import Experiment, get_experiment
 
 if TYPE_CHECKING:
@@ -76,9 +75,7 @@ def find_baselines(store: "Store", suite: str, pinned: str | None = None) -> lis
     # By its own name a suite would get its last run, even one that failed.
     if pinned and pinned != suite:
         return [get_experiment(pinned, store=store)]
-    with closing(open_database(store)) as database:
-        ids = database.rows("SELECT id FROM experiments WHERE name = ? AND is_baseline ORDER BY seq DESC", (suite,))
-    return [get_experiment(id, store=store) for (id,) in ids]
+    return [get_experiment(id, store=store) for id in store.workspace.experiments.baselines(suite)]
 
 
 def replaced_by(experiment: Experiment, metrics: Sequence[Evaluator], store: "Store") -> list[str] | None:
@@ -108,6 +105,5 @@ def set_baseline(experiment: Experiment | str, *, store: StoreLike = None) -> Ex
     found = get_experiment(experiment, store=store)
     if not any(found.scores(name) for name in found.directions):
         raise UsageError(f"{found.id} has no scores, so nothing could be compared with it")
-    with closing(open_database(open_store(found.store))) as database:
-        database.rows("UPDATE experiments SET is_baseline = (id = ?) WHERE name = ?", (found.id, found.name))
+    open_store(found.store).workspace.experiments.set_baseline(found.name, found.id)
     return found

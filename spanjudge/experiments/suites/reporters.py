@@ -1,14 +1,13 @@
 """The built-in reporters. Each needs the whole suite, so it has `finish` and no `report`."""
 
 import os
-from contextlib import closing
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from spanjudge.experiments.database import StoreLike, open_database, open_store
+from spanjudge.experiments.database import StoreLike, open_store
 from spanjudge.experiments.datasets.versions import stored_in
 from spanjudge.experiments.display import one_line, show
-from spanjudge.experiments.stored import save_experiment, save_runs
+from spanjudge.experiments.stored import ExperimentRow, RunRow, not_erased
 from spanjudge.experiments.suites.baselines import replaced_by
 from spanjudge.experiments.suites.results import SuiteResult
 
@@ -35,11 +34,9 @@ class StoreReporter:
         # A first run has no baseline to meet, and there would never be one if that counted against it.
         is_good = all(gate.verdict == "passed" or gate.gate == "baseline" for gate in result.gates)
         replaced = replaced_by(experiment, result.metrics, self.store) if is_good else None
-        with closing(open_database(self.store)) as database, database.transaction() as db:
-            save_experiment(db, experiment, verdict=result.verdict, is_baseline=replaced is not None)
-            db.executemany("UPDATE experiments SET is_baseline = 0 WHERE id = ?", [(id,) for id in replaced or ()])
-            saved = save_runs(db, experiment.id, experiment.runs.values())
-        if result.tracing and (entry := result.tracing.take(saved)):
+        about, runs = ExperimentRow.of(experiment), [*map(RunRow.of, experiment.runs.values())]
+        erased = self.store.workspace.experiments.save(about, runs, verdict=result.verdict, replaces=replaced)
+        if result.tracing and (entry := result.tracing.take(not_erased(experiment.runs.values(), erased))):
             self.store.workspace.lifecycle.store_requests([entry])
 
 

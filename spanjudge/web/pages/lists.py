@@ -6,7 +6,6 @@ from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
 from spanjudge.errors import SpanjudgeError
-from spanjudge.experiments.datasets.versions import list_datasets
 from spanjudge.storage.browse.annotations import concerning, verdicts
 from spanjudge.storage.browse.lists import box_filter
 from spanjudge.storage.reader import Row
@@ -62,5 +61,5 @@ def _table(workspace: FrontWorkspace, table: Table, unit: Literal["trace", "span
         results=results,
         directions=directions(workspace),
         monitors={name: evaluators[0].spec for name, evaluators in workspace.all_as_run().items()},
-        datasets=[each["name"] for each in list_datasets(workspace.store)],
+        datasets=[each["name"] for each in workspace.datasets.latest()],
     )

@@ -1,0 +1,292 @@
+"""One contract for a folder and a server, and then what only a server has to get right."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from spanjudge import (
+    SpanEvaluations,
+    SpanjudgeError,
+    Store,
+    UsageError,
+    create_dataset,
+    create_evaluator,
+    get_dataset,
+    get_experiment,
+    report,
+    run_experiment,
+)
+from tests import otlp
+from tests.cutting_proxy import cutting_proxy, serving
+from tests.project import Project
+
+CONFIG = """
+    evaluators:
+      refund: {use: contains_keyword, keyword: refund}
+      days: {use: contains_keyword, keyword: days}
+    monitors:
+      refunds: {where: "kind = 'LLM'", evaluators: [refund]}
+    server:
+      query_timeout_s: 4
+      tokens: {read: READ, feedback: FEEDBACK, experiment: EXPERIMENT}
+"""
+SUITE = """
+    import os
+    from spanjudge import Suite, exact_match
+
+    suite = Suite(name="echo", cases=[{"input": "a", "expected": "a"}], metrics=[exact_match()],
+                  target=lambda text: os.environ.get("ANSWER", text), gates={"max_drop": 0, "min_pass_rate": 0})
+"""
+TOKENS = {name: f"{name}-0123456789abcdef" for name in ("SPANJUDGE_TOKEN", "READ", "FEEDBACK", "EXPERIMENT")}
+ADMIN = TOKENS["SPANJUDGE_TOKEN"]
+ANSWERS = ["A refund takes 5 days.", "No refund.", "Hello."]
+SPANS = otlp.request(
+    *(otlp.span(trace_id=n, span_id=n, input=f"Question {n}", output=text) for n, text in enumerate(ANSWERS, 1))
+)
+
+
+def imported(path):
+    (home := Project(path)).configure(CONFIG)
+    (path / "spans.pb").write_bytes(SPANS)
+    return home
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    home = imported(tmp_path_factory.mktemp("server"))
+    try:
+        server = home.serve(env=TOKENS)
+        Store(server.url, token=ADMIN).workspace.lifecycle.import_files([home.path / "spans.pb"])
+        yield server
+        assert "Traceback" not in server.log, server.log
+    finally:
+        home.close()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    home = imported(tmp_path_factory.mktemp("folder"))
+    home.store.workspace.lifecycle.import_files([home.path / "spans.pb"])
+    return home.path
+
+
+@pytest.fixture(params=["folder", "server"])
+def place(request, project, monkeypatch):
+    """A user in an empty directory, whose environment alone says where the data is."""
+    if request.param == "folder":
+        monkeypatch.setenv("SPANJUDGE_DATA", str(request.getfixturevalue("folder") / ".spanjudge"))
+        monkeypatch.setenv("SPANJUDGE_CONFIG", str(request.getfixturevalue("folder") / "spanjudge.yaml"))
+    else:
+        monkeypatch.setenv("SPANJUDGE_URL", request.getfixturevalue("server").url)
+        monkeypatch.setenv("SPANJUDGE_TOKEN", ADMIN)
+    yield SimpleNamespace(store=Store(), cli=project.cli, write=project.write)
+    assert not (project.path / ".spanjudge").exists()
+
+
+def thumbs(name, score, span=1):
+    return SpanEvaluations(name, pd.DataFrame({"span_id": [f"{span:016x}"], "score": [score]}))
+
+
+def test_a_server_gives_the_frames_and_records_that_a_folder_gives(folder, server):
+    here, there, where = Store(folder / ".spanjudge"), Store(server.url, token=TOKENS["READ"]), "project = 'tests'"
+    columns = ["span_id", "start_time", "output", "attributes", "prompt_tokens"]
+
+    for read in (lambda store: store.spans(where).dataframe[columns], lambda store: store.traces(where)):
+        pd.testing.assert_frame_equal(read(here), read(there))
+    for scope in ("span", "document", "trace", "session"):
+        assert here.records(scope, where) == there.records(scope, where)
+
+
+def test_sql_takes_values_and_gives_any_number_of_rows(place):
+    moment = datetime(2040, 1, 31, tzinfo=UTC)
+
+    assert place.store.rows("SELECT $at AS t, $raw AS raw", {"at": moment, "raw": b"\xff"}) == [
+        {"t": moment, "raw": b"\xff"}
+    ]
+    assert place.store.sql("FROM range(?)", [30_000])["range"].tolist() == list(range(30_000))
+    assert list(place.store.sql("SELECT name FROM spans WHERE false").columns) == ["name"]
+    for bad in ("SELECT nothing FROM spans", "SELECT if(range < 2e6, 1, error('late')) FROM range(3000000)"):
+        with pytest.raises(SpanjudgeError, match=r"nothing|late"):
+            place.store.sql(bad)
+
+
+def test_records_are_evaluated_and_their_outcomes_logged(place):
+    @create_evaluator(name="long")
+    def long(output):
+        return 1 / (len(output) - len("Hello.")) < 0.1
+
+    records = place.store.records("trace", "project = 'tests'")
+    place.store.log_outcomes(long, records, long.evaluate_many(records))
+
+    found = place.store.rows("SELECT scope, status, score FROM results WHERE name = 'long' ORDER BY trace_id")
+    assert [tuple(row.values()) for row in found] == [("trace", "ok", 1), ("trace", "ok", 0), ("trace", "error", None)]
+
+
+def test_a_deleted_annotation_does_not_bring_back_the_one_that_it_replaced(place):
+    for score, who in ((0, "ann"), (1, "ann"), (1, "bo")):
+        place.store.log_evaluations(thumbs("liked", score), annotator="human", identifier=who)
+
+    assert place.store.delete_annotations("liked", span_id=f"{1:016x}", identifier="ann") == 1
+    assert place.store.rows("SELECT identifier FROM annotations WHERE name = 'liked'") == [{"identifier": "bo"}]
+
+
+def test_a_monitor_is_previewed_backfilled_reported_and_compared(place):
+    assert len(place.cli("preview", "refunds", "--run", "--json").json) == 3
+    assert place.cli("backfill", "refunds", "--dry-run", "--json").json[0]["to_evaluate"] == 3
+    assert place.cli("backfill", "refunds", "--json").json[0]["scored"] == 3
+
+    assert place.cli("status", "--json").json[0]["scored"] == 3
+    assert place.cli("why", f"{1:032x}", "--json").json[0]["stage"] == "scored"
+    assert report("refunds")["mean"].tolist() == [pytest.approx(2 / 3)]
+    assert place.cli("diff", "refunds", "--candidate", "days", "--json").json["flips"][0]["count"] == 1
+    assert "did you mean" in place.cli("report", "refunsd", code=2).err
+
+
+def test_spans_are_imported_exported_and_erased(place):
+    Path("more.pb").write_bytes(otlp.request(otlp.span(kind="TOOL", output="Secret."), project="gone"))
+    place.cli("import", "more.pb")
+    place.cli("export", "gone.jsonl", "--where", "project = 'gone'")
+
+    assert json.loads(Path("gone.jsonl").read_text())["output"] == "Secret."
+    assert place.cli("delete", "--where", "project = 'gone'", "--yes", "--json").json["traces"] == 1
+    assert place.cli("sql", "FROM spans WHERE project = 'gone'", "--json").json == []
+
+
+def test_an_experiment_is_kept_with_its_dataset_and_traces(place):
+    place.cli("dataset", "add", "asked", "--where", "project = 'tests'")
+    ran = run_experiment(get_dataset("asked"), lambda input: input.upper(), [lambda output: "1" in output])
+
+    assert get_experiment(ran.id).rows() == ran.rows()
+    assert len(place.store.traces(f"attributes['spanjudge.experiment_id'] = '{ran.id}'")) == 3
+    assert "asked" in place.cli("dataset", "show", "askd", code=2).err
+
+
+def test_a_suite_is_held_to_the_stored_baseline(place, monkeypatch):
+    place.write("echo_suite.py", SUITE)
+    monkeypatch.delitem(sys.modules, "echo_suite", raising=False)
+    place.cli("test", "echo_suite.py", code=3)  # which becomes the baseline
+    place.cli("test", "echo_suite.py")
+    monkeypatch.setenv("ANSWER", "wrong")
+
+    place.cli("test", "echo_suite.py", code=1)
+
+
+def test_a_network_cut_loses_nothing_and_doubles_nothing(server, folder):
+    with cutting_proxy(server.http_port) as (url, cut):
+        store = Store(url, token=TOKENS["EXPERIMENT"])
+        store.log_evaluations(thumbs("cut", 1))
+        dataset = create_dataset("cut", ["a", "b"], store=store)
+        ran = run_experiment(dataset, lambda input: input, print_summary=False)
+
+        assert len(get_experiment(ran.id, store=store).runs) == 2
+        assert len(store.traces(f"attributes['spanjudge.experiment_id'] = '{ran.id}'")) == 2
+        assert len(store.sql("FROM range(50000)")) == 50_000
+    assert {"add", "save", "save_runs", "store_requests", "sql"} <= {path.rpartition("/")[2] for path in cut}
+    assert len(Store(server._folder / ".spanjudge").rows("FROM annotation_rows WHERE name = 'cut'")) == 1
+
+
+def test_a_clients_sql_reads_the_views_alone(server):
+    store, files = Store(server.url, token=TOKENS["READ"]), server._folder / ".spanjudge" / "spans" / "*.parquet"
+    for query in (
+        f"FROM '{files}'",
+        f"FROM read_text('{files}')",
+        f"SUMMARIZE '{files}'",
+        "FROM annotation_rows",
+        "FROM query('FROM span_rows')",
+        "WITH span_rows AS (FROM span_rows) FROM span_rows",
+        "FROM (WITH span_rows AS (SELECT 1) FROM span_rows), span_rows",
+        "SELECT current_setting('allowed_directories')",
+        f"COPY spans TO '{files.parent}/copy.csv'",
+    ):
+        with pytest.raises(UsageError, match=r"views|server's SQL"):
+            store.sql(query)
+
+    counting = "WITH RECURSIVE n AS (SELECT 1 AS i UNION ALL SELECT i + 1 FROM n WHERE i < 3) FROM n"
+    assert len(store.sql(counting)) == 3
+    assert "span_id" in store.sql("DESCRIBE spans")["column_name"].tolist()
+
+
+def test_an_endless_query_is_stopped_and_the_next_one_runs(server):
+    store = Store(server.url, token=TOKENS["READ"])
+
+    with pytest.raises(SpanjudgeError, match="stopped after 4 s"):
+        store.sql("SELECT max(hash(range)) FROM range(1000000000000)")
+    assert store.rows("SELECT 1 AS one") == [{"one": 1}]
+
+
+def test_a_feedback_token_writes_annotations_and_reads_nothing(server):
+    def call(token, method, path, body=None):
+        headers = {"Authorization": f"Bearer {TOKENS[token]}", "Content-Type": "application/json"}
+        status, reply = server.request(method, path, body and json.dumps(body), headers)
+        return status, json.loads(reply)
+
+    _, written = call("FEEDBACK", "POST", "/v1/annotations", {"data": [{"name": "up", "session_id": "s", "score": 1}]})
+    one = f"/v1/annotations/{written['data'][0]['id']}"
+    document = call("READ", "GET", "/v1/openapi.json")[1]
+
+    others = [(method.upper(), path) for path, methods in document["paths"].items() for method in methods]
+    allowed = {path for method, path in others if call("FEEDBACK", method, path)[0] != 403}
+    assert allowed == {"/v1/annotations", "/v1/span_annotations", "/v1/workspace/annotations/add"}
+    assert [call("FEEDBACK", method, "/v1/annotations")[0] for method in ("GET", "DELETE")] == [403, 403]
+    assert [call(token, "DELETE", one)[0] for token in ("READ", "EXPERIMENT", "EXPERIMENT")] == [403, 200, 404]
+    assert document["components"]["schemas"]["SpanRow"]["properties"]["prompt_tokens"]["type"] == ["integer", "null"]
+
+
+def test_a_wrong_token_address_or_version_is_one_line_with_the_cause(server, project, monkeypatch):
+    class Older(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"ok\n")
+
+    def error(url, *command, code=1):
+        (line,) = project.cli(*(command or ["status"]), "--url", url, code=code).err.splitlines()
+        return line
+
+    assert "needs a token" in error(server.url)
+    monkeypatch.setenv("SPANJUDGE_TOKEN", "wrong")
+    assert "does not accept the token" in error(server.url)
+    assert "must start with http" in error("traces.example.com", code=2)
+    with serving(Older) as url, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert "upgrade the server" in error(url)
+        assert "cannot reach" in error(f"http://127.0.0.1:{closed.getsockname()[1]}")
+    monkeypatch.setenv("SPANJUDGE_TOKEN", TOKENS["READ"])
+    assert "not a spanjudge server" in error(f"{server.url}/traces/x")
+    assert "needs the admin token" in error(server.url, "delete", "--where", "true", "--yes")
+    assert "server's own disk" in error(server.url, "backup", "copy", code=2)
+    assert list(project.path.iterdir()) == []
+
+
+def test_a_client_needs_no_module_that_windows_lacks(server, tmp_path):
+    script = """if True:
+        import builtins
+        real = builtins.__import__
+
+        def refusing(name, globals=None, *rest, **named):
+            if name in ("fcntl", "resource", "uvloop") and (globals or {}).get("__name__", "").startswith("spanjudge"):
+                raise ImportError(f"{globals['__name__']} imports {name}")
+            return real(name, globals, *rest, **named)
+
+        builtins.__import__ = refusing
+        import spanjudge
+        from spanjudge.cli.app import main
+        from spanjudge.workspace.operations import all_operations
+
+        all_operations()
+        spanjudge.run_experiment(["a"], lambda input: input, [lambda output: True])
+        main(["status"])
+    """
+    env = os.environ | {"SPANJUDGE_URL": server.url, "SPANJUDGE_TOKEN": ADMIN}
+    ran = subprocess.run([sys.executable, "-c", script], env=env, cwd=tmp_path, capture_output=True, text=True)
+
+    assert ran.returncode == 0, ran.stderr
