@@ -1,6 +1,5 @@
 """The limit on open files and sockets, which on macOS is 256 unless a process raises it."""
 
-import sys
 from contextlib import suppress
 from functools import cache
 
@@ -10,9 +9,10 @@ WANTED = 10_240  # the most that macOS grants
 @cache
 def raise_limit() -> int:
     """Raise this process's limit as far as it may, and return it. Children inherit it."""
-    if sys.platform == "win32":  # which sets none on sockets
+    try:
+        import resource
+    except ImportError:  # on Windows, which sets no such limit on sockets
         return WANTED
-    import resource
 
     soft, hard = (
         WANTED if each == resource.RLIM_INFINITY else each for each in resource.getrlimit(resource.RLIMIT_NOFILE)

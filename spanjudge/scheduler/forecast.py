@@ -55,7 +55,6 @@ async def forecast(
     max_units: float = math.inf,
 ) -> list[Forecast]:
     """For a quick answer, `max_units` ends the survey early, at some cost in precision."""
-    await asyncio.to_thread(store.writer.catch_up)
     async with running(store) as engine:
         return [await _forecast(engine, evaluator, window, sample, max_units) for evaluator in evaluators]
 

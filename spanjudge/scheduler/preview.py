@@ -34,7 +34,6 @@ async def preview(
     store: Store, evaluators: Sequence[MonitorEvaluator], *, limit: int, run: bool
 ) -> list[TargetPreview]:
     """The newest targets that match, sampled or not. `run` evaluates them within the budget, storing no result."""
-    await asyncio.to_thread(store.writer.catch_up)
     async with running(store) as engine:
         return [shown for evaluator in evaluators for shown in await _preview(engine, evaluator, limit=limit, run=run)]
 

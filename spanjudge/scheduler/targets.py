@@ -24,7 +24,6 @@ from spanjudge.storage.history import VersionKey
 from spanjudge.storage.in_memory import query_spans
 from spanjudge.storage.parts import large_bytes
 from spanjudge.storage.reader import Among, Reader, Within
-from spanjudge.store import Store
 
 _REPLY = '{"role":"assistant",'  # as the writer spells it
 # Each model call holds the whole history. Cutting its text is far quicker than parsing it, and seldom goes wrong.
@@ -179,18 +178,6 @@ def load(
     shape = Shape(scope, where, frozenset(fields), own_name=own_name)
     groups = StoredUnits(reader, unit, keys, [shape], most_spans=most_spans).groups(shape, set(keys))
     return [groups[key] for key in keys if key in groups]
-
-
-def trace_records(store: Store, spans: Filter, limit: int | None) -> Iterator[Record]:
-    """The records of the traces that have a matching span, oldest first, as a trace-scope monitor sees them."""
-    store.writer.catch_up()
-    sql = f"SELECT trace_id FROM {spans.source} WHERE {spans.sql} GROUP BY trace_id ORDER BY min(seq) LIMIT $limit"
-    keys = store.reader.table(sql, {"limit": limit})["trace_id"].to_pylist()
-    fields = records.ALL_FIELDS - {"traces", "spans"}
-    for start in range(0, len(keys), 500):
-        some = keys[start : start + 500]
-        for loaded in load(store.reader, some, unit="trace", scope="trace", where=Filter(), fields=fields):
-            yield loaded.targets[0].record
 
 
 def records_of_rows(span_rows: pa.Table, fields: Collection[str]) -> dict[str, Record]:
