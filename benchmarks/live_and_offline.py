@@ -1,4 +1,4 @@
-"""Whether a pydantic-ai agent gets the same results from a server's monitor and from an experiment.
+"""Whether a pydantic-ai agent gets the same results from a server's monitor and from an experiment stored there.
 
 It needs `pydantic-ai-slim[openai]`. The agent's model and the judge are loopback servers.
 
@@ -79,7 +79,7 @@ def main() -> None:
         task = make_task(models.url, provider)
         loaded = load_config(project.path / "spanjudge.yaml")
         evaluators = [loaded.definition(name).build() for name in EVALUATORS]
-        store = spanjudge.Store(server.url) if os.environ.get("REMOTE") else project.store
+        store = spanjudge.Store(server.url)
 
         async def run() -> spanjudge.Experiment:
             for question in PLANS:

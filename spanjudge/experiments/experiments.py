@@ -109,8 +109,8 @@ async def async_evaluate_experiment(
         id: replace(run, results={name: result for name, result in run.results.items() if name not in again})
         for id, run in experiment.runs.items()
     }
-    experiment = replace(experiment, runs=runs)
-    await _complete(experiment, None, named, concurrency, errors, None)
+    earlier, experiment = experiment.runs, replace(experiment, runs=runs)
+    await _complete(experiment, None, named, concurrency, errors, None, earlier)
     if print_summary:
         show(experiment)
     return experiment
@@ -144,6 +144,7 @@ async def _complete(
     concurrency: int | None,
     errors: tuple[type[Exception], ...],
     tracer_provider: Any,
+    earlier: Mapping[str, Run] | None = None,
 ) -> None:
     from spanjudge.experiments.tracing import Tracing
 
@@ -155,6 +156,8 @@ async def _complete(
         saving = asyncio.create_task(journal.keep_saving())
 
         async def done(run: Run) -> None:
+            if earlier:
+                _keep_what_cannot_be_redone(run, earlier[run.id])
             journal.changed.append(run)
             advance()
             if saving.done():
@@ -180,6 +183,15 @@ async def _complete(
             raise
         finally:
             saving.cancel()
+
+
+def _keep_what_cannot_be_redone(run: Run, earlier: Run) -> None:
+    """An input that the same evaluator had before is gone, as when the run's trace has expired."""
+    for name, old in earlier.results.items():
+        new = run.results.get(name)
+        is_lost = new and new.status == "skipped" and (new.explanation or "").startswith("missing input")
+        if new and is_lost and (old.status, old.version) == ("ok", new.version):
+            run.results[name] = old
 
 
 class _Journal:

@@ -93,6 +93,15 @@ def test_an_application_that_is_not_traced_does_not_pass_for_having_made_no_call
     assert traced.summary()[0]["mean"] == 1
 
 
+def test_evaluating_again_keeps_a_result_whose_trace_is_gone():
+    agent = Agent()
+    run = sj.run_experiment(ORDERS, agent, [sj.NoLoops()], tracer_provider=agent.provider, dry_run=3)
+
+    again = sj.evaluate_experiment(run, [sj.NoLoops(), sj.NoToolErrors()])
+
+    assert [(row["n"], row["skipped"]) for row in again.summary()] == [(3, 0), (0, 3)]
+
+
 def test_a_judge_gets_a_runs_steps_redacted(project, judge):
     project.configure("redact: {rules: [email], before: judge}")
     project.store.workspace.apply_policy()
@@ -202,6 +211,10 @@ def test_a_preference_is_asked_in_both_orders_paid_for_once_and_stored(project, 
     assert first.err.startswith("8 judge calls, for 0.000")
     rows = project.cli("experiment", "show", "new", "--json").json
     assert [row[f"eval.{found['name']}.label"] for row in rows] == ["win", "win", "loss", "tie", "tie", None]
+    # A verdict may quote the other output, so it goes with that one's trace.
+    rival = next(iter(sj.get_experiment("old", store=project.store).runs.values()))
+    project.store.workspace.lifecycle.erase([rival.trace_id], [], [])
+    assert [row["input"] for row in sj.get_experiment("new", store=project.store).rows()] == list("bcdef")
 
 
 @pytest.mark.parametrize("trouble", ["budget", "errors"])
