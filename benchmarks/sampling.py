@@ -268,7 +268,7 @@ import json, pathlib
 LABELS = json.loads(pathlib.Path(__file__).with_name("labels.json").read_text())
 
 def hallucinated(input, output, reference):
-    return LABELS[output + reference]
+    return LABELS[output + "".join(reference)]
 """
 
 

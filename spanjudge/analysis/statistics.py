@@ -20,6 +20,8 @@ PairTest = Callable[[Label, Label], bool]
 
 Z_95 = 1.959963984540054
 MIN_TO_CALIBRATE = 30  # effective scores; with fewer, the slopes are mostly noise
+# Set by simulation. Adaptive weights are bounded, and the usual 3.84 imagined scores made 95% intervals cover 99%.
+IMAGINED_IF_CALIBRATED = 0.75
 MIN_LABELS = 30
 MIN_LABELS_PER_VERDICT = 5
 
@@ -185,7 +187,7 @@ class Sums:
         # Rare failures that happen to miss the heavy rows would make the sample look better than its weights allow,
         # so a few imagined scores pull the size towards Kish's, which depends on the weights alone.
         kish = self.w**2 / (self.row_ww + self._unseen)
-        imagined = Z_95**2 / kish if self.zero_one else 0.0
+        imagined = (IMAGINED_IF_CALIBRATED if self.explained else Z_95**2) / kish if self.zero_one else 0.0
         return (self.mean * (1 - self.mean) + imagined) / (variance + imagined / kish)
 
 

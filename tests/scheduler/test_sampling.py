@@ -241,6 +241,24 @@ def test_a_tight_budget_lowers_the_base_rate_before_the_rules(project, judge):
     assert [why(project, n)["probability"] for n in (1, 10, 21, 30)] == pytest.approx([0.1, 1, 0.025, 0.5])
 
 
+def test_a_backlog_that_is_thinned_loses_base_targets_before_those_of_rules(project, judge):
+    monitor = {"scope": "trace", "sample": 0.5, "quiet": 0, "adaptive": True, "oversample": [ERRORS]}
+    configure(project, GROUNDED, judge=judge, budget={"calls_per_day": 20}, **monitor)
+
+    async def run():
+        async with project.evaluation() as step:
+            project.send(*with_errors(200))
+            for _ in range(3):
+                await step()
+
+    asyncio.run(run())
+
+    ledger = project.ledger()
+    assert ledger["evaluators"][0]["shed"]
+    assert 0 < why(project, 199)["probability"] < 0.2 < 0.5 < why(project, 200)["probability"]
+    assert ledger["waiting"] < 50
+
+
 def test_rules_that_would_skew_the_mean_are_refused(project):
     def error(**monitors):
         evaluators = {name: {"use": "json_parsable"} for name in "ab"}

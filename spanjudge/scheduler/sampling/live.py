@@ -82,7 +82,7 @@ class LiveSampler:
         open_ = [each for each in found if each.key in fresh and 0 < each.base_rate < 1]
         made = self._adapted(units, open_, stored, share) if self._learner else {}
         for each in (each for each in open_ if each.target not in made):
-            if by_rule := decision(evaluator.spec, each, rule_share=rule_share(share)):
+            if by_rule := decision(evaluator.spec, each, rule_share=self._rule_share(each, share)):
                 made[each.target] = by_rule
             elif each.target in stored:  # its `last_seq` moves on, so that it does not expire before its spans
                 made[each.target] = Decision(each.target, each.first_seq, each.last_seq, 0)
@@ -91,6 +91,11 @@ class LiveSampler:
         self._looked_at.extend(probability_of(each, stored, made) for each in found if each.key in fresh)
         sampled = {each.target for each in found if each.sample_hash < probability_of(each, stored, made)}
         return with_only(evaluator, units, sampled)
+
+    def _rule_share(self, candidate: Candidate, share: float) -> float:
+        """A target that arrived before the pacer slowed down keeps its base rate, and so its rules' rates too."""
+        spec = self._evaluator.spec
+        return rule_share(max(share, spec.mean_rate(candidate.base_rate) / (spec.sample or 1)))
 
     def _adapted(
         self, units: Sequence[TargetGroup], found: Sequence[Candidate], stored: dict[Key, Decision], share: float
@@ -118,7 +123,7 @@ class LiveSampler:
             decision(
                 spec,
                 each,
-                rule_share=rule_share(share),
+                rule_share=self._rule_share(each, share),
                 rate=rates[each.target],
                 probability=chances.get(each.target, rates[each.target]),
                 risk=risks.get(each.target),
