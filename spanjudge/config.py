@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 from spanjudge.alerts.forwarding.spec import ForwardSpec
 from spanjudge.alerts.spec import AlertSpec
 from spanjudge.collector.server_spec import ServerSpec
+from spanjudge.collector.spec import AttributesSpec, PricesSpec
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
@@ -46,6 +47,8 @@ class Config(BaseModel):
     alerts: dict[str, AlertSpec] = {}
     forward: ForwardSpec | None = None
     server: ServerSpec = ServerSpec()
+    attributes: AttributesSpec = None
+    prices: PricesSpec = None
     retention: RetentionSpec = RetentionSpec()
     redact: RedactSpec = RedactSpec()
     suites: dict[str, SuiteSpec] = {}

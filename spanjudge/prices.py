@@ -1,10 +1,11 @@
-"""What a model call costs, from the list prices that ship with genai-prices. Nothing is fetched."""
+"""What a model call costs, from the list prices that ship with genai-prices or a user's own. Nothing is fetched."""
 
 import re
 import time
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -38,6 +39,20 @@ class _Rates(NamedTuple):
     surcharges: dict[str, float]  # for each of `SHARES`, on top of the rate of the count that includes it
 
 
+class OwnPrice(NamedTuple):
+    """A user's price, in US dollars for a million tokens."""
+
+    model: str  # in any letter case, perhaps after "provider/"; `*` stands for any text
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+
+def has_own_price(model: str | None, provider: str | None, own: tuple[OwnPrice, ...]) -> bool:
+    return bool(own and model and _own_tiers(model[:_MAX_NAME], provider and provider[:_MAX_NAME], own))
+
+
 def cost_usd(
     model: str | None,
     provider: str | None,
@@ -47,17 +62,18 @@ def cost_usd(
     cached_tokens: int = 0,
     cache_write_tokens: int = 0,
     shares: Mapping[str, int] | None = None,
+    own: tuple[OwnPrice, ...] = (),
 ) -> float | None:
     """Price one call at today's rates. None, never zero, if the model has no known price or no tokens were counted.
 
     `prompt_tokens` includes the tokens read from the provider's cache and those written to it. `shares` counts
-    the tokens among them all that are named in `SHARES`.
+    the tokens among them all that are named in `SHARES`. A price among `own` wins over the list price.
     """
     if not model or (prompt_tokens is None and completion_tokens is None):
         return None
     if len(model) > _MAX_NAME or (provider and len(provider) > _MAX_NAME):
         return None
-    tiers = _tiers(model, provider, time.time() // _PERIOD_S)
+    tiers = (_own_tiers(model, provider, own) if own else None) or _tiers(model, provider, time.time() // _PERIOD_S)
     if tiers is None:
         return None
     starts, rates = tiers
@@ -71,6 +87,17 @@ def cost_usd(
         + cache_write_tokens * cache_write
         + (sum(size * surcharges.get(name, 0) for name, size in shares.items()) if shares else 0)
     )
+
+
+@lru_cache(maxsize=1024)
+def _own_tiers(model: str, provider: str | None, own: tuple[OwnPrice, ...]) -> tuple[list[int], list[_Rates]] | None:
+    """An exact name wins over a pattern, and then the first that was given."""
+    names = [model.lower(), f"{provider}/{model}".lower()] if provider else [model.lower()]
+    for price in sorted(own, key=lambda price: "*" in price.model):
+        if any(fnmatchcase(name, price.model.lower().replace("[", "[[]")) for name in names):
+            rates = (price.input / 1e6, price.output / 1e6, price.cache_read / 1e6, price.cache_write / 1e6)
+            return [], [_Rates(0, *rates, {})]
+    return None
 
 
 @lru_cache(maxsize=1024)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from spanjudge.collector.rows import BatchTooLarge
 from spanjudge.collector.stored_requests import screened
+from spanjudge.privacy.policy import read_policy
 from spanjudge.privacy.screening import PrivacyFilter
 from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage import layout
@@ -84,7 +85,7 @@ class DeadLetters:
         body = queued.entry.body
         if redact or tombstones.exist():
             self._privacy.scrub_soon()
-            body = screened(queued, redact, tombstones.among).body if is_safe else b""
+            body = screened(queued, read_policy(self._folder), redact, tombstones.among).body if is_safe else b""
         write_durably(path := self._folder.path / layout.DEAD_LETTERS / name, body)
         return path
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from spanjudge.collector.dead_letters import read_letter
 from spanjudge.collector.stored_requests import ids_in, screened, trace_ids_in
+from spanjudge.privacy.policy import read_policy
 from spanjudge.privacy.screening import storage_redactor
 from spanjudge.privacy.stores import DataStore, Expiry, Named
 from spanjudge.privacy.tombstones import Erased, Tombstones
@@ -23,23 +24,23 @@ from spanjudge.storage.inbox import Inbox
 
 def _back_up_inbox(folder: Folder, target: Path) -> None:
     """The writer has yet to screen what waits in it, so that is done on the way."""
-    redact, tombstones = storage_redactor(folder, target), Tombstones(folder)
+    policy, redact, tombstones = read_policy(folder), storage_redactor(folder, target), Tombstones(folder)
     with closing((copy := Inbox(target / layout.INBOX)).database):
-        folder.inbox.copy_to(copy, lambda queued: screened(queued, redact, tombstones.among))
+        folder.inbox.copy_to(copy, lambda queued: screened(queued, policy, redact, tombstones.among))
 
 
 def _back_up_letters(folder: Folder, target: Path) -> None:
     """A letter may be older than the rules."""
     redact = storage_redactor(folder, target)
     for path in layout.dead_letters(folder.path):
-        body = screened(read_letter(path), redact, lambda rows: None).body
+        body = screened(read_letter(path), read_policy(folder), redact, lambda rows: None).body
         _write_as_old(target / layout.DEAD_LETTERS / path.name, body, path.stat())
 
 
 def _letter_ids(folder: Folder, named: Named) -> Iterator[pa.Table]:
     for path in layout.dead_letters(folder.path):
         letter = read_letter(path)
-        ids = ids_in(letter)
+        ids = ids_in(letter, read_policy(folder))
         yield _search(path, letter.entry.body, named) if ids is None else ids
 
 
@@ -71,12 +72,17 @@ def _forget_letters(folder: Folder, erased: Erased) -> None:
     """A request keeps its other traces. One that cannot be read goes whole."""
     for draft in folder.path.glob(f"{layout.DEAD_LETTERS}/.*"):
         draft.unlink()
+    policy = read_policy(folder)
+
+    def find_erased(rows: pa.Table) -> Erased | None:
+        return erased if pc.any(erased.touches(rows)).as_py() else None
+
     for path in layout.dead_letters(folder.path):
         letter = read_letter(path)
-        body = screened(letter, None, lambda rows: erased if pc.any(erased.touches(rows)).as_py() else None).body
+        body = screened(letter, policy, None, find_erased).body
         if body == letter.entry.body and _stand_in_id(path) not in erased.traces:
             continue
-        if (left := ids_in(read_letter(path, body))) is not None and left.num_rows:
+        if (left := ids_in(read_letter(path, body), policy)) is not None and left.num_rows:
             _write_as_old(path, body, path.stat())
         else:
             path.unlink()

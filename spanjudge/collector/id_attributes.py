@@ -4,10 +4,10 @@ from typing import Any
 
 from spanjudge.collector.conventions.libraries import EVERY_TABLE, sources_of
 from spanjudge.collector.conventions.values import label, unquoted
+from spanjudge.privacy.policy import ID_COLUMNS
 from spanjudge.privacy.pseudonyms import StorageRedactor
 from spanjudge.privacy.redaction import redacted
 
-ID_COLUMNS = ("session_id", "user_id")
 # Each one's column.
 ID_ATTRIBUTES = {source.key: column for column, source in sources_of(EVERY_TABLE, ID_COLUMNS)}
 
@@ -17,6 +17,6 @@ def id_in(value: Any) -> str | None:
 
 
 def redacted_attribute(key: str, value: Any, redact: StorageRedactor) -> Any:
-    if key in ID_ATTRIBUTES and (id := id_in(value)):
+    if (key in ID_ATTRIBUTES or key in redact.own_ids) and (id := id_in(value)):
         return value if (hidden := redact.id(id)) == id else hidden
     return redacted(value, redact.text, key)

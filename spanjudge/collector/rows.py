@@ -15,6 +15,7 @@ from spanjudge.collector.id_attributes import redacted_attribute
 from spanjudge.collector.limits import MAX_REPEATED_BYTES
 from spanjudge.collector.otlp import messages as otlp
 from spanjudge.collector.otlp.messages import Message
+from spanjudge.privacy.policy import Policy
 from spanjudge.privacy.pseudonyms import StorageRedactor, is_masked
 from spanjudge.privacy.redaction import redacted
 from spanjudge.storage import schema
@@ -48,13 +49,18 @@ class BatchTooLarge(Exception):
         self.fitting_seq = fitting_seq
 
 
-def span_rows(queued: Sequence[Queued], *, redact: StorageRedactor | None = None) -> pa.Table:
-    """A row for each span with valid ids, repeats included. `redact` rewrites every string value first."""
+def span_rows(
+    queued: Sequence[Queued], *, redact: StorageRedactor | None = None, policy: Policy | None = None
+) -> pa.Table:
+    """A row for each span with valid ids, repeats included. `redact` rewrites every string value first.
+
+    `policy` has the user's own attributes and prices.
+    """
     parts: list[pa.Table] = []
     rows: list[Row] = []
     repeated_bytes = 0
     for index, item in enumerate(queued):
-        for origin, own in _spans(item, redact):
+        for origin, own in _spans(item, redact, policy or Policy()):
             rows += own
             repeated_bytes += origin.size * len(own)
         if index and repeated_bytes > MAX_REPEATED_BYTES:  # so far, the rows only point to what they share
@@ -88,7 +94,7 @@ def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(values), buffers).cast(kind)
 
 
-def _spans(item: Queued, redact: StorageRedactor | None) -> Iterator[tuple["_Origin", list[Row]]]:
+def _spans(item: Queued, redact: StorageRedactor | None, policy: Policy) -> Iterator[tuple["_Origin", list[Row]]]:
     entry = item.entry
     seq = item.last_seq - entry.count
     for resource_spans in otlp.decode(entry.body, "spans", entry.encoding).resource_spans:
@@ -101,7 +107,7 @@ def _spans(item: Queued, redact: StorageRedactor | None) -> Iterator[tuple["_Ori
                 except ValueError:
                     continue  # the sender was told
                 seq += 1
-                rows.append(_span(span, ids, seq, item, origin, redact))
+                rows.append(_span(span, ids, seq, item, origin, redact, policy))
             yield origin, rows
 
 
@@ -164,6 +170,7 @@ def _span(
     item: Queued,
     origin: _Origin,
     redact: StorageRedactor | None,
+    policy: Policy,
 ) -> Row:
     pairs, status = span.attributes, span.status
     name, status_message = span.name, status.message
@@ -187,7 +194,15 @@ def _span(
 
     sent_status = _STATUSES.get(status.code, "UNSET")
     try:
-        fields = normalise_span(name, attributes, events, origin.scope_name, failed=sent_status == "ERROR")
+        fields = normalise_span(
+            name,
+            attributes,
+            events,
+            origin.scope_name,
+            failed=sent_status == "ERROR",
+            own_keys=policy.attributes,
+            own_prices=policy.prices,
+        )
         content = _content(fields)
     except Exception as error:
         fields = SpanFields(kind="UNKNOWN")

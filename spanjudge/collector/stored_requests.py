@@ -11,6 +11,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from spanjudge.collector.id_attributes import ID_ATTRIBUTES, id_in, redacted_attribute
 from spanjudge.collector.otlp import messages as otlp
+from spanjudge.privacy.policy import Policy
 from spanjudge.privacy.pseudonyms import StorageRedactor
 from spanjudge.privacy.redaction import redacted
 from spanjudge.privacy.screening import redacted_annotations
@@ -28,12 +29,13 @@ _NOT_TEXT = re.compile(
 _TRACE_ID_LIKE = re.compile(rb"(?s)(?=[\x0a\x4a]\x10(.{16}))|(?<![0-9a-fA-F])([0-9a-fA-F]{32})(?![0-9a-fA-F])")
 
 
-def ids_in(queued: Queued) -> pa.Table | None:
+def ids_in(queued: Queued, policy: Policy) -> pa.Table | None:
     """The ids of each record, as `DataStore.ids` gives them. None if the request cannot be read."""
     try:
         if queued.entry.table == "annotations":
             return decode_annotations([queued]).select(["trace_id", "span_id", "session_id"])
-        return pa.Table.from_pylist([ids for record in _records(queued.entry) for ids in _record_ids(record)], _IDS)
+        keys = ID_ATTRIBUTES | policy.own_ids()
+        return pa.Table.from_pylist([ids for each in _records(queued.entry) for ids in _record_ids(each, keys)], _IDS)
     except Exception:  # it is here because it is odd
         return None
 
@@ -43,13 +45,13 @@ def trace_ids_in(body: bytes) -> set[str]:
     return {raw.hex() or text.decode().lower() for raw, text in _TRACE_ID_LIKE.findall(body)}
 
 
-def screened(queued: Queued, redact: StorageRedactor | None, find_erased: FindErased) -> Entry:
+def screened(queued: Queued, policy: Policy, redact: StorageRedactor | None, find_erased: FindErased) -> Entry:
     """The entry without what is erased, and redacted as its rows would be.
 
     One that cannot be read cannot be stored either. If it may hold what must not be kept, it is emptied.
     """
     entry = queued.entry
-    if (ids := ids_in(queued)) is None:
+    if (ids := ids_in(queued, policy)) is None:
         erased = find_erased(pa.table({"trace_id": pa.array(trace_ids_in(entry.body), pa.string())}))
         return replace(entry, body=b"") if redact or erased else entry
     if entry.table == "annotations":
@@ -70,11 +72,11 @@ def _records(entry: Entry) -> Iterator[otlp.Message]:
     return otlp.log_records(request) if entry.table == "logs" else otlp.spans(request)
 
 
-def _record_ids(record: otlp.Message) -> Iterator[dict[str, str]]:
+def _record_ids(record: otlp.Message, keys: dict[str, str]) -> Iterator[dict[str, str]]:
     found: dict[str, set[str]] = {"session_id": set(), "user_id": set()}
     for pair in record.attributes:
-        if pair.key in ID_ATTRIBUTES and (id := id_in(otlp.plain(pair.value))):
-            found[ID_ATTRIBUTES[pair.key]].add(id)
+        if pair.key in keys and (id := id_in(otlp.plain(pair.value))):
+            found[keys[pair.key]].add(id)
     for session in found["session_id"] or [""]:
         for user in found["user_id"] or [""]:
             yield {"trace_id": _trace_id(record.trace_id), "session_id": session, "user_id": user}

@@ -168,7 +168,7 @@ class Writer:
         redact = self._privacy.redactor()
         decoders: dict[TableName, Decode] = {
             "logs": partial(log_rows, redact=redact),
-            "spans": partial(span_rows, redact=redact),
+            "spans": partial(span_rows, redact=redact, policy=read_policy(self.folder)),
             "annotations": lambda entries: redacted_annotations(decode_annotations(entries), redact),
         }
         rows: Rows = {}

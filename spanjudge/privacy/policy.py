@@ -1,4 +1,4 @@
-"""What may be kept, and for how long. It lives in the data folder, so a writer needs no config to follow it."""
+"""How spans are read, what may be kept, and for how long. It lives in the data folder, so a writer needs no config."""
 
 from pathlib import Path
 from typing import Literal
@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from spanjudge.errors import StorageUnavailable
+from spanjudge.prices import OwnPrice
 from spanjudge.storage import layout
 from spanjudge.storage.durable import write_durably
 from spanjudge.storage.folder import Folder
@@ -13,6 +14,8 @@ from spanjudge.storage.schema import TableName
 
 RuleName = Literal["email", "card", "api_key", "phone", "iban"]
 Before = Literal["storage", "judge"]
+
+ID_COLUMNS = ("session_id", "user_id")
 
 
 class Redaction(msgspec.Struct, frozen=True):
@@ -26,6 +29,12 @@ class Policy(msgspec.Struct, frozen=True):
     spans_s: float | None = None
     annotations_s: float | None = None
     held_until_s: float = 0  # nothing expires before this time, so that a slip in an edit can be put right
+    attributes: tuple[tuple[str, tuple[str, ...]], ...] = ()  # a column, and the user's own attributes that hold it
+    prices: tuple[OwnPrice, ...] = ()
+
+    def own_ids(self) -> dict[str, str]:
+        """The user's own attributes that name a user or a session, each with its column."""
+        return {key: column for column, keys in self.attributes if column in ID_COLUMNS for key in keys}
 
     def ages(self) -> dict[TableName, float]:
         ages: dict[TableName, float | None] = {

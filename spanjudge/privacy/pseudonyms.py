@@ -34,6 +34,7 @@ class StorageRedactor:
     text: Redact
     name: Redact  # for an attribute's, where a user's broad pattern would hide what the span is read by
     key: bytes
+    own_ids: frozenset[str] = frozenset()  # the attributes that the user has mapped to `user_id` or `session_id`
 
     def __call__(self, text: str) -> str:
         return self.text(text)

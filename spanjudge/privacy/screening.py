@@ -20,11 +20,12 @@ SCRUB_UNDER_BYTES = 32 << 20  # scrubbing copies what still waits, and holds sen
 
 def storage_redactor(folder: Folder, backup: Path | None = None) -> StorageRedactor | None:
     """A read-only folder that has no key yet leaves it to its `backup` to make one."""
-    redaction = read_policy(folder).redaction
+    policy = read_policy(folder)
+    redaction = policy.redaction
     if redaction is None or redaction.before != "storage":
         return None
     key = existing_id_key(folder.path) or id_key(backup if backup and folder.read_only else folder.path)
-    return StorageRedactor(redactor(redaction), redactor(Redaction(redaction.rules)), key)
+    return StorageRedactor(redactor(redaction), redactor(Redaction(redaction.rules)), key, frozenset(policy.own_ids()))
 
 
 def redacted_annotations(rows: pa.Table, redact: StorageRedactor | None) -> pa.Table:

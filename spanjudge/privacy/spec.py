@@ -78,7 +78,10 @@ def keep_policy(folder: Folder, retention: RetentionSpec, redact: RedactSpec, *,
         log.warning("the data folder's redact rules still apply; to end them, configure `redact: {rules: []}`")
     if (stored.spans_s or stored.annotations_s) and not (retention.spans or retention.annotations):
         log.warning("no retention is configured, so old data is no longer deleted")
-    policy = Policy(redact.redaction if redact.is_given else stored.redaction, retention.spans, retention.annotations)
+    redaction = redact.redaction if redact.is_given else stored.redaction
+    policy = Policy(
+        redaction, retention.spans, retention.annotations, attributes=stored.attributes, prices=stored.prices
+    )
     if policy.ages() == stored.ages():
         policy = msgspec.structs.replace(policy, held_until_s=stored.held_until_s)
     elif doomed := overdue(folder, policy):

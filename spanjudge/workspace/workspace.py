@@ -145,10 +145,12 @@ class Workspace:
 
     def apply_policy(self) -> None:
         """Before spans are stored or shown to a judge. The config's redaction and retention hold from here."""
+        from spanjudge.collector.spec import offer_reading
         from spanjudge.privacy.spec import offer_policy
 
         if not self.is_served:
             offer_policy(self.store.folder, self.config.retention, self.config.redact)
+            offer_reading(self.store.folder, self.config.attributes, self.config.prices)
 
     def catch_up(self) -> None:
         """Return once all that has been acknowledged can be queried."""

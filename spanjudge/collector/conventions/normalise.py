@@ -19,14 +19,21 @@ from spanjudge.collector.conventions.values import (
     structure,
     text,
 )
-from spanjudge.prices import cost_usd
+from spanjudge.prices import OwnPrice, cost_usd, has_own_price
 
 _SDK_ATTRIBUTE_LIMIT = 128  # by default an SDK silently drops the attributes past this many
 _CONVENTIONS_WITH_LOGS = ("genai", "openllmetry")
 
 
 def normalise_span(
-    name: str, attributes: Attributes, events: Events, scope_name: str, *, failed: bool = False, own_keys: OwnKeys = ()
+    name: str,
+    attributes: Attributes,
+    events: Events,
+    scope_name: str,
+    *,
+    failed: bool = False,
+    own_keys: OwnKeys = (),
+    own_prices: tuple[OwnPrice, ...] = (),
 ) -> SpanFields:
     """The columns of a span, each of its promised type whatever the attributes hold. The arguments are not changed."""
     found = read_span(name, attributes, events, scope_name, own_keys)
@@ -50,7 +57,7 @@ def normalise_span(
         span.output, span.awaits_logs = found.output, False
     if span.output == "" and (span.failed or span.tool_calls or found.unanswered):  # no answer is not an empty one
         span.output = None
-    _fill_usage(span, found)
+    _fill_usage(span, found, own_prices)
     return span
 
 
@@ -181,7 +188,7 @@ def _until_last_question(history: list[Message] | None) -> list[Message] | None:
     )
 
 
-def _fill_usage(span: SpanFields, found: Found) -> None:
+def _fill_usage(span: SpanFields, found: Found, own_prices: tuple[OwnPrice, ...]) -> None:
     span.cost_usd = found.cost_usd
     if found.prompt_tokens is None and found.completion_tokens is None and not found.usage:
         return
@@ -195,7 +202,8 @@ def _fill_usage(span: SpanFields, found: Found) -> None:
             stated, found.usage, found.model or "", found.reasoning_tokens
         )
     span.prompt_tokens, span.completion_tokens = prompt, completion
-    if found.cost_usd is None:
+    # A cost that a library states is only its own guess from list prices, and is often 0 for a model that it lacks.
+    if found.cost_usd is None or has_own_price(found.model, found.provider, own_prices):
         span.cost_usd = cost_usd(
             found.model,
             found.provider,
@@ -204,4 +212,5 @@ def _fill_usage(span: SpanFields, found: Found) -> None:
             cached_tokens=cached,
             cache_write_tokens=written,
             shares=shares,
+            own=own_prices,
         )
