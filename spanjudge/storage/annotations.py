@@ -17,6 +17,10 @@ Annotator = Literal["code", "llm", "human"]
 
 FROM_EVENT = "otlp-event"  # starts the `identifier` of each annotation that came as an OTLP event
 
+# A label given on a target's own page has this before its identifier. It is no part of a random sample.
+PICKED = "picked:"
+IS_PICKED = f"starts_with(identifier, '{PICKED}')"
+
 # The columns that name a target of each scope.
 IDS = {
     "span": ("trace_id", "span_id"),

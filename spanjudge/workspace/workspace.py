@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from spanjudge.workspace.agreement import AgreementService
     from spanjudge.workspace.annotations import AnnotationService
     from spanjudge.workspace.backfills import BackfillService, BackgroundBackfills
+    from spanjudge.workspace.browse import BrowseService
     from spanjudge.workspace.causes import CauseService
     from spanjudge.workspace.client import Client
     from spanjudge.workspace.datasets import DatasetService
@@ -43,6 +44,12 @@ class Workspace:
         from spanjudge.workspace.queries import QueryService
 
         return QueryService(self)
+
+    @property
+    def browse(self) -> "BrowseService":
+        from spanjudge.workspace.browse import BrowseService
+
+        return BrowseService(self)
 
     @property
     def annotations(self) -> "AnnotationService":

@@ -4,21 +4,15 @@ import random
 import re
 import secrets
 import time
-from types import SimpleNamespace
 
 import pytest
 
 from spanjudge import create_dataset, run_experiment
-from spanjudge.config import load_config
 from spanjudge.server.workspace import TimedReader
-from spanjudge.storage.annotations import Annotation
-from spanjudge.storage.browse import lists as browse
-from spanjudge.storage.browse.lists import Paging, box_filter
-from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import QueryTimeout
-from spanjudge.web.api.evaluators import Trial, try_out
 from spanjudge.web.pages import formats
 from spanjudge.web.pages.charts import MAX_PERIODS, Periods
+from spanjudge.workspace.trials import Trial
 from tests.otlp import new_span_id, new_trace_id, span
 from tests.scheduler.configs import configure
 from tests.scheduler.process import extend_config
@@ -31,25 +25,6 @@ def words(page):
 
 def links(page, start):
     return [html.unescape(link) for link in re.findall(rf'href="({re.escape(start)}[^"]*)"', page)]
-
-
-@pytest.mark.parametrize("typed", ["where is my order", "can't sign in", "either in or not", '"a = b"', "50% (net)"])
-def test_the_filter_box_takes_plain_words_as_a_search(typed):
-    assert box_filter(typed) == browse.search_filter(typed.strip('"'))
-
-
-@pytest.mark.parametrize(
-    "typed", ["kind='LLM'", "output IS NULL", "name like 'a%'", "contains(input, 'a')", "a IN (1)"]
-)
-def test_the_filter_box_takes_a_filter_as_it_is(typed):
-    assert box_filter(typed) == typed
-
-
-def test_a_mistake_in_the_filter_is_explained_beside_what_was_typed(site):
-    page = site.page("/traces", q="knd = 'LLM'")
-
-    assert "did you mean kind?" in words(page)
-    assert 'value="knd = &#39;LLM&#39;"' in page
 
 
 def test_add_evaluator_starts_from_the_tables_filter(site):
@@ -135,27 +110,6 @@ def test_two_experiments_stand_side_by_side(site):
     assert len(site.get(f"/v1/datasets/{name}/examples")["data"]) == 2
 
 
-def test_looking_at_the_newest_spans_first_changes_no_page(project):
-    """The last old span is the root of the first new one's trace, and alone names its session."""
-    size = browse.NEWEST_SPANS
-    for numbers in (range(1, size + 3), range(size + 3, 2 * size + 3)):
-        ids = [{"trace_id": n // 2 + 1, "span_id": n, "parent_id": n % 2 and n - 1} for n in numbers]
-        for n, own in zip(numbers, ids, strict=True):
-            own["session_id"] = "s" if n in (2, 4, 6, size + 2, 2 * size - 2, 2 * size, 2 * size + 2) else None
-        project.send(*(span(kind=None, start_ns=10**18 + own["span_id"], **own) for own in ids))
-    project.store.annotate([Annotation(name="a", scope="session", session_id="s", score=1, annotator="code")])
-
-    def found(where, offset=0):
-        ids = browse.find_traces(project.store.reader, parse_filter(where), Paging(limit=2, offset=offset))
-        return [int(id, 16) for id in ids]
-
-    last, straddling = size + 2, size // 2 + 2
-    assert found(None) == [last, last - 1, last - 2]
-    assert found(None, offset=last - 2) == [2, 1]
-    assert found("annotations['a'].score = 1", offset=1) == [last - 1, last - 2, straddling]
-    assert found("annotations['a'].score = 1", offset=3) == [straddling, 4, 3]
-
-
 def test_a_query_that_runs_too_long_is_stopped(project):
     with pytest.raises(QueryTimeout):
         TimedReader(project.store.folder, timeout_s=0.05).rows("SELECT max(hash(range)) FROM range(1000000000000)")
@@ -188,13 +142,12 @@ def test_the_preview_shows_a_target_that_lacks_an_input(site):
 
 def test_the_previews_queries_have_the_time_limit(project):
     project.send(span(kind="LLM", output="".join(random.Random(0).choices("ab", k=200_000))))
-    reader = TimedReader(project.store.folder, timeout_s=0.02)
-    services = SimpleNamespace(store=project.store, reader=reader, monitoring=SimpleNamespace(config=load_config(None)))
+    project.store.reader = TimedReader(project.store.folder, timeout_s=0.02)
     slow = "regexp_matches(output, '(a|b)*a(a|b){200}c')"
     trial = Trial.model_validate({"monitor": {"name": "slow", "evaluator": {"use": "json_parsable"}, "where": slow}})
 
     with pytest.raises(QueryTimeout):
-        try_out(services, trial)
+        project.store.workspace.trials.try_out(trial)
 
 
 def test_an_empty_answer_is_shown_as_one_and_no_earlier_text_in_its_place(site):

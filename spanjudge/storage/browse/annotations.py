@@ -1,22 +1,44 @@
 """What the pages and the API read of annotations, without a pass over all their text."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import pyarrow as pa
 
+from spanjudge.storage.annotations import IS_PICKED
 from spanjudge.storage.lookup import SESSION_MARK, SUBJECT, find, members
 from spanjudge.storage.reader import Among, Reader, Row, Within
 from spanjudge.storage.views import ANNOTATION_COLUMNS, GENERATION
+from spanjudge.storage.views.results import is_named
 
 _SUBJECTS = f"SELECT DISTINCT unnest([trace_id, span_id, '{SESSION_MARK}' || session_id]) AS id FROM span_rows"
 _TARGET_ID = "coalesce(span_id, trace_id, session_id)"
 
+Unit = Literal["span", "trace", "session"]
 
-def concerning(reader: Reader, seqs: Sequence[int]) -> Within:
-    """Narrows a query to these spans, and to the annotations of them, their traces and their sessions."""
+_RESULT = "a.name, a.score, a.label, a.status, a.annotator, a.rank, a.current"
+_OF_SPANS = f"SELECT s.seq AS id, {_RESULT} FROM {{}} a JOIN span_rows s USING (trace_id, span_id)"
+_OWN = {
+    "span": _OF_SPANS.format("chosen_results"),
+    "trace": f"SELECT trace_id AS id, {_RESULT} FROM chosen_results a",
+    "session": f"""SELECT coalesce(t.session_id, a.session_id) AS id, {_RESULT}
+                   FROM chosen_results a LEFT JOIN session_of_trace t USING (trace_id)""",
+}
+_SEEN = _OWN | {
+    "span": _OF_SPANS.format("span_results"),
+    "trace": f"""{_OWN["trace"]} UNION ALL SELECT t.trace_id, {_RESULT}
+                 FROM session_of_trace t JOIN chosen_results a USING (session_id) WHERE scope = 'session'""",
+}
+
+
+def concerning(reader: Reader, seqs: Sequence[int], *, until: int = 2**63 - 1) -> Within:
+    """Narrows a query to these spans, and to the annotations of them, their traces and their sessions.
+
+    Annotations with a `seq` past `until` are left out.
+    """
     ids = reader.table(_SUBJECTS, within={"spans": Among(seqs)})["id"].drop_null()
     found = find(reader, SUBJECT, ids.to_pylist())
-    return {"spans": Among(seqs), "annotations": Among(found["seq"].to_pylist())}
+    return {"spans": Among(seqs), "annotations": Among([seq for seq in found["seq"].to_pylist() if seq <= until])}
 
 
 def annotations(reader: Reader, within: Within, *, span_id: str | None = None, limit: int) -> list[Row]:
@@ -33,21 +55,38 @@ def annotations(reader: Reader, within: Within, *, span_id: str | None = None, l
     )
 
 
-def verdicts(reader: Reader, within: Within, by: str) -> dict[str, list[Row]]:
-    """For each `trace_id`, `span_id` or `session_id`, one summary per name of the results at or below it."""
-    rows = reader.rows(
-        f"""SELECT {by} AS key, name, avg(score) AS score, count(*) FILTER (status = 'ok') AS scored,
-                   CASE WHEN min(label) = max(label) THEN left(min(label), 60) END AS label,
-                   arg_max(annotator, rank) AS annotator, bool_and(current) AS current
-            FROM (FROM chosen_results WHERE {by} IS NOT NULL
-                  QUALIFY {GENERATION} = min({GENERATION}) OVER (PARTITION BY {by}, name))
-            WHERE status <> 'skipped' GROUP BY ALL ORDER BY name""",
-        within=within,
-    )
-    grouped: dict[str, list[Row]] = {}
-    for row in rows:
-        grouped.setdefault(row["key"], []).append(row)
+def verdicts(reader: Reader, within: Within, unit: Unit, names: Sequence[str] = ()) -> dict[int | str, list[Row]]:
+    """For each span's `seq`, `trace_id` or `session_id`, one summary per name of the results at or below it.
+
+    Given `names`, it has those alone, as a filter sees them: with the results of what the span or trace is part of.
+    """
+    sql = scores_sql(unit, names) if names else _summaries(_OWN[unit])
+    grouped: dict[int | str, list[Row]] = {}
+    for row in reader.rows(f"{sql} ORDER BY name", within=within):
+        grouped.setdefault(row["id"], []).append(row)
     return grouped
+
+
+def scores_sql(unit: Unit, names: Sequence[str]) -> str:
+    return _summaries(f"FROM ({_SEEN[unit]}) WHERE {is_named(names)}")
+
+
+def _summaries(results: str) -> str:
+    return f"""SELECT id, name, avg(score) AS score, count(*) FILTER (status = 'ok') AS scored,
+                      CASE WHEN min(label) = max(label) THEN left(min(label), 60) END AS label,
+                      arg_max(annotator, rank) AS annotator, bool_and(current) AS current
+               FROM (FROM ({results}) WHERE id IS NOT NULL
+                     QUALIFY {GENERATION} = min({GENERATION}) OVER (PARTITION BY id, name))
+               WHERE status <> 'skipped' GROUP BY ALL"""
+
+
+def label_names(reader: Reader) -> list[Row]:
+    """The names and scopes under which labels were picked by hand, each with some of its `labels`."""
+    return reader.rows(
+        f"""SELECT name, scope, coalesce(list(DISTINCT label) FILTER (label IS NOT NULL), [])[:20] AS labels
+            FROM annotation_rows WHERE annotator = 'human' AND {IS_PICKED}
+            GROUP BY ALL ORDER BY count(*) DESC LIMIT 100"""
+    )
 
 
 def annotation_page(

@@ -3,7 +3,7 @@
 from spanjudge.storage.browse.lists import COUNTED_SPANS, has_repeated_usage
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row
-from spanjudge.storage.views import HAS_USAGE
+from spanjudge.storage.views import HAS_USAGE, literal
 
 _SANE = "duration_ms IS NOT NULL"  # else the sender's clock is absurd
 
@@ -42,22 +42,26 @@ def extent_s(reader: Reader, where: Filter) -> tuple[int, int] | None:
     return None if row["first"] is None else (row["first"] // 10**9, row["last"] // 10**9)
 
 
-def traffic(reader: Reader, where: Filter, width_s: int) -> dict[int | None, Row]:
-    """Traces, those with an error, and their latency, by the start of their period. The totals are under None."""
+def traffic(reader: Reader, project: str | None, window_sql: str, width_s: int) -> dict[int | None, Row]:
+    """Traces, those with an error, and their latency, by the start of their period. The totals are under None.
+
+    As in a list of traces, each counts whole, and at its start.
+    """
+    in_project = "true" if project is None else f"bool_or(project = {literal(project)})"
     rows = reader.rows(
-        f"""SELECT at_s, count(*) AS traces, count(*) FILTER (failed) AS errors,
+        f"""SELECT {_period("start_ns", width_s)} AS at_s, count(*) AS traces, count(*) FILTER (failed) AS errors,
                    quantile_disc(ms, [0.5, 0.95]) AS latency_ms
-            FROM (SELECT {_period("min(start_ns)", width_s)} AS at_s, (max(end_ns) - min(start_ns)) / 1e6 AS ms,
+            FROM (SELECT min(start_ns) AS start_ns, (max(end_ns) - min(start_ns)) / 1e6 AS ms,
                          bool_or(status = 'ERROR') AS failed
-                  FROM {where.source} WHERE {where.sql} AND {_SANE} GROUP BY trace_id)
-            GROUP BY ROLLUP (at_s)"""
+                  FROM span_rows WHERE {_SANE} GROUP BY trace_id HAVING {in_project})
+            WHERE {window_sql} GROUP BY ROLLUP (at_s)"""
     )
     return {row["at_s"]: row for row in rows}
 
 
 def usage(reader: Reader, where: Filter, width_s: int) -> list[Row]:
     """Calls, tokens and cost for each period and model. `where` may not read annotations."""
-    counted = COUNTED_SPANS if has_repeated_usage(reader) else "span_rows"
+    counted = f"(FROM {COUNTED_SPANS} WHERE counts)" if has_repeated_usage(reader) else "span_rows"
     return reader.rows(
         f"""SELECT {_period("start_ns", width_s)} AS at_s, model, count(*) AS calls, sum(cost_usd) AS cost_usd,
                    count(*) - count(cost_usd) AS unpriced,

@@ -14,7 +14,16 @@ from spanjudge.storage.views.results import (
     of_version,
     of_versions,
 )
-from spanjudge.storage.views.spans import HAS_USAGE, JSON_COLUMNS, SPAN_COLUMNS, TRACE_DURATION_NS, USAGE_COUNTS
+from spanjudge.storage.views.spans import (
+    HAS_USAGE,
+    JSON_COLUMNS,
+    RELEASE_KEYS,
+    SESSION_ID,
+    SPAN_COLUMNS,
+    TRACE_DURATION_NS,
+    TRACE_START_NS,
+    USAGE_COUNTS,
+)
 
 __all__ = [
     "ANNOTATION_COLUMNS",
@@ -22,10 +31,13 @@ __all__ = [
     "HAS_USAGE",
     "JSON_COLUMNS",
     "PUBLIC",
+    "RELEASE_KEYS",
     "RESULT_FIELDS",
+    "SESSION_ID",
     "SPAN_COLUMNS",
     "TARGET_KEY",
     "TRACE_DURATION_NS",
+    "TRACE_START_NS",
     "USAGE_COUNTS",
     "definitions",
     "joined_result",

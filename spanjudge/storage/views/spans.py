@@ -13,15 +13,17 @@ SPAN_COLUMNS += tuple(name for name in SPANS.names + ARRIVAL.names if name not i
 _FROM_LOGS = ("input", "output", "input_messages", "output_messages", "tool_calls", "available_tools")
 JSON_COLUMNS = frozenset({*_FROM_LOGS[2:], "documents", "attributes", "resource", "events", "links", "otel"})
 
-_RELEASE_KEYS = ("service.version", "langfuse.release", "release", "vcs.ref.head.revision")
-RELEASE = "coalesce({})".format(", ".join(f"""json_extract_string(resource, '$."{key}"')""" for key in _RELEASE_KEYS))
+RELEASE_KEYS = ("service.version", "langfuse.release", "release", "vcs.ref.head.revision")
+RELEASE = "coalesce({})".format(", ".join(f"""json_extract_string(resource, '$."{key}"')""" for key in RELEASE_KEYS))
 
 HAS_USAGE = "coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL"
 
+TRACE_START_NS = "coalesce(min(start_ns) FILTER (duration_ms IS NOT NULL), min(start_ns))"
 TRACE_DURATION_NS = "max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns) FILTER (duration_ms IS NOT NULL)"
 
 # The top of a trace is its root, or, while that is missing, the span that encloses the most.
 _TOP = "(parent_id IS NOT NULL, start_ns, -end_ns, span_id)"
+SESSION_ID = f"arg_min(session_id, {_TOP}) FILTER (session_id IS NOT NULL)"  # of a trace
 
 
 # As for a span's own content, a call that failed or only asked for tools has no answer, rather than an empty one.
@@ -74,7 +76,7 @@ _REPEATS = f"""
 # Whether a span's usage counts, once `usage_repeats r` is joined onto it.
 USAGE_COUNTS = "r.past_tool IS NULL OR (r.past_tool AND kind = 'LLM')"
 
-_SESSION_OF_TRACE = f"SELECT trace_id, arg_min(session_id, {_TOP}) AS session_id FROM span_rows GROUP BY trace_id"
+_SESSION_OF_TRACE = f"SELECT trace_id, {SESSION_ID} AS session_id FROM span_rows GROUP BY trace_id"
 
 # A trace's answer is its root's output, or else that of the agent or model call that ended last, unless the trace went
 # on past it: to a call that failed or asked for tools, or to one whose reply was not recorded. A call without content

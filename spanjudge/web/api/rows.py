@@ -21,6 +21,10 @@ class RowPage(Rows[T], Generic[T]):
     next_offset: int | None = Field(description="The `offset` of the next page, if there is one.")
 
 
+class Listed(RowPage[T], Generic[T]):
+    next_cursor: str | None = Field(description="The `cursor` of the next page, which no new span can shift.")
+
+
 class SpanRow(BaseModel):
     """A row of the `spans` view."""
 

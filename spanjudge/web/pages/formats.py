@@ -1,14 +1,19 @@
 """Values as the pages show them. Each is a filter of the templates."""
 
+import json
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
 import msgspec
 
 from spanjudge.storage.filters import quoted
-from spanjudge.text import plural
+from spanjudge.text import plural, well_formed
 
 NONE = "–"
+
+_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
+_STRINGS = re.compile(r'"(?:[^"\\]|\\.)*"?')
 
 
 def count(value: float | None) -> str:
@@ -62,6 +67,15 @@ def when(moment: datetime | str | None) -> str:
     return f"{moment:%b} {moment.day}{year}, {moment:%H:%M:%S}"
 
 
+def as_date_input(moment: str | None) -> str:
+    """A date or time as an input of the type `datetime-local` takes it, in UTC. An age gives nothing."""
+    try:
+        parsed = datetime.fromisoformat(moment or "")
+        return (parsed.astimezone(UTC) if parsed.tzinfo else parsed).isoformat()[:19]
+    except (ValueError, OverflowError):
+        return ""
+
+
 def ago(moment: datetime) -> str:
     seconds = (datetime.now(UTC) - moment).total_seconds()
     for size, unit in ((86_400, "day"), (3_600, "hour"), (60, "minute")):
@@ -73,6 +87,22 @@ def ago(moment: datetime) -> str:
 def text(value: object) -> str:
     """Text as it is, and anything else as indented JSON."""
     return value if isinstance(value, str) else msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def unescaped(written: str) -> str:
+    """JSON text, whole or not, with its `\\u6ce8` escapes as the characters that they stand for."""
+
+    def decoded(escapes: re.Match[str]) -> str:
+        return escapes[0] if escapes[0] == "\\\\" else well_formed(json.loads(f'"{escapes[0]}"'))
+
+    return _ESCAPES.sub(decoded, written)
+
+
+def preview(written: str) -> str:
+    """The start of a text, for one line. In JSON each string keeps its own direction, so that none moves another."""
+    if written.lstrip()[:1] not in ("{", "[", '"'):
+        return written
+    return _STRINGS.sub(lambda found: found[0] if found[0].isascii() else f"\u2068{found[0]}\u2069", unescaped(written))
 
 
 def sentence(message: str) -> str:
@@ -99,4 +129,21 @@ def categorical(result: object) -> bool:
     return fields["label"] is not None and (chosen or fields["label"] in ("true", "false", "passed", "failed"))
 
 
-FILTERS = (count, plural, compact, duration, usd, score, percent, when, ago, text, sentence, tokens, tone, quoted)
+FILTERS = (
+    count,
+    plural,
+    compact,
+    duration,
+    usd,
+    score,
+    percent,
+    when,
+    as_date_input,
+    ago,
+    text,
+    preview,
+    sentence,
+    tokens,
+    tone,
+    quoted,
+)

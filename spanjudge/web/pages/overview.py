@@ -1,6 +1,7 @@
 """The list of projects, and a project's overview."""
 
 from collections import Counter, defaultdict
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request
@@ -52,7 +53,8 @@ def traffic(workspace: Querying, view: View) -> HTMLResponse:
     if (periods := _periods(workspace, view)) is None:
         return HTMLResponse("")
     found = workspace.total(
-        ("traffic", repr(view), periods), lambda: browse_totals.traffic(workspace.reader, view.filter, periods.width_s)
+        ("traffic", repr(view), periods),
+        lambda: browse_totals.traffic(workspace.reader, view.project or None, view.window.sql, periods.width_s),
     )
     rows = {at_s: found[at_s] for at_s in periods.starts if at_s in found}
     traces = Chart.fitting(periods, [2, *(row["traces"] for row in rows.values())], formats.compact)
@@ -153,4 +155,9 @@ def _periods(workspace: FrontWorkspace, view: Selection) -> Periods | None:
 
 
 def _traces(view: Selection, periods: Periods, at_s: int, **query: str) -> str:
-    return url("traces", project=view.project, **periods.bounds(at_s), **query)
+    """The first and the last period may reach past the view, and then count only their part of it."""
+    bounds, window = periods.bounds(at_s), view.window
+    for name, at_us in (("since", window.since_us), ("until", window.until_us)):
+        if at_us is not None and at_s < at_us / 1e6 < at_s + periods.width_s:
+            bounds[name] = f"{datetime.fromtimestamp(at_us / 1e6, UTC):%Y-%m-%dT%H:%M:%S.%f}".removesuffix(".000000")
+    return url("traces", project=view.project, **bounds, **query)

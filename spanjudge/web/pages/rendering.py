@@ -25,6 +25,11 @@ def url(*path: object, **query: object) -> str:
     return "/" + "/".join(quote(str(part), safe="") for part in path) + (f"?{given}" if given else "")
 
 
+def session_url(id: str, **query: object) -> str:
+    """A browser would take the ids `.` and `..` for steps in the path."""
+    return url("sessions", "", id=id, **query) if id in (".", "..") else url("sessions", id, **query)
+
+
 def directions(workspace: FrontWorkspace) -> dict[str, str]:
     """Which way is better, for each evaluator that a monitor runs."""
     return {
@@ -44,7 +49,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {function.__name__: function for function in FILTERS}
 _templates.policies["json.dumps_kwargs"] = {}  # by default `tojson` sorts keys, and so a judge's labels
 _templates.tests["categorical"] = categorical
-_templates.globals |= {"url": url, "static": STATIC_URL}
+_templates.globals |= {"url": url, "session_url": session_url, "static": STATIC_URL}
 
 
 def render(template: str, *, status_code: int = 200, **values: object) -> HTMLResponse:

@@ -17,7 +17,7 @@ from spanjudge.storage.browse.annotations import annotations, concerning, verdic
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Row, Within
 from spanjudge.text import normal_id
-from spanjudge.web.listing import Offset, seq_of_span, seqs_of
+from spanjudge.web.listing import Offset
 from spanjudge.web.pages.rendering import directions, render
 from spanjudge.web.pages.waterfall import waterfall
 from spanjudge.web.routing import Querying, Route
@@ -37,7 +37,7 @@ def trace(
     workspace: Querying, trace_id: str, span: str | None = None, offset: Annotated[int | None, Query(ge=0)] = None
 ) -> HTMLResponse:
     reader = workspace.reader
-    seqs = seqs_of(reader, "trace", trace_id)
+    seqs = workspace.browse.seqs_of("trace", trace_id)
     steps, within = waterfall(browse.outline(reader, seqs)), concerning(reader, seqs)
     span = span and normal_id(span)
     chosen = next((index for index, step in enumerate(steps) if step.span["span_id"] == span), offset or 0)
@@ -49,15 +49,15 @@ def trace(
         steps=steps[first : first + STEPS_SHOWN],
         offset=first,
         page_size=STEPS_SHOWN,
-        results=verdicts(reader, within, "span_id"),
+        results=verdicts(reader, within, "span"),
         **_span_values(workspace, steps[chosen].span["seq"], within),
     )
 
 
 @router.get("/parts/span")
 def span_part(workspace: Querying, trace_id: str, span_id: str) -> HTMLResponse:
-    seqs = seqs_of(workspace.reader, "trace", trace_id)
-    seq = seq_of_span(workspace.reader, seqs, span_id)
+    seqs = workspace.browse.seqs_of("trace", trace_id)
+    seq = workspace.browse.span(seqs, span_id)["seq"]
     return render("parts/span.html", **_span_values(workspace, seq, concerning(workspace.reader, seqs)))
 
 
@@ -108,7 +108,7 @@ def _prompt(monitored: MonitorEvaluator, ids: Row, digest: int, workspace: Works
 @router.get("/sessions/{session_id:path}")
 def session(workspace: Querying, session_id: str, offset: Offset = 0) -> HTMLResponse:
     reader = workspace.reader
-    seqs = seqs_of(reader, "session", session_id)
+    seqs = workspace.browse.seqs_of("session", session_id)
     turns, within = browse.traces(reader, seqs, text_chars=TURN_CHARS + 1), concerning(reader, seqs)
     return render(
         "session.html",
@@ -117,7 +117,7 @@ def session(workspace: Querying, session_id: str, offset: Offset = 0) -> HTMLRes
         offset=offset,
         page_size=TURNS_SHOWN,
         turn_chars=TURN_CHARS,
-        results=verdicts(reader, within, "trace_id"),
+        results=verdicts(reader, within, "trace"),
         annotations=[
             row
             for row in annotations(reader, within, span_id="", limit=ANNOTATIONS_SHOWN)

@@ -1,6 +1,7 @@
 // What every page does. A page's own script is static/NAME.js, and takes what it shares with others from lib/.
 
 import "./lib/parts.js";
+import "./lib/range.js";
 import "./lib/tips.js";
 import { go } from "./lib/actions.js";
 import { all, on, one } from "./lib/dom.js";
@@ -21,10 +22,7 @@ on("click", "#theme", () => {
 on("click", "[data-copy]", (text) => {
   if (getSelection().isCollapsed) navigator.clipboard?.writeText(text.textContent).then(() => toast("Copied"), complain);
 });
-on("change", "[data-submit], [data-range]", ({ form }) => {
-  form.elements.until?.remove();
-  form.requestSubmit();
-});
+on("change", "[data-submit]", ({ form }) => form.requestSubmit());
 
 const closeMenus = (except) => all(".menu[open]").forEach((menu) => (menu.open = menu.contains(except)));
 document.addEventListener("click", (event) => closeMenus(event.target));

@@ -1,14 +1,21 @@
 // Selecting rows of a table, and what can be done with them.
 
-import { onSubmit, startBackfill } from "./lib/actions.js";
+import { onAction, onSubmit, startBackfill } from "./lib/actions.js";
 import { all, element, keys, on, one, plural } from "./lib/dom.js";
 import { complain, toast } from "./lib/notices.js";
-import { send } from "./lib/requests.js";
+import { json, send } from "./lib/requests.js";
 
-const unit = one(".rows")?.dataset.unit;
+const MAX_SELECTED = 500; // their ids travel in an address
+
+const bar = one("#selection");
+const { unit, list } = bar.dataset;
 const boxes = all("td.pick input");
-const picked = () => boxes.filter((box) => box.checked);
-const selection = () => `${unit}_id IN (${picked().map((box) => `'${box.value.replaceAll("'", "''")}'`).join(", ")})`;
+
+// Each selected id, with its trace. A tab keeps them from page to page of one list, in any order.
+let picked = new Map();
+// A session's id may be on its traces' roots alone.
+const column = unit === "session" ? "trace.session_id" : `${unit}_id`;
+const selection = () => `${column} IN (${[...picked.keys()].map((id) => `'${id.replaceAll("'", "''")}'`).join(", ")})`;
 
 function withQuery(link, values) {
   const address = new URL(link.href);
@@ -20,17 +27,22 @@ function withQuery(link, values) {
 }
 
 function showSelection() {
-  const count = picked().length;
-  one("#selection").hidden = !count;
-  one("#selection b").textContent = `${plural(count, unit)} selected`;
-  Object.assign(one("#pick-all"), { checked: count === boxes.length, indeterminate: count && count < boxes.length });
+  picked = new Map(JSON.parse(sessionStorage[list] ?? "[]"));
+  for (const box of boxes) box.checked = picked.has(box.value);
+  const here = boxes.filter((box) => box.checked).length;
+  bar.hidden = !picked.size;
+  one("b", bar).textContent = `${plural(picked.size, unit)} selected${here < picked.size ? `, ${here} on this page` : ""}`;
+  one("#exported").textContent = picked.size ? "selected" : "matching";
+  Object.assign(one("#pick-all") ?? {}, { checked: here === boxes.length, indeterminate: here && here < boxes.length });
   for (const link of all("#add-evaluator, [data-new-evaluator]")) {
-    link.href = withQuery(link, { selection: count && selection(), selected: count });
+    link.href = withQuery(link, { selection: picked.size && selection(), selected: picked.size });
   }
 }
 
 function pick(some, checked) {
-  for (const box of some) box.checked = checked;
+  for (const { value, dataset } of some) checked ? picked.set(value, dataset.trace) : picked.delete(value);
+  if (picked.size > MAX_SELECTED) complain(new Error(`At most ${MAX_SELECTED} rows can be selected. For more, use a filter.`));
+  else sessionStorage[list] = JSON.stringify([...picked]);
   showSelection();
 }
 
@@ -39,17 +51,18 @@ on("click", "td.pick", (cell, event) => {
   const box = one("input", cell);
   const index = boxes.indexOf(box);
   const range = boxes.slice(Math.min(index, lastPicked), Math.max(index, lastPicked) + 1);
-  pick(event.shiftKey ? range : [box], event.target === box ? box.checked : !box.checked);
+  pick(event.shiftKey ? range : [box], !picked.has(box.value));
   lastPicked = index;
 });
 on("change", "#pick-all", (box) => pick(boxes, box.checked));
-on("click", "#pick-none", () => pick(boxes, false));
-if (unit) addEventListener("pageshow", showSelection);
+on("click", "#pick-none", () => pick([...picked.keys()].map((value) => ({ value })), false));
+addEventListener("pageshow", showSelection);
+showSelection();
 
 function move(step) {
   const links = all(".rows .row-link");
   const at = links.findIndex((link) => link.closest("tr").contains(document.activeElement));
-  links[Math.max(at + step, 0)]?.focus();
+  (links[Math.max(at + step, 0)] ?? one("[rel=next]"))?.focus();
 }
 
 keys({
@@ -63,8 +76,7 @@ onSubmit("#evaluate form", ({ monitor }) => startBackfill({ monitor: monitor.val
 
 onSubmit("#dataset form", async ({ dataset }) => {
   const path = `/datasets/${encodeURIComponent(dataset.value.trim())}`;
-  const traceIds = [...new Set(picked().map((box) => box.dataset.trace))];
-  const done = await (await send("POST", `/v1${path}/traces`, { trace_ids: traceIds })).json();
+  const done = await json("POST", `/v1${path}/traces`, { trace_ids: [...new Set(picked.values())] });
   const words = [`Added ${plural(done.added, "example")}.`];
   if (done.unchanged) words.push(`${done.unchanged} already there.`);
   if (done.without_input) words.push(`${done.without_input} had no input.`);
@@ -73,15 +85,11 @@ onSubmit("#dataset form", async ({ dataset }) => {
 });
 
 // Fetched here, so that a refusal is explained on this page. With a selection, only that is exported.
-on("click", "[data-export]", async (link, event) => {
-  event.preventDefault();
+onAction("[data-export]", async (link) => {
   link.closest(".menu").open = false;
-  const address = withQuery(link, picked().length ? { where: selection(), since: null, until: null } : {});
-  try {
-    const href = URL.createObjectURL(await (await send("GET", address)).blob());
-    element("a", { href, download: `spans.${address.searchParams.get("format")}` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  } catch (error) {
-    complain(error);
-  }
+  const only = { where: selection(), unit: null, search: null, project: null, since: null, until: null };
+  const address = withQuery(link, picked.size ? only : {});
+  const href = URL.createObjectURL(await (await send("GET", address)).blob());
+  element("a", { href, download: `spans.${address.searchParams.get("format")}` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
 });
