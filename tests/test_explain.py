@@ -43,6 +43,7 @@ class Traffic:
         start_ns, answer = self.began_ns + row * 2 * HOUR_NS // N, "Wrong" if failed else "Right"
         attributes = {"metadata": f'{{"tenant": "{self.tenant[row]}"}}', "region": str(self.region[row])}
         attributes |= {"app.answer": answer, "ticket.id": row // 2 + 10_000 * int(failed)}
+        attributes |= {"mastra.model_chunk.output": f'{{"text": "{answer}!"}}'}  # content that no column repeats
         common = {"trace_id": row + 1, "start_ns": start_ns, "session_id": f"s{self.session[row]}"}
         end_ns = start_ns + int(self.latency_ms[row]) * 10**6
         yield span("agent", kind="AGENT", span_id=1, output=answer, attributes=attributes, end_ns=end_ns, **common)

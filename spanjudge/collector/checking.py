@@ -46,8 +46,7 @@ def check(body: bytes, signal: Signal, encoding: Encoding, *, imported: bool = F
     reasons: Counter[str] = Counter()
     body, request = otlp.decode_untrusted(body, signal, encoding, reasons)
     if signal == "spans":
-        received, ignored = _count_spans(request, reasons), 0
-        results = list(evaluations.of_spans(request)) if evaluations.may_hold_evaluations(body) else []
+        (received, results), ignored = _sort_spans(request, reasons), 0
     else:
         received, ignored, results = _sort_logs(request, reasons)
     entry = Entry(signal, encoding, body, received + ignored, imported)
@@ -56,8 +55,10 @@ def check(body: bytes, signal: Signal, encoding: Encoding, *, imported: bool = F
     return Checked(entry, received, reasons.total(), ignored, message, annotations)
 
 
-def _count_spans(request: Message, reasons: Counter[str]) -> int:
+def _sort_spans(request: Message, reasons: Counter[str]) -> tuple[int, list[Annotation]]:
+    """How many spans are valid, and the evaluation results among their events."""
     count = repeated_bytes = 0
+    results: list[Annotation] = []
     for outer in request.resource_spans:
         resource_bytes = outer.resource.ByteSize() + len(outer.schema_url)
         for inner in outer.scope_spans:
@@ -66,14 +67,17 @@ def _count_spans(request: Message, reasons: Counter[str]) -> int:
             )
             for span in inner.spans:
                 try:
-                    otlp.span_ids(span)
-                    count += 1
+                    ids = otlp.span_ids(span)
                 except ValueError as error:
                     reasons[str(error)] += 1
+                    continue
+                count += 1
+                if events := span.events:
+                    results += evaluations.of_span(*ids[:2], events)
     if repeated_bytes > MAX_REPEATED_BYTES:
         limit = f"{MAX_REPEATED_BYTES >> 20} MiB"
         raise TooLarge(f"the resource, stored with each span, would take more than {limit}; send smaller batches")
-    return count
+    return count, results
 
 
 def _sort_logs(request: Message, reasons: Counter[str]) -> tuple[int, int, list[Annotation]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -27,19 +27,18 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def may_hold_evaluations(body: bytes) -> bool:
-    """Spares nearly every request a look at each span's events."""
+    """Whether a request that needs no check is worth decoding for them."""
     return EVENT.encode() in body
 
 
-def of_spans(request: Message) -> Iterator[Annotation]:
+def of_span(trace_id: str, span_id: str, events: Iterable[Message]) -> Iterator[Annotation]:
     """An event that is no result is passed over. It is still among its span's `events`."""
-    for span in otlp.spans(request):
-        for event in span.events:
-            if event.name == EVENT:
-                try:
-                    yield _annotation(*otlp.span_ids(span)[:2], event.time_unix_nano, otlp.attributes(event.attributes))
-                except ValueError:
-                    continue
+    for event in events:
+        if event.name == EVENT:
+            try:
+                yield _annotation(trace_id, span_id, event.time_unix_nano, otlp.attributes(event.attributes))
+            except ValueError:
+                continue
 
 
 def of_record(record: Message, attributes: Attributes) -> Annotation:

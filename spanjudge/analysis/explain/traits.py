@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from spanjudge.analysis.explain.conditions import Trait, TraitValues
 from spanjudge.collector.conventions.content_keys import holds_content
+from spanjudge.privacy.policy import read_policy
 from spanjudge.storage.filters import quoted
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Reader, Row, Within
@@ -75,7 +76,7 @@ Path = tuple[str, ...]  # a column and keys within it. A last key of "" stands f
 def read_traits(reader: Reader, row_of_trace: Mapping[str, int], *, judged: str) -> dict[Trait, TraitValues]:
     """The values of these traces, under the row of each. `judged` names the result that is to be explained."""
     traits: dict[Trait, TraitValues] = defaultdict(TraitValues)
-    attributes = _Attributes()
+    attributes = _Attributes(in_columns={key for _, keys in read_policy(reader.folder).attributes for key in keys})
     trace_ids = list(row_of_trace)
     for start in range(0, len(trace_ids), TRACES_AT_ONCE):
         within: Within = {"spans": Among(members(reader, "trace", trace_ids[start : start + TRACES_AT_ONCE]))}
@@ -100,14 +101,15 @@ def read_traits(reader: Reader, row_of_trace: Mapping[str, int], *, judged: str)
 
 
 class _Attributes:
-    def __init__(self) -> None:
+    def __init__(self, *, in_columns: Collection[str]) -> None:
+        self._in_columns = in_columns  # the user's own attributes
         self._values: dict[Path, TraitValues] = {}
         self._repeats: Counter[Path] = Counter()  # how often a value was the input or the output
         self._of_resource = functools.lru_cache(256)(lambda text: list(_flattened("resource", text)))
         self._last_resource: tuple[int, str] | None = None
 
     def read(self, row: int, span: Row, texts: Collection[str | None]) -> None:
-        found = list(_flattened("attributes", span["attributes"], span["scope_name"]))
+        found = list(_flattened("attributes", span["attributes"], span["scope_name"], self._in_columns))
         if self._last_resource != (row, span["resource"]):
             self._last_resource = row, span["resource"]
             found += self._of_resource(span["resource"])
@@ -138,9 +140,11 @@ def _trait(path: Path) -> Trait:
     return Trait(name, sql, well_known=False, is_personal=is_personal)
 
 
-def _flattened(column: str, text: str, scope_name: str = "") -> Iterator[tuple[Path, Any]]:
+def _flattened(
+    column: str, text: str, scope_name: str = "", skipped: Collection[str] = ()
+) -> Iterator[tuple[Path, Any]]:
     for key, value in msgspec.json.decode(text).items():
-        if not key or holds_content(key, scope_name):  # it has a column of its own, or is what was judged
+        if not key or key in skipped or holds_content(key, scope_name):  # it has a column, or is what was judged
             continue
         if type(value) is str and value.startswith(("{", "[")) and len(value) <= MAX_JSON_CHARS:
             with suppress(msgspec.DecodeError, RecursionError):
