@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from spanjudge.alerts.forwarding.spec import ForwardSpec
-from spanjudge.alerts.spec import AlertSpec
+from spanjudge.alerts.spec import AlertSpec, SavedAlert, WebhookSpec
 from spanjudge.collector.server_spec import ServerSpec
 from spanjudge.collector.spec import AttributesSpec, PricesSpec
 from spanjudge.errors import UsageError, suggestion
@@ -30,7 +30,7 @@ from spanjudge.scheduler.triggers import require_no_cycle
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.history import Adoption, History, read_history
 from spanjudge.storage.paths import local_path
-from spanjudge.yaml_files import located, read_model
+from spanjudge.yaml_files import located, read_model, validated
 
 DEFAULT_PATH = Path("spanjudge.yaml")
 
@@ -45,6 +45,7 @@ class Config(BaseModel):
     monitors: dict[str, MonitorSpec] = {}
     budget: BudgetSpec = BudgetSpec()
     alerts: dict[str, AlertSpec] = {}
+    webhooks: dict[str, WebhookSpec] = {}
     forward: ForwardSpec | None = None
     server: ServerSpec = ServerSpec()
     attributes: AttributesSpec = None
@@ -58,6 +59,7 @@ class Config(BaseModel):
     _infos: dict[str, EvaluatorInfo] = PrivateAttr(default_factory=dict)
     _saved: dict[str, SavedMonitor] = PrivateAttr(default_factory=dict)
     _unusable: dict[str, str] = PrivateAttr(default_factory=dict)
+    _all_saved: dict[str, SavedMonitor] = PrivateAttr(default_factory=dict)
 
     @property
     def saved(self) -> dict[str, SavedMonitor]:
@@ -68,6 +70,11 @@ class Config(BaseModel):
     def unusable(self) -> dict[str, str]:
         """The monitors made in the UI that do not fit this file, each with the reason. They are left out."""
         return self._unusable
+
+    @property
+    def all_saved(self) -> dict[str, SavedMonitor]:
+        """Those that are unusable too."""
+        return self._all_saved
 
     @property
     def base_dir(self) -> Path:
@@ -147,6 +154,18 @@ class Config(BaseModel):
         )
         return self._identified(saved.name, monitor, definition, inspect_evaluator(definition))
 
+    def alerts_of(self, saved: SavedMonitor) -> dict[str, AlertSpec]:
+        """Each is named for the monitor and its rule."""
+        alerts: dict[str, AlertSpec] = {}
+        for number, given in enumerate(saved.alerts, 1):
+            alert = validated(SavedAlert, given, prefix=f"alert {number}: ")
+            if alert.webhook is not None:
+                _require("webhook", alert.webhook, self.webhooks)
+            name = f"{saved.name}/{alert.rule}"
+            to = None if alert.webhook is None else self.webhooks[alert.webhook]
+            alerts[f"{name}/{number}" if name in alerts else name] = alert.spec(saved.name, to)
+        return alerts
+
     def require_free(self, name: str) -> None:
         if name not in self._saved and (name in self.monitors or name in self.evaluators):
             raise UsageError(f"the config file has a monitor or an evaluator named {name!r}; choose another name")
@@ -162,18 +181,32 @@ class Config(BaseModel):
         config = self.model_copy()
         config.evaluators = {name: spec for name, spec in self.evaluators.items() if name not in self._saved}
         config.monitors = {name: spec for name, spec in self.monitors.items() if name not in self._saved}
+        own_alerts = {name for saved in self._saved.values() if saved.live for name in self.alerts_of(saved)}
+        config.alerts = {name: spec for name, spec in self.alerts.items() if name not in own_alerts}
         config._infos, config._saved, config._unusable = dict(self._infos), {}, {}
-        for saved in monitors:
+        config._all_saved = {saved.name: saved for saved in monitors}
+        for saved in config._all_saved.values():
             try:
-                config.require_free(saved.name)
-                evaluator = config.saved_evaluator(saved)
-                require_no_cycle([*config._triggers(config.monitors), (saved.name, evaluator.triggers)])
+                config._add(saved)
             except UsageError as error:
                 config._unusable[saved.name] = str(error)
-                continue
-            config.evaluators[saved.name], config.monitors[saved.name] = evaluator.definition.spec, evaluator.spec
-            config._infos[saved.name], config._saved[saved.name] = evaluator.info, saved
+        config._check_alerts()
         return config
+
+    def _add(self, saved: SavedMonitor) -> None:
+        """Or raise, and change nothing."""
+        self.require_free(saved.name)
+        evaluator, alerts = self.saved_evaluator(saved), self.alerts_of(saved)
+        require_no_cycle([*self._triggers(self.monitors), (saved.name, evaluator.triggers)])
+        for name in alerts.keys() & self.alerts.keys():
+            raise UsageError(f"the config file has an alert named {name!r}")
+        evaluators = self.evaluators | {saved.name: evaluator.definition.spec}
+        monitors = self.monitors | {saved.name: evaluator.spec}
+        with_it = self.model_copy(update={"evaluators": evaluators, "monitors": monitors})
+        for rule in (rule for monitor in monitors.values() for rule in monitor.oversample):
+            with_it._require_unsampled(parse_filter(rule.where).results)
+        self.evaluators, self.monitors, self.alerts = evaluators, monitors, self.alerts | (alerts if saved.live else {})
+        self._infos[saved.name], self._saved[saved.name] = evaluator.info, saved
 
     @property
     def _history(self) -> History:
@@ -235,11 +268,16 @@ class Config(BaseModel):
             for index, rule in enumerate(monitor.oversample):
                 with self._at("monitors", name, "oversample", index, "where"):
                     self._require_unsampled(parse_filter(rule.where).results)
+
+    def _check_alerts(self) -> None:
+        """Only once the saved monitors are known, since an alert may watch one."""
         for name, alert in self.alerts.items():
+            if alert.monitor in self._unusable and alert.monitor not in self.monitors:
+                continue
             with self._at("alerts", name, "monitor"):
                 # Any other name is an annotation's, unless it looks like a slip or only a monitor will do.
                 is_evaluator = any(alert.monitor in monitor.evaluators for monitor in self.monitors.values())
-                is_slip = get_close_matches(alert.monitor, self.monitors, cutoff=0.85)
+                is_slip = get_close_matches(alert.monitor, self.monitors.keys() - self._saved, cutoff=0.85)
                 if alert.evaluator is not None or (not is_evaluator and (is_slip or alert.lag)):
                     _require("monitor", alert.monitor, self.monitors)
             if alert.evaluator is not None:

@@ -1,7 +1,7 @@
-"""How an evaluator's results compare with people's labels, and which targets people should label next."""
+"""How an evaluator's results compare with people's labels."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from spanjudge.analysis.statistics import (
@@ -13,14 +13,8 @@ from spanjudge.analysis.statistics import (
     weighted_mean,
 )
 from spanjudge.analysis.tallies import Review, Tally, Verdict
-from spanjudge.analysis.target_status import target_status
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.execution.definition import EvaluatorInfo
-from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.state import State
-from spanjudge.storage.annotations import IDS
-from spanjudge.storage.reader import Reader, Row
-from spanjudge.storage.views import literal
 
 Reviewed = Sequence[Review]
 
@@ -34,13 +28,14 @@ class Cell:
 
 @dataclass(frozen=True)
 class Agreement:
-    n: int  # scored targets that a person has labelled
+    n: int  # scored targets that a person has labelled, and did not pick
     accuracy: Estimate | None
     kappa: float | None
     confusion: list[Cell]
     corrected: Estimate | None  # the mean of a 0/1 score, had people given every score
     corrected_labels: dict[str, Estimate]  # the same for each label's share
     declined: str | None  # why there is no corrected rate
+    disputed: int  # targets on which reviewers differ
 
 
 def agreement_of(tally: Tally, info: EvaluatorInfo) -> Agreement | None:
@@ -71,11 +66,19 @@ def agreement_of(tally: Tally, info: EvaluatorInfo) -> Agreement | None:
             mean = correct(tally.scores, _score_confusion(labels, scores), "1")
     cells = [Cell(*pair, count) for pair, count in sorted(labels.counts.items())]
     declined = reasons[0] if reasons and not mean else None
-    return Agreement(labels.n, labels.accuracy, labels.kappa, cells, mean, shares, declined)
+    return Agreement(labels.n, labels.accuracy, labels.kappa, cells, mean, shares, declined, tally.disputed)
 
 
 def label_confusion(reviewed: Reviewed, scores: Mapping[str, float | None], mark: PassMark) -> Confusion[str]:
-    """People's verdicts against the evaluator's, in the evaluator's words. `scores` has its labels' scores.
+    """People's verdicts against the evaluator's, in the evaluator's words. `scores` has its labels' scores."""
+    words = wording(reviewed, scores, mark)
+    return _summed((words(people, own), n, w, ww) for people, own, n, w, ww in reviewed)
+
+
+def wording(
+    reviewed: Reviewed, scores: Mapping[str, float | None], mark: PassMark
+) -> Callable[[Verdict, Verdict], tuple[str, str]]:
+    """What to call a person's verdict and the evaluator's, so that they are equal where they agree.
 
     A person's label counts whatever its letter case. Where it is none of the evaluator's, their score picks one. Scores
     that name no label agree if they are on the same side of the pass mark.
@@ -95,10 +98,7 @@ def label_confusion(reviewed: Reviewed, scores: Mapping[str, float | None], mark
             return sides[is_high]
         return f"{score:g}" if score is not None and (label is None or not scores) else label or ""
 
-    return _summed(
-        ((word(*people, _said_high(people, mark)), word(label, score, mark.is_high(score, None))), n, w, ww)
-        for people, (label, score), n, w, ww in reviewed
-    )
+    return lambda people, own: (word(*people, _said_high(people, mark)), word(*own, mark.is_high(own[1], None)))
 
 
 def _summed(cells: Iterable[tuple[tuple[str, str], int, float, float]]) -> Confusion[str]:
@@ -132,24 +132,6 @@ def _said_high(verdict: Verdict, mark: PassMark) -> bool | None:
     if score is None:
         return {"true": True, "false": False}.get((label or "").strip().lower())
     return bool(score) if score in (0, 1) and (mark.low, mark.high) == (0, 1) else mark.is_high(score, None)
-
-
-def next_to_label(
-    reader: Reader, state: State, evaluator: MonitorEvaluator, reviewer: str, *, limit: int = 20
-) -> list[Row]:
-    """The ids of scored targets that this reviewer has not labelled, in an order that owes nothing to the verdicts.
-
-    However many they label from the top, those are a random sample.
-    """
-    scope = evaluator.spec.scope
-    ids = ", ".join(IDS[scope])
-    return reader.rows(
-        f"""SELECT {ids} FROM ({target_status(state, [evaluator])})
-            ANTI JOIN (FROM current_annotations WHERE annotator = 'human' AND scope = '{scope}'
-                       AND name = {literal(evaluator.name)} AND identifier = $reviewer) USING ({ids})
-            WHERE stage0 = 'scored' ORDER BY md5_number(concat_ws('/', 'review', $reviewer, {ids})) LIMIT $limit""",
-        {"reviewer": reviewer, "limit": limit},
-    )
 
 
 def _score_confusion(labels: Confusion[str], scores: Mapping[str, float | None]) -> Confusion[str]:

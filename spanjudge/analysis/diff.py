@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from spanjudge.analysis.agreement import label_confusion
 from spanjudge.analysis.statistics import Estimate, Sums, paired_difference
-from spanjudge.analysis.tallies import Review, peoples_labels
+from spanjudge.analysis.tallies import Review
 from spanjudge.analysis.target_status import target_status
+from spanjudge.analysis.votes import standing_verdicts
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.scheduler.adoption import earlier_versions, note_trial
@@ -162,7 +163,7 @@ def _pairs(reader: Reader, state: State, before: MonitorEvaluator, after: Monito
         f"""SELECT *, {weight(chance)} AS weight FROM (
                 SELECT trace_id, span_id, position, session_id, sample_hash, target_seq, rate2,
                        COLUMNS('^(status|score|label)[01]$'), human_label, human_score
-                FROM ({statuses}) LEFT JOIN ({peoples_labels(before, "human")}) USING ({ids})
+                FROM ({statuses}) LEFT JOIN ({standing_verdicts(before, "human")}) USING ({ids})
                 WHERE wanted AND sample_hash < rate2 AND status0 = 'ok' ORDER BY sample_hash, {ids} LIMIT {limit + 1:d})
             ORDER BY sample_hash, {ids} LIMIT {limit:d}"""
     )

@@ -9,6 +9,7 @@ import pyarrow as pa
 from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping
 from spanjudge.analysis.statistics import Design, Sums
 from spanjudge.analysis.target_status import target_status
+from spanjudge.analysis.votes import standing_verdicts
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
@@ -43,6 +44,7 @@ class Tally:
     labels: dict[str, Sums] = field(default_factory=dict)
     label_scores: dict[str, float] = field(default_factory=dict)  # for labels that always come with one score
     reviewed: list[Review] = field(default_factory=list)
+    disputed: int = 0  # of those, the targets on which reviewers differ
 
 
 def has_peoples_labels(reader: Reader) -> bool:
@@ -75,10 +77,9 @@ def tallies(
         columns += [f"stage{n}::ENUM('scored', 'failed', 'skipped', 'waiting', 'not_sampled') AS stage{n}"]
         columns += [f"rate{n}", f"score{n}", f"label{n}"]
         if with_people:
-            columns += [f"human{n}_label", f"human{n}_score"]
-            joins.append(
-                f"LEFT JOIN ({peoples_labels(evaluator, f'human{n}')}) USING ({', '.join(IDS[evaluator.spec.scope])})"
-            )
+            columns += [f"human{n}_label", f"human{n}_score", f"human{n}_disputed"]
+            verdicts = standing_verdicts(evaluator, f"human{n}")
+            joins.append(f"LEFT JOIN ({verdicts}) USING ({', '.join(IDS[evaluator.spec.scope])})")
     highest_rate = f"greatest({', '.join(f'rate{n}' for n in range(len(evaluators)))})"
     # Where each target has a probability of its own, those that were left out tell what the sample lacks.
     raised = [state.probabilities.any(evaluator) for evaluator in evaluators]
@@ -133,12 +134,13 @@ def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> d
             if score is not None:
                 groups[group].label_scores[label] = score
     if with_people:
-        for group, *said, count, w, ww in query(
+        for group, *said, count, w, ww, disputed in query(
             f"""SELECT "group", human{n}_label, human{n}_score, label, score, count(*), sum(weight),
-                       sum(weight * weight) FROM own
+                       sum(weight * weight), count(*) FILTER (human{n}_disputed) FROM own
                 WHERE stage = 'scored' AND (human{n}_label IS NOT NULL OR human{n}_score IS NOT NULL) GROUP BY ALL"""
         ):
             groups[group].reviewed.append(Review((said[0], said[1]), (said[2], said[3]), count, w, ww))
+            groups[group].disputed += disputed
     return groups
 
 

@@ -140,6 +140,8 @@ def _print_agreement(title: str, agreement: "Agreement") -> None:
     kappa = "" if agreement.kappa is None else f", kappa {agreement.kappa:.2f}"
     say(f"\n{title} against people's labels on {agreement.n:,}: agreement {_interval(agreement.accuracy)}{kappa}")
     print_table(map(asdict, agreement.confusion))
+    if agreement.disputed:
+        say(f"reviewers differ on {agreement.disputed:,}; the commonest label counts, and in a tie the first")
     rates = {"mean": agreement.corrected} if agreement.corrected else agreement.corrected_labels
     for name, rate in rates.items():
         say(f"{name} corrected for judge error: {_interval(rate)}")

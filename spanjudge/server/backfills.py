@@ -41,11 +41,8 @@ class Backfills:
         with self._lock:
             return list(reversed(self._runs.values()))
 
-    def start(self, order: BackfillRequest, where: str | None) -> BackfillRun:
-        monitor = order.evaluators[0].monitor
-        run = BackfillRun(
-            monitor, where, [Progress(evaluator.name, evaluator.version) for evaluator in order.evaluators]
-        )
+    def start(self, order: BackfillRequest, run: BackfillRun) -> None:
+        monitor = run.monitor
         with self._lock, sole_backfill(self._folder, monitor):  # which its process takes again once it has started
             if any(self._runs[id].monitor == monitor for id in self._running):
                 raise AlreadyRunning(monitor)
@@ -57,7 +54,6 @@ class Backfills:
             for old in [id for id in self._runs if id not in self._running][:-REMEMBERED]:
                 del self._runs[old]
             follower.start()
-        return run
 
     def cancel(self, runs: Iterable[BackfillRun], *, wait_s: float) -> None:
         """Each starts no further call, and ends once those under way have. This waits at most `wait_s` for that."""

@@ -2,19 +2,22 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from spanjudge.config import Config, Monitors
-from spanjudge.errors import UsageError
+from spanjudge.errors import UnknownName, UsageError, suggestion
 from spanjudge.privacy.spec import keep_policy
 from spanjudge.scheduler.adoption import adopt_served
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
+from spanjudge.scheduler.saved import MAX_SAVED, Conflict, SavedMonitor, read_saved, write_saved
 from spanjudge.scheduler.state import State
 from spanjudge.server.backfills import Backfills
 from spanjudge.server.evaluation import Plan
 from spanjudge.server.on_demand import OnDemand
 from spanjudge.server.supervisor import Child
 from spanjudge.storage.folder import Folder
+
+Change = Callable[[SavedMonitor | None], SavedMonitor | None]  # from what is stored to what is to be
 
 log = logging.getLogger(__name__)
 
@@ -52,10 +55,39 @@ class Monitoring:
         async with self._changing:
             return await self._change_to(*await asyncio.to_thread(self._with_saved, config))
 
-    async def save(self, name: str, monitor: SavedMonitor | None) -> None:
-        """Add or replace a monitor made in the UI, or with None remove it. It returns once the change is in force."""
+    async def create(self, monitor: SavedMonitor) -> SavedMonitor:
+        """This and the next two return once the change is in force."""
+
+        def change(stored: SavedMonitor | None) -> SavedMonitor:
+            if stored is not None or monitor.name in self.monitors:
+                raise Conflict(f"there is a monitor named {monitor.name!r} already; choose another name")
+            return monitor.revised(None)
+
+        return (await self._save(monitor.name, change)).saved[monitor.name]
+
+    async def replace(self, monitor: SavedMonitor) -> SavedMonitor:
+        config = await self._save(monitor.name, lambda stored: monitor.revised(self._existing(monitor.name, stored)))
+        return config.saved[monitor.name]
+
+    async def delete(self, name: str, revision: str | None) -> None:
+        def change(stored: SavedMonitor | None) -> None:
+            stored = self._existing(name, stored)
+            if revision is not None:
+                stored.require_revision(revision)
+
+        await self._save(name, change)
+
+    def _existing(self, name: str, stored: SavedMonitor | None) -> SavedMonitor:
+        if stored is not None:
+            return stored
+        if name in self.monitors:
+            raise Conflict(f"the monitor {name!r} is in the config file; change it there")
+        raise UnknownName(f"there is no monitor {name!r:.80}{suggestion(name[:80], self.monitors)}")
+
+    async def _save(self, name: str, change: Change) -> Config:
         async with self._changing:
-            await self._change_to(*await asyncio.to_thread(self._write, name, monitor))
+            await self._change_to(*await asyncio.to_thread(self._write, name, change))
+            return self.config
 
     async def _change_to(self, config: Config, monitors: Monitors) -> bool:
         changed = _in_force(config, monitors) != _in_force(self.config, self.monitors)
@@ -103,12 +135,11 @@ class Monitoring:
             log.warning("the saved monitor %s is left out: %s", name, reason)
         return config, config.all_monitors()
 
-    def _write(self, name: str, monitor: SavedMonitor | None) -> tuple[Config, Monitors]:
+    def _write(self, name: str, change: Change) -> tuple[Config, Monitors]:
         self._await_database()
         saved = {each.name: each for each in read_saved(self._folder.path)}
-        if monitor is None:
-            saved.pop(name, None)
-            self.state.paused.set(None, name)
+        if (monitor := change(saved.get(name))) is None:
+            del saved[name]
         else:
             saved[name] = monitor
         if len(saved) > MAX_SAVED:
@@ -116,7 +147,11 @@ class Monitoring:
         config = self.config.with_saved(saved.values())
         if name in config.unusable:
             raise UsageError(config.unusable[name])
+        for other in config.unusable.keys() - self.config.unusable.keys():
+            raise UsageError(f"that would stop the monitor {other}: {config.unusable[other]}")
         write_saved(self._folder.path, saved.values())
+        if monitor is None and name not in config.monitors:
+            self.state.paused.set(None, name)
         return config, config.all_monitors()
 
 

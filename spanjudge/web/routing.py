@@ -13,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 
 from spanjudge.errors import NotFound, UsageError, suggestion
 from spanjudge.scheduler.backfill import AlreadyRunning
+from spanjudge.scheduler.saved import Conflict
 from spanjudge.server.backfills import TooManyBackfills
 from spanjudge.web.workspace import FrontWorkspace
 from spanjudge.yaml_files import explain
@@ -22,7 +23,7 @@ MAX_PROBLEMS_SHOWN = 5
 QUERIES_AT_ONCE = 3
 WAIT_FOR_TURN_S = 20
 
-_STATUSES = ((NotFound, 404), (UsageError, 400), (AlreadyRunning, 409), (TooManyBackfills, 429))
+_STATUSES = ((NotFound, 404), (UsageError, 400), (AlreadyRunning, 409), (Conflict, 409), (TooManyBackfills, 429))
 
 
 class _BoundedRequest(Request):
@@ -92,8 +93,9 @@ def worded(errors: Sequence[Any], model: type[BaseModel] | None = None) -> str:
         return "send the body as JSON, with Content-Type: application/json"
 
     def problem(error: Any) -> str:
-        is_typo = error["type"] == "extra_forbidden"
-        return explain(error, model) if model and is_typo else str(error["msg"]).removeprefix("Value error, ")
+        if error["type"] == "string_type":  # a file's advice, to put it in quotes, speaks of YAML
+            return "should be text"
+        return explain(error, model or BaseModel)
 
     return "; ".join(
         f"{'.'.join(map(str, error['loc'])) or 'body':.200}: {problem(error)}" for error in errors[:MAX_PROBLEMS_SHOWN]

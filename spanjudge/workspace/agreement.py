@@ -1,9 +1,11 @@
-"""Measuring a judge against people's labels, and improving its prompt from them."""
+"""Gathering people's labels, measuring a judge against them, and improving its prompt from them."""
 
-from typing import Annotated
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from pydantic import Field
 
+from spanjudge.analysis.review import Labelling, Pile, known_spelling, labelling, next_to_label
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.runner import run_sync
@@ -17,7 +19,40 @@ from spanjudge.workspace.backfills import Allowance
 from spanjudge.workspace.operations import Service, local_only, operation
 
 
+@dataclass(frozen=True)
+class Round:
+    reviewer: str  # as their earlier labels spell it
+    targets: list[dict[str, Any]]  # the ids of each, and its `place` in the reviewer's order
+
+
 class AgreementService(Service):
+    @operation("read", catch_up=False)
+    def next_round(
+        self,
+        monitor: str,
+        evaluator: str,
+        reviewer: str,
+        *,
+        pile: Pile = "new",
+        after: str = "",
+        limit: Annotated[int, Field(ge=1, le=1_000)] = 20,
+    ) -> Round:
+        """Scored targets for this reviewer to label, in a random order."""
+        reader, state, own = (
+            self.workspace.reader,
+            self.workspace.state,
+            self.workspace.monitors.evaluator(monitor, evaluator),
+        )
+        targets = next_to_label(reader, state, own, reviewer, pile=pile, after=after, limit=limit)
+        return Round(known_spelling(reader, reviewer), targets)
+
+    @operation("read")
+    def labelling(self, monitor: str, evaluator: str) -> Labelling:
+        """People's labels beside the evaluator's results, and each reviewer's agreement."""
+        workspace, own = self.workspace, self.workspace.monitors.evaluator(monitor, evaluator)
+        key = ("labelling", monitor, evaluator)
+        return workspace.total(key, lambda: labelling(workspace.reader, workspace.state, own))
+
     @operation("admin")
     def align(
         self,

@@ -52,6 +52,10 @@ class BackfillRun:
     monitor: str
     where: str | None
     evaluators: list[Progress]
+    since: str | None = None  # these four: as it was asked for, so that it can be resumed
+    until: str | None = None
+    sample: float | None = None
+    max_usd: float | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     state: RunState = "running"
     cancelled: bool = False  # it goes on running until its calls under way have ended
@@ -92,7 +96,7 @@ class BackgroundBackfills(Protocol):
     """What a server has for running them."""
 
     def runs(self) -> list[BackfillRun]: ...
-    def start(self, order: BackfillRequest, where: str | None) -> BackfillRun: ...
+    def start(self, order: BackfillRequest, run: BackfillRun) -> None: ...
     def cancel(self, runs: Iterable[BackfillRun], *, wait_s: float) -> None: ...
 
 
@@ -124,7 +128,10 @@ class BackfillService(Service):
     ) -> BackfillRun:
         """Have the server run one. What has a result is not evaluated again, so the same request resumes."""
         order = self.request(monitor, since, until, where, sample, max_usd)
-        return self.workspace.background_backfills.start(order, where)
+        progress = [Progress(evaluator.name, evaluator.version) for evaluator in order.evaluators]
+        run = BackfillRun(monitor, where, progress, since, until, sample, max_usd)
+        self.workspace.background_backfills.start(order, run)
+        return run
 
     @operation("read", in_front=True)
     def recent(self) -> list[BackfillRun]:

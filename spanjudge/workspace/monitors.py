@@ -10,12 +10,15 @@ from spanjudge.alerts.states import AlertStatus, alert_states, with_stand_ins
 from spanjudge.analysis.init.survey import Findings, survey
 from spanjudge.analysis.ledger import Ledger, ledger
 from spanjudge.analysis.reports import ReportRow, report
+from spanjudge.analysis.versions import Flips, flips
 from spanjudge.analysis.why import Explanation, why
 from spanjudge.errors import NotFound
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.annotations import Scope
+from spanjudge.storage.history import Adoption, read_history
 from spanjudge.storage.layout import dead_letters
 from spanjudge.storage.sampling import Window
-from spanjudge.workspace.operations import Service, operation
+from spanjudge.workspace.operations import Service, local_only, operation
 
 GroupBy = Annotated[Sequence[Annotated[str, Field(max_length=256)]], Field(max_length=8)]
 
@@ -52,6 +55,16 @@ class Monitor:
     live: bool
     paused: bool
     saved: dict[str, object] | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One entry in the history of one of a monitor's evaluators."""
+
+    number: int  # among the monitor's, from 1
+    now: Adoption
+    before: Adoption | None  # as it was until then
+    version_before: Adoption | None  # the last that had another version
 
 
 class MonitorService(Service):
@@ -128,6 +141,30 @@ class MonitorService(Service):
     def survey(self) -> list[Findings]:
         """What the newest spans of each project hold, from which a first config can be made."""
         return survey(self.workspace.reader)
+
+    @local_only("open the monitor's page")
+    def evaluator(self, monitor: str, name: str) -> MonitorEvaluator:
+        if found := next((each for each in self.workspace.as_run(monitor) if each.name == name), None):
+            return found
+        raise NotFound(f"the monitor has no evaluator {name!r:.80}")
+
+    @local_only("open the monitor's page")
+    def history(self, monitor: str) -> list[Step]:
+        """Oldest first."""
+        steps: list[Step] = []
+        last: dict[str, Step] = {}
+        for now in read_history(self.workspace.store.folder.path).adoptions:
+            if now.monitor == monitor:
+                before = other = None
+                if step := last.get(now.name):
+                    before, other = step.now, step.version_before if step.now.version == now.version else step.now
+                last[now.name] = Step(len(steps) + 1, now, before, other)
+                steps.append(last[now.name])
+        return steps
+
+    @local_only("use `spanjudge diff`")
+    def flips(self, before: Adoption, after: Adoption, *, offset: int, limit: int) -> Flips:
+        return flips(self.workspace.reader, before, after, offset=offset, limit=limit)
 
     def _problems(self, monitors: list[str]) -> Iterator[str]:
         folder, state = self.workspace.store.folder, self.workspace.state

@@ -24,7 +24,8 @@ class Trial(BaseModel):
 
     monitor: SavedMonitor
     where: str | None = Field(default=None, description="Narrows it to a selection, all of which is evaluated.")
-    since: str | None = Field(default=None, description="For the forecast.")
+    since: str | None = Field(default=None, description="For the forecast, as `until` is.")
+    until: str | None = None
     run: bool = Field(default=False, description="Evaluate the targets shown, within the budget.")
 
 
@@ -51,12 +52,18 @@ class TrialService(Service):
     @operation("admin")
     def try_out(self, trial: Trial) -> TrialPreview:
         """What a monitor that need not be saved would read and send for a few targets, and what all would cost."""
-        store, saved, window = self.workspace.store, trial.monitor, Window.parse(trial.since or None, None)
+        store, saved = self.workspace.store, trial.monitor
+        window = Window.parse(trial.since or None, trial.until or None)
         evaluators = [self.workspace.config.saved_evaluator(saved).narrowed(trial.where)]
         return TrialPreview(
             run_sync(preview(store, evaluators, limit=PREVIEWED, run=trial.run)),
             run_sync(forecast(store, evaluators, window=window, sample=None, max_units=FORECAST_UNITS))[0],
-            as_yaml(saved.name, saved.monitor_spec, {saved.name: saved.evaluator_spec}),
+            as_yaml(
+                saved.name,
+                saved.monitor_spec,
+                {saved.name: saved.evaluator_spec},
+                self.workspace.config.alerts_of(saved),
+            ),
         )
 
     @operation("admin")

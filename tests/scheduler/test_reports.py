@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 import spanjudge
-from spanjudge.analysis.agreement import next_to_label
 from spanjudge.analysis.reports import series
+from spanjudge.analysis.review import labelling, next_to_label
 from spanjudge.config import load_config
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Annotation
@@ -252,6 +252,57 @@ def test_a_reviewer_gets_a_random_sample_of_what_is_scored_and_nothing_twice(pro
     assert 20 <= sum(id <= 100 for id in first) <= 40
     assert sorted(first + next_ids("a", 500)) == list(range(1, 201))
     assert len(next_ids("b", 500)) == 200
+
+
+def test_a_second_reviewer_does_not_replace_the_first_and_labels_picked_by_hand_count_for_nothing(project):
+    configure(project)
+    project.send(*calls(10, 10))
+    project.cli("backfill", "m")
+
+    def figures():
+        agreement = report(project)[0]["agreement"]
+        return agreement["n"], agreement["accuracy"]["mean"], agreement["disputed"]
+
+    label(project, range(1, 11), "Ann", score=0)
+    label(project, range(1, 11), "ann ", label="TRUE")
+    assert figures() == (10, 1, 0)
+    label(project, range(1, 7), "Bo", label="false")
+    label(project, range(1, 11), "Ann", label="true", explanation="A note, added later.")
+    assert figures() == (10, 1, 6)
+    assert "reviewers differ on 6" in project.cli("report", "m").out
+    label(project, [1, 2], "Cy", score=0)
+    assert figures() == (10, 0.8, 6)
+    for picker in ("picked:Ann", "picked:Di"):
+        label(project, [3, 11, 12], picker, label="false")
+    assert figures() == (10, 0.8, 6)
+
+    found = labelling(project.store.reader, State(project.store.folder), evaluators()[0])
+    assert {
+        each.name: (each.labels, each.picked, each.accuracy and each.accuracy.mean, each.pairs_alike, each.pairs)
+        for each in found.reviewers
+    } == {"Ann": (13, 3, 1, 0, 8), "Bo": (6, 0, 0, 2, 8), "Cy": (2, 0, 0, 2, 4), "Di": (3, 3, None, 0, 0)}
+    assert sorted(each.people for each in found.targets if each.counts) == ["false"] * 2 + ["true"] * 8
+
+
+def test_what_a_reviewer_skipped_is_set_aside_but_what_was_scored_since_is_not(project):
+    configure(project)
+    project.send(*calls(10, 0))
+    project.cli("backfill", "m")
+
+    def pile(name, reviewer="ann"):
+        state = State(project.store.folder)
+        rows = next_to_label(project.store.reader, state, evaluators()[0], reviewer, pile=name, limit=100)
+        return [int(row["trace_id"], 16) for row in rows]
+
+    first = pile("new")
+    label(project, first[3:5], "Ann", score=1, metadata={"in_turn": True})
+    label(project, first[5:], "picked:Ann", score=1)
+    project.send(*calls(30, 0, first=11))
+    project.cli("backfill", "m")
+
+    assert pile("skipped") == first[:3]
+    assert sorted(pile("new")) == sorted([*first[5:], *range(11, 41)])
+    assert sorted(pile("second", "bo")) == sorted(first[3:5])
 
 
 def test_it_splits_by_several_things_at_once(project):

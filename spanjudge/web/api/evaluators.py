@@ -1,8 +1,9 @@
 """Listing evaluators, trying one out on stored spans, and evaluating a record."""
 
+from functools import partial
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Request
 from pydantic import BaseModel, Field, ValidationError
 from starlette.concurrency import run_in_threadpool
 
@@ -15,6 +16,7 @@ from spanjudge.scheduler.saved import FILE_ONLY_KEYS, SavedMonitor
 from spanjudge.scheduler.spec import MonitorSpec
 from spanjudge.web.api.rows import Rows
 from spanjudge.web.routing import Json, Route, Using, worded
+from spanjudge.web.waiting import while_wanted
 from spanjudge.workspace.trials import Trial, TrialPreview
 
 CALLER = "api"  # stands for the monitor in the record of what was spent
@@ -66,9 +68,10 @@ async def evaluate(
 
 
 @router.post("/previews", response_model=TrialPreview)
-async def preview_monitor(workspace: Using, trial: Trial) -> Json:
+async def preview_monitor(workspace: Using, request: Request, trial: Trial) -> Json:
     """What a monitor that need not be saved would read and send for a few stored targets, and what all would cost."""
-    return Json(await workspace.in_worker(workspace.trials.try_out, trial))
+    call = partial(while_wanted, request) if trial.run else workspace.in_worker
+    return Json(await call(workspace.trials.try_out, trial))
 
 
 def _evaluator(config: Config, name: str, record: dict[str, Any]) -> MonitorEvaluator:

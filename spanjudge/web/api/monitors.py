@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from spanjudge.alerts.states import AlertStatus
@@ -12,7 +12,6 @@ from spanjudge.errors import UsageError
 from spanjudge.scheduler.saved import SavedMonitor
 from spanjudge.scheduler.spec import Rate
 from spanjudge.web.routing import Json, Querying, Route, Using
-from spanjudge.web.workspace import FrontWorkspace
 from spanjudge.workspace.backfills import BackfillRun
 from spanjudge.workspace.monitors import Monitor
 
@@ -63,10 +62,7 @@ def list_monitors(workspace: Using) -> Json:
 @router.post("/monitors", response_model=SavedMonitor, status_code=201)
 async def create_monitor(workspace: Using, monitor: SavedMonitor) -> SavedMonitor:
     """Save an evaluator on the server, with the monitor of the same name that runs it."""
-    if monitor.name in workspace.all_as_run():
-        raise HTTPException(409, f"there is a monitor named {monitor.name!r} already; choose another name")
-    await workspace.monitoring.save(monitor.name, monitor)
-    return monitor
+    return await workspace.monitoring.create(monitor)
 
 
 @router.get("/monitors/{name}", response_model=Monitor)
@@ -76,19 +72,19 @@ def get_monitor(workspace: Using, name: str) -> Json:
 
 @router.put("/monitors/{name}", response_model=SavedMonitor)
 async def replace_monitor(workspace: Using, name: str, monitor: SavedMonitor) -> SavedMonitor:
-    """Replace a saved monitor. A changed evaluator is a new version, and the old one's results stay."""
-    _require_saved(workspace, name)
+    """Replace a saved monitor. A changed evaluator is a new version, and the old one's results stay.
+
+    It is refused with 409 if the monitor has been edited since the `revision` that the body has.
+    """
     if monitor.name != name:
         raise UsageError("a monitor cannot be renamed, as its results go by its name; make another")
-    await workspace.monitoring.save(name, monitor)
-    return monitor
+    return await workspace.monitoring.replace(monitor)
 
 
 @router.delete("/monitors/{name}", status_code=204, response_class=Response)
-async def delete_monitor(workspace: Using, name: str) -> None:
-    """Remove a saved monitor, and cancel its backfill. Its results stay."""
-    _require_saved(workspace, name)
-    await workspace.monitoring.save(name, None)
+async def delete_monitor(workspace: Using, name: str, revision: str | None = None) -> None:
+    """Remove a saved monitor, and cancel its backfill. Its results stay. With `revision`, only if it has that."""
+    await workspace.monitoring.delete(name, revision)
 
 
 @router.post("/monitors/{name}/pause", response_model=Monitor)
@@ -117,7 +113,7 @@ def get_report(workspace: Querying, name: str, wanted: Annotated[Report, Query()
 
 @router.get("/alerts", response_model=Alerts)
 def list_alerts(workspace: Using) -> Json:
-    """Each alert of the config, once for each evaluator that it watches."""
+    """Each alert, once for each evaluator that it watches."""
     return Json({"data": workspace.monitors.alerts([*workspace.all_as_run()])})
 
 
@@ -144,10 +140,3 @@ def get_backfill(workspace: Using, id: str) -> Json:
 def cancel_backfill(workspace: Using, id: str) -> Json:
     """It starts no further call, and keeps those under way. While they last, it is `cancelled` and still running."""
     return Json(workspace.backfills.cancel(id))
-
-
-def _require_saved(workspace: FrontWorkspace, name: str) -> None:
-    config = workspace.config
-    if name not in config.saved and name not in config.unusable:
-        workspace.as_run(name)
-        raise HTTPException(409, f"the monitor {name!r} is in the config file; change it there")

@@ -1,13 +1,24 @@
-"""Monitors with their ledgers, and backfills."""
+"""Monitors with their ledgers and histories, and backfills."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
 
+from spanjudge.errors import NotFound
+from spanjudge.evaluators.judge.client import Judge
 from spanjudge.scheduler.saved import as_yaml
 from spanjudge.storage.browse.annotations import versions
 from spanjudge.storage.filters import quoted
+from spanjudge.web.pages.changes import changes, differing, settings_of
 from spanjudge.web.pages.rendering import render, url
 from spanjudge.web.routing import Querying, Route, Using
+from spanjudge.web.workspace import FrontWorkspace
+from spanjudge.workspace.backfills import BackfillRun
+from spanjudge.workspace.monitors import Step
+
+STEPS_SHOWN = 20
+FLIPS_SHOWN = 25
 
 router = APIRouter(route_class=Route)
 
@@ -19,6 +30,7 @@ def monitors(workspace: Using) -> HTMLResponse:
         "monitors.html",
         monitors=[workspace.monitors.describe(name) for name in monitoring.monitors],
         unusable=monitoring.config.unusable,
+        saved=monitoring.config.all_saved,
         config_error=workspace.state.config_error.get(),
         alerts=workspace.monitors.alerts([*monitoring.monitors]),
         backfills=monitoring.backfills.runs(),
@@ -26,27 +38,75 @@ def monitors(workspace: Using) -> HTMLResponse:
 
 
 @router.get("/monitors/{name}")
-def monitor(workspace: Using, name: str) -> HTMLResponse:
-    evaluators = workspace.as_run(name)
+def monitor(workspace: Using, name: str, whole_history: bool = False) -> HTMLResponse:
+    evaluators, saved = workspace.as_run(name), workspace.config.saved.get(name)
+    specs = {evaluator.name: evaluator.definition.spec for evaluator in evaluators}
+    steps = workspace.monitors.history(name)[::-1]
     return render(
         "monitor.html",
         monitor=workspace.monitors.describe(name),
-        yaml=as_yaml(name, evaluators[0].spec, {evaluator.name: evaluator.definition.spec for evaluator in evaluators}),
+        yaml=as_yaml(name, evaluators[0].spec, specs, workspace.config.alerts_of(saved) if saved else {}),
         alerts=workspace.monitors.alerts([name]),
-        backfills=[run for run in workspace.backfills.recent() if run.monitor == name],
+        backfills=_runs(workspace, name),
+        history=[
+            (step, step.before and differing(settings_of(step.before), settings_of(step.now)))
+            for step in (steps if whole_history else steps[:STEPS_SHOWN])
+        ],
+        steps=len(steps),
     )
+
+
+@router.get("/monitors/{name}/history/{number}")
+def history_step(workspace: Using, name: str, number: int) -> HTMLResponse:
+    step = _step(workspace, name, number)
+    now = settings_of(step.now)
+    return render(
+        "version.html",
+        step=step,
+        settings=now,
+        changes=changes(settings_of(step.before), now) if step.before else [],
+        siblings=[each for each in workspace.monitors.history(name) if each.now.name == step.now.name],
+    )
+
+
+@router.get("/parts/flips")
+def flips(
+    workspace: Querying, monitor: str, number: int, offset: Annotated[int, Query(ge=0, lt=2**31)] = 0
+) -> HTMLResponse:
+    step = _step(workspace, monitor, number)
+    if step.version_before is None:
+        raise NotFound("there is no earlier version")
+    found = workspace.monitors.flips(step.version_before, step.now, offset=offset, limit=FLIPS_SHOWN)
+    return render("parts/flips.html", step=step, flips=found, offset=offset)
 
 
 @router.get("/parts/ledger")
 def ledger(workspace: Querying, monitor: str, brief: bool = False) -> HTMLResponse:
-    return render("parts/ledger.html", ledger=workspace.monitors.ledger(monitor), brief=brief)
+    judges = [each.definition.judge for each in workspace.as_run(monitor) if each.definition.judge]
+    return render(
+        "parts/ledger.html",
+        ledger=workspace.monitors.ledger(monitor),
+        brief=brief,
+        live=workspace.monitors.describe(monitor).live,
+        run=next(iter(_runs(workspace, monitor)), None),
+        priced=all(Judge(judge).priced for judge in judges),
+    )
 
 
 @router.get("/parts/versions")
 def version_history(workspace: Querying, monitor: str) -> HTMLResponse:
     names = [evaluator.name for evaluator in workspace.as_run(monitor)]
-    stored = {(row["name"], row["version"]): row for row in versions(workspace.reader, names)}
-    return render("parts/versions.html", lines=workspace.monitors.report(monitor).rows, stored=stored)
+    return render(
+        "parts/versions.html",
+        monitor=monitor,
+        lines=workspace.monitors.report(monitor).rows,
+        stored={(row["name"], row["version"]): row for row in versions(workspace.reader, names)},
+        numbers={
+            (step.now.name, step.now.version): step.number
+            for step in workspace.monitors.history(monitor)
+            if step.before is None or step.before.version != step.now.version
+        },
+    )
 
 
 @router.get("/backfills/{id}")
@@ -55,4 +115,16 @@ def backfill(workspace: Using, id: str) -> HTMLResponse:
     evaluators = workspace.all_as_run().get(run.monitor)
     table = "spans" if evaluators and evaluators[0].spec.scope in ("span", "document") else "traces"
     judged = f"annotations[{quoted(run.evaluators[0].name)}].status IS NOT NULL"
-    return render("backfill.html", run=run, results=url(table, q=run.where or judged))
+    return render(
+        "backfill.html", run=run, can_resume=evaluators is not None, results=url(table, q=run.where or judged)
+    )
+
+
+def _runs(workspace: FrontWorkspace, monitor: str) -> list[BackfillRun]:
+    return [run for run in workspace.backfills.recent() if run.monitor == monitor]
+
+
+def _step(workspace: FrontWorkspace, monitor: str, number: int) -> Step:
+    if step := next((step for step in workspace.monitors.history(monitor) if step.number == number), None):
+        return step
+    raise NotFound(f"the history of {monitor!r:.80} has no entry {number}")

@@ -1,69 +1,36 @@
-// Labelling: the next card shows at once, while the label is being stored.
+// The pages of Review but for the labelling itself: who the reviewer is, corrections, and improving a prompt.
 
-import { all, keys, on, one } from "./lib/dom.js";
-import { complain } from "./lib/notices.js";
+import { go, onSubmit } from "./lib/actions.js";
+import { all, on, one } from "./lib/dom.js";
+import { toast } from "./lib/notices.js";
 import { send } from "./lib/requests.js";
+import { awaitJudge } from "./lib/waiting.js";
 
-const reviewer = one("#reviewer");
-if (reviewer) {
-  reviewer.value = localStorage.reviewer ?? "";
-  on("click", "[data-label]", (link, event) => {
-    if (!reviewer.reportValidity()) return event.preventDefault();
-    const address = new URL(link.href);
-    address.searchParams.set("reviewer", (localStorage.reviewer = reviewer.value.trim()));
-    link.href = address;
-  });
+function withReviewer(href) {
+  const address = new URL(href);
+  address.searchParams.set("reviewer", localStorage.reviewer ?? "");
+  return address;
 }
 
-const cards = all("[data-target]");
-const verdicts = all("[data-verdict]");
-const given = new Map();
-let at = 0;
-let stored = Promise.resolve(); // labels are stored in order, so that a correction wins
-let unstored = 0;
+const unnamed = all("[data-as-reviewer]").filter((link) => !new URL(link.href).searchParams.get("reviewer"));
+const nameLinks = () => unnamed.forEach((link) => (link.href = withReviewer(link.href)));
+nameLinks();
 
-async function show(index) {
-  at = Math.min(Math.max(index, 0), cards.length);
-  if (at === cards.length) {
-    await stored;
-    if (at === cards.length) location.href = given.size ? location.href : one("#finish").href;
-    return;
-  }
-  cards.forEach((card, place) => (card.hidden = place !== at));
-  for (const button of verdicts) button.setAttribute("aria-pressed", given.get(at) === button);
-  one("#place").textContent = `${at + 1} of ${cards.length}`;
-  one("#labelling progress").value = at;
-  scrollTo(0, 0);
-}
+if (one("#reviewer")) one("#reviewer").value = localStorage.reviewer ?? "";
+on("input", "#reviewer", (input) => {
+  localStorage.reviewer = input.value.trim();
+  nameLinks();
+});
+onSubmit("#who", () => go(withReviewer(location.href)));
 
-function label(button) {
-  const index = at;
-  if (index === cards.length) return;
-  const parts = [one("#labelling").dataset.annotation, cards[index].dataset.target, button.dataset.verdict];
-  const annotation = Object.assign(...parts.map((part) => JSON.parse(part)));
-  given.set(index, button);
-  unstored += 1;
-  stored = stored
-    .then(() => send("POST", "/v1/annotations", { data: [annotation] }))
-    .catch((error) => {
-      given.delete(index);
-      complain(Object.assign(error, { message: `That label was not stored. ${error.message}` }));
-      show(Math.min(index, at));
-    })
-    .finally(() => (unstored -= 1));
-  show(index + 1);
-}
+onSubmit("form.correction", async ({ verdict, note }, form) => {
+  const label = { ...JSON.parse(form.dataset.annotation), ...JSON.parse(verdict.value), explanation: note.value.trim() || null };
+  await send("POST", "/v1/annotations", { data: [label] });
+  toast("Saved");
+});
 
-if (cards.length) {
-  on("click", "[data-verdict]", label);
-  on("click", "[data-move]", (button) => show(at + Number(button.dataset.move)));
-  on("click", "#finish", async (link, event) => {
-    event.preventDefault();
-    await stored;
-    location.href = link.href;
-  });
-  addEventListener("beforeunload", (event) => unstored && event.preventDefault());
-  const numbers = verdicts.slice(0, 9).map((button, index) => [index + 1, (event) => event.repeat || label(button)]);
-  keys({ ...Object.fromEntries(numbers), ArrowLeft: () => show(at - 1), ArrowRight: () => show(at + 1) });
-  show(0);
-}
+onSubmit("#align", async ({ max_usd: most }, form) => {
+  const wanted = { evaluator: form.dataset.evaluator, max_usd: most.value ? Number(most.value) : null };
+  const markup = await awaitJudge(one("#waiting"), "/parts/alignment", wanted);
+  if (markup) one("#alignment").innerHTML = markup;
+});

@@ -1,0 +1,53 @@
+"""What each reviewer said of a target, and what counts as people's verdict where several did."""
+
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.storage.annotations import IDS
+from spanjudge.storage.views import literal
+
+PICKED = "picked:"  # starts the identifier of a label whose reviewer chose its target, which is then no random one
+NAME = f"trim(regexp_replace(identifier, '^{PICKED}', ''))"
+REVIEWER = f"lower({NAME})"  # names that differ only in letter case are one person's
+
+
+def peoples_rows(evaluator: MonitorEvaluator) -> str:
+    """SQL with all that people have stored under the evaluator's name, even what they have replaced."""
+    return f"""SELECT *, {REVIEWER} AS reviewer, NOT starts_with(identifier, '{PICKED}') AS at_random
+               FROM placed_annotations
+               WHERE annotator = 'human' AND name = {literal(evaluator.name)} AND scope = '{evaluator.spec.scope}'"""
+
+
+def votes(evaluator: MonitorEvaluator) -> str:
+    """SQL with each reviewer's newest verdict on each target.
+
+    Of a target's that are `at_random`, one `stands`: the commonest, and in a tie the one that was given first.
+    """
+    ids = ", ".join(IDS[evaluator.spec.scope])
+    return f"""
+        SELECT *, at_random AND 1 = row_number() OVER (
+                      PARTITION BY {ids}, at_random ORDER BY alike DESC, first_seq) AS stands
+        FROM (SELECT *, count(*) OVER (PARTITION BY {ids}, at_random, said) AS alike,
+                     alike < count(*) OVER (PARTITION BY {ids}, at_random) AS disputed
+              FROM (SELECT {ids}, reviewer, {NAME} AS spelled, identifier, at_random, status, label, score,
+                           explanation, received_at, seq, {_said(evaluator)} AS said, min(seq) OVER own AS first_seq
+                    FROM ({peoples_rows(evaluator)}) WINDOW own AS (PARTITION BY {ids}, reviewer, at_random)
+                    QUALIFY seq = max(seq) OVER own)
+              WHERE status = 'ok' AND (label IS NOT NULL OR score IS NOT NULL))"""
+
+
+def standing_verdicts(evaluator: MonitorEvaluator, prefix: str) -> str:
+    """SQL with people's label and score for each target that they labelled at random, and whether they differed."""
+    columns = ", ".join(f"{name} AS {prefix}_{name}" for name in ("label", "score", "disputed"))
+    return f"SELECT {', '.join(IDS[evaluator.spec.scope])}, {columns} FROM ({votes(evaluator)}) WHERE stands"
+
+
+def _said(evaluator: MonitorEvaluator) -> str:
+    """The same for two verdicts that mean the same, be they given as a label or as its score."""
+    choices, label = evaluator.info.choices or {"true": 1, "false": 0}, "lower(trim(label))"
+    worths = list(choices.values())
+    by_score = " ".join(
+        f"WHEN score = {score} THEN lower({literal(choice)})"
+        for choice, score in choices.items()
+        if score is not None and worths.count(score) == 1
+    )
+    known = ", ".join(f"lower({literal(choice)})" for choice in choices)
+    return f"CASE WHEN {label} IN ({known}) THEN {label} {by_score} ELSE coalesce({label}, score::TEXT) END"
