@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from spanjudge.collector.spec import keep_reading
 from spanjudge.config import Config, Monitors
 from spanjudge.errors import UnknownName, UsageError, suggestion
 from spanjudge.privacy.spec import keep_policy
@@ -40,6 +41,7 @@ class Monitoring:
 
     def keep_policy(self, config: Config, *, reloading: bool = False) -> None:
         keep_policy(self._folder, config.retention, config.redact, reloading=reloading)
+        keep_reading(self._folder, config.attributes, config.prices)
 
     def start(self) -> None:
         """From here on, no span that arrives is missed by a monitor."""

@@ -76,3 +76,15 @@ def test_a_mistake_is_named(project, config, named):
     (project.path / "spans.pb").write_bytes(request(span()))
 
     assert named in project.cli("import", "spans.pb", code=2).err
+
+
+def test_a_server_follows_them_and_a_command_cannot_change_them_under_it(project):
+    project.configure(CONFIG)
+    server = project.serve()
+    server.export(request(span(kind=None, attributes={"app.question": "Why?"})))
+    project.write("other.yaml", "attributes: {input: other}")
+    (project.path / "spans.pb").write_bytes(request(span()))
+
+    assert "other attributes or prices" in project.cli("import", "spans.pb", "--config", "other.yaml", code=2).err
+    assert project.cli("sql", "SELECT input FROM spans", "--json").json == [{"input": "Why?"}]
+    assert server.request("POST", "/v1/metrics", b"", {"Content-Type": "application/x-protobuf"})[0] == 200
