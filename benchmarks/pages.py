@@ -51,6 +51,7 @@ def requests(url: str) -> dict[str, str]:
     )
     trace, word = span["trace_id"], max(span["input"].split()[:5], key=len)
     project, name, evaluator = urlencode({"project": span["project"]}), monitor["name"], monitor["evaluators"][0]
+    topics = json.loads(fetch(url, "/v1/workspace/topics/names", {}))["data"]
     slow, low = quote("kind = 'LLM' AND duration_ms > 2000"), quote(f"annotations['{evaluator}'].score < 0.5")
     return {
         "projects": "/",
@@ -59,6 +60,13 @@ def requests(url: str) -> dict[str, str]:
         "overview: usage": f"/parts/usage?{project}",
         "overview: scores": f"/parts/scores?{project}&monitor={name}",
         "overview: mean": f"/parts/mean?{project}&monitor={name}&evaluator={evaluator}",
+        "overview: feedback": f"/parts/feedback?{project}",
+        "overview: by release": f"/parts/split?{project}&by=release",
+        "overview: by model": f"/parts/split?{project}&by=model",
+        "overview: scores by release": f"/parts/scores?{project}&monitor={name}&by=release",
+        "explain, before its search": f"/explain?{project}&monitor={name}&evaluator={evaluator}",
+        "topics": f"/topics?{project}",
+        **{f"topics: {each:.20}": f"/parts/topics?{project}&name={quote(each)}" for each in topics[:1]},
         "traces": f"/traces?{project}",
         "traces, filtered": f"/traces?{project}&q={slow}",
         "traces, by score": f"/traces?{project}&q={low}",

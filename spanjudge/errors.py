@@ -22,6 +22,10 @@ class UnknownName(NotFound, UsageError):
     """A monitor, dataset or experiment was asked for by a name that none has."""
 
 
+class Conflict(SpanjudgeError):
+    """The change would overwrite one that its maker has not seen, so nothing was done."""
+
+
 class StorageUnavailable(SpanjudgeError):
     """Nothing can be stored just now, and trying again later may work."""
 

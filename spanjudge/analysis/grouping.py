@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from spanjudge.analysis.outside import stored_names
@@ -16,6 +16,7 @@ from spanjudge.storage.views.spans import RELEASE
 
 PERIODS = {"hour": "%Y-%m-%dT%H:00:00Z", "day": "%Y-%m-%d", "week": "%Y-%m-%d"}
 NAMES = (*PERIODS, "release", *SPAN_COLUMNS)
+MAX_VALUES, OTHERS = 6, "(all others)"
 
 # A target starts with its first span that has a credible clock. `target_status` keeps the highest, hence the signs.
 START_VALUES = {
@@ -57,7 +58,10 @@ def in_full(reader: Reader, names: Sequence[str]) -> list[str]:
 
 def by_names(names: Sequence[str], scope: Scope) -> Grouping:
     """With several names, a group is a JSON list of a value for each."""
-    parts = [by_name(name, scope, f"grouped{n}") for n, name in enumerate(names)]
+    return combined([by_name(name, scope, f"grouped{n}") for n, name in enumerate(names)])
+
+
+def combined(parts: Sequence[Grouping]) -> Grouping:
     if len(parts) < 2:
         return parts[0] if parts else Grouping()
     return Grouping(
@@ -66,6 +70,20 @@ def by_names(names: Sequence[str], scope: Scope) -> Grouping:
         " ".join(part.join for part in parts),
         reduce(Filter.beside, (part.filter for part in parts)),
     )
+
+
+def by_category(name: str, scope: Scope, alias: str = "grouped") -> Grouping:
+    """As `by_name`, for the lines of a chart over time."""
+    if name.lower() in (*PERIODS, *TOTALS, "start_time"):
+        raise UsageError(f"a chart cannot be split by {name}; choose something with few values, such as release")
+    grouping = by_name(name, scope, alias)
+    return replace(grouping, sql=f"({grouping.sql})::TEXT")
+
+
+def commonest(value: str) -> str:
+    """SQL that keeps the values which most of a query's rows have, and gives `OTHERS` for the rest."""
+    return f"""CASE WHEN {value} IS NULL OR list_contains(approx_top_k({value}, {MAX_VALUES}) OVER (), {value})
+                    THEN {value} ELSE '{OTHERS}' END"""
 
 
 def by_name(name: str, scope: Scope, alias: str = "grouped") -> Grouping:

@@ -15,6 +15,7 @@ GOOD_LABELS = ("up", "thumbs_up", "thumbs-up", "👍", "like", "positive", "good
 BAD_LABELS = ("down", "thumbs_down", "thumbs-down", "👎", "dislike", "negative", "bad", "fail", "failed", "incorrect")
 
 _WORTHS = dict.fromkeys(GOOD_LABELS, 1.0) | dict.fromkeys(BAD_LABELS, 0.0)
+LABEL_SCORE = f"CASE WHEN lower(trim(label)) IN {GOOD_LABELS} THEN 1 WHEN lower(trim(label)) IN {BAD_LABELS} THEN 0 END"
 
 
 def stand_in(
@@ -43,3 +44,12 @@ def stand_ins(reader: Reader, name: str) -> list[MonitorEvaluator]:
 
 def stored_names(reader: Reader) -> list[str]:
     return list(reader.table("SELECT DISTINCT name FROM annotation_rows")[0].to_pylist())
+
+
+def scored_names(reader: Reader) -> list[str]:
+    """Those of annotations from outside that have a mean, the commonest first."""
+    found = reader.table(
+        f"""SELECT name FROM annotation_rows WHERE monitor IS NULL AND coalesce(score, {LABEL_SCORE}) IS NOT NULL
+            GROUP BY 1 ORDER BY count(*) DESC, name"""
+    )
+    return list(found[0].to_pylist())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from spanjudge.analysis.agreement import Agreement, agreement_of
-from spanjudge.analysis.grouping import NAMES, Grouping, by_names, by_width, in_full
+from spanjudge.analysis.grouping import NAMES, Grouping, by_category, by_names, by_width, combined, commonest, in_full
 from spanjudge.analysis.statistics import Estimate, weighted_mean
 from spanjudge.analysis.tallies import Tally, has_peoples_labels, tallies
 from spanjudge.errors import UsageError, nearest
@@ -90,12 +90,22 @@ def series(
     evaluators: Sequence[MonitorEvaluator],
     *,
     width_s: int,
+    by: str | None = None,
     window: Window = ALL_TIME,
     where: str | None = None,
 ) -> list[ReportRow]:
-    """Like `report`, in buckets of start time. `group` is a bucket's first second since 1970; empty ones are absent."""
-    lines = _lines(reader, state, evaluators, lambda _: by_width(width_s), window, where)
-    return [line for line in lines if line.group is not None]
+    """Like `report`, in buckets of start time. `group` is a bucket's first second since 1970; empty ones are absent.
+
+    With `by`, it is a list of that second and one of the commonest values.
+    """
+    names = in_full(reader, [by] if by else [])
+
+    def grouping(scope: Scope) -> Grouping:
+        splits = [by_category(name, scope) for name in names]
+        return combined([by_width(width_s), *(replace(each, sql=commonest(each.sql)) for each in splits)])
+
+    lines = _lines(reader, state, evaluators, grouping, window, where, several=bool(by))
+    return [line for line in lines if (line.group[0] if by else line.group) is not None]
 
 
 def _lines(

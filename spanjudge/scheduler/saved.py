@@ -20,7 +20,7 @@ from pydantic import (
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import walk_tree
 
-from spanjudge.errors import SpanjudgeError
+from spanjudge.errors import Conflict, SpanjudgeError
 from spanjudge.evaluators.spec import EvaluatorSpec
 from spanjudge.scheduler.spec import MAX_RULES, MonitorSpec, Rate, Rule, Where
 from spanjudge.storage import layout
@@ -37,10 +37,6 @@ FILE_ONLY_KEYS = frozenset({"python", "metric", "model", "workers", "timeout"})
 
 
 _NAME = r"^[A-Za-z][A-Za-z0-9_-]{0,63}$"
-
-
-class Conflict(SpanjudgeError):
-    """A change would overwrite one that its maker has not seen."""
 
 
 class SavedMonitor(BaseModel):

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from spanjudge.collector.spec import keep_reading
 from spanjudge.config import Config, Monitors
-from spanjudge.errors import UnknownName, UsageError, suggestion
+from spanjudge.errors import Conflict, UnknownName, UsageError, suggestion
 from spanjudge.privacy.spec import keep_policy
 from spanjudge.scheduler.adoption import adopt_served
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.saved import MAX_SAVED, Conflict, SavedMonitor, read_saved, write_saved
+from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
 from spanjudge.scheduler.state import State
 from spanjudge.server.backfills import Backfills
 from spanjudge.server.evaluation import Plan

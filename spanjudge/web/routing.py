@@ -11,9 +11,8 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 from starlette.concurrency import run_in_threadpool
 
-from spanjudge.errors import NotFound, UsageError, suggestion
+from spanjudge.errors import Conflict, NotFound, UsageError, suggestion
 from spanjudge.scheduler.backfill import AlreadyRunning
-from spanjudge.scheduler.saved import Conflict
 from spanjudge.server.backfills import TooManyBackfills
 from spanjudge.web.workspace import FrontWorkspace
 from spanjudge.yaml_files import explain

@@ -1,4 +1,4 @@
-"""Requests that wait for a judge. They keep no other kind waiting, and end when their sender gives up."""
+"""Requests that wait for a judge or a search. They keep no other kind waiting, and end when their sender leaves."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,8 +16,11 @@ T = TypeVar("T")
 async def while_wanted(request: Request, method: Callable[..., T], *arguments: object, **named: object) -> T:
     """Call a service's method in a worker, which is killed if the client leaves. The body must have been read."""
     workspace: FrontWorkspace = request.app.state.workspace
-    call = partial(call_method, method.__module__.rpartition(".")[2], method.__name__, arguments, named)
-    work, left = asyncio.create_task(workspace.workers.call("judging", call)), asyncio.create_task(_departure(request))
+    service = method.__module__.rpartition(".")[2]
+    call = workspace.workers.call(
+        f"waiting for {service}", partial(call_method, service, method.__name__, arguments, named)
+    )
+    work, left = asyncio.create_task(call), asyncio.create_task(_departure(request))
     try:
         done, _ = await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from spanjudge.workspace.queries import QueryService
     from spanjudge.workspace.topics import TopicService
     from spanjudge.workspace.training import TrainingService
+    from spanjudge.workspace.trends import TrendService
     from spanjudge.workspace.trials import TrialService
 
 T = TypeVar("T")
@@ -92,6 +93,12 @@ class Workspace:
         from spanjudge.workspace.causes import CauseService
 
         return CauseService(self)
+
+    @property
+    def trends(self) -> "TrendService":
+        from spanjudge.workspace.trends import TrendService
+
+        return TrendService(self)
 
     @property
     def topics(self) -> "TopicService":

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from spanjudge.analysis.explain.findings import Finding, Population, find
-from spanjudge.analysis.explain.targets import Sides, scored_targets
+from spanjudge.analysis.explain.targets import Sides, Targets, scored_targets
+from spanjudge.analysis.outside import BAD_LABELS
 from spanjudge.analysis.reports import ALL_TIME
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
+from spanjudge.storage.filters import quoted
 from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import Window
 
@@ -32,6 +34,9 @@ class Diagnosis:
     summary: str
     change: Change | None
     findings: list[Finding]  # best first
+    got_worse: bool
+    failing: str  # a filter for the results that are worse than the mean, or that have the label
+    of_sessions: bool  # whether the findings' examples are
 
 
 def explain(
@@ -62,4 +67,19 @@ def explain(
         summary = (
             f"{measure} {moved} from {change.before:.3g} to {change.after:.3g} {sides[1] if sides else f'at {at}'}."
         )
-    return Diagnosis(evaluator.name, targets.rows.num_rows, mean, summary, change, findings)
+    got_worse = change is not None and (change.after < change.before) == targets.higher_is_better
+    failing = _failing(evaluator, targets, mean)
+    return Diagnosis(
+        evaluator.name, targets.rows.num_rows, mean, summary, change, findings, got_worse, failing, targets.of_sessions
+    )
+
+
+def _failing(evaluator: MonitorEvaluator, targets: Targets, mean: float) -> str:
+    result = f"annotations[{quoted(evaluator.name)}]"
+    if targets.label:
+        return f"{result}.label = {quoted(targets.label)}"
+    worse = f"{result}.score {'<' if targets.higher_is_better else '>'} {mean:.6g}"
+    if evaluator.is_outside and evaluator.info.choices:  # feedback often has only a label
+        bad = f"lower({result}.label) IN ({', '.join(map(quoted, BAD_LABELS))})"
+        return f"({worse} OR {result}.score IS NULL AND {bad})"
+    return worse

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 
+from spanjudge.analysis.outside import LABEL_SCORE
 from spanjudge.analysis.statistics import Estimate, Sums, weighted_mean
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.storage.filters import Filter
@@ -115,12 +116,18 @@ def _periods(starts_s: np.ndarray) -> tuple[list[datetime], np.ndarray]:
 
 
 def _scores(reader: Reader, labelled: pa.Table) -> dict[str, dict[str, Estimate]]:
-    """A monitor's results count by their weights, so those outside its fair sample do not count."""
+    """A monitor's results count by their weights, so those outside its fair sample do not count.
+
+    Feedback with only a good or bad label counts as 1 or 0, as in a report.
+    """
     found = reader.table(
-        """SELECT topic, name, list(score) AS scores, list(coalesce(weight, 1)) AS weights, list(hash(trace_id)) AS ids
-           FROM (SELECT trace_id, name, score, weight FROM weighted_results WHERE current AND score IS NOT NULL
-                 QUALIFY weight IS NOT NULL OR count(monitor) OVER (PARTITION BY name) = 0)
-           JOIN labelled USING (trace_id) GROUP BY topic, name ORDER BY name""",
+        f"""SELECT topic, name, list(score) AS scores, list(coalesce(weight, 1)) AS weights, list(hash(trace_id)) AS ids
+            FROM (SELECT trace_id, name, weight, coalesce(score, {LABEL_SCORE}) AS score FROM weighted_results r
+                  WHERE current AND (r.score IS NOT NULL OR monitor IS NULL AND {LABEL_SCORE} IS NOT NULL)
+                  WINDOW named AS (PARTITION BY name)
+                  QUALIFY (weight IS NOT NULL OR count(monitor) OVER named = 0)
+                      AND (r.score IS NOT NULL OR count(*) FILTER (r.score NOT BETWEEN 0 AND 1) OVER named = 0))
+            JOIN labelled USING (trace_id) GROUP BY topic, name ORDER BY name""",
         given={"labelled": labelled},
     )
     means: dict[str, dict[str, Estimate]] = defaultdict(dict)

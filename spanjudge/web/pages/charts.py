@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 MAX_PERIODS = 48
 MIN_PERIODS = 12
+MARK_CHARS, MARK_WIDTH = 10, 17  # a release's label, and the percent of a plot that it needs
 _WIDTHS_S = (60, 300, 900, 1_800, 3_600, 10_800, 21_600, 43_200, 86_400, 604_800)
 
 Values = Mapping[int, float]  # by the start of their period
@@ -17,6 +18,7 @@ class Periods:
     start_s: int
     width_s: int
     count: int
+    releases: tuple[tuple[int, str], ...] = ()  # when each began, in order
 
     @classmethod
     def covering(cls, first_s: int, last_s: int) -> "Periods":
@@ -42,6 +44,24 @@ class Periods:
         marked = (at_s for at_s in self.starts if at_s // self.width_s % every == 0)
         return [(self.x(at_s), _utc(at_s).strftime(form)) for at_s in marked]
 
+    def marks(self) -> list[tuple[float, str]]:
+        """A line for the last release of each period. Of two labels that would overlap, the later one shows."""
+        last = {at_s // self.width_s: (at_s, name) for at_s, name in self.releases if self._began_in(at_s) is not None}
+        marks, taken = [], math.inf
+        for at_s, name in reversed(last.values()):
+            x = self.x(at_s - self.width_s // 2)
+            fits = x + MARK_WIDTH <= taken
+            marks.append((x, (name if len(name) <= MARK_CHARS else f"{name[: MARK_CHARS - 1]}…") if fits else ""))
+            taken = x if fits else taken
+        return marks
+
+    def events(self, at_s: int) -> list[str]:
+        return [f"Release {name[:60]} began" for began_s, name in self.releases if self._began_in(began_s) == at_s][-3:]
+
+    def _began_in(self, at_s: int) -> int | None:
+        start_s = at_s // self.width_s * self.width_s
+        return start_s if start_s in self.starts else None
+
     def label(self, at_s: int) -> str:
         end = _utc(at_s + self.width_s)
         if self.width_s >= 86_400:
@@ -65,6 +85,7 @@ class Chart:
     paths: list[tuple[str, str]] = field(default_factory=list)
     dots: list[tuple[str, float, float]] = field(default_factory=list)
     links: list[tuple[float, str, str]] = field(default_factory=list)  # middle, address, tooltip
+    legend: list[tuple[str, str]] = field(default_factory=list)  # style, words
 
     @classmethod
     def fitting(cls, periods: Periods, values: Iterable[float], show: Callable[[float], str]) -> "Chart":
@@ -99,7 +120,8 @@ class Chart:
 
     def link(self, at_s: int, address: str, *lines: str) -> None:
         if at_s in self.periods.starts:
-            self.links.append((self.periods.x(at_s), address, "\n".join([self.periods.label(at_s), *lines])))
+            tip = "\n".join([self.periods.label(at_s), *lines, *self.periods.events(at_s)])
+            self.links.append((self.periods.x(at_s), address, tip))
 
     def _points(self, values: Values) -> list[tuple[float, float]]:
         return [(self.periods.x(at_s), self.y(values[at_s])) for at_s in self.periods.starts if at_s in values]

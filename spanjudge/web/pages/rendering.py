@@ -30,6 +30,10 @@ def session_url(id: str, **query: object) -> str:
     return url("sessions", "", id=id, **query) if id in (".", "..") else url("sessions", id, **query)
 
 
+def dataset_url(name: str, **query: object) -> str:
+    return url("datasets", "", name=name, **query) if name in (".", "..") else url("datasets", name, **query)
+
+
 def directions(workspace: FrontWorkspace) -> dict[str, str]:
     """Which way is better, for each evaluator that a monitor runs."""
     return {
@@ -49,7 +53,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {function.__name__: function for function in FILTERS}
 _templates.policies["json.dumps_kwargs"] = {}  # by default `tojson` sorts keys, and so a judge's labels
 _templates.tests["categorical"] = categorical
-_templates.globals |= {"url": url, "session_url": session_url, "static": STATIC_URL}
+_templates.globals |= {"url": url, "session_url": session_url, "dataset_url": dataset_url, "static": STATIC_URL}
 
 
 def render(template: str, *, status_code: int = 200, **values: object) -> HTMLResponse:

@@ -1,9 +1,10 @@
 // Selecting rows of a table, and what can be done with them.
 
 import { onAction, onSubmit, startBackfill } from "./lib/actions.js";
+import { reportAddition } from "./lib/datasets.js";
 import { all, element, keys, on, one, plural } from "./lib/dom.js";
-import { complain, toast } from "./lib/notices.js";
-import { json, send } from "./lib/requests.js";
+import { complain } from "./lib/notices.js";
+import { operate, send } from "./lib/requests.js";
 
 const MAX_SELECTED = 500; // their ids travel in an address
 
@@ -75,13 +76,9 @@ keys({
 onSubmit("#evaluate form", ({ monitor }) => startBackfill({ monitor: monitor.value, where: selection(), sample: 1 }));
 
 onSubmit("#dataset form", async ({ dataset }) => {
-  const path = `/datasets/${encodeURIComponent(dataset.value.trim())}`;
-  const done = await json("POST", `/v1${path}/traces`, { trace_ids: [...new Set(picked.values())] });
-  const words = [`Added ${plural(done.added, "example")}.`];
-  if (done.unchanged) words.push(`${done.unchanged} already there.`);
-  if (done.without_input) words.push(`${done.without_input} had no input.`);
+  const done = await operate("datasets/add_trace_ids", { name: dataset.value.trim(), trace_ids: [...new Set(picked.values())] });
   one("#dataset").close();
-  toast(words.join(" "), { link: done.version && { href: path, textContent: "Open the dataset" } });
+  reportAddition(done);
 });
 
 // Fetched here, so that a refusal is explained on this page. With a selection, only that is exported.

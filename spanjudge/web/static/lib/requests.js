@@ -21,6 +21,8 @@ export async function send(method, address, body, { signal, headers } = {}) {
 
 export const json = async (...request) => (await send(...request)).json();
 export const html = async (...request) => (await send(...request)).text();
+/** Run one of the workspace's operations, such as "datasets/edit". */
+export const operate = async (name, body) => (await json("POST", `/v1/workspace/${name}`, body)).data;
 
 /** Call `step({signal})` until it returns true. A failure shows on the page and is retried, unless it is a 404. */
 export async function poll(step, everyMs) {
