@@ -26,6 +26,7 @@ class Traffic:
         self.release = np.full(N, "1.0")
         self.latency_ms = rng.integers(100, 2_000, N)
         self.session = np.arange(N)
+        self.tools_fail = False
         self.began_ns = time.time_ns() - 3 * HOUR_NS
 
     def store(self, project, failing, scope="trace", *, failed=None):
@@ -47,7 +48,10 @@ class Traffic:
         common = {"trace_id": row + 1, "start_ns": start_ns, "session_id": f"s{self.session[row]}"}
         end_ns = start_ns + int(self.latency_ms[row]) * 10**6
         yield span("agent", kind="AGENT", span_id=1, output=answer, attributes=attributes, end_ns=end_ns, **common)
-        yield span("tool", kind="TOOL", parent_id=1, attributes={"tool.name": str(self.tool[row])}, **common)
+        tool = {"attributes": {"tool.name": str(self.tool[row])}}
+        if failed and self.tools_fail:
+            tool = {"attributes": {**tool["attributes"], "error.type": "Timeout"}, "status": "ERROR"}
+        yield span(str(self.tool[row]), kind="TOOL", parent_id=1, **tool, **common)
 
 
 def opened_by(project, finding):
@@ -111,6 +115,40 @@ def test_two_releases_that_run_side_by_side_are_compared(project):
     assert (opened_by(project, found["findings"][0]) == cause).all()
     assert "did you mean '2.0'" in project.cli("explain", "m", "--between", "release=1.0,2.00", code=2).err
     assert "'colour'" in project.cli("explain", "m", "--between", "colour=a,b", code=2).err
+
+
+def test_a_findings_filter_opens_only_the_traffic_that_was_explained(project):
+    traffic = Traffic()
+    traffic.store(project, traffic.tool == "refund")
+    own = """where: "attributes['metadata'].tenant <> 'acme' -- not ours", scope: trace"""
+    project.configure(CONFIG.replace("scope: SCOPE", own))
+    project.cli("backfill", "m")
+
+    (finding,) = spanjudge.explain("m", where="attributes['region'] = 'r-other'")["findings"]
+
+    explained = (traffic.tenant != "acme") & (traffic.region == "r-other") & (traffic.tool == "refund")
+    assert ((opened_by(project, finding) == explained).all(), finding["n"]) == (True, explained.sum())
+
+
+def test_a_bad_release_that_was_replaced_is_given_with_its_own_mean(project):
+    traffic = Traffic()
+    traffic.release = np.where(traffic.late & (np.arange(N) != N - 5), "2.0", "1.0")  # with one straggler
+    failed = traffic.store(project, traffic.release == "1.0")
+
+    (finding,) = spanjudge.explain("m")["findings"]
+
+    assert finding["mean"] == pytest.approx(1 - failed[~traffic.late].mean(), abs=0.01)
+    assert "the mean was 0.4" in finding["summary"]
+
+
+def test_tool_errors_are_explained_by_the_tool_and_not_by_there_being_an_error(project):
+    traffic = Traffic()
+    traffic.tools_fail = True
+    traffic.store(project, traffic.tool == "refund")
+    project.configure(CONFIG.replace("SCOPE", "trace").replace("contains_keyword, keyword: Right", "no_tool_errors"))
+    project.cli("backfill", "m")
+
+    assert "'refund'" in spanjudge.explain("m")["findings"][0]["where"]
 
 
 def test_sessions_that_fail_as_a_whole_are_no_finding(project):

@@ -25,7 +25,9 @@ class CauseService(Service):
         evaluators = workspace.results_of(monitor)
         named = [each for each in evaluators if evaluator in (None, each.name)]
         if len({each.name for each in named}) != 1:
-            raise UsageError(f"name one evaluator of {monitor}: {', '.join(each.name for each in evaluators)}")
+            unknown = "" if named else f"there is no evaluator {evaluator!r:.80} here; "
+            names = ", ".join(each.name for each in evaluators)
+            raise UsageError(f"{unknown}name one evaluator of {monitor}: {names}")
         return explain(
             workspace.reader, workspace.state, named[0], window=window, where=where, between=sides, label=label
         )

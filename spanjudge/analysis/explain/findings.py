@@ -16,11 +16,11 @@ from spanjudge.analysis.explain.change import (
     on_both_sides,
     share_of_failures,
 )
-from spanjudge.analysis.explain.conditions import conditions_of
+from spanjudge.analysis.explain.conditions import MIN_TRACES, conditions_of
 from spanjudge.analysis.explain.evidence import Mask, Scores
 from spanjudge.analysis.explain.search import Slice, find_slices
 from spanjudge.analysis.explain.targets import Targets
-from spanjudge.analysis.explain.traits import read_traits
+from spanjudge.analysis.explain.traits import read_traits, restates
 from spanjudge.analysis.statistics import Estimate, Sums, weighted_mean
 from spanjudge.storage import lookup
 from spanjudge.storage.filters import parse_filter
@@ -34,7 +34,7 @@ EXAMPLES = 3
 
 @dataclass(frozen=True)
 class Finding:
-    """After a change, `n`, `mean` and its interval are of the slice's results since then."""
+    """After a change, `n`, `mean` and its interval are of the slice's results since then, unless it is gone."""
 
     where: str
     kind: Kind
@@ -57,6 +57,7 @@ class Population:
 
     def __init__(self, targets: Targets) -> None:
         rows, self.of_sessions = targets.rows, targets.of_sessions
+        self.bounds, self.built_in = targets.bounds, targets.built_in
         encoded = pc.dictionary_encode(rows["unit"].combine_chunks())
         self.ids, self._unit = encoded.dictionary, encoded.indices.to_numpy()
         self._score, self._weight = rows["score"].to_numpy(), rows["weight"].to_numpy()
@@ -133,6 +134,7 @@ def _search(reader: Reader, population: Population, name: str) -> list[Slice]:
     sample = Scores(sample.failure, sample.weight / np.minimum(chance[rows], 1), sample.cluster, sample.time)
     row_of = {id: row for row, id in enumerate(population.ids.take(rows).to_pylist())}
     traits = read_traits(reader, _traces_of(reader, row_of) if population.of_sessions else row_of, judged=name)
+    traits = {trait: values for trait, values in traits.items() if not restates(trait, population.built_in)}
     return find_slices(sample, *conditions_of(traits, sample.time))
 
 
@@ -160,7 +162,7 @@ def _finding(
     part: Contribution,
     sides: Sequence[str],
 ) -> Finding:
-    shown = members if after is None or not (members & after).any() else members & after
+    shown = members if after is None else members & (~after if _is_gone(members, after) else after)
     estimate = population.estimate(shown)
     assert estimate is not None
     figures = _figures(population, members, after, part, estimate, sides)
@@ -169,7 +171,7 @@ def _finding(
         for discreet in (False, True)
     )
     return Finding(
-        where=" AND ".join(each.where for each in conditions),
+        where=" AND ".join([*(each.where for each in conditions), *population.bounds]),
         kind=part.kind,
         n=estimate.n,
         mean=estimate.mean,
@@ -182,11 +184,17 @@ def _finding(
     )
 
 
+def _is_gone(members: Mask, after: Mask) -> bool:
+    """As an old release is. The few results that it has had since say nothing of it."""
+    return bool((members & after).sum() < min(MIN_TRACES, (members & ~after).sum()))
+
+
 def _figures(
     population: Population, members: Mask, after: Mask | None, part: Contribution, now: Estimate, sides: Sequence[str]
 ) -> str:
     interval = "" if now.low is None else f"95% interval {now.low:.3g} to {now.high:.3g}, "
-    mean = f"the mean is {now.mean:.3g} ({interval}{now.n:,} results)"
+    verb = "was" if after is not None and _is_gone(members, after) else "is"
+    mean = f"the mean {verb} {now.mean:.3g} ({interval}{now.n:,} results)"
     if after is None:
         return f"{mean}, against {population.mean(~members):.3g} elsewhere. That is {part.share:.0%} of all failures."
     weight = population.scores.weight

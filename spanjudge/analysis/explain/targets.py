@@ -52,6 +52,8 @@ class Targets:
     higher_is_better: bool
     label: str | None  # if the score stands for having it
     within: Within | None  # the stored rows that may concern them
+    bounds: list[str]  # filters that all their traces meet
+    built_in: str | None  # that scored them
 
 
 def scored_targets(
@@ -88,7 +90,13 @@ def scored_targets(
     if between:
         rows = _on_either_side(rows, between, evaluator.name)
     higher_is_better = label is None and evaluator.info.direction != "minimize"
-    return Targets(rows, scope == "session", higher_is_better, label, within)
+    bounds = [_on_any_span(each) for each in (evaluator.spec.where, where) if each and each.strip()]
+    return Targets(rows, scope == "session", higher_is_better, label, within, bounds, evaluator.definition.spec.use)
+
+
+def _on_any_span(where: str) -> str:
+    end_of_comment = "\n" if "--" in where else ""
+    return f"any_span({where.strip()}{end_of_comment})"
 
 
 def _failing_label(name: str, labels: list[str], wanted: str | None) -> str:

@@ -42,7 +42,7 @@ _OF_SPAN = {
     "provider": Trait("the provider", "provider"),
     "name": Trait("a span named", "name = {}", "present"),
     "failed": Trait("the span", "name = {} AND status = 'ERROR'", "failing"),
-    "status_message": Trait("the error", "status_message", is_personal=True),
+    "status_message": Trait("the error message", "status_message", is_personal=True),
     "documents": Trait("the number of documents", "length(documents)"),
     # A prompt that is filled in for each user still begins the same.
     "prompt_start": Trait(
@@ -69,6 +69,13 @@ _ONE_OFF_ID = re.compile(
     r"(?i)(session|conversation|thread|request|response|trace|span|run|message|call)[._-]?(uu)?id$"
 )
 _PERSONAL = re.compile(r"(?i)user|e-?mail|customer|phone|address|person")
+# What a built-in check measures. That its failures have an error says nothing, while the span that failed does.
+_MEASURED = {
+    "no_tool_errors": re.compile(r"(?i)error(?!'$)|exception|status(?! = 'ERROR')"),
+    "max_latency": re.compile(r"(?i)duration|latency"),
+    "max_steps": re.compile("span_count"),
+    "max_cost": re.compile("(?i)cost"),
+}
 
 Path = tuple[str, ...]  # a column and keys within it. A last key of "" stands for the members of a list.
 
@@ -98,6 +105,11 @@ def read_traits(reader: Reader, row_of_trace: Mapping[str, int], *, judged: str)
     for trait, trace_id, value in _results(reader, trace_ids, judged):
         traits[trait].add(row_of_trace[trace_id], value)
     return {**traits, **attributes.traits()}
+
+
+def restates(trait: Trait, built_in: str | None) -> bool:
+    """Whether the trait is what the evaluator judged."""
+    return built_in in _MEASURED and bool(_MEASURED[built_in].search(trait.sql))
 
 
 class _Attributes:
