@@ -115,8 +115,8 @@ class BrowseService(Service):
     def failures(self, seqs: Sequence[int]) -> dict[str, Row]:
         return lists.failures(self.workspace.reader, seqs)
 
-    def annotations(self, spans: Spans, span_id: str) -> list[Row]:
-        """Those of one span and its documents, and of the traces and sessions."""
+    def annotations(self, spans: Spans, span_id: str | None) -> list[Row]:
+        """Those of the trace and the session, and of one span and its documents. With no span, of the session alone."""
         return annotations(self.workspace.reader, spans.within, span_id=span_id, limit=MAX_ANNOTATIONS)
 
     def result_names(self) -> list[str]:

@@ -72,7 +72,7 @@ def test_a_huge_trace_and_a_huge_prompt_make_small_pages(site):
     long = site.page(f"/traces/{prompt.trace_id.hex()}")
 
     assert re.search(r'aria-current="true".*?step 9999<', deep, re.S)
-    assert "9,901–10,000 of 10,000" in words(deep)
+    assert "9,900 earlier spans" in words(deep)
     assert "4,980,000 more characters" in words(long)
     assert max(len(deep), len(long)) < 200_000
     assert len(site.get(links(long, "/v1/traces/")[0])["input"]) == 5_000_000

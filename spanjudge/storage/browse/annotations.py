@@ -41,14 +41,14 @@ def concerning(reader: Reader, seqs: Sequence[int], *, until: int = 2**63 - 1) -
     return {"spans": Among(seqs), "annotations": Among([seq for seq in found["seq"].to_pylist() if seq <= until])}
 
 
-def annotations(reader: Reader, within: Within, *, span_id: str | None = None, limit: int) -> list[Row]:
+def annotations(reader: Reader, within: Within, *, span_id: str | None, limit: int) -> list[Row]:
     """The rows of `annotations` but those of trials, smallest scope first, and for each name the one that counts first.
 
-    With `span_id`, those of other spans are left out.
+    Those of other spans than `span_id` are left out, and with None all but those of sessions.
     """
     return reader.rows(
         f"""SELECT {ANNOTATION_COLUMNS}, digest, current FROM ranked_annotations
-            WHERE $span IS NULL OR span_id IS NULL OR span_id = $span
+            WHERE scope = 'session' OR $span IS NOT NULL AND (span_id IS NULL OR span_id = $span)
             ORDER BY span_id NULLS LAST, scope DESC, name, position, rank, seq DESC LIMIT $limit""",
         {"span": span_id, "limit": limit},
         within=within,

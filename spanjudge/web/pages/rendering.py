@@ -7,7 +7,9 @@ from urllib.parse import quote, urlencode
 import jinja2
 from fastapi.responses import HTMLResponse
 
+from spanjudge.storage.annotations import PICKED
 from spanjudge.web.pages.formats import FILTERS, categorical
+from spanjudge.web.pages.reading import below, reading
 from spanjudge.web.workspace import FrontWorkspace
 
 STATIC = Path(__file__).parents[1] / "static"
@@ -50,10 +52,11 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {function.__name__: function for function in FILTERS}
+_templates.filters |= {function.__name__: function for function in (*FILTERS, reading, below)}
 _templates.policies["json.dumps_kwargs"] = {}  # by default `tojson` sorts keys, and so a judge's labels
 _templates.tests["categorical"] = categorical
 _templates.globals |= {"url": url, "session_url": session_url, "dataset_url": dataset_url, "static": STATIC_URL}
+_templates.globals["picked"] = PICKED
 
 
 def render(template: str, *, status_code: int = 200, **values: object) -> HTMLResponse:

@@ -1,64 +1,125 @@
-"""One trace, one span of it, and one session."""
+"""One trace, and one span of it."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse
+from pydantic import NonNegativeInt
 
 from spanjudge.analysis.why import why
+from spanjudge.errors import NotFound
 from spanjudge.execution.assess import bind, show
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.redaction import redact_for_judge
 from spanjudge.scheduler.targets import Target, TargetGroup, load
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.browse import lists as browse
-from spanjudge.storage.browse.annotations import annotations, concerning, verdicts
-from spanjudge.storage.filters import Filter
-from spanjudge.storage.reader import Reader, Row, Within
+from spanjudge.storage.browse.search import read_box
+from spanjudge.storage.filters import Filter, FilterError
+from spanjudge.storage.reader import Reader, Row
 from spanjudge.text import normal_id
 from spanjudge.web.listing import Offset
-from spanjudge.web.pages.rendering import directions, render
-from spanjudge.web.pages.waterfall import waterfall
+from spanjudge.web.pages.images import image_file, image_links, images_in
+from spanjudge.web.pages.reading import PART_CHARS, below, whole_text
+from spanjudge.web.pages.rendering import directions, render, url
+from spanjudge.web.pages.waterfall import neighbour, visible, waterfall, where_the_matter_is
 from spanjudge.web.routing import Querying, Route
 from spanjudge.web.workspace import FrontWorkspace
 from spanjudge.workspace import Workspace
+from spanjudge.workspace.browse import MAX_ANNOTATIONS, Spans
 
 STEPS_SHOWN = 300
-TURNS_SHOWN = 100
-TURN_CHARS = 4_000
-ANNOTATIONS_SHOWN = 200
+
+Move = Literal["first-match", "next-match", "previous-match", "next-error", "previous-error"]
 
 router = APIRouter(route_class=Route)
 
 
 @router.get("/traces/{trace_id}")
 def trace(
-    workspace: Querying, trace_id: str, span: str | None = None, offset: Annotated[int | None, Query(ge=0)] = None
+    workspace: Querying,
+    trace_id: str,
+    span: str = "",
+    q: str = "",
+    go: Move | None = None,
+    fold: bool = False,
+    toggled: str = "",
 ) -> HTMLResponse:
-    reader = workspace.reader
-    seqs = workspace.browse.seqs_of("trace", trace_id)
-    steps, within = waterfall(browse.outline(reader, seqs)), concerning(reader, seqs)
-    span = span and normal_id(span)
-    chosen = next((index for index, step in enumerate(steps) if step.span["span_id"] == span), offset or 0)
-    chosen = min(chosen, len(steps) - 1)
-    first = chosen - chosen % STEPS_SHOWN
+    """`q` is a search or a filter, `go` a move from `span`, and `toggled` the spans that are not as `fold` says."""
+    browse = workspace.browse
+    spans = browse.spans_of("trace", trace_id)
+    steps, problem, matching = waterfall(browse.outline(spans.seqs)), None, set[int]()
+    try:
+        matching = browse.matching(spans, browse.filter(*read_box(q))) if q.strip() else matching
+    except FilterError as error:
+        problem = str(error)
+    matches, errors = [step for step in steps if step.span["seq"] in matching], [step for step in steps if step.failed]
+    chosen = next((step for step in steps if step.span["span_id"] == span), None) if (span := normal_id(span)) else None
+    if chosen is None:
+        chosen = where_the_matter_is(steps, matches, partial(browse.with_input, spans.seqs))
+    elif go == "first-match":
+        chosen = (matches or [chosen])[0]
+    elif go:
+        chosen = neighbour(chosen, errors if go.endswith("error") else matches, forwards=go.startswith("next"))
+    shown = visible(steps, chosen, folded=fold, toggled=set(toggled.split(",")))
+    first = next(place for place, step in enumerate(shown) if step is chosen) // STEPS_SHOWN * STEPS_SHOWN
     return render(
         "trace.html",
-        trace=browse.traces(reader, seqs, text_chars=0)[0],
-        steps=steps[first : first + STEPS_SHOWN],
-        offset=first,
-        page_size=STEPS_SHOWN,
-        results=verdicts(reader, within, "span"),
-        **_span_values(workspace, steps[chosen].span["seq"], within),
+        trace=browse.traces(spans.seqs, 0)[0],
+        earlier=shown[:first],
+        steps=shown[first : first + STEPS_SHOWN],
+        later=shown[first + STEPS_SHOWN :],
+        q=q,
+        problem=problem,
+        matches=matching,
+        errors=len(errors),
+        folded=fold,
+        can_fold=any(step.depth > 1 for step in steps),
+        results=browse.verdicts(spans, "span"),
+        label_names=browse.label_names(),
+        **_pane(workspace, spans, chosen.span["span_id"]),
     )
 
 
 @router.get("/parts/span")
 def span_part(workspace: Querying, trace_id: str, span_id: str) -> HTMLResponse:
-    seqs = workspace.browse.seqs_of("trace", trace_id)
-    seq = workspace.browse.span(seqs, span_id)["seq"]
-    return render("parts/span.html", **_span_values(workspace, seq, concerning(workspace.reader, seqs)))
+    return render("parts/span.html", **_pane(workspace, workspace.browse.spans_of("trace", trace_id), span_id))
+
+
+@router.get("/parts/span_list")
+def span_list_part(
+    workspace: Querying,
+    trace_id: str,
+    span_id: str,
+    name: Literal["messages", "tool_calls", "documents", "attributes", "resource"],
+    start: Offset,
+    stop: Offset,
+) -> HTMLResponse:
+    values = _pane(workspace, workspace.browse.spans_of("trace", trace_id), span_id)
+    return render("parts/span_list.html", name=name, start=start, stop=stop, **values)
+
+
+@router.get("/parts/text")
+def text_part(
+    workspace: Querying, trace_id: str, span_id: str, path: Annotated[list[str], Query()], start: NonNegativeInt = 0
+) -> HTMLResponse:
+    """More of the value at a path into a span."""
+    value: Any = _span(workspace, workspace.browse.seqs_of("trace", trace_id), span_id)
+    try:
+        for key in path:
+            value = value[int(key) if isinstance(value, list) else key]
+    except (LookupError, TypeError, ValueError):
+        raise NotFound("the span has no such value") from None
+    text, end = whole_text(value), start + PART_CHARS
+    more = below(url("parts", "text", trace_id=trace_id, span_id=span_id, start=end), *path)
+    return render("parts/text.html", text=text[start:end], more=len(text) > end and more, in_trace=None)
+
+
+@router.get("/parts/image")
+def image_part(workspace: Querying, trace_id: str, span_id: str, number: Offset) -> Response:
+    image, media_type = image_file(_span(workspace, workspace.browse.seqs_of("trace", trace_id), span_id), number)
+    return Response(image, media_type=media_type)
 
 
 @router.get("/parts/why")
@@ -66,7 +127,7 @@ def why_part(workspace: Querying, id: str, scope: str | None = None) -> HTMLResp
     monitors = workspace.all_as_run()
     monitors = {name: evaluators for name, evaluators in monitors.items() if scope in (None, evaluators[0].spec.scope)}
     explanations = why(workspace.reader, workspace.state, monitors, id) if monitors else []
-    return render("parts/why.html", explanations=explanations[:ANNOTATIONS_SHOWN])
+    return render("parts/why.html", explanations=explanations[:MAX_ANNOTATIONS])
 
 
 @router.get("/parts/prompt")
@@ -105,28 +166,6 @@ def _prompt(monitored: MonitorEvaluator, ids: Row, digest: int, workspace: Works
     return {"prompt": shown and shown.prompt, "same": bind(evaluator, target.case(unit, digest)) is None}
 
 
-@router.get("/sessions/{session_id:path}")
-def session(workspace: Querying, session_id: str, offset: Offset = 0) -> HTMLResponse:
-    reader = workspace.reader
-    seqs = workspace.browse.seqs_of("session", session_id)
-    turns, within = browse.traces(reader, seqs, text_chars=TURN_CHARS + 1), concerning(reader, seqs)
-    return render(
-        "session.html",
-        session_id=session_id,
-        turns=turns,
-        offset=offset,
-        page_size=TURNS_SHOWN,
-        turn_chars=TURN_CHARS,
-        results=verdicts(reader, within, "trace"),
-        annotations=[
-            row
-            for row in annotations(reader, within, span_id="", limit=ANNOTATIONS_SHOWN)
-            if row["scope"] == "session" and row["session_id"] == session_id
-        ],
-        directions=directions(workspace),
-    )
-
-
 def load_targets(
     reader: Reader, evaluator: MonitorEvaluator, ids: list[Row], also: frozenset[str] = frozenset()
 ) -> list[tuple[TargetGroup, Target]]:
@@ -154,7 +193,20 @@ def load_targets(
     return [found[key] for row in ids if (key := tuple(row[column] for column in columns)) in found]
 
 
-def _span_values(workspace: FrontWorkspace, seq: int, within: Within) -> Row:
-    span = browse.spans(workspace.reader, [seq])[0]
-    found = annotations(workspace.reader, within, span_id=span["span_id"], limit=ANNOTATIONS_SHOWN)
-    return {"span": span, "annotations": found, "directions": directions(workspace)}
+def _span(workspace: Workspace, trace_seqs: list[int], span_id: str) -> Row:
+    span = workspace.browse.span(trace_seqs, span_id)
+    return span | {"messages": (span["input_messages"] or []) + (span["output_messages"] or [])}
+
+
+def _pane(workspace: FrontWorkspace, spans: Spans, span_id: str) -> Row:
+    span = _span(workspace, spans.seqs, span_id)
+    is_unexplained = span["status"] == "ERROR" and not span["status_message"]
+    return {
+        "span": span,
+        "failure": is_unexplained and workspace.browse.failures([span["seq"]])[span["trace_id"]]["reason"],
+        "images": len(images_in(span)),
+        "image_links": image_links(span),
+        "annotations": workspace.browse.annotations(spans, span["span_id"]),
+        "most_annotations": MAX_ANNOTATIONS,
+        "directions": directions(workspace),
+    }

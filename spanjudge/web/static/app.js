@@ -19,6 +19,11 @@ on("click", "#theme", () => {
   localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
 });
 
+on("click", "button.raw", (button) => {
+  button.ariaPressed = button.ariaPressed !== "true";
+  for (const form of all(":scope > .text", button.parentNode)) form.hidden = !form.hidden;
+});
+
 on("click", "[data-copy]", (text) => {
   if (getSelection().isCollapsed) navigator.clipboard?.writeText(text.textContent).then(() => toast("Copied"), complain);
 });

@@ -14,6 +14,20 @@ export function replace(place, markup) {
   return made;
 }
 
+const pageAt = async (address, options) => new DOMParser().parseFromString(await html("GET", address, undefined, options), "text/html");
+
+/** Fill the elements that have these ids with what the page at an address has in them. They stay scrolled as they are. */
+export async function refresh(address, ...ids) {
+  const page = await pageAt(address);
+  for (const id of ids) {
+    const shown = one(`#${id}`);
+    const { scrollTop } = shown;
+    shown.replaceChildren(...page.getElementById(id).childNodes);
+    shown.scrollTop = scrollTop;
+  }
+  loadParts();
+}
+
 /** Replace an element with the part at an address, or with the reason why not and a button to try again. */
 export async function load(place, address) {
   try {
@@ -50,7 +64,7 @@ onAction("[data-more]", async (button) => {
 // Only the children that changed are replaced, so that a button beside them loses no click or focus.
 for (const { id } of all("[data-poll]")) {
   poll(async (options) => {
-    const page = new DOMParser().parseFromString(await html("GET", location.href, undefined, options), "text/html");
+    const page = await pageAt(location.href, options);
     const [shown, fresh] = [one(`#${id}`), page.getElementById(id)];
     const going = "poll" in fresh.dataset;
     if (!going || fresh.children.length !== shown.children.length) replace(shown, fresh.outerHTML);
