@@ -120,7 +120,10 @@ def test_calls_go_together_while_the_cap_has_room_for_them(project, judge):
 def test_meters_that_share_only_the_folder_share_a_cap_and_wait_for_each_others_calls(project, judge, allowance_usd):
     async def story():
         (evaluator,) = load_config(None).evaluators_of("m")
-        one, other = (Budget(State(project.store.folder), evaluator, SharedBudget(allowance_usd, "run")) for _ in "ab")
+        one, other = (
+            Budget(State(project.store.folder), SharedBudget(allowance_usd, "run"), "m", "default", evaluator.caps)
+            for _ in "ab"
+        )
         reservation = await one.reserve(0.75)
         waiting = asyncio.create_task(other.reserve(0.75))
         await asyncio.sleep(0)
