@@ -124,18 +124,17 @@ def _cause(state: State, evaluator: MonitorEvaluator, n: int, row: Row, own: Dec
         case "not_sampled" if not row[f"rate{n}"]:
             return f"the monitor was paused, or its sample rate was 0; {backfill}"
         case "not_sampled" if own:
-            draw = f"its hash is {row['sample_hash']:.4f}"
-            return f"not in the sample: {draw}, and its probability {own.probability:.4g}{_set_by(own)}"
+            chance = f"its probability was {own.probability:.4g}{_set_by(own)}"
+            return f"not in the sample (its hash is {row['sample_hash']:.4f}); {chance}"
         case "not_sampled" if evaluator.spec.is_selective and (waits := _waits_for(state, evaluator, row)):
             return f"it is not in the base sample, and may yet get a higher probability; {waits}"
         case "not_sampled":
             paced = (
-                " (lowered to keep within a budget)"
+                "; the rate was lowered to keep within a budget"
                 if row[f"rate{n}"] < evaluator.spec.base_rate(evaluator.spec.sample) and evaluator.judge
                 else ""
             )
-            place, rate = row["sample_hash"], row[f"rate{n}"]
-            return f"its id draws {place:.4f}, which is not under the sample rate of {rate:.4g}{paced}"
+            return f"not in the {row[f'rate{n}'] * 100:.4g}% sample (its hash is {row['sample_hash']:.4f}){paced}"
         case "waiting":
             return _waits_for(state, evaluator, row) or f"it has no job; {backfill}"
         case "scored":

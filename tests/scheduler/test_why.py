@@ -23,7 +23,7 @@ def test_every_stage_names_its_cause(project):
 
     causes = dict(why(project, f"{trace:032x}") for trace in (100, *range(1, 31)))
     assert "before this monitor" in causes.pop("not_seen")
-    assert "sample rate of 0.5" in causes.pop("not_sampled")
+    assert "not in the 50% sample" in causes.pop("not_sampled")
     assert "output" in causes.pop("skipped")
     assert "no server is running" in causes.pop("waiting")
     assert list(causes) == ["scored"]
