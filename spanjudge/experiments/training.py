@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from spanjudge.analysis.outside import BAD_LABELS, GOOD_LABELS
 from spanjudge.analysis.statistics import Estimate, Sums, paired_difference, weighted_mean
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.binding import Binding, Need
@@ -27,6 +28,7 @@ MAX_EXAMPLES = 20_000  # more add little to so small a model
 
 _CONTENT = (*USUAL_INPUTS, "documents", "conversation", "trajectory", "tool_calls", "available_tools", "tools")
 _ABOUT_THE_ROW = ("id", "source", "by", "label", "score", "explanation", "metadata", "notes")  # a column's last word
+_IS_GOOD = dict.fromkeys((*GOOD_LABELS, "1"), True) | dict.fromkeys((*BAD_LABELS, "0"), False)
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ def _scale(labels: Collection[str], positive: str | None) -> tuple[dict[str, flo
     for metric in (built_in_metric(path.stem) for path in sorted(BUILT_IN_METRICS.glob("*.yaml"))):
         if set(labels) == set(metric.choices):
             return dict(metric.choices), metric.optimization_direction
-    sides = {label: label == "1" if label in ("0", "1") else PassMark().is_high(None, label) for label in labels}
+    sides = {label: _IS_GOOD.get(label, PassMark().is_high(None, label)) for label in labels}
     if None in sides.values():
         return dict.fromkeys(labels), "neutral"
     return {label: float(bool(is_high)) for label, is_high in sides.items()}, "maximize"

@@ -129,3 +129,14 @@ def test_mistakes_are_named_and_nothing_is_overwritten(project):
     model = json.loads((project.path / "model.json").read_text())
     project.write("model.json", json.dumps(model | {"inputs": model["inputs"][:1]}))
     assert "is damaged" in error("backfill", "m")
+
+
+@pytest.mark.parametrize(("good", "bad"), [(["up"], "down"), (["Good"], "bad"), (["1", "1.0"], "0.0")])
+def test_labels_that_a_report_counts_as_1_and_0_get_those_scores(project, good, bad):
+    rows = [
+        row | {"expected_label": good[n % len(good)] if row["source"] == "factual" else bad}
+        for n, row in enumerate(examples(40))
+    ]
+    project.cli("train", "model.json", save(project, rows))
+
+    assert Learned("model.json").choices == {good[0].lower(): 1, bad.removesuffix(".0"): 0}

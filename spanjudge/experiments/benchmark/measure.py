@@ -1,6 +1,7 @@
 """How often an evaluator gives the label that labelled examples expect."""
 
 import random
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -155,16 +156,16 @@ def _labelled(place: str, row: object) -> Labelled:
         raise UsageError(f"{place}: an example is an object with an 'expected_label', not {row!r:.60}")
     by_key = {column_key(name): value for name, value in row.items()}
     if not (label := plain_label(by_key.get("expected_label"))):
-        raise UsageError(f"{place} has no expected_label; its columns are {', '.join(row)}")
+        cause = ": the cell is empty" if "expected_label" in by_key else f"; its columns are {', '.join(row)}"
+        raise UsageError(f"{place} has no expected_label{cause}")
     record = {name: value for name, value in row.items() if column_key(name) not in _WITHHELD}
     return Labelled(place, record, label, plain_label(by_key.get("category")) or NO_CATEGORY)
 
 
 def plain_label(value: object) -> str:
     """One spelling for `True`, `TRUE ` and JSON's `true`, and for 1 and 1.0."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return "" if value is None else unicodedata.normalize("NFKC", as_text(value)).strip().lower()
+    text = "" if value is None else unicodedata.normalize("NFKC", as_text(value)).strip().lower()
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text)
 
 
 def _respelled(record: dict[str, Any], fields: Collection[str]) -> dict[str, Any]:
