@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping
 from spanjudge.analysis.statistics import Design, Sums
-from spanjudge.analysis.target_status import target_status
+from spanjudge.analysis.target_status import cascade_before, target_status
 from spanjudge.analysis.votes import standing_verdicts
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
@@ -82,7 +82,8 @@ def tallies(
             joins.append(f"LEFT JOIN ({verdicts}) USING ({', '.join(IDS[evaluator.spec.scope])})")
     highest_rate = f"greatest({', '.join(f'rate{n}' for n in range(len(evaluators)))})"
     # Where each target has a probability of its own, those that were left out tell what the sample lacks.
-    raised = [state.probabilities.any(evaluator) for evaluator in evaluators]
+    # Behind another sample, they are not known.
+    raised = [state.probabilities.any(each) and not cascade_before(state, each).steps for each in evaluators]
     needed = f"{0 if any(raised) else 'sample_hash'} < {highest_rate}"
     statuses = target_status(state, evaluators, START_VALUES | {**grouping.values}, beside=grouping.filter)
     targets = reader.table(

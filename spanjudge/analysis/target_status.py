@@ -11,6 +11,7 @@ from spanjudge.storage.annotations import IDS
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.sampling import Covered, per_target, rate_in_force, with_raised
 from spanjudge.storage.views import literal, of_version
+from spanjudge.storage.weights import Cascade, Samples
 
 # In the order in which they decide a target's stage for the monitor as a whole, if its evaluators differ.
 STAGES = ("waiting", "failed", "scored", "skipped", "not_sampled", "filtered_out")
@@ -39,12 +40,17 @@ def target_status(
     scope, where = evaluators[0].spec.scope, evaluators[0].filter.beside(beside)
     covered = [ranges(state, evaluator) for evaluator in evaluators]
     rates = {f"rate{n}": rate_in_force(own, evaluators[n].filter.results) for n, own in enumerate(covered)}
-    targets = per_target(scope, where.source, {**rates, **(values or {})}, matching=where.sql)
+    cascade = cascade_before(state, evaluators[0])
+    targets = per_target(scope, where.source, {**rates, **cascade.values, **(values or {})}, matching=where.sql)
     raised = {f"rate{n}": each.coverage_id for n, each in enumerate(evaluators) if state.probabilities.any(each)}
-    targets = with_raised(targets, scope, raised)
+    targets = cascade.capped(with_raised(targets, scope, raised), rates)
     stages = ", ".join(_stage(n, own, is_outside=evaluators[n].is_outside) for n, own in enumerate(covered))
     results = " ".join(_joined_result(n, evaluator) for n, evaluator in enumerate(evaluators))
     return f"SELECT *, {stages} FROM ({targets}) {results}"
+
+
+def cascade_before(state: State, evaluator: MonitorEvaluator) -> Cascade:
+    return Samples(state.folder.path).cascade(evaluator.spec.scope, evaluator.filter, [evaluator.name])
 
 
 def ranges(state: State, evaluator: MonitorEvaluator) -> list[Covered]:

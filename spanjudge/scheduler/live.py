@@ -203,7 +203,8 @@ class LiveEvaluator:
 
     def _if_ready(self, job: Job, unit: TargetGroup, reached_s: float) -> TargetGroup | None:
         """The unit to evaluate now. If it needs another look, its job is put off until then."""
-        give_up_s = job.since_s + self.evaluator.spec.max_wait_s
+        # A job that a result has made does not start the wait for a root anew.
+        give_up_s = min(job.since_s, unit.newest_s) + self.evaluator.spec.max_wait_s
         if unit.partial and give_up_s > reached_s:
             job.put_off("root", give_up_s)
             return None

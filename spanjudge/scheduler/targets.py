@@ -84,6 +84,7 @@ class TargetGroup(msgspec.Struct, gc=False):
     as_of: int
     content_due_s: float | None  # when a span arrived whose content may yet come as logs
     partial: bool = False  # a trace with no root; the live evaluator also sets it for what never went quiet
+    newest_s: float = math.inf  # when the last span of a trace with no root arrived
     digests: Digests = {}
 
 
@@ -221,15 +222,14 @@ class _Maker:
     def within_trace(self, spans: list[Record]) -> TargetGroup:
         group = self._group(spans[0]["trace_id"], self._of_spans(spans), spans)
         # Until the root is there, it may yet cease to match.
-        group.partial = self.shape.where.reads_trace and all(span["parent_id"] for span in spans)
-        return group
+        is_partial = self.shape.where.reads_trace and all(span["parent_id"] for span in spans)
+        return _without_root(group, spans) if is_partial else group
 
     def of_trace(self, trace: Record, spans: list[Record]) -> TargetGroup:
         record = records.trace_record(trace, spans, self.fields)
         target = self._target(record, spans, trace["trace_id"], trace["session_id"], traces=[(trace, spans)])
         group = self._group(trace["trace_id"], [target], spans)
-        group.partial = not trace["has_root"]
-        return group
+        return group if trace["has_root"] else _without_root(group, spans)
 
     def of_sessions(self, traces: list[tuple[Record, list[Record]]]) -> Iterator[TargetGroup]:
         traces.sort(key=lambda pair: (pair[1][0]["start_ns"], pair[0]["trace_id"]))
@@ -286,6 +286,10 @@ class _Maker:
         if self.shape.for_judge and any(span["by_judge"] for span in spans):
             target.refusal = "it records a call of one of spanjudge's own judges"
         return target
+
+
+def _without_root(group: TargetGroup, spans: list[Record]) -> TargetGroup:
+    return msgspec.structs.replace(group, partial=True, newest_s=max(span["received_s"] for span in spans))
 
 
 def _grouped(items: list[Any], key: Callable[[Any], str]) -> dict[str, list[Any]]:

@@ -26,11 +26,12 @@ from spanjudge.storage.folder import Folder
 from spanjudge.storage.history import merged, read_history
 from spanjudge.storage.parquet import is_damaged
 from spanjudge.storage.pseudonyms import id_keys, stored_forms, with_stored_forms
-from spanjudge.storage.sampling import RAISED_VIEW, read_raised, weights
+from spanjudge.storage.sampling import RAISED_VIEW, read_raised
 from spanjudge.storage.schema import KEYS, TableName
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import literal
 from spanjudge.storage.views_only import require_views_only
+from spanjudge.storage.weights import weights
 
 Row = dict[str, Any]
 Values = Sequence[object] | Mapping[str, object]

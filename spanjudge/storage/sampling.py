@@ -17,10 +17,7 @@ from spanjudge.durations import moment
 from spanjudge.errors import UsageError
 from spanjudge.storage import layout
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.filters import parse_filter
-from spanjudge.storage.history import History, VersionKey, merged, read_history
 from spanjudge.storage.sqlite import Database
-from spanjudge.storage.views import TARGET_KEY, literal
 from spanjudge.storage.views.results import is_named
 
 # The view of one evaluator's stored probabilities, by the number of its folder and its coverage id.
@@ -183,43 +180,3 @@ def coverage_ids(scheduler: Database) -> list[str]:
 def weight(probability: str) -> str:
     """SQL for how many targets one stands for, given its chance of being sampled."""
     return f"1 / {probability}"
-
-
-def weights(folders: Sequence[Path]) -> str:
-    """SQL with the `weight` of each `target` that is in the sample of an evaluator's current version.
-
-    Samples nest, so a target that several monitors of one evaluator could take has the highest of their rates.
-    """
-    histories = [read_history(folder) for folder in folders]
-    current = {each.key for each in merged(histories).current()}
-    samples = ["SELECT '' AS name, '' AS scope, '' AS target, '' AS monitor, 1::DOUBLE AS rate WHERE false"]
-    for number, (folder, history) in enumerate(zip(folders, histories, strict=True)):
-        # A range of `seq` speaks only of its own folder's spans.
-        own = f" SEMI JOIN (FROM span_folders WHERE folder = {number}) USING (trace_id, span_id, seq)"
-        samples += _samples(folder, number, history, current, own if len(folders) > 1 else "")
-    return f"""SELECT name, scope, target, arg_max(monitor, (rate, monitor)) AS sampled_by,
-                      {weight("max(rate)")} AS weight
-               FROM ({" UNION ALL ".join(samples)}) GROUP BY name, scope, target"""
-
-
-def _samples(folder: Path, number: int, history: History, current: set[VersionKey], join: str) -> list[str]:
-    wanted = [each for each in history.current() if each.key in current]
-    if not wanted or not (folder / layout.SCHEDULER).exists():
-        return []
-    with closing(Database(folder / layout.SCHEDULER, "")) as scheduler:
-        if not scheduler.rows("SELECT 1 FROM sqlite_master WHERE name = 'coverage'"):  # it is being made just now
-            return []
-        ranges = [read_coverage(scheduler, each.coverage_id) for each in wanted]
-        raised = {each.coverage_id for each in wanted if has_raised(scheduler, each.coverage_id)}
-    samples = []
-    for each, covered in zip(wanted, ranges, strict=True):
-        where = parse_filter(each.where).without_own_projects()
-        rate = rate_in_force(covered, where.results)
-        targets = per_target(each.scope, where.source + join, {"rate": rate}, matching=where.sql)
-        if each.coverage_id in raised:
-            targets = with_raised(targets, each.scope, {"rate": each.coverage_id}, folder=number)
-        samples.append(
-            f"""SELECT {literal(each.name)}, scope, {TARGET_KEY}, {literal(each.monitor)}, rate
-                FROM (SELECT *, '{each.scope}' AS scope FROM ({targets})) WHERE sample_hash < rate"""
-        )
-    return samples

@@ -100,6 +100,34 @@ def test_a_cascade_follows_a_backfill_of_its_first_step_and_a_revert_of_it(proje
     assert counts(project, "scored", "waiting")["strong"] == [2, 0]
 
 
+def test_a_cascade_counts_each_target_by_the_chance_that_its_first_step_gave_it(project):
+    cheap = {"sample": 0.25, "oversample": [{"where": "status = 'ERROR'"}]}
+    later = {
+        "strong": {"where": FAILED_CHEAP},
+        "third": {"where": "annotations['strong'].score IS NOT NULL", "scope": "span"},
+        "either": {"where": f"{FAILED_CHEAP} OR input = 'asked'"},
+    }
+    start(project, {"strong": KEYWORD | {"keyword": "sorry"}}, cheap=cheap, **later)
+    project.send(*(answer(n, "No.", status="ERROR") for n in range(1, 21)))
+    project.send(*(answer(n, "sorry", input="asked") for n in range(21, 101)))
+    for _ in range(3):
+        project.monitor(after_s=11)
+
+    drawn = len(judged(project, "cheap")) - 20
+    totals = dict(project.sql("SELECT name, sum(weight) FROM results GROUP BY 1"))
+    assert totals == dict.fromkeys(("cheap", "strong", "third"), 20 + 4 * drawn) | {"either": 100}
+    (line,) = project.cli("report", "strong", "--json").json
+    assert (line["n"], line["mean"]) == (20 + drawn, pytest.approx(4 * drawn / (20 + 4 * drawn)))
+
+
+def test_a_trace_with_no_root_waits_for_it_once_in_a_cascade(project):
+    start(project, cheap={}, strong={"where": FAILED_CHEAP})
+    project.send(answer(1, "No.", parent_id=2))
+    project.monitor(after_s=901)
+    project.monitor()
+    assert judged(project, "strong") == [1]
+
+
 def test_a_sampled_or_paused_monitor_counts_what_a_result_brings_it(project):
     project.send(*answers(40))
     start(project, m={"where": DOWN, "sample": 0.5})

@@ -1,6 +1,5 @@
 """Parses a filter, checks it against an allow-list, and only then turns it back into SQL."""
 
-import hashlib
 import logging
 from dataclasses import dataclass, field, replace
 
@@ -9,7 +8,7 @@ import sqlglot
 from sqlglot import exp
 
 from spanjudge.errors import nearest
-from spanjudge.storage.filters.filter import Filter, FilterError, json_text
+from spanjudge.storage.filters.filter import Filter, FilterError, alias, json_text
 from spanjudge.storage.filters.rehearsal import is_json_column, rehearse, trace_columns
 from spanjudge.storage.pseudonyms import any_form
 from spanjudge.storage.views import JSON_COLUMNS, RESULT_FIELDS, SPAN_COLUMNS, joined_result
@@ -122,17 +121,12 @@ def _any_span(node: exp.Expr, reads: _Reads) -> exp.Expr:
     if len(node.expressions) != 1:
         raise FilterError("any_span takes one condition, as in any_span(kind = 'TOOL' AND status = 'ERROR')")
     inner = _compile(node.expressions[0].copy())
-    column = _alias("any", inner.meaning)
+    column = alias("any", inner.meaning)
     traces = f"SELECT DISTINCT trace_id, true AS {column} FROM {inner.source} WHERE {inner.sql}"
     join = f" LEFT JOIN ({traces}) USING (trace_id)"
     reads.joined = reads.joined.beside(Filter(results=inner.results, joins=(join,), reads_trace=True))
     reads.columns[column] = pa.bool_()
     return exp.Var(this=f"({column} IS NOT NULL)")
-
-
-def _alias(kind: str, what: str) -> str:
-    """Named by what it holds, so that two filters can share a source."""
-    return f"{kind}_{hashlib.sha256(what.encode()).hexdigest()[:12]}"
 
 
 def _parse(text: str) -> exp.Expr:
@@ -276,7 +270,7 @@ def _trace_column(keys: list[str | int], reads: _Reads) -> str:
 def _result_column(keys: list[str | int], reads: _Reads) -> exp.Expr:
     if len(keys) != 2 or keys[1] not in RESULT_FIELDS:
         raise FilterError(f"write annotations['NAME'].FIELD, where FIELD is one of {', '.join(RESULT_FIELDS)}")
-    name, prefix = str(keys[0]), _alias("result", str(keys[0]))
+    name, prefix = str(keys[0]), alias("result", str(keys[0]))
     reads.joined = reads.joined.beside(Filter(results=(name,), joins=(joined_result(name, prefix),)))
     reads.columns[f"{prefix}_{keys[1]}"] = {"score": pa.float64(), "current": pa.bool_()}.get(str(keys[1]), pa.string())
     return exp.column(f"{prefix}_{keys[1]}")

@@ -1,6 +1,8 @@
 """A filter that is ready to run, and the SQL for a path into JSON."""
 
+import hashlib
 import itertools
+import re
 from dataclasses import dataclass, replace
 
 from spanjudge.errors import UsageError
@@ -40,11 +42,20 @@ class Filter:
         """The spans that meet both."""
         return replace(self.beside(other), sql=f"{self.sql} AND {other.sql}")
 
+    def without_result(self, name: str) -> str:
+        """Its condition for a span that has no result of this name."""
+        return re.sub(rf"\b{alias('result', name)}_\w+", r"(CASE WHEN false THEN \g<0> END)", self.sql)
+
     def without_own_projects(self) -> "Filter":
         """Also passes over our own traces, such as those of experiments, unless it names their project."""
         if any(text.startswith(OWN_PROJECTS) for text in self.texts):
             return self
         return replace(self, sql=f"{self.sql} AND NOT starts_with(project, '{OWN_PROJECTS}')")
+
+
+def alias(kind: str, what: str) -> str:
+    """A joined column is named by what it holds, so that two filters can share a source."""
+    return f"{kind}_{hashlib.sha256(what.encode()).hexdigest()[:12]}"
 
 
 def json_text(column: str, keys: list[str | int]) -> str:
