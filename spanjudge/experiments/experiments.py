@@ -221,8 +221,8 @@ class _Journal:
             workspace, runs = self._store.workspace, self._unsaved.values()
             if runs:
                 erased = workspace.experiments.save_runs(self._id, [*map(RunRow.of, runs)])
-                if self._tracing and (entry := self._tracing.take(not_erased(runs, erased))):
-                    self._unsent.append(entry)
+                if self._tracing:
+                    self._unsent += self._tracing.take(not_erased(runs, erased))
                 self._unsaved = {}
             if self._unsent:
                 workspace.lifecycle.store_requests(self._unsent)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from spanjudge.experiments.tracing import Tracing
+    from spanjudge.storage.inbox import Entry
     from spanjudge.store import Store
 
 Record = dict[str, Any]
@@ -58,21 +59,31 @@ class TraceFields:
     def _load(self, runs: list[Run]) -> dict[str, Record]:
         import pyarrow as pa
 
-        from spanjudge.collector.rows import span_rows
         from spanjudge.scheduler.records import ALL_FIELDS
         from spanjudge.scheduler.targets import records_of_rows
-        from spanjudge.storage.inbox import Queued
 
         named = (ALL_FIELDS if each.fields is None else each.fields for each in self._evaluators)
         if not (fields := ALL_FIELDS & frozenset().union(*named) - _OF_THE_RUN):
             return {}
         tables = []
         stored = [run.trace_id for run in runs if not (self._tracing and self._tracing.has_spans(run))]
-        if self._tracing and (entry := self._tracing.read(runs)):
-            tables.append(span_rows([Queued(entry, entry.count, 0)]))
+        if self._tracing and (entries := self._tracing.read(runs)):
+            tables.append(self._rows(entries))
         if self._store and stored:
             tables.append(pa.concat_tables(self._store.workspace.queries.sql(_STORED, [stored])))
         return {id: record for rows in tables for id, record in records_of_rows(_as_live(rows), fields).items()}
+
+    def _rows(self, entries: "Sequence[Entry]") -> "pa.Table":
+        """As the folder would store them, with the user's own attributes and prices."""
+        from spanjudge.collector.rows import log_rows, span_rows
+        from spanjudge.privacy.policy import read_policy
+        from spanjudge.storage.in_memory import with_logged_content
+        from spanjudge.storage.inbox import Queued
+
+        spans, *events = (Queued(entry, entry.count, 0) for entry in entries)
+        policy = read_policy(self._store.folder) if self._store and not self._store.url else None
+        rows = span_rows([spans], policy=policy)
+        return with_logged_content(rows, log_rows(events)) if events else rows
 
 
 def _as_live(rows: "pa.Table") -> "pa.Table":

@@ -8,6 +8,7 @@ from itertools import count
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -82,6 +83,29 @@ def test_a_tasks_spans_are_found_in_whichever_thread_it_runs(option):
     run = sj.run_experiment(ORDERS, agent, [sj.NoLoops()], tracer_provider=agent.provider, dry_run=3, **option)
 
     assert list(run.scores("no_loops").values()) == [1, 0, 1]
+
+
+def test_a_run_has_the_content_of_its_log_events_and_the_users_own_prices(project, monkeypatch):
+    project.configure("prices: {own: {input: 2, output: 0}}")
+    project.store.workspace.apply_policy()
+    provider, of_logs = TracerProvider(shutdown_on_exit=False), LoggerProvider(shutdown_on_exit=False)
+    monkeypatch.setattr("opentelemetry.logs.get_logger_provider", lambda: of_logs)
+    chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "own", "gen_ai.usage.input_tokens": 10**6}
+    call = {"id": "1", "type": "function", "function": {"name": "track", "arguments": "{}"}}
+
+    def agent(order):
+        with provider.get_tracer("app").start_as_current_span("chat", attributes=chat):
+            of_logs.get_logger("app").emit(event_name="gen_ai.choice", body={"message": {"tool_calls": [call]}})
+            of_logs.get_logger("app").emit(event_name="app.note", body=object())
+        return "Done."
+
+    def saw(tool_calls, cost_usd):
+        return f"{tool_calls[0]['name']} for {cost_usd:g} USD"
+
+    run = sj.run_experiment(["a"], agent, [saw], store=project.store, tracer_provider=provider)
+    (later,) = sj.evaluate_experiment(run.id, {"later": saw}, store=project.store).runs.values()
+
+    assert (later.results["saw"].label, later.results["later"].label) == ("track for 2 USD",) * 2
 
 
 def test_an_application_that_is_not_traced_does_not_pass_for_having_made_no_calls(project):

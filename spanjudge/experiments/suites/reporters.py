@@ -36,8 +36,8 @@ class StoreReporter:
         replaced = replaced_by(experiment, result.metrics, self.store) if is_good else None
         about, runs = ExperimentRow.of(experiment), [*map(RunRow.of, experiment.runs.values())]
         erased = self.store.workspace.experiments.save(about, runs, verdict=result.verdict, replaces=replaced)
-        if result.tracing and (entry := result.tracing.take(not_erased(experiment.runs.values(), erased))):
-            self.store.workspace.lifecycle.store_requests([entry])
+        if result.tracing and (entries := result.tracing.take(not_erased(experiment.runs.values(), erased))):
+            self.store.workspace.lifecycle.store_requests(entries)
 
 
 class JUnitReporter:
