@@ -1,4 +1,4 @@
-"""`test`, `dataset` and `experiment`."""
+"""`test` and `experiment`."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, Data, Where
+from spanjudge.cli.datasets import datasets
+from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, Data
 from spanjudge.errors import UsageError
 from spanjudge.text import plural
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 
 commands = typer.Typer()
-datasets = typer.Typer(help="Keep examples to test with, from files and from traces.", no_args_is_help=True)
 experiments = typer.Typer(help="Look at stored experiments and suite runs, and compare them.", no_args_is_help=True)
 commands.add_typer(datasets, name="dataset")
 commands.add_typer(experiments, name="experiment")
@@ -70,73 +70,6 @@ def run_suites(
     raise typer.Exit(EXIT_CODES[overall([result.verdict for result in results] or ["inconclusive"])])
 
 
-@datasets.command()
-def add(
-    name: str,
-    file: Annotated[Path | None, typer.Argument(help="CSV, JSON Lines, JSON or Parquet.")] = None,
-    where: Where = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="At most this many traces, the oldest first.")] = None,
-    inputs: Annotated[list[str] | None, typer.Option("--input", metavar="COLUMN", help="Holds the input.")] = None,
-    expected: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Holds the ground truth.")] = None,
-    data: Data = DEFAULT_DATA,
-    config: ConfigFile = None,
-    as_json: AsJson = False,
-) -> None:
-    """Add a file's rows, or the traces that match --where, as a new version. Makes the dataset if need be."""
-    from spanjudge.cli.output import print_json, say, warn
-    from spanjudge.experiments import add_examples, add_traces
-
-    if (file is None) == (where is None):
-        raise UsageError("give either a file, or --where with a filter that picks traces")
-    if (file and limit) or (not file and (inputs or expected)):
-        raise UsageError("--limit goes with --where, and --input and --expected go with a file")
-    if file:
-        done = add_examples(name, file, input_keys=_keys(inputs), expected_keys=_keys(expected), store=data)
-    else:
-        done = add_traces(name, where, limit=limit, store=data)
-    found = done.added + done.changed + done.unchanged
-    if as_json:
-        print_json(done)
-    elif found:
-        say(f"{name} v{done.version}: {done.added:,} added, {done.changed:,} changed, {done.unchanged:,} there already")
-    if done.without_input:
-        warn(f"warning: {done.without_input:,} matching traces have no input, and were left out")
-    if not found:
-        warn(f"nothing was added: {f'{file} has no rows' if file else 'no trace with an input matches'}")
-
-
-@datasets.command("list")
-def list_datasets(
-    name: Annotated[str | None, typer.Argument(help="List this dataset's versions instead.")] = None,
-    data: Data = DEFAULT_DATA,
-    config: ConfigFile = None,
-    as_json: AsJson = False,
-) -> None:
-    """List the datasets."""
-    from spanjudge.cli.opening import open_existing, open_to_read
-    from spanjudge.cli.output import print_json, print_table
-
-    stored = (open_existing if name else open_to_read)(data).workspace.datasets
-    rows = stored.versions(name) if name else stored.latest()
-    (print_json if as_json else print_table)(rows)
-
-
-@datasets.command("show")
-def show_dataset(
-    name: str,
-    version: Annotated[int | None, typer.Option(help="By default the latest.")] = None,
-    data: Data = DEFAULT_DATA,
-    config: ConfigFile = None,
-    as_json: AsJson = False,
-) -> None:
-    """Print a dataset's examples. What --json prints can be edited and added again."""
-    from spanjudge.cli.opening import open_existing
-    from spanjudge.cli.output import print_json, print_table
-    from spanjudge.experiments import get_dataset
-
-    (print_json if as_json else print_table)(get_dataset(name, version, store=open_existing(data)).rows())
-
-
 @experiments.command("list")
 def list_experiments(
     dataset: Annotated[str | None, typer.Option(help="Only those on this dataset.")] = None,
@@ -182,8 +115,8 @@ def compare(
 
     store = open_existing(data)
     old, new = get_experiment(before, store=store), get_experiment(after, store=store)
-    comparison = None if judge and old.directions.keys().isdisjoint(new.directions) else compare_experiments(old, new)
-    differences = list(comparison.differences.values()) if comparison else []
+    comparison = compare_experiments(old, new)
+    differences = list(comparison.differences.values())
     if not judge:
         print_json(differences) if as_json else say(str(comparison))
         return
@@ -191,7 +124,7 @@ def compare(
     if as_json:
         print_json({"differences": differences, "preference": preference})
     else:
-        say("\n".join(str(each) for each in (comparison, preference) if each))
+        say(f"{comparison}\n{preference}")
     if preference.verdict == "inconclusive":
         raise typer.Exit(EXIT_CODES["inconclusive"])
 
@@ -283,7 +216,3 @@ def _suite_summary(result: "SuiteResult") -> dict[str, object]:
     experiment = result.experiment
     flaky = {name: ids for name in experiment.directions if (ids := experiment.flaky(name))}
     return fields | {"experiment_id": experiment.id, "metrics": experiment.summary(), "flaky": flaky}
-
-
-def _keys(columns: list[str] | None) -> str | list[str] | None:
-    return columns[0] if columns and len(columns) == 1 else columns

@@ -1,18 +1,14 @@
-"""Two experiments side by side, example by example.
+"""Two experiments side by side: a verdict for each evaluator, and the examples that changed."""
 
-A run whose task crashed counts as the worst score. Leaving it out would reward a task for crashing where it is wrong.
-"""
-
-import json
-import re
-from collections.abc import Collection, Sequence
+from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Direction
-from spanjudge.experiments.database import StoreLike, to_json
+from spanjudge.experiments.changes import ExampleChange, changed_examples
+from spanjudge.experiments.database import StoreLike
 from spanjudge.experiments.display import table
+from spanjudge.experiments.pairing import Errors, Pairing, mean
 from spanjudge.experiments.stored import Experiment, get_experiment
 from spanjudge.text import plural
 
@@ -24,8 +20,6 @@ MIN_PAIRED = 0.8  # the share of the earlier run's examples below which a compar
 
 Verdict = Literal["better", "worse", "mixed", "changed", "no clear change", "inconclusive"]
 
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-
 
 @dataclass(frozen=True)
 class Flip:
@@ -36,15 +30,6 @@ class Flip:
     before: float | str | None  # "error" where the task crashed
     after: float | str | None
     improved: bool | None  # None where neither is the better
-
-
-@dataclass(frozen=True)
-class Errors:
-    """How many of one experiment's examples have a crash of the task, an error of the evaluator, or a skip."""
-
-    task: int
-    evaluator: int
-    skipped: int
 
 
 @dataclass(frozen=True)
@@ -91,6 +76,7 @@ class Comparison:
     before: str
     after: str
     differences: dict[str, Difference]
+    changes: list[ExampleChange]  # the worse first, then the better, then the others; in each the largest first
 
     def __getitem__(self, name: str) -> Difference:
         return self.differences[name]
@@ -104,70 +90,20 @@ class Comparison:
             for flip in sorted(each.flipped, key=lambda flip: bool(flip.improved))[:MAX_FLIPS_SHOWN]:
                 change = {True: "better", False: "worse", None: "changed"}[flip.improved]
                 notes.append(f"{each.name} {change}: {flip.example_id} ({flip.before} to {flip.after}) {flip.input!r}")
+        kinds = Counter(change.kind for change in self.changes)
+        notes.append(f"examples: {', '.join(f'{kinds[kind]:,} {kind}' for kind in ('worse', 'better', 'changed'))}")
+        if not self.differences:
+            notes.append("they share no evaluator, so only crashes and outputs are compared")
+            notes += [f"{each.kind}: {each.example_id} ({each.reason})" for each in self.changes[:MAX_FLIPS_SHOWN]]
         return table(rows, title=f"{self.before} to {self.after}", notes=notes)
 
 
 def compare_experiments(before: Experiment | str, after: Experiment | str, *, store: StoreLike = None) -> Comparison:
     """The paired difference and the flipped examples for each evaluator that both have. Examples pair by id."""
     old, new = (each if isinstance(each, Experiment) else get_experiment(each, store=store) for each in (before, after))
-    if not (shared := [name for name in new.directions if name in old.directions]):
-        raise UsageError(f"{old.id} and {new.id} share no evaluator; give them one with evaluate_experiment")
-    return Comparison(old.id, new.id, {name: _difference(Pairing(old, new, name)) for name in shared})
-
-
-class Side:
-    """One evaluator's view of one experiment, by example id."""
-
-    def __init__(self, experiment: Experiment, name: str, worst: float | None) -> None:
-        self.examples = {run.example.id: run.example for run in experiment.runs.values()}
-        self.judged = experiment.judged(name)
-        self.versions = {result.version for results in self.judged.values() for result in results}
-        self.crashes = _crash_rates(experiment)
-        self.skipped: set[str] = set()
-        self.failed: set[str] = set()
-        scores: dict[str, list[float]] = {}
-        for run in experiment.runs.values():
-            result = run.results.get(name)
-            if (score := worst if run.crashed else getattr(result, "score", None)) is not None:
-                scores.setdefault(run.example.id, []).append(score)
-            elif result and result.status != "ok":
-                (self.skipped if result.status == "skipped" else self.failed).add(run.example.id)
-        self.scores = {id: sum(values) / len(values) for id, values in scores.items()}
-
-    @property
-    def errors(self) -> Errors:
-        return Errors(len(self.crashes), len(self.failed), len(self.skipped))
-
-
-class Pairing:
-    """Which examples of two experiments can be compared by one evaluator."""
-
-    def __init__(self, before: Experiment, after: Experiment, name: str) -> None:
-        self.name, self.direction = name, after.directions[name]
-        self.worst = worst_score([*_scores(before, name), *_scores(after, name)], self.direction)
-        self.old, self.new = old, new = Side(before, name, self.worst), Side(after, name, self.worst)
-        self.paired = [id for id in new.scores if id in old.scores and (id in old.judged or id in new.judged)]
-        self.shared = [id for id in new.examples if id in old.examples]
-        self.expected_changed = {
-            id for id in self.shared if not _same(old.examples[id].expected, new.examples[id].expected)
-        }
-
-    def gain(self, difference: float) -> float:
-        """A difference of scores, turned so that more is better."""
-        return -difference if self.direction == "minimize" else difference
-
-    def estimate(self, unjudged: Collection[str] = ()) -> "Estimate | None":
-        """Of `after - before`, with the worst score for those of the earlier examples that are now `unjudged`."""
-        from spanjudge.analysis.statistics import paired_difference
-
-        ids = [*self.paired, *unjudged]
-        after = [self.new.scores.get(id, self.worst or 0) for id in ids]
-        return paired_difference([self.old.scores[id] for id in ids], after)
-
-
-def mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else None
+    pairings = [Pairing(old, new, name) for name in new.directions if name in old.directions]
+    differences = {pairing.name: _difference(pairing) for pairing in pairings}
+    return Comparison(old.id, new.id, differences, changed_examples(old, new, pairings))
 
 
 def _difference(pairing: Pairing) -> Difference:
@@ -237,32 +173,3 @@ def _flip(pairing: Pairing, id: str) -> Flip | None:
             return Flip(id, input, labels[0], labels[1], None) if labels[0] != labels[1] else None
         improved = None if pairing.direction == "neutral" else pairing.gain(after - before) > 0
     return Flip(id, input, shown[0], shown[1], improved) if before != after else None
-
-
-def _crash_rates(experiment: Experiment) -> dict[str, float]:
-    """For each example on which the task crashed, the share of its repetitions that did."""
-    crashed: dict[str, list[bool]] = {}
-    for run in experiment.runs.values():
-        crashed.setdefault(run.example.id, []).append(run.crashed)
-    return {id: sum(each) / len(each) for id, each in crashed.items() if any(each)}
-
-
-def _scores(experiment: Experiment, name: str) -> list[float]:
-    return [each.score for results in experiment.judged(name).values() for each in results if each.score is not None]
-
-
-def worst_score(scores: list[float], direction: Direction) -> float | None:
-    """The bad end of the scale from 0 to 1, or of the scores seen if they leave it."""
-    if not scores or direction == "neutral":
-        return None
-    return min(0.0, *scores) if direction == "maximize" else max(1.0, *scores)
-
-
-def _same(stored: Any, other: Any) -> bool:
-    """Whether two expected values are equal as they are stored: as JSON, where a set is a list in any order."""
-    if type(stored) is type(other) is str:
-        return stored == other
-    left, right = (json.loads(_ADDRESS.sub("", to_json(each))) for each in (stored, other))
-    if isinstance(left, list) and isinstance(right, list) and {type(stored), type(other)} & {set, frozenset}:
-        return sorted(map(repr, left)) == sorted(map(repr, right))
-    return bool(left == right)

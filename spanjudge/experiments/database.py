@@ -23,6 +23,7 @@ StoreLike: TypeAlias = "Store | str | os.PathLike[str] | None"
 
 
 # A version's examples are the rows with `added <= version < removed`, so that adding to a dataset copies nothing.
+# An edited example is a new row, which `places` puts where the old one stood.
 # `task_traces` has the trace of every attempt on an example that came from a trace, its `source`, for erasure.
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS versions (
@@ -31,6 +32,8 @@ _SCHEMA = """
         seq INTEGER PRIMARY KEY, dataset TEXT, added INTEGER, removed INTEGER,
         id TEXT, trace_id TEXT, content TEXT);
     CREATE INDEX IF NOT EXISTS examples_by_dataset ON examples (dataset);
+    CREATE TABLE IF NOT EXISTS places (seq INTEGER PRIMARY KEY, place INTEGER);
+    CREATE TRIGGER IF NOT EXISTS free_place AFTER DELETE ON examples BEGIN DELETE FROM places WHERE seq = old.seq; END;
     CREATE VIEW IF NOT EXISTS version_examples AS
         SELECT version, examples.* FROM versions JOIN examples USING (dataset)
         WHERE added <= version AND (removed IS NULL OR version < removed);

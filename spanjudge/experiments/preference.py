@@ -10,6 +10,7 @@ from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import Meter, current_hooks, judge_hooks
 from spanjudge.evaluators.result import EvaluationResult, NotApplicable
+from spanjudge.experiments.changes import preference_name
 from spanjudge.experiments.comparison import MIN_PAIRED
 from spanjudge.experiments.database import StoreLike, to_json
 from spanjudge.experiments.datasets.examples import Example
@@ -95,14 +96,15 @@ async def async_compare_pairwise(
     """
     old, new = (each if isinstance(each, Experiment) else get_experiment(each, store=store) for each in (before, after))
     pairwise = _Pairwise(old, judge, meter)
-    if old.id == new.id or not any(pairwise.rival(run.example, run.repetition) for run in new.runs.values()):
+    if old.id == new.id or not any(_rival(old, run.example, run.repetition) for run in new.runs.values()):
         raise UsageError(f"give two experiments that share examples; {old.id} and {new.id} do not")
     # What was skipped may have a rival by now, if that experiment was resumed.
     runs = {
         id: replace(run, results={n: r for n, r in run.results.items() if n != pairwise.name or r.status == "ok"})
         for id, run in new.runs.items()
     }
-    return _counted(await async_evaluate_experiment(replace(new, runs=runs), [pairwise], print_summary=False), pairwise)
+    judged = await async_evaluate_experiment(replace(new, runs=runs), [pairwise], print_summary=False)
+    return stored_preference(old, judged)
 
 
 compare_pairwise = blocking(async_compare_pairwise)
@@ -114,18 +116,13 @@ class _Pairwise(Evaluator):
     def __init__(self, before: Experiment, judge: Judge | str, meter: Meter | None) -> None:
         self.before, self._meter = before, meter
         self._ask = ClassificationEvaluator("preference", judge, _PROMPT, ("first", "second", "tie"))
-        name = f"preference_over_{before.id}"
+        name = preference_name(before)
         super().__init__(
             self._prefer, name=name, kind="llm", direction="neutral", identity=self._ask.version, judge=self._ask.judge
         )
 
-    def rival(self, example: Example, repetition: int) -> Run | None:
-        run = self.before.runs.get(f"{example.id}#{(repetition - 1) % self.before.repetitions + 1}")
-        is_same = run and to_json(run.example.input, sort_keys=True) == to_json(example.input, sort_keys=True)
-        return run if run and is_same and (run.error is None or run.crashed) else None
-
     async def _prefer(self, example: Example, repetition: int, output: Any = None) -> EvaluationResult:
-        if not (rival := self.rival(example, repetition)) or rival.crashed:
+        if not (rival := _rival(self.before, example, repetition)) or rival.crashed:
             raise NotApplicable(f"{self.before.id} has no output for this input")
         old, new = ("" if each is None else as_text(each) for each in (rival.output, output))
         if old == new:
@@ -140,12 +137,20 @@ class _Pairwise(Evaluator):
         return EvaluationResult(None, label, explanation, metadata)
 
 
-def _counted(after: Experiment, pairwise: _Pairwise) -> Preference:
+def _rival(before: Experiment, example: Example, repetition: int) -> Run | None:
+    run = before.runs.get(f"{example.id}#{(repetition - 1) % before.repetitions + 1}")
+    is_same = run and to_json(run.example.input, sort_keys=True) == to_json(example.input, sort_keys=True)
+    return run if run and is_same and (run.error is None or run.crashed) else None
+
+
+def stored_preference(before: Experiment, after: Experiment) -> Preference:
+    """From the verdicts that a judge has given. This asks for none."""
+    name = preference_name(before)
     counts: Counter[str] = Counter()
     points: dict[str, list[float]] = {}
     reasons, errors = [], 0
     for run in after.runs.values():
-        rival, result = pairwise.rival(run.example, run.repetition), run.results.get(pairwise.name)
+        rival, result = _rival(before, run.example, run.repetition), run.results.get(name)
         if rival and (run.crashed or (rival.crashed and run.error is None)):
             label = "tie" if run.crashed and rival.crashed else "loss" if run.crashed else "win"
             counts["crashes"] += 1
@@ -165,9 +170,9 @@ def _counted(after: Experiment, pairwise: _Pairwise) -> Preference:
     if low is not None and high is not None and errors <= (1 - MIN_PAIRED) * len(after.runs):
         verdict = "better" if low > 0.5 else "worse" if high < 0.5 else "no clear difference"
     return Preference(
-        pairwise.before.id,
+        before.id,
         after.id,
-        pairwise.name,
+        name,
         verdict,
         len(points),
         None if rate is None else rate.mean,

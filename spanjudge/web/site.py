@@ -15,6 +15,7 @@ from spanjudge.errors import SpanjudgeError
 from spanjudge.web.api import annotations, datasets, evaluators, monitors, traces
 from spanjudge.web.api.operations import operation_routes
 from spanjudge.web.pages import add_evaluator, causes, experiments, lists, overview, review, session, trace, trends
+from spanjudge.web.pages import datasets as dataset_pages
 from spanjudge.web.pages import monitors as monitor_pages
 from spanjudge.web.pages.rendering import STATIC, STATIC_URL, render
 from spanjudge.web.routing import QUERIES_AT_ONCE, Json, status_of, worded
@@ -46,7 +47,19 @@ def make_site(workspace: FrontWorkspace) -> FastAPI:
     for api in (traces, annotations, evaluators, monitors, datasets):
         site.include_router(api.router, prefix="/v1", responses=problems)
     site.include_router(operation_routes(workspace), responses=problems)
-    for pages in (overview, trends, causes, lists, trace, session, add_evaluator, monitor_pages, review, experiments):
+    for pages in (
+        overview,
+        trends,
+        causes,
+        lists,
+        trace,
+        session,
+        add_evaluator,
+        monitor_pages,
+        review,
+        dataset_pages,
+        experiments,
+    ):
         site.include_router(pages.router, include_in_schema=False)
     site.mount(STATIC_URL, StaticFiles(directory=STATIC))
     return site

@@ -1,21 +1,29 @@
 """Named lists of examples. A version's examples never change, except that erasing a trace takes its own with it."""
 
-import sqlite3
+import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
 
+from pydantic import ConfigDict, Field, JsonValue, with_config
 from typing_extensions import TypedDict
 
 from spanjudge.errors import UnknownName, UsageError
-from spanjudge.experiments.database import erased_among, now, open_database, to_json
+from spanjudge.experiments.database import erased_among, open_database
+from spanjudge.experiments.datasets.examples import Example, Keys, read_examples
 from spanjudge.experiments.datasets.from_traces import example_of
+from spanjudge.experiments.datasets.history import EXAMPLES, DatasetHistory
 from spanjudge.experiments.datasets.versions import Addition, ExampleRow
 from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.views import literal
 from spanjudge.text import normal_id
 from spanjudge.workspace.operations import Service, operation
+
+MAX_UPLOAD_BYTES = 32 << 20
 
 _RESULTS = """
     WITH wanted AS (SELECT unnest(?::TEXT[]) AS trace_id, unnest(?::TEXT[]) AS session_id),
@@ -32,6 +40,16 @@ class DatasetVersion(TypedDict):
     examples: int
     description: str | None
     created_at: str
+
+
+@with_config(ConfigDict(extra="forbid"))
+class ExampleEdit(TypedDict, total=False):
+    """A field that is left out stays as it is."""
+
+    id: str
+    input: JsonValue
+    expected: JsonValue
+    metadata: dict[str, JsonValue]
 
 
 @dataclass(frozen=True)
@@ -64,42 +82,93 @@ class DatasetService(Service):
         raise UnknownName(f"the dataset {name!r:.80} has versions 1 to {len(versions)}, and no version {version}")
 
     @operation("read", catch_up=False)
-    def examples(self, name: str, version: int, *, limit: int = -1, offset: int = 0) -> list[ExampleRow]:
+    def examples(
+        self, name: str, version: int, *, id: str | None = None, limit: int = -1, offset: int = 0
+    ) -> list[ExampleRow]:
         with closing(open_database(self.workspace.store.folder)) as database:
-            rows = database.rows(
-                """SELECT id, trace_id, content FROM version_examples WHERE dataset = ? AND version = ?
-                   ORDER BY seq LIMIT ? OFFSET ?""",
-                (name, version, limit, offset),
-            )
-        return [*map(ExampleRow._make, rows)]
+            return [*map(ExampleRow._make, database.rows(EXAMPLES, (name, version, id, limit, offset)))]
 
     @operation("experiment", catch_up=False)
     def save(self, name: str, examples: Sequence[ExampleRow], description: str | None = None) -> SavedVersion:
         """Make these the whole of the dataset's next version. The same examples again give the same version."""
-        with self._writing(examples) as (db, erased):
-            rows = [row for row in examples if row.trace_id not in erased]
-            version, latest = _latest(db, name)
-            if not version or rows != latest:
-                version = _next_version(db, name, description, remove=latest, add=rows)
-            ((description,),) = db.execute(
-                """UPDATE versions SET description = coalesce(?, description) WHERE dataset = ? AND version = ?
-                   RETURNING description""",
-                (description, name, version),
-            )
-        return SavedVersion(version, description, erased)
+        with self._writing(name) as history:
+            rows, erased = self._storable(history, examples)
+            if not history.version or rows != [*history.latest.values()]:
+                history.write(remove=history.latest, add=rows, in_place=False)
+            return SavedVersion(history.version, history.describe(description), erased)
 
     @operation("experiment", catch_up=False)
-    def extend(self, name: str, examples: Sequence[ExampleRow], *, replace: bool) -> Addition:
-        """Make a version with these as well. With `replace`, one with a known id takes the place of the old."""
-        with self._writing(examples) as (db, erased):
-            rows = [row for row in examples if row.trace_id not in erased]
-            version, latest = _latest(db, name)
-            known = {row.id: row for row in latest}
-            fresh = [row for row in rows if row.id not in known or (replace and known[row.id] != row)]
-            outdated = [row for row in fresh if row.id in known]
-            if fresh:
-                version = _next_version(db, name, None, remove=outdated, add=fresh)
-        return Addition(name, version, len(fresh) - len(outdated), len(outdated), len(rows) - len(fresh))
+    def extend(
+        self, name: str, examples: Sequence[ExampleRow], *, replace: bool = False, based_on: int | None = None
+    ) -> Addition:
+        """Make a version with these as well, each in the place of any with its id. `replace` removes the others."""
+        if replace and not examples:
+            raise UsageError("there are no examples to replace the dataset's with")
+        with self._writing(name) as history:
+            others = history.latest.keys() - {row.id for row in examples} if replace else set()
+            return history.change(self._storable(history, examples)[0], others, based_on)
+
+    @operation("experiment", catch_up=False)
+    def add_file(
+        self,
+        name: str,
+        content: Annotated[bytes, Field(max_length=MAX_UPLOAD_BYTES)],
+        format: Annotated[str, Field(pattern=r"^\w{0,20}$")],
+        *,
+        input_keys: Keys = None,
+        expected_keys: Keys = None,
+        replace: bool = False,
+        based_on: int | None = None,
+    ) -> Addition:
+        """`extend` with the rows of a file, in base64. Its `format` is csv, tsv, json, jsonl or parquet."""
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, f"upload.{format}")).write_bytes(content)
+            try:
+                examples = read_examples(path, input_keys=input_keys, expected_keys=expected_keys)
+            except UsageError as error:
+                raise UsageError(str(error).replace(str(path), "the file")) from None
+        if not examples:
+            raise UsageError("the file has no rows")
+        return self.extend(name, [*map(ExampleRow.of, examples)], replace=replace, based_on=based_on)
+
+    @operation("experiment", catch_up=False)
+    def edit(
+        self,
+        name: str,
+        examples: Sequence[ExampleEdit] = (),
+        *,
+        remove: Sequence[str] = (),
+        description: str | None = None,
+        based_on: int | None = None,
+    ) -> Addition:
+        """Make a version with these fields set and these ids removed. An example with no `id` is a new one.
+
+        Given the version that it is `based_on`, it is refused with 409 if one of those examples has changed since.
+        """
+        self.versions(name)
+        with self._writing(name) as history:
+            named = [*remove, *(each["id"] for each in examples if "id" in each)]
+            history.refuse_unseen(named, based_on, description=description is not None)
+            if len(set(named)) < len(named):
+                raise UsageError("an example is named twice")
+            for id in set(named) - history.latest.keys():
+                raise UnknownName(f"the dataset {name!r:.80} has no example {id!r:.80}")
+            return history.change([_edited(history, each) for each in examples], remove, None, description)
+
+    @operation("experiment", catch_up=False)
+    def rename(self, name: str, to: str) -> DatasetVersion:
+        """Its versions and its experiments go with it."""
+        self.versions(name)
+        with self._writing(name) as history:
+            history.rename(to)
+        return self.version(to)
+
+    @operation("admin", catch_up=False)
+    def delete(self, name: str, *, with_experiments: bool = False, based_on: int | None = None) -> None:
+        """Delete every version for good. It is refused with 409 if there is one after the one it is `based_on`."""
+        self.versions(name)
+        with self._writing(name) as history:
+            history.delete(with_experiments=with_experiments, based_on=based_on)
 
     @operation("experiment")
     def add_traces(self, name: str, where: str | None, *, limit: int | None = None) -> Addition:
@@ -122,16 +191,25 @@ class DatasetService(Service):
         for result in self.workspace.reader.rows(_RESULTS, [list(by_id), sessions]):
             by_id[result.pop("trace_id")].metadata.setdefault("original_results", []).append(result)
         usable = [ExampleRow.of(example) for example in examples if example.input]
-        return replace(self.extend(name, usable, replace=False), without_input=len(examples) - len(usable))
+        with self._writing(name) as history:
+            rows, _ = self._storable(history, usable)
+            done = history.change([history.latest.get(row.id, row) for row in rows], (), None)  # edits stay
+        return replace(done, without_input=len(examples) - len(usable))
 
     @contextmanager
-    def _writing(self, examples: Sequence[ExampleRow]) -> Iterator[tuple[sqlite3.Connection, set[str]]]:
-        """A transaction, and the erased traces. An erasure has its tombstones by then, or has yet to look here."""
+    def _writing(self, name: str) -> Iterator[DatasetHistory]:
+        with closing(open_database(self.workspace.store.folder)) as database, database.transaction() as db:
+            yield DatasetHistory(db, name)
+
+    def _storable(self, history: DatasetHistory, examples: Sequence[ExampleRow]) -> tuple[list[ExampleRow], set[str]]:
+        """Those of no erased trace, and the erased traces. An erasure has its tombstones by now, or has yet to look."""
         if len({row.id for row in examples}) < len(examples):
             raise UsageError("two of the examples have the same id")
-        folder, trace_ids = self.workspace.store.folder, [row.trace_id for row in examples if row.trace_id]
-        with closing(open_database(folder)) as database, database.transaction() as db:
-            yield db, erased_among(db, trace_ids).union(Tombstones(folder).traces_among(trace_ids))
+        rows = history.with_sources(examples)
+        trace_ids = [row.trace_id for row in rows if row.trace_id]
+        erased = erased_among(history.db, trace_ids)
+        erased.update(Tombstones(self.workspace.store.folder).traces_among(trace_ids))
+        return [row for row in rows if row.trace_id not in erased], erased
 
     def _versions(self, condition: str, values: Sequence[object]) -> list[DatasetVersion]:
         with closing(open_database(self.workspace.store.folder)) as database:
@@ -148,29 +226,8 @@ class DatasetService(Service):
         ]
 
 
-def _latest(db: sqlite3.Connection, name: str) -> tuple[int, list[ExampleRow]]:
-    """The latest version, which is 0 for a new dataset, and its examples."""
-    if not isinstance(name, str) or not name.strip():
-        raise UsageError(f"a dataset's name must be text that is not blank, not {name!r:.60}")
-    (version,) = db.execute("SELECT max(version) FROM versions WHERE dataset = ?", (name,)).fetchone()
-    current = "SELECT id, trace_id, content FROM examples WHERE dataset = ? AND removed IS NULL ORDER BY seq"
-    return version or 0, [*map(ExampleRow._make, db.execute(current, (name,)))]
-
-
-def _next_version(
-    db: sqlite3.Connection, name: str, description: str | None, *, remove: list[ExampleRow], add: list[ExampleRow]
-) -> int:
-    previous = "SELECT version, description FROM versions WHERE dataset = ? ORDER BY version DESC"
-    version, old_description = db.execute(previous, (name,)).fetchone() or (0, None)
-    version += 1
-    db.execute("INSERT INTO versions VALUES (?, ?, ?, ?)", (name, version, description or old_description, now()))
-    db.execute(
-        """UPDATE examples SET removed = ?
-           WHERE dataset = ? AND removed IS NULL AND id IN (SELECT value FROM json_each(?))""",
-        (version, name, to_json([row.id for row in remove])),
-    )
-    db.executemany(
-        "INSERT INTO examples (dataset, added, id, trace_id, content) VALUES (?, ?, ?, ?, ?)",
-        [(name, version, *row) for row in add],
-    )
-    return version
+def _edited(history: DatasetHistory, edit: ExampleEdit) -> ExampleRow:
+    old = history.latest[edit["id"]].example() if "id" in edit else Example(input=None, id=secrets.token_hex(6))
+    if (new := replace(old, **edit)).input in (None, ""):
+        raise UsageError("an example needs an input")
+    return ExampleRow.of(new)

@@ -70,6 +70,10 @@ class ExperimentService(Service):
         """
         *about, created_at = experiment
         with self._open() as database, database.transaction() as db:
+            known = """SELECT 1 FROM experiments WHERE id = ?
+                       UNION SELECT 1 FROM versions WHERE dataset = ? AND version = ?"""
+            if not db.execute(known, (experiment.id, experiment.dataset, experiment.version)).fetchone():
+                raise UnknownName(f"the dataset {experiment.dataset!r:.80} has been renamed or deleted; get it again")
             db.execute(
                 """INSERT INTO experiments VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                    ON CONFLICT (id) DO UPDATE SET evaluators = json_patch(evaluators, excluded.evaluators)""",
@@ -82,6 +86,8 @@ class ExperimentService(Service):
     def save_runs(self, id: str, runs: Sequence[RunRow]) -> set[str]:
         """Returns the erased traces among theirs, whose runs were left out."""
         with self._open() as database, database.transaction() as db:
+            if not db.execute("SELECT 1 FROM experiments WHERE id = ?", (id,)).fetchone():
+                raise UnknownName(f"the experiment {id!r:.80} has been deleted with its dataset")
             return _save_runs(db, id, runs)
 
     @operation("read", catch_up=False)

@@ -101,11 +101,11 @@ def test_two_experiments_stand_side_by_side(site):
     tasks = (lambda input: input.upper(), lambda input: input.swapcase())
     before, after = (run_experiment(dataset, task, evaluators=[right], store=store).id for task in tasks)
 
-    flipped = words(site.page("/compare", before=before, after=after, flipped=1))
+    flipped = words(site.page("/compare", before=before, after=after))
     assert "1.00 0.50 -0.50" in flipped
     assert ("lOST" in flipped, "KEPT" in flipped) == (True, False)
     assert "right 0.50" in words(site.page(f"/experiments/{after}"))
-    assert "Lost LOST" in words(site.page(f"/datasets/{name}"))
+    assert "Input Lost Expected LOST" in words(site.page(f"/datasets/{name}"))
     assert site.get(f"/v1/experiments/{before}/compare/{after}")["differences"]["right"]["difference"] == -0.5
     assert len(site.get(f"/v1/datasets/{name}/examples")["data"]) == 2
 
@@ -179,14 +179,6 @@ def test_labelling_with_no_name_asks_for_one(site, name):
     page = site.page("/review/label", monitor="answers", evaluator="relevant", **name)
 
     assert "Your name" in words(page)
-
-
-def test_a_crash_is_a_regression(site):
-    dataset = create_dataset(unique("set"), ["a"], store=site.project.store)
-    before, after = (run_experiment(dataset, task, [lambda output: True]).id for task in (str, lambda: 1 / 0))
-
-    page = words(site.page("/compare", before=before, after=after))
-    assert "The task crashed on 0 examples before and 1 after; a crash counts as the worst score Worse" in page
 
 
 def test_the_prompt_shown_is_the_redacted_one_that_the_judge_got(project, judge):

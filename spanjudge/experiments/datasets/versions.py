@@ -60,7 +60,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Addition:
-    """What adding to a dataset did. With nothing added or changed, `version` is the one there already was."""
+    """What a change to a dataset did. If it did nothing, `version` is the one there already was."""
 
     dataset: str
     version: int
@@ -68,6 +68,7 @@ class Addition:
     changed: int
     unchanged: int
     without_input: int = 0  # traces that were left out
+    removed: int = 0
 
 
 def create_dataset(
@@ -102,11 +103,22 @@ def _save(name: str, examples: Sequence[Example], description: str | None, store
 
 
 def add_examples(
-    name: str, examples: ExampleSource, *, input_keys: Keys = None, expected_keys: Keys = None, store: StoreLike = None
+    name: str,
+    examples: ExampleSource,
+    *,
+    input_keys: Keys = None,
+    expected_keys: Keys = None,
+    replace: bool = False,
+    based_on: int | None = None,
+    store: StoreLike = None,
 ) -> Addition:
-    """Make a version with these examples as well, and the dataset if need be. One with a known id replaces the old."""
-    read = read_examples(examples, input_keys=input_keys, expected_keys=expected_keys)
-    return open_store(store).workspace.datasets.extend(name, [*map(ExampleRow.of, read)], replace=True)
+    """Make a version with these examples as well, and the dataset if need be. One with a known id replaces the old.
+
+    With `replace`, the dataset's other examples are removed. Given the version that they are `based_on`, it is refused
+    if it would undo a later change.
+    """
+    rows = [*map(ExampleRow.of, read_examples(examples, input_keys=input_keys, expected_keys=expected_keys))]
+    return open_store(store).workspace.datasets.extend(name, rows, replace=replace, based_on=based_on)
 
 
 def get_dataset(name: str, version: int | None = None, *, store: StoreLike = None) -> Dataset:

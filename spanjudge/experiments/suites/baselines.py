@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.experiments.comparison import MIN_PAIRED, Pairing, mean
+from spanjudge.experiments.comparison import MIN_PAIRED
 from spanjudge.experiments.database import StoreLike, open_store
+from spanjudge.experiments.pairing import Pairing, mean
 from spanjudge.experiments.stored import Experiment, get_experiment
 
 if TYPE_CHECKING:

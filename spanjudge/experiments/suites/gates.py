@@ -8,7 +8,7 @@ from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.checks import Check
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.pass_mark import PassMark
-from spanjudge.experiments.comparison import worst_score
+from spanjudge.experiments.pairing import worst_score
 from spanjudge.experiments.repetitions import Verdicts, all_pass, any_passes, check_k, verdicts_of
 from spanjudge.experiments.stored import Experiment
 from spanjudge.experiments.suites.baselines import MIN_COVERED, ROUNDING, Drop, measure_drop
