@@ -5,8 +5,7 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from spanjudge.alerts.messages import Message
-from spanjudge.alerts.states import Memory, memories
+from spanjudge.alerts.states import memories
 from spanjudge.privacy.stores import DataStore, Named
 from spanjudge.privacy.tombstones import Erased
 from spanjudge.scheduler.state import State
@@ -20,7 +19,7 @@ def _forget(folder: Folder, erased: Erased) -> None:
     state = State(folder)
     with closing(state.database), state.database.transaction():
         for key, memory in memories(state).items():
-            for message in _messages(memory):
+            for message in memory.messages:
                 message.moved, message.finding = [], None  # their values come from spans, and do not say which
                 message.examples = [
                     example
@@ -33,13 +32,9 @@ def _forget(folder: Folder, erased: Erased) -> None:
 def _ids(folder: Folder, named: Named) -> Iterator[pa.Table]:
     state = State(folder)
     with closing(state.database):
-        kept = [message for _, memory in memories(state).items() for message in _messages(memory)]
+        kept = [message for _, memory in memories(state).items() for message in memory.messages]
     examples = [example for message in kept for example in message.examples]
     yield pa.table([[each.trace_id for each in examples], [each.session_id for each in examples]], schema=_IDS)
-
-
-def _messages(memory: Memory) -> list[Message]:
-    return [*filter(None, [memory.last]), *memory.unsent]
 
 
 # Alerts keep their state among the scheduler's stored values, so the scheduler's backup has it.

@@ -24,6 +24,10 @@ class Memory(msgspec.Struct):
     failures: int = 0  # to deliver the first of `unsent`
     problem: str | None = None
 
+    @property
+    def messages(self) -> list[Message]:
+        return [*filter(None, [self.last]), *self.unsent]
+
 
 @dataclass(frozen=True)
 class AlertStatus:
@@ -83,7 +87,13 @@ def recall(state: State, alert: str, evaluator: MonitorEvaluator) -> Memory:
 
 
 def remember(state: State, alert: str, evaluator: MonitorEvaluator, memory: Memory) -> None:
-    memories(state).set(memory, _subject(alert, evaluator))
+    """An erasure edits the stored messages, so `memory` first takes over what is left of those that it has too."""
+    with state.database.transaction():
+        stored = {message.id: message for message in recall(state, alert, evaluator).messages}
+        for message in memory.messages:
+            if kept := stored.get(message.id):
+                message.examples, message.moved, message.finding = kept.examples, kept.moved, kept.finding
+        memories(state).set(memory, _subject(alert, evaluator))
 
 
 def forget_others(state: State, alerts: Mapping[str, AlertSpec], evaluators: Sequence[MonitorEvaluator]) -> None:

@@ -186,7 +186,7 @@ class Watch:
         self._memory.last, self._memory.unsent = message, [*self._memory.unsent, message][-MAX_UNSENT:]
 
     async def _send(self, memory: Memory) -> None:
-        self._save()  # if an earlier save failed, a restart would otherwise announce this change anew
+        self._save()  # takes in any erasure; and after a failed save, a restart would announce this change anew
         try:
             if url := self._spec.url():
                 content = body(memory.unsent[0], self._spec.format or format_for(url), self._spec.routing_key())

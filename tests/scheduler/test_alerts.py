@@ -316,3 +316,25 @@ def test_discord_teams_and_pagerduty_get_their_own_formats(project, hook, monkey
         "R" * 32,
     )
     assert trigger["dedup_key"] == resolve["dedup_key"]
+
+
+def test_a_running_alert_neither_sends_nor_stores_again_an_example_that_was_erased(project, hook):
+    configure(project)
+    watch(project, hook, threshold=0.8)
+    hook.status = 503
+
+    async def run():
+        async with project.evaluation() as step:
+            send(project, 0, 40, release="for-one-customer")
+            await step(300)
+            erased = status(project).last.examples[0].trace_id
+            await asyncio.to_thread(project.cli, "delete", "--where", f"trace_id = '{erased}'", "--yes")
+            hook.status = 200
+            await step(300)
+            return erased
+
+    erased = asyncio.run(run())
+
+    (message,) = hook.messages()
+    assert (len(message["examples"]), message["moved"]) == (2, [])
+    assert erased not in repr([message, status(project)])
