@@ -1,6 +1,7 @@
 """One evaluator of one monitor. Each has its own cursor, queue and sample rate, so none holds up another."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -8,8 +9,10 @@ from typing import Literal
 from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.scheduler.records import ALL_FIELDS
 from spanjudge.scheduler.spec import MonitorSpec
+from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.history import VersionKey
+from spanjudge.storage.sampling import target_column
 
 Unit = Literal["span", "trace", "session"]
 Key = int | str  # a unit: a span's `seq`, a trace id or a session id
@@ -39,10 +42,10 @@ class MonitorEvaluator:
     stored_version: str | None = None  # these two: as the data folder knows them, set by `adoption.identified`
     stored_coverage_id: str | None = None
     narrowed_from: "MonitorEvaluator | None" = None
-    is_outside: bool = False  # it only stands for annotations that no monitor makes, such as feedback, to read them
+    is_outside: bool = False  # a stand-in for reading annotations that no monitor makes, such as feedback
 
     def __getstate__(self) -> dict[str, object]:
-        """An evaluator takes its parsed filter to other processes, which then need not load the parser."""
+        """The parsed filter goes along to other processes, which then need not load the parser."""
         return {**vars(self), "filter": self.filter}
 
     @property
@@ -92,17 +95,12 @@ class MonitorEvaluator:
 
     @cached_property
     def unit(self) -> Unit:
-        """What is queued and loaded as a whole. A span's `reference`, or its filter, may need the rest of its trace."""
-        if self.spec.scope == "trace" or self.spec.scope == "session":
-            return self.spec.scope
-        needs_trace = self.filter.reads_trace or (self.spec.scope == "span" and "reference" in self.fields)
-        needs_trace |= bool(self.filter.results) or "annotations" in self.fields  # a trace's apply to its spans
-        return "trace" if needs_trace else "span"
+        return unit_for(self.spec.scope, self.filter, self.fields)
 
     @property
     def key_column(self) -> str:
         """Where a row of `per_target` has the key of its unit."""
-        return "target_seq" if self.unit == "span" else f"{self.unit}_id"
+        return target_column(self.unit)
 
     @cached_property
     def queue_id(self) -> str:
@@ -119,6 +117,14 @@ class MonitorEvaluator:
     @cached_property
     def filter(self) -> Filter:
         return parse_filter(self.spec.where).without_own_projects()
+
+
+def unit_for(scope: Scope, where: Filter, fields: Collection[str]) -> Unit:
+    """What is queued and loaded as a whole. A span's `reference`, or its filter, may need the rest of its trace."""
+    if scope == "trace" or scope == "session":
+        return scope
+    reads_results = bool(where.results) or "annotations" in fields  # a trace's and a session's apply to its spans
+    return "trace" if where.reads_trace or reads_results or (scope == "span" and "reference" in fields) else "span"
 
 
 def _short_hash(*parts: str | None) -> str:

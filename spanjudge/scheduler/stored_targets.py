@@ -4,13 +4,13 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 
 from spanjudge.errors import UsageError, suggestion
-from spanjudge.scheduler.monitor_evaluator import Key, Unit
+from spanjudge.scheduler.monitor_evaluator import Key, unit_for
 from spanjudge.scheduler.records import ALL_FIELDS
 from spanjudge.scheduler.targets import Target, TooManySpans, load
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader
-from spanjudge.storage.sampling import per_target
+from spanjudge.storage.sampling import per_target, target_column
 
 UNITS_AT_ONCE = 2_000
 SPANS_AT_ONCE = 10_000
@@ -27,10 +27,9 @@ def stored_targets(
         raise UsageError(f"limit must not be negative, and is {limit}")
     if len(reader.folders) > 1:
         raise UsageError("records are read from one folder at a time")
-    needs_trace = scope == "trace" or where.reads_trace or (scope == "span" and "reference" in fields)
-    unit: Unit = "session" if scope == "session" else "trace" if needs_trace else "span"
+    unit = unit_for(scope, where, fields)
     matching = where.sql + (" AND documents IS NOT NULL" if scope == "document" else "")
-    key, units = "target_seq" if unit == "span" else f"{unit}_id", per_target(unit, where.source, {}, matching=matching)
+    key, units = target_column(unit), per_target(unit, where.source, {}, matching=matching)
     keys = reader.table(f"SELECT {key} FROM ({units}) WHERE matches ORDER BY target_seq LIMIT ?", [limit])[key]
 
     def parts(some: Sequence[Key]) -> Iterator[list[Target]]:

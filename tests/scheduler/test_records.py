@@ -2,6 +2,7 @@ import pytest
 
 from spanjudge.scheduler.records import ALL_FIELDS, MAX_SPAN_SOURCES
 from spanjudge.scheduler.targets import load
+from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.filters import Filter
 from tests.otlp import span
 
@@ -83,3 +84,15 @@ def test_a_span_in_a_huge_trace_sees_only_the_latest_sources(project):
 
     last = records(project, "span", "trace", [f"{1:032x}"], {"reference"})[-1]
     assert last["reference"] == [f"result {n}" for n in range(500 - MAX_SPAN_SOURCES, 500)]
+
+
+def test_a_filter_on_a_sessions_result_gives_the_records_of_spans_that_do_not_name_the_session(project):
+    project.send(
+        span(trace_id=1, span_id=1, kind="CHAIN", attributes={"session.id": "chat"}),
+        span(trace_id=1, span_id=2, parent_id=1, output="No."),
+    )
+    project.store.annotate([Annotation(name="thumbs", scope="session", session_id="chat", annotator="human", score=0)])
+
+    found = project.store.records("span", "kind = 'LLM' AND annotations['thumbs'].score = 0", fields=["output"])
+
+    assert found == [{"output": "No."}]

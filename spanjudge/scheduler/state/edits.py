@@ -16,7 +16,7 @@ from spanjudge.scheduler.state.queue import Job, Queue
 from spanjudge.scheduler.state.values import StoredValue, as_json
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.reader import Among, Reader, Row
-from spanjudge.storage.sampling import per_target, rate_in_force
+from spanjudge.storage.sampling import per_target, rate_in_force, target_column
 from spanjudge.storage.sqlite import Database
 
 
@@ -90,7 +90,7 @@ def _began_by(reader: Reader, start: int, unit: Unit, keys: Sequence[Key], targe
         "later_rate": f"CASE WHEN seq > {start:d} THEN {rate} END",
     }
     return reader.rows(
-        f"""SELECT {"target_seq" if unit == "span" else f"{unit}_id"} AS key, earlier_seq AS seq, rate, later_rate
+        f"""SELECT {target_column(unit)} AS key, earlier_seq AS seq, rate, later_rate
             FROM ({per_target(target, "span_rows", values, matching="false")}) WHERE rate > 0""",
         within={"spans": Among(spans_in(reader, unit, keys))},
     )
