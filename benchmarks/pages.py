@@ -7,6 +7,7 @@ slow totals, so every figure is of work done anew. That write is an empty list o
 """
 
 import json
+import re
 import secrets
 import statistics
 import sys
@@ -53,6 +54,8 @@ def requests(url: str) -> dict[str, str]:
     project, name, evaluator = urlencode({"project": span["project"]}), monitor["name"], monitor["evaluators"][0]
     topics = json.loads(fetch(url, "/v1/workspace/topics/names", {}))["data"]
     slow, low = quote("kind = 'LLM' AND duration_ms > 2000"), quote(f"annotations['{evaluator}'].score < 0.5")
+    latest = re.search(rf"/monitors/{name}/history/\d+", fetch(url, f"/monitors/{name}").decode())[0]
+    flips = re.search(r'/parts/flips[^"]+', fetch(url, latest).decode())  # none unless it has had another version
     return {
         "projects": "/",
         "overview": f"/overview?{project}",
@@ -84,9 +87,15 @@ def requests(url: str) -> dict[str, str]:
         **({"session": f"/sessions/{quote(span['session_id'], safe='')}"} if span["session_id"] else {}),
         "add evaluator": f"/evaluators/new?{project}",
         "monitors": "/monitors",
+        "monitor": f"/monitors/{name}",
+        "monitor: a version": f"/monitors/{name}/history/1",
+        **({"monitor: flips": flips[0].replace("&amp;", "&")} if flips else {}),
         "monitor: ledger": f"/parts/ledger?monitor={name}",
         "monitor: versions": f"/parts/versions?monitor={name}",
         "review": f"/review/label?monitor={name}&evaluator={evaluator}&reviewer=benchmark",
+        "review: agreement": f"/parts/agreement?monitor={name}&evaluator={evaluator}",
+        "review: reviewers": f"/parts/reviewers?monitor={name}&evaluator={evaluator}",
+        "review: labels": f"/review/labels?monitor={name}&evaluator={evaluator}",
         "datasets": "/datasets",
         "API projects": "/v1/projects",
         "API spans": "/v1/spans",

@@ -1,18 +1,16 @@
 """What each reviewer said of a target, and what counts as people's verdict where several did."""
 
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.storage.annotations import IDS
+from spanjudge.storage.annotations import IDS, IS_PICKED, PICKED
 from spanjudge.storage.views import literal
 
-PICKED = "picked:"  # starts the identifier of a label whose reviewer chose its target, which is then no random one
 NAME = f"trim(regexp_replace(identifier, '^{PICKED}', ''))"
 REVIEWER = f"lower({NAME})"  # names that differ only in letter case are one person's
 
 
 def peoples_rows(evaluator: MonitorEvaluator) -> str:
     """SQL with all that people have stored under the evaluator's name, even what they have replaced."""
-    return f"""SELECT *, {REVIEWER} AS reviewer, NOT starts_with(identifier, '{PICKED}') AS at_random
-               FROM placed_annotations
+    return f"""SELECT *, {REVIEWER} AS reviewer, NOT {IS_PICKED} AS at_random FROM placed_annotations
                WHERE annotator = 'human' AND name = {literal(evaluator.name)} AND scope = '{evaluator.spec.scope}'"""
 
 

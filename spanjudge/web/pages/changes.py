@@ -8,10 +8,13 @@ from typing import Any, Literal
 
 import msgspec
 
+from spanjudge.evaluators.spec import DEFAULT_JUDGE
 from spanjudge.scheduler.saved import SavedMonitor
 from spanjudge.storage.history import Adoption
 
 MAX_COMPARED = 1_500  # lines of a text, or words of its changed lines; the time grows with the square of that
+
+_IMPLIED = {"judge": DEFAULT_JUDGE, "optimization_direction": "maximize"}  # to spell one out is no change
 
 Piece = tuple[Literal["same", "removed", "added"], str]
 
@@ -31,7 +34,8 @@ def settings_of(definition: Adoption | SavedMonitor) -> dict[str, str]:
         found |= {"judge's model": definition.model, "messages": definition.prompt, "choices": definition.choices}
         found |= {f"code in {path}": digest for path, digest in definition.code.items()} | {"evaluators": None}
     names = {"messages": "prompt", "choices": "labels", "where": "filter"}
-    return {names.get(key, key): _text(key, value) for key, value in found.items() if value not in (None, [], {})}
+    given = {key: value for key, value in found.items() if value not in (None, [], {}, _IMPLIED.get(key))}
+    return {names.get(key, key): _text(key, value) for key, value in given.items()}
 
 
 def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:

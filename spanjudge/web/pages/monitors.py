@@ -77,7 +77,9 @@ def flips(
     if step.version_before is None:
         raise NotFound("there is no earlier version")
     found = workspace.monitors.flips(step.version_before, step.now, offset=offset, limit=FLIPS_SHOWN)
-    return render("parts/flips.html", step=step, flips=found, offset=offset)
+    runs = [(each.name, each.spec.scope) for each in workspace.all_as_run().get(monitor, [])]
+    is_readable = (step.now.name, step.now.scope) in runs
+    return render("parts/flips.html", step=step, flips=found, offset=offset, is_readable=is_readable)
 
 
 @router.get("/parts/ledger")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
@@ -14,6 +14,7 @@ from spanjudge.storage.annotations import IDS
 from spanjudge.storage.browse.annotations import labels
 from spanjudge.storage.reader import Row
 from spanjudge.web.pages.formats import text
+from spanjudge.web.pages.images import without_files
 from spanjudge.web.pages.rendering import render
 from spanjudge.web.pages.trace import load_targets
 from spanjudge.web.routing import Querying, Route, Using
@@ -23,6 +24,8 @@ from spanjudge.workspace import Workspace
 from spanjudge.workspace.backfills import Allowance
 
 BATCH = 20
+ROUND_CHARS = 100_000  # a round ends early with the card that passes this
+EXCERPT_CHARS = 200
 REVIEWERS_SHOWN = 50
 
 # A reviewer reads these in this order, with what is to be judged last.
@@ -104,8 +107,7 @@ def label(
         return render("labelled.html", left=bool(left), scored=scored, **values)
     return render(
         "label.html",
-        cards=zip(found.targets, _evidence(workspace, monitored, found.targets), strict=True),
-        targets=found.targets,
+        cards=workspace.with_whole_spans(found.targets, partial(_cards, monitored, found.targets)),
         question=_question(monitored),
         choices=_choices(workspace, monitored),
         **values,
@@ -121,15 +123,33 @@ def label_list(workspace: Querying, wanted: Annotated[WantedLabels, Query()]) ->
         return render("name.html", evaluator=monitored)
     found = [*filter(wanted.takes, workspace.agreement.labelling(wanted.monitor, wanted.evaluator).targets)]
     shown = found[wanted.offset : wanted.offset + BATCH]
+    ids = [each.ids for each in shown]
+    excerpts = workspace.with_whole_spans(ids, partial(_excerpts, monitored, ids)) if ids else []
     return render(
-        "labels.html",
+        "review_labels.html",
         evaluator=monitored,
         wanted=wanted,
-        rows=[*zip(shown, _evidence(workspace, monitored, [each.ids for each in shown]), strict=True)],
+        rows=[*zip(shown, excerpts, strict=True)],
         total=len(found),
         page_size=BATCH,
         choices=_choices(workspace, monitored),
     )
+
+
+@router.get("/parts/evidence")
+def evidence(
+    workspace: Querying,
+    monitor: str,
+    evaluator: str,
+    trace_id: str | None = None,
+    span_id: str | None = None,
+    position: int | None = None,
+    session_id: str | None = None,
+) -> HTMLResponse:
+    monitored = workspace.monitors.evaluator(monitor, evaluator)
+    ids = [{"trace_id": trace_id, "span_id": span_id, "position": position, "session_id": session_id}]
+    ((_, fields),) = workspace.with_whole_spans(ids, partial(_cards, monitored, ids))
+    return render("parts/evidence.html", fields=fields, scope=monitored.spec.scope)
 
 
 @router.get("/review/align")
@@ -145,8 +165,33 @@ async def alignment(workspace: Using, request: Request, wanted: WantedAlignment)
     )
 
 
-def _evidence(workspace: FrontWorkspace, monitored: MonitorEvaluator, ids: list[Row]) -> list[Row | None]:
-    return workspace.with_whole_spans(ids, partial(_fields, monitored, ids)) if ids else []
+def _cards(monitored: MonitorEvaluator, ids: list[Row], workspace: Workspace) -> list[tuple[Row, Row | None]]:
+    cards: list[tuple[Row, Row | None]] = []
+    chars = 0
+    for target, fields in zip(ids, _fields(monitored, ids, workspace), strict=True):
+        cards.append((target, _readable(fields)))
+        if (chars := chars + len(text(cards[-1][1]))) > ROUND_CHARS:
+            break
+    return cards
+
+
+def _readable(value: Any) -> Any:
+    """Without its inline files, which are too large to bring back from a worker."""
+    if isinstance(value, dict):
+        return {key: _readable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_readable, value))
+    return without_files(value) if isinstance(value, str) else value
+
+
+def _excerpts(monitored: MonitorEvaluator, ids: list[Row], workspace: Workspace) -> list[str | None]:
+    """The start of the last text that each target has, or None if its spans are gone."""
+
+    def excerpt(fields: Row) -> str:
+        values = [*(each.get("content") for each in fields.get("conversation", [])[:1]), *fields.values()]
+        return next((each for each in reversed(values) if each and isinstance(each, str)), "")[:EXCERPT_CHARS]
+
+    return [None if fields is None else excerpt(fields) for fields in _fields(monitored, ids, workspace)]
 
 
 def _fields(monitored: MonitorEvaluator, ids: list[Row], workspace: Workspace) -> list[Row | None]:
