@@ -14,6 +14,7 @@ from tests.otlp import request, span
 SPAN_BYTES = 3_000_000
 SPANS_PER_REQUEST = 5
 LIMIT_MB = 500
+PNG = b"\x89PNG\r\n\x1a\n\0"
 
 
 def peaks(spans: int, seed: int) -> Figures:
@@ -21,7 +22,7 @@ def peaks(spans: int, seed: int) -> Figures:
     rng = random.Random(seed)
 
     def large(number: int):
-        image = "data:image/png;base64," + base64.b64encode(rng.randbytes(SPAN_BYTES * 3 // 4)).decode()
+        image = "data:image/png;base64," + base64.b64encode(PNG + rng.randbytes(SPAN_BYTES * 3 // 4)).decode()
         ids = {"trace_id": min(number, spans // 2), "span_id": number, "parent_id": spans // 2 * (number > spans // 2)}
         return span(**ids, output="It is the cat.", session_id="s", attributes={"input.value": image})
 
@@ -64,6 +65,9 @@ def _calls(trace_id: str, span_id: str, spans: int) -> dict[str, tuple[str] | tu
         "spans": "/spans?limit=100",
         "sessions": "/sessions",
         "trace": f"/traces/{trace_id}",
+        "trace_search": f"/traces/{trace_id}?q=cat",
+        "text": f"/parts/text?trace_id={trace_id}&span_id={span_id}&path=input",
+        "image": f"/parts/image?trace_id={trace_id}&span_id={span_id}&number=0",
         "session": "/sessions/s",
         "review": "/review/label?monitor=m&evaluator=e&reviewer=benchmark",
     }

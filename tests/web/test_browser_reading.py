@@ -27,6 +27,11 @@ def is_on(page, name):
     page.locator("#span h2").get_by_text(name, exact=True).wait_for()
 
 
+def type_with_tabs(page, keys):
+    for key in keys:
+        page.keyboard.press("Tab" if key == "\t" else key)
+
+
 def test_a_list_keeps_its_order_range_and_selection_through_next_a_filter_and_back(site, page):
     project, start_ns = unique("list"), time.time_ns() - 7_200 * 10**9
     ids = [{"trace_id": new_trace_id(), "span_id": 1} for _ in range(3)]
@@ -144,9 +149,9 @@ def test_a_label_is_added_changed_found_and_removed_and_a_reader_can_only_read_i
     with watched_page(browser, serve_with_tokens(project).url) as page:
         log_in(page, "annotate")
         page.goto(trace)
-        page.keyboard.type("ltone\tAnn\n")
+        type_with_tabs(page, "ltone\tAnn\n")
         see(page, "Give a label, a score or a note")
-        page.keyboard.type("\tcurt\t0.2\tNo greeting")
+        type_with_tabs(page, "\tcurt\t0.2\tNo greeting")
         with failing(page, "**/v1/annotations"):
             click(page, "Save")
             see(page, "The store is busy")
@@ -157,10 +162,10 @@ def test_a_label_is_added_changed_found_and_removed_and_a_reader_can_only_read_i
         page.keyboard.press("Control+a")
         page.keyboard.type("rude\n")
         see(page, "rude", "#span")
-        page.keyboard.type("Lsolved\t\tno\n")
+        type_with_tabs(page, "Lsolved\t\tno\n")
         see(page, "solved", "#scores")
         page.goto("/sessions/chat")
-        page.keyboard.type("lmood\t\t\t1\n")
+        type_with_tabs(page, "lmood\t\t\t1\n")
         see(page, "mood", "#scores")
         assert stored() == [
             ("session", "mood", None, 1, None, "picked:ann"),
@@ -178,4 +183,4 @@ def test_a_label_is_added_changed_found_and_removed_and_a_reader_can_only_read_i
         page.goto("/traces?q=greeting")
         page.locator(".row-link").click()
         see(page, "No greeting", "#span")
-        assert page.locator("main :is(button, .button):visible").all_inner_texts() == ["Open session", "JSON"]
+        assert page.locator("main :is(button, .button):visible").all_inner_texts() == ["Open session", "↑", "↓", "JSON"]

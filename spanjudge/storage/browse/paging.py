@@ -28,6 +28,8 @@ MAX_NEAREST_SPANS = 40_000
 _EARLIEST_NS, _LATEST_NS = -(2**63), 2**63 - 1
 _TOKENS = "coalesce(prompt_tokens::HUGEINT + completion_tokens, prompt_tokens, completion_tokens)"
 _OF_SPAN = {"time": "start_ns", "duration": "duration_ms", "tokens": _TOKENS, "cost": "cost_usd"}
+# A sum's last digits depend on the order of its terms, and a cursor must find its row's rank again.
+_ROUNDED = "round({}::DOUBLE, 9)"
 
 Natural = Annotated[int, msgspec.Meta(ge=0, le=_LATEST_NS)]
 
@@ -142,13 +144,15 @@ def find_page(reader: Reader, wanted: Wanted, paging: Paging) -> Found:
     direction = "DESC" if descending else "ASC"
     start = f"FROM ({_ranked(reader, wanted, paging)}) WHERE {_beyond(cursor, descending)}"
     needed = paging.offset + paging.limit + 1  # one more shows whether there is a next page
-    end = (
-        f"""ORDER BY rank {direction} NULLS {"FIRST" if cursor.backwards else "LAST"}, id {direction} LIMIT {needed}"""
-    )
-    rows = _nearest(reader, wanted, cursor, descending, (start, end), needed) if paging.sort == "time" else None
+    end = f"""ORDER BY rank {direction} NULLS {"FIRST" if cursor.backwards else "LAST"}, id {direction} LIMIT"""
+    rows = None
+    if paging.sort == "time":
+        rows = _nearest(reader, wanted, cursor, descending, (start, end), needed)
+    elif paging.sort == "score" and paging.score and wanted.unit == "trace":
+        rows = _first_scored(reader, paging.score, cursor, descending, (start, end), needed)
     if rows is None:
         within: Within = {"spans": Between(0, cursor.last_span), "annotations": Between(0, cursor.last_annotation)}
-        rows = reader.table(f"{start} {end}", within=within if paging.cursor else None)
+        rows = reader.table(f"{start} {end} {needed}", within=within if paging.cursor else None)
     has_more, found = len(rows) == needed, rows.slice(paging.offset, paging.limit).to_pylist()
     if cursor.backwards:
         return Found(found[::-1], max(cursor.place - len(found), 0), has_more, True, cursor)
@@ -183,8 +187,7 @@ def _ranked(reader: Reader, wanted: Wanted, paging: Paging) -> str:
         ranked = f"SELECT id, score AS rank FROM ({wanted.ranked('time')}) LEFT JOIN ({scores}) USING (id)"
     else:
         raise UsageError("to sort by score, give the result's name as `score`")
-    # A sum's last digits depend on the order of its terms, and a cursor must find its row's rank again.
-    return f"SELECT id, round(rank::DOUBLE, 9) AS rank FROM ({ranked})"
+    return f"SELECT id, {_ROUNDED.format('rank')} AS rank FROM ({ranked})"
 
 
 def _beyond(cursor: Cursor, descending: bool) -> str:
@@ -217,11 +220,31 @@ def _nearest(
         )
         is_all = len(near) < count
         inside = "true" if is_all else f"rank {'>' if descending else '<'} {near['start_ns'][-1].as_py():d}"
-        rows = reader.table(f"{query[0]} AND {inside} {query[1]}", within=_around(reader, wanted, cursor, near))
+        rows = reader.table(
+            f"{query[0]} AND {inside} {query[1]} {needed}", within=_around(reader, wanted, cursor, near)
+        )
         if is_all or len(rows) == needed:
             return rows
         count = 2 * count * needed // max(len(rows), 1)
     return None
+
+
+def _first_scored(
+    reader: Reader, name: str, cursor: Cursor, descending: bool, query: tuple[str, str], needed: int
+) -> pa.Table | None:
+    """The first traces by score, if the results say which those are without a look at the spans."""
+    lacks_trace = reader.rows("SELECT 1 FROM annotation_rows WHERE name = ? AND trace_id IS NULL LIMIT 1", [name])
+    if lacks_trace or (cursor.id is not None and cursor.rank is None):
+        return None
+    scored = f"SELECT id, {_ROUNDED.format('score')} AS rank FROM ({scores_sql('trace', [name])}) WHERE score NOT NULL"
+    first = reader.table(
+        f"SELECT id FROM (FROM ({scored}) WHERE {_beyond(cursor, descending)} {query[1]} {4 * needed})",
+        within={"spans": Among([]), "annotations": Between(0, cursor.last_annotation)},
+    )
+    seqs = [seq for seq in members(reader, "trace", first["id"].to_pylist()) if seq <= cursor.last_span]
+    within = concerning(reader, seqs, until=cursor.last_annotation)
+    rows = reader.table(f"{query[0]} {query[1]} {needed}", within=within)
+    return rows if len(rows) == needed else None
 
 
 def _stretch(reader: Reader, low: int, high: int, count: int, descending: bool) -> Between:
