@@ -150,31 +150,34 @@ _WEIGHTED = f"""
         THEN {TARGET_KEY} END
 """
 
-_DOCUMENT_RESULTS = f"""
-    FROM chosen_results WHERE scope = 'document' AND position IS NOT NULL
-    QUALIFY {GENERATION} = min({GENERATION}) OVER (PARTITION BY trace_id, span_id, name)
-"""
-
 _RESULT = ", ".join(f"a.{field}" for field in ("name", *RESULT_FIELDS, "rank", "seq"))
 
-# One result per span and name. A trace's or session's applies to each of its spans; documents' are averaged.
-_SPAN_RESULTS = f"""
+
+def _document_results(chosen: str) -> str:
+    return f"""FROM {chosen} WHERE scope = 'document' AND position IS NOT NULL
+               QUALIFY {GENERATION} = min({GENERATION}) OVER (PARTITION BY trace_id, span_id, name)"""
+
+
+def _span_results(chosen: str) -> str:
+    """One result per span and name. A trace's or session's applies to each of its spans; documents' are averaged."""
+    return f"""
     FROM (
-        SELECT trace_id, span_id, {_RESULT} FROM chosen_results a WHERE scope = 'span'
+        SELECT trace_id, span_id, {_RESULT} FROM {chosen} a WHERE scope = 'span'
         UNION ALL
         SELECT trace_id, span_id, name, avg(score), CASE WHEN min(label) = max(label) THEN min(label) END, NULL,
                coalesce(any_value(status) FILTER (status = 'ok'), min(status)), arg_max(annotator, rank),
                max(version), bool_and(current), min(rank), max(seq)
-        FROM document_results GROUP BY trace_id, span_id, name
+        FROM ({_document_results(chosen)}) GROUP BY trace_id, span_id, name
         UNION ALL
         SELECT trace_id, s.span_id, {_RESULT}
-        FROM chosen_results a JOIN span_rows s USING (trace_id) WHERE scope = 'trace'
+        FROM {chosen} a JOIN span_rows s USING (trace_id) WHERE scope = 'trace'
         UNION ALL
         SELECT t.trace_id, s.span_id, {_RESULT}
-        FROM chosen_results a JOIN session_of_trace t USING (session_id)
+        FROM {chosen} a JOIN session_of_trace t USING (session_id)
         JOIN span_rows s ON s.trace_id = t.trace_id WHERE scope = 'session')
     QUALIFY row_number() OVER (PARTITION BY trace_id, span_id, name ORDER BY rank, seq DESC) = 1
 """
+
 
 # Ranking measures need every document's score, so a retrieval with one that is not scored has none.
 _RETRIEVALS = """
@@ -212,7 +215,9 @@ def is_named(names: Iterable[str]) -> str:
 def joined_result(name: str, prefix: str) -> str:
     """SQL that joins a name's result onto `spans`, as the columns `<prefix>_score`, `<prefix>_label` and so on."""
     columns = ", ".join(f"{field} AS {prefix}_{field}" for field in RESULT_FIELDS)
-    return f""" LEFT JOIN (SELECT trace_id, span_id, {columns} FROM span_results WHERE name = {literal(name)})
+    # `span_results` would have the name's rows chosen anew for each scope, which takes long to plan.
+    return f""" LEFT JOIN (WITH named AS MATERIALIZED (FROM chosen_results WHERE name = {literal(name)})
+                           SELECT trace_id, span_id, {columns} FROM ({_span_results("named")}))
                 USING (trace_id, span_id)"""
 
 
@@ -224,8 +229,8 @@ DEFINITIONS = {
     "chosen_results": _CHOSEN,
     "weighted_results": _WEIGHTED,
     "results": f"SELECT {ANNOTATION_COLUMNS}, current, weight FROM weighted_results",
-    "document_results": _DOCUMENT_RESULTS,
-    "span_results": _SPAN_RESULTS,
+    "document_results": _document_results("chosen_results"),
+    "span_results": _span_results("chosen_results"),
     "result_arrivals": _ARRIVALS,
     "retrievals": _RETRIEVALS,
 }
