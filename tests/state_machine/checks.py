@@ -156,7 +156,12 @@ class Checks:
             if call.conversation not in model.rootless and model.now_s > model.due_s(target):
                 score = None if call.output is None else "sorry" in call.output
                 assert target in found
-                assert (found[target]["score"], found[target]["weight"]) == (score, None if score is None else 1)
+                weight = found[target]["weight"]
+                assert (found[target]["score"], weight is None) == (score, score is None)
+                # It has the best chance that any version of the first step gave it.
+                assert weight is None or (
+                    1 <= weight <= self.weights.get(target, weight) and call.sample_hash < 1 / weight
+                )
 
     def the_commands_and_the_api_agree(self):
         """The other checks read the report from the command and the ledger from the API. This does the reverse."""
