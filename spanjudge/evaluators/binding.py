@@ -38,6 +38,7 @@ class Binding:
             if meant := get_close_matches(name, unmapped, n=1, cutoff=0.8):
                 raise UsageError(f"the evaluator has no input {name!r}; did you mean {meant[0]!r}?")
         self.sources = {name: mapping.get(name, name) for name in inputs}
+        self.key = repr((self.sources, inputs, takes_any))  # the same for two that read a record alike
         compiled = {name: compile_source(source) for name, source in self.sources.items()}
         self._readers = [(name, compiled[name][0], need) for name, need in inputs.items()]
         fields = [field for _, field in compiled.values()]

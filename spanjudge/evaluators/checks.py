@@ -87,11 +87,12 @@ class _KeywordCheck(Check):
         if not self.keywords or not all(isinstance(keyword, str) and keyword for keyword in self.keywords):
             raise UsageError(f"keywords must be text and not empty, unlike {keywords!r:.80}")
         self._fold = partial(comparable, case_sensitive=case_sensitive)
+        self._sought = [(keyword, self._fold(keyword)) for keyword in self.keywords]
         super().__init__(name, keywords=sorted(self.keywords), case_sensitive=case_sensitive)
 
     def _found(self, output: Any) -> list[str]:
         text = self._fold(as_text(output))
-        return [keyword for keyword in self.keywords if self._fold(keyword) in text]
+        return [keyword for keyword, folded in self._sought if folded in text]
 
 
 class ContainsAnyKeyword(_KeywordCheck):
@@ -195,15 +196,18 @@ class ExactMatch(Check):
         return comparable(text, case_sensitive=self._case_sensitive)
 
 
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not a JSON value")
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse).decode
+
+
 def parse_json(value: Any) -> Any:
     """Parse text strictly, or turn an object into plain JSON values. Raises ValueError."""
-
-    def refuse(constant: str) -> None:
-        raise ValueError(f"{constant} is not a JSON value")
-
     try:
         text = value if isinstance(value, str) else json.dumps(value, default=jsonable)
-        return json.loads(text, parse_constant=refuse)
+        return _decode(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 

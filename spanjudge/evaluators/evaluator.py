@@ -94,6 +94,11 @@ class Evaluator:
         """The names that its paths pick from a record's `annotations`, or None if no input asks for that field."""
         return self._binding.annotations
 
+    @property
+    def binding_key(self) -> str:
+        """The same for evaluators whose `bind` gives the same."""
+        return self._binding.key
+
     def bind(self, record: Any) -> dict[str, Any]:
         """Read the inputs from a record. Raises NotApplicable if a required one is missing or None."""
         return self._binding(record)

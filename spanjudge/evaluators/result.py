@@ -60,10 +60,17 @@ class EvaluationResult:
                 raise EvaluationError(f"metadata must be a mapping, not {self.metadata!r:.80}")
             object.__setattr__(self, "metadata", dict(self.metadata or {}))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Workers send back millions, and a dataclass's own way takes several times as long. So too below."""
+        return type(self), (self.score, self.label, self.explanation, self.metadata)
+
 
 @dataclass(frozen=True, slots=True)
 class Scored:
     result: EvaluationResult
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Scored, (self.result,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +80,9 @@ class Skipped:
     reason: str
     # Left out of the repr, of which stored digests are made.
     missing: str | None = field(default=None, compare=False, repr=False)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Skipped, (self.reason, self.missing)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,21 +110,21 @@ class FlatOutcome:
 
 
 def flatten(outcome: Outcome) -> FlatOutcome:
-    match outcome:
-        case Scored(result):
-            return FlatOutcome("ok", result.score, result.label, result.explanation, result.metadata)
-        case Skipped(reason):
-            return FlatOutcome("skipped", explanation=reason)
+    if isinstance(outcome, Scored):
+        result = outcome.result
+        return FlatOutcome("ok", result.score, result.label, result.explanation, result.metadata)
+    if isinstance(outcome, Skipped):
+        return FlatOutcome("skipped", explanation=outcome.reason)
     return FlatOutcome("error", explanation=outcome.error, metadata=outcome.metadata)
 
 
 def to_result(returned: Any) -> EvaluationResult:
     """Read any of the forms that an evaluator's function may return."""
     match returned:
-        case bool():
-            return EvaluationResult(float(returned), "true" if returned else "false")
         case EvaluationResult():
             result = returned
+        case bool():
+            return EvaluationResult(float(returned), "true" if returned else "false")
         case float() | int() | Decimal() | Real():
             return EvaluationResult(_score(returned))
         case str() | Enum():

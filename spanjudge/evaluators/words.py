@@ -1,6 +1,5 @@
 """The content words of a text, in scripts with spaces and without."""
 
-import functools
 import itertools
 import re
 import unicodedata
@@ -10,6 +9,7 @@ from typing import Any
 from spanjudge.text import as_text
 
 LONGEST_REMEMBERED = 24  # characters; longer runs without a space seldom come again
+MOST_REMEMBERED = 50_000
 
 # Thai, Lao, Burmese, Khmer, kana and Han are written without spaces.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u1049\u104c-\u109f\u1780-\u17d3"
@@ -42,8 +42,7 @@ _FINAL_B = 17  # of the 28 ways in which a Hangul syllable can end
 def content_words(value: Any) -> dict[str, str]:
     """Content words by their stems. Unspaced scripts and Korean stems count in pairs of characters."""
     tokens = unicodedata.normalize("NFKC", prose(value)).casefold().split()
-    found = ((_remembered if len(token) <= LONGEST_REMEMBERED else _words_in)(token) for token in dict.fromkeys(tokens))
-    return dict(itertools.chain.from_iterable(found))
+    return dict(itertools.chain.from_iterable(map(_words_of.__getitem__, dict.fromkeys(tokens))))
 
 
 def _words_in(token: str) -> list[tuple[str, str]]:
@@ -58,7 +57,19 @@ def _words_in(token: str) -> list[tuple[str, str]]:
     return words
 
 
-_remembered = functools.lru_cache(maxsize=50_000)(_words_in)
+class _Remembered(dict[str, list[tuple[str, str]]]):
+    """The words of each token. One that it knows costs no Python code, which `lru_cache` with a size test would."""
+
+    def __missing__(self, token: str) -> list[tuple[str, str]]:
+        words = _words_in(token)
+        if len(self) >= MOST_REMEMBERED:
+            self.clear()
+        if len(token) <= LONGEST_REMEMBERED:
+            self[token] = words
+        return words
+
+
+_words_of = _Remembered()
 
 
 def _stem(word: str) -> str:
@@ -80,6 +91,8 @@ def _korean_stem(word: str) -> str:
 
 def prose(value: Any) -> str:
     """The text inside a value, without JSON's escapes, which would glue an `n` to each line's first word."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, Mapping):
         value = list(value.items())
     return " ".join(map(prose, value)) if isinstance(value, list | tuple) else as_text(value)

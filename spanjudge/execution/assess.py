@@ -14,6 +14,10 @@ NO_ANSWER = "no answer to evaluate: the traced application ended in an error"
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
 
 
+Bound = tuple[int, dict[str, Any] | Outcome]  # a digest, with the inputs to evaluate or else the outcome
+Bindings = dict[tuple[str, bool], Bound]  # of one record, by `Evaluator.binding_key` and `Case.partial`
+
+
 class Case(msgspec.Struct, gc=False):
     record: dict[str, Any]
     partial: bool  # part of the digest, so that a result on a partial trace is replaced once the trace is whole
@@ -21,6 +25,11 @@ class Case(msgspec.Struct, gc=False):
     refusal: str | None = None  # why it must be skipped whatever its inputs
     failed: bool = False  # the record has no output because the application failed
     former: dict[str, Any] | None = None  # the record as results of data format 1 were made from it, if that differs
+    bindings: Bindings = {}  # shared by the cases of one record, so that evaluators with the same inputs bind it once
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker runs one evaluator, and has no use for the bindings of others."""
+        return Case, (self.record, self.partial, self.known, self.refusal, self.failed, self.former)
 
 
 class Preview(msgspec.Struct):
@@ -33,8 +42,16 @@ class Preview(msgspec.Struct):
 Assessment = tuple[int, Outcome] | None
 
 
-def bind(evaluator: Evaluator, case: Case) -> tuple[int, dict[str, Any] | Outcome] | None:
+def bind(evaluator: Evaluator, case: Case) -> Bound | None:
     """The digest and the inputs to evaluate, or the outcome if there are none, or None if there is nothing to do."""
+    key = evaluator.binding_key, case.partial
+    if (bound := case.bindings.get(key)) is None:
+        bound = case.bindings[key] = _bound(evaluator, case)
+    is_done = case.known is not None and (bound[0] == case.known or _former_digest(evaluator, case) == case.known)
+    return None if is_done else bound
+
+
+def _bound(evaluator: Evaluator, case: Case) -> Bound:
     bound: dict[str, Any] | Outcome
     try:
         if case.refusal:
@@ -47,8 +64,7 @@ def bind(evaluator: Evaluator, case: Case) -> tuple[int, dict[str, Any] | Outcom
         if case.failed and isinstance(bound, Skipped) and bound.missing in ("output", "$.output"):
             bound = Failed(NO_ANSWER)  # as a skip, an outage would leave the monitor looking healthy
         digest = _digest(case.partial, repr(bound))
-    is_done = case.known is not None and (digest == case.known or _former_digest(evaluator, case) == case.known)
-    return None if is_done else (digest, bound)
+    return digest, bound
 
 
 def _former_digest(evaluator: Evaluator, case: Case) -> int | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
@@ -222,21 +223,22 @@ class _EvaluatorRun:
             finished = finished[len(some) :]
 
     async def _evaluate(self, keys: Sequence[Key], units: Sequence[TargetGroup], finished: np.ndarray) -> None:
-        progress = self._progress
-        places = {key: place for place, key in enumerate(keys)}
-        left = dict.fromkeys(keys, 0) | {unit.key: len(unit.targets) for unit in units}
-
-        def finish(key: Key) -> None:
-            finished[places[key]] = True
-            progress.done, progress.cost_usd = progress.done + 1, self.pipeline.cost_usd
+        progress, budget = self._progress, self.pipeline.budget
+        places, left = dict(zip(keys, itertools.count())), [0] * len(keys)
+        for unit in units:
+            left[places[unit.key]] = len(unit.targets)
 
         def count_down(unit: TargetGroup) -> None:
-            left[unit.key] -= 1
-            if not left[unit.key]:
-                finish(unit.key)
+            place = places[unit.key]
+            left[place] -= 1
+            if not left[place]:
+                finished[place] = True
+                progress.done += 1
+                if budget.calls:
+                    progress.cost_usd = self.pipeline.cost_usd
 
-        for key in [key for key, targets in left.items() if not targets]:
-            finish(key)
+        finished[: len(keys)] = np.equal(left, 0)
+        progress.done += left.count(0)
         again = await self.pipeline.evaluate(units, count_down)
         progress.cost_usd, progress.last_error = self.pipeline.cost_usd, self.pipeline.last_error
         progress.stopped = progress.stopped or next((failed.error for failed in again.values() if failed.waiting), None)
