@@ -1,6 +1,5 @@
-"""Reading spans into pandas through a server, against reading its folder. `python -m benchmarks.remote [SPANS]`."""
+"""Reading spans into pandas through a server, against reading its folder."""
 
-import sys
 import time
 
 from benchmarks import harness
@@ -19,7 +18,3 @@ def reading(spans: int, seed: int) -> Figures:
             began = time.perf_counter()
             rates[name] = max(rates[name], len(store.spans().dataframe) / (time.perf_counter() - began))
     return {f"{name}_spans_per_s": rate for name, rate in rates.items()} | {"ratio": rates["remote"] / rates["local"]}
-
-
-if __name__ == "__main__":
-    print(reading(int(sys.argv[1]) if sys.argv[1:] else 100_000, seed=0))

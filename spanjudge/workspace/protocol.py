@@ -21,6 +21,8 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _PROBLEM_START = b'\n{"detail": '
 _MAX_DETAIL_CHARS = 4_000
 _TAIL_BYTES = 64 << 10
+# An allocator reuses buffers of this size, where it would map fresh pages for each larger one.
+_BATCH_BYTES = 8 << 20
 
 
 def problem(error: SpanjudgeError) -> bytes:
@@ -44,8 +46,9 @@ def arrow_chunks(parts: Iterable[pa.Table]) -> Iterator[bytes]:
     sink, stream = io.BytesIO(), None
     for part in parts:
         stream = stream or pa.ipc.new_stream(sink, part.schema, options=pa.ipc.IpcWriteOptions(compression="lz4"))
-        stream.write_table(part)
-        yield _taken(sink)
+        for batch in part.to_batches(max(part.num_rows * _BATCH_BYTES // max(part.nbytes, _BATCH_BYTES), 1)):
+            stream.write_batch(batch)
+            yield _taken(sink)
     assert stream is not None
     stream.close()
     yield _taken(sink)
