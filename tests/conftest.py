@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 def _no_settings_from_outside(monkeypatch):
     """No test may use the developer's data folder, tokens or provider."""
     for name in os.environ:
-        if name.startswith(("SPANJUDGE_", "OPENAI_", "OTEL_")):
+        if name.startswith(("SPANJUDGE_", "OPENAI_", "OTEL_", "GITHUB_BASE_REF", "CI_MERGE_REQUEST_")):
             monkeypatch.delenv(name)
 
 

@@ -32,6 +32,13 @@ def run_suites(
     suites: Annotated[list[str] | None, typer.Argument(help="Suites of the config, or Python files.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML too.")] = None,
     baseline: Annotated[str | None, typer.Option(metavar="EXPERIMENT", help="What max_drop compares with.")] = None,
+    update_baseline: Annotated[
+        bool | None,
+        typer.Option(
+            "--update-baseline/--keep-baseline",
+            help="Whether a good run may become the baseline. By default it may, except a pull request's on a server.",
+        ),
+    ] = None,
     data: Data = DEFAULT_DATA,
     config: ConfigFile = None,
     as_json: AsJson = False,
@@ -47,7 +54,8 @@ def run_suites(
     from spanjudge.store import Store
 
     store, results = Store(data), []
-    keepers: list[Any] = [StoreReporter(store), *([JUnitReporter(junit)] if junit else [])]
+    storing = StoreReporter(store, update_baseline=update_baseline)
+    keepers: list[Any] = [storing, *([JUnitReporter(junit)] if junit else [])]
     summary = os.environ.get("GITHUB_STEP_SUMMARY")
     # What users' code prints is no part of the JSON.
     with _as_default(store), redirect_stdout(sys.stderr if as_json else sys.stdout), ExitStack() as workers:
@@ -56,13 +64,18 @@ def run_suites(
             if baseline:
                 gates = gates.model_copy(update={"baseline": baseline, "max_drop": gates.max_drop or 0.0})
             reporters = [*([MarkdownReporter(summary, store)] if summary else []), *as_reporters(suite.reporters)]
+            for each in reporters:
+                if isinstance(each, StoreReporter) and update_baseline is not None:
+                    each.update_baseline = update_baseline
+            store.workspace.experiments.save_runs("", [])  # so that a refusal comes before any case is paid for
             results.append(result := replace(suite, gates=gates, store=store, reporters=reporters).run())
             say(str(result))
             for error in {str(each) for each in _reporter_errors(result)}:
                 warn(f"warning: a reporter failed: {error}")
             for keeper in keepers:
                 keeper.finish(result)
-            say(f"  stored as experiment {result.experiment.id}")
+            kept = "" if storing.update_baseline else "; the baseline is left as it is"
+            say(f"  stored as experiment {result.experiment.id}{kept}")
     if as_json:
         print_json([_suite_summary(result) for result in results])
     if not results:

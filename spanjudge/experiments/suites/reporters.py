@@ -11,6 +11,8 @@ from spanjudge.experiments.stored import ExperimentRow, RunRow, not_erased
 from spanjudge.experiments.suites.baselines import replaced_by
 from spanjudge.experiments.suites.results import SuiteResult
 
+_SET_FOR_A_PULL_REQUEST = ("GITHUB_BASE_REF", "CI_MERGE_REQUEST_IID")  # by GitHub Actions and by GitLab CI
+
 
 class ConsoleReporter:
     """Prints the counts for each metric, the cases that did not pass, and the gates."""
@@ -22,8 +24,12 @@ class ConsoleReporter:
 class StoreReporter:
     """Keeps the suite's run as an experiment, to look at, to compare, and as a later run's baseline."""
 
-    def __init__(self, store: StoreLike = None) -> None:
+    def __init__(self, store: StoreLike = None, *, update_baseline: bool | None = None) -> None:
+        """By default a pull request moves no baseline on a server, where every branch would be held to its scores."""
         self.store = open_store(store)
+        if update_baseline is None:
+            update_baseline = not (self.store.url and any(map(os.environ.get, _SET_FOR_A_PULL_REQUEST)))
+        self.update_baseline = update_baseline
 
     def finish(self, result: SuiteResult) -> None:
         experiment = result.experiment
@@ -33,7 +39,7 @@ class StoreReporter:
         experiment.dataset, experiment.dataset_version, experiment.store = dataset.name, dataset.version, self.store
         # A first run has no baseline to meet, and there would never be one if that counted against it.
         is_good = all(gate.verdict == "passed" or gate.gate == "baseline" for gate in result.gates)
-        replaced = replaced_by(experiment, result.metrics, self.store) if is_good else None
+        replaced = replaced_by(experiment, result.metrics, self.store) if is_good and self.update_baseline else None
         about, runs = ExperimentRow.of(experiment), [*map(RunRow.of, experiment.runs.values())]
         erased = self.store.workspace.experiments.save(about, runs, verdict=result.verdict, replaces=replaced)
         if result.tracing and (entries := result.tracing.take(not_erased(experiment.runs.values(), erased))):
