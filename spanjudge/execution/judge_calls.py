@@ -16,7 +16,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from spanjudge.evaluators.judge.hooks import Hooks, Outages, set_default_hooks
+from spanjudge.evaluators.judge.hooks import Hooks, Outages, cached_reply, set_default_hooks
 from spanjudge.evaluators.result import EvaluationError
 from spanjudge.evaluators.runner import failure
 from spanjudge.execution import messages
@@ -117,7 +117,7 @@ class JudgeCalls:
             case "key", digest:
                 return hooks.cache.key(digest) if hooks.cache else uuid.uuid4().hex
             case "get", key if hooks.cache:
-                return hooks.cache.get(key)
+                return await cached_reply(hooks.cache, key)
             case "put", key, reply if hooks.cache:
                 hooks.cache.put(key, reply)
             case "reserve", ticket, max_cost_usd if hooks.meter:

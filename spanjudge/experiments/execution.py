@@ -21,7 +21,7 @@ from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.rate_limits import paced
 from spanjudge.experiments.runs import Run, RunResult
 from spanjudge.experiments.threads import Threads
-from spanjudge.experiments.trace_fields import Record, TraceFields
+from spanjudge.experiments.trace_fields import Record, Traced, TraceFields
 
 if TYPE_CHECKING:
     from spanjudge.experiments.tracing import Tracing
@@ -75,12 +75,11 @@ async def execute(
     """Fill in what each run lacks: an output, if there is a task, and then each evaluator's result.
 
     No exception of theirs escapes. `on_output` is called in the task's thread, before the run is evaluated.
-    A folder as `store` caches the replies of the evaluators' judges, and never the task's own calls. A server does
-    not: its monitors trust that cache, so no client may write to it.
+    `store` caches the replies of the evaluators' judges, and never the task's own calls.
     """
     for evaluator in evaluators:
         _ = evaluator.version  # Read the code here and once, before a thread needs it or a call changes its closure.
-    cached = _caching(store) if store and not store.url else nullcontext
+    cached, flush = _caching(store) if store else (nullcontext, None)
 
     @contextmanager
     def around_task(run: Run) -> Iterator[None]:
@@ -102,6 +101,8 @@ async def execute(
             if tracing:
                 tracing.release(run)
             await done(run)
+            if flush:
+                await flush()
 
         try:
             # More runs are begun than may call at once, so that neither the threads nor a judge wait for the loop.
@@ -110,16 +111,19 @@ async def execute(
             raise KeyboardInterrupt from None
 
 
-def _caching(store: "Store") -> AroundRun:
-    from spanjudge.scheduler.spending.reply_cache import Replies
+def _caching(store: "Store") -> tuple[AroundRun, Callable[[], Awaitable[None]] | None]:
+    """What to evaluate a run in, and for a server, what then sends it the new replies."""
+    from spanjudge.experiments.server_replies import ServerReplies
+    from spanjudge.scheduler.spending.reply_cache import CachedReplies, Replies
 
-    replies = Replies(store.folder)
+    remote = ServerReplies(store) if store.url else None
+    replies = remote or Replies(store.folder)
 
     def cached(run: Run) -> AbstractContextManager[None]:
         traces = [trace_id for trace_id in (run.example.trace_id, run.trace_id) if trace_id]
-        return judge_hooks(cache=replies.about(traces, repetition=run.repetition))
+        return judge_hooks(cache=CachedReplies(replies, traces, None, run.repetition))
 
-    return cached
+    return cached, remote.flush if remote else None
 
 
 class _Interrupted(Exception):
@@ -157,11 +161,11 @@ class _Steps:
                 with self._around_task(run), _Attempt(run):
                     run.output = _whole(await task.call(run.example))
             task = None
-        traced: Record = {}
+        traced = Traced()
         if self._traces.may_have(run):
             if task:
                 await self._threads.call(partial(self._call_blocking, run, task))
-            task, traced = None, await self._traces.of(run) if run.error is None else {}
+            task, traced = None, await self._traces.of(run) if run.error is None else traced
         if task or self._blocking:  # in one visit to the thread, which costs more than a quick evaluator does
             await self._threads.call(partial(self._complete_blocking, run, task, traced))
         for evaluator in filter(run.lacks, self._awaited):
@@ -176,14 +180,14 @@ class _Steps:
         needed = {name: value for name, value in record.items() if evaluator.fields is None or name in evaluator.fields}
         return (await outcomes(self._pools[evaluator.name], [needed]))[0]
 
-    def _record(self, run: Run, evaluator: Evaluator, traced: Record) -> Record:
-        return run.record(self._traces.for_judge(traced) if evaluator.kind == "llm" else traced)
+    def _record(self, run: Run, evaluator: Evaluator, traced: Traced) -> Record:
+        return run.record(traced.redacted if evaluator.kind == "llm" else traced.fields)
 
     def _call_blocking(self, run: Run, task: Task) -> None:
         with self._around_task(run), _Attempt(run):
             run.output = _whole(self._waited_for(task.call, run.example))
 
-    def _complete_blocking(self, run: Run, task: Task | None, traced: Record) -> None:
+    def _complete_blocking(self, run: Run, task: Task | None, traced: Traced) -> None:
         if task:
             self._call_blocking(run, task)
         for evaluator in filter(run.lacks, self._blocking):

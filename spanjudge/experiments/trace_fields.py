@@ -3,6 +3,8 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from spanjudge.evaluators.evaluator import Evaluator
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from spanjudge.experiments.tracing import Tracing
+    from spanjudge.privacy.policy import Policy
     from spanjudge.storage.inbox import Entry
     from spanjudge.store import Store
 
@@ -22,6 +25,12 @@ _OF_THE_RUN = frozenset({"input", "output", "expected", "metadata", "example", "
 _STORED = "FROM spans WHERE trace_id IN (SELECT unnest(?::TEXT[]))"
 
 
+@dataclass(frozen=True)
+class Traced:
+    fields: Record = field(default_factory=dict)
+    redacted: Record = field(default_factory=dict)  # by the store's rules, as a monitor's judge would get them
+
+
 class TraceFields:
     """Reads the spans that `tracing` has gathered, or else the stored ones. Runs that wait together share a query."""
 
@@ -29,7 +38,7 @@ class TraceFields:
         self._evaluators, self._tracing, self._store = evaluators, tracing, store
         self._is_read = any(each.fields is None or each.fields - _OF_THE_RUN for each in evaluators)
         self._waiting: list[Run] = []
-        self._loaded: dict[str, Record] = {}
+        self._loaded: dict[str, Traced] = {}
         self._turn = asyncio.Lock()
 
     def may_have(self, run: Run) -> bool:
@@ -37,24 +46,22 @@ class TraceFields:
         is_traced = bool(self._tracing and self._tracing.gathers_spans)
         return self._is_read and (is_traced or bool(self._store and run.trace_id and run.error is None))
 
-    async def of(self, run: Run) -> Record:
+    async def of(self, run: Run) -> Traced:
         """Nothing for an application that is not traced, which may have made calls that no span shows."""
         self._waiting.append(run)
         async with self._turn:
             if run.id not in self._loaded:
                 runs, self._waiting = self._waiting, []
-                records = await asyncio.to_thread(self._load, runs)
-                self._loaded |= {each.id: records.get(each.trace_id or "", {}) for each in runs}
+                records = await asyncio.to_thread(self._traced, runs)
+                self._loaded |= {each.id: records.get(each.trace_id or "", Traced()) for each in runs}
         return self._loaded.pop(run.id)
 
-    def for_judge(self, fields: Record) -> Record:
-        """Under the folder's redaction rules, as a monitor's judge would get them."""
-        if not (fields and self._store and not self._store.url):
-            return fields
-        from spanjudge.scheduler.redaction import redact_records
-
-        redact_records(self._store.folder, [own := dict(fields)])
-        return own
+    def _traced(self, runs: list[Run]) -> dict[str, Traced]:
+        records = self._load(runs)
+        redacted = list(records.values())
+        if records and self._store and any(each.kind == "llm" for each in self._evaluators):
+            redacted = self._store.workspace.judging.redact(redacted)
+        return dict(zip(records, map(Traced, records.values(), redacted), strict=True))
 
     def _load(self, runs: list[Run]) -> dict[str, Record]:
         import pyarrow as pa
@@ -73,16 +80,18 @@ class TraceFields:
             tables.append(pa.concat_tables(self._store.workspace.queries.sql(_STORED, [stored])))
         return {id: record for rows in tables for id, record in records_of_rows(_as_live(rows), fields).items()}
 
+    @cached_property
+    def _policy(self) -> "Policy | None":
+        return self._store.workspace.judging.policy() if self._store else None
+
     def _rows(self, entries: "Sequence[Entry]") -> "pa.Table":
-        """As the folder would store them, with the user's own attributes and prices."""
+        """As the store would hold them, with the user's own attributes and prices."""
         from spanjudge.collector.rows import log_rows, span_rows
-        from spanjudge.privacy.policy import read_policy
         from spanjudge.storage.in_memory import with_logged_content
         from spanjudge.storage.inbox import Queued
 
         spans, *events = (Queued(entry, entry.count, 0) for entry in entries)
-        policy = read_policy(self._store.folder) if self._store and not self._store.url else None
-        rows = span_rows([spans], policy=policy)
+        rows = span_rows([spans], policy=self._policy)
         return with_logged_content(rows, log_rows(events)) if events else rows
 
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from spanjudge.workspace.client import Client
     from spanjudge.workspace.datasets import DatasetService
     from spanjudge.workspace.experiments import ExperimentService
+    from spanjudge.workspace.judging import JudgingService
     from spanjudge.workspace.lifecycle import LifecycleService
     from spanjudge.workspace.monitors import MonitorService
     from spanjudge.workspace.queries import QueryService
@@ -123,6 +124,12 @@ class Workspace:
         from spanjudge.workspace.experiments import ExperimentService
 
         return ExperimentService(self)
+
+    @property
+    def judging(self) -> "JudgingService":
+        from spanjudge.workspace.judging import JudgingService
+
+        return JudgingService(self)
 
     # What follows is for the services.
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.judge.endpoint import Call, Endpoint
 from spanjudge.evaluators.judge.faults import Cause, Fault
-from spanjudge.evaluators.judge.hooks import current_hooks
+from spanjudge.evaluators.judge.hooks import cached_reply, current_hooks
 from spanjudge.evaluators.judge.negotiation import Negotiator
 from spanjudge.evaluators.judge.prompts import Messages, sendable, size_of
 from spanjudge.evaluators.judge.replies import ReplyFormat
@@ -126,7 +126,7 @@ class Judge:
             return (await self._fetch(call, fetch))[1]
         key = cache.key(self.request_digest(request))
         flight = asyncio.get_running_loop(), key
-        shared: str | EvaluationError | None = cache.get(key)
+        shared: str | EvaluationError | None = await cached_reply(cache, key)
         while shared is None and flight in self._in_flight:
             shared = await asyncio.shield(self._in_flight[flight])
         if isinstance(shared, EvaluationError):

@@ -27,10 +27,16 @@ class ReplyCache(Protocol):
     def key(self, digest: str) -> str:
         """Called once for each question, with the digest of its request. Questions with one key share a reply."""
 
-    def get(self, key: str) -> str | None: ...
+    def get(self, key: str) -> str | Awaitable[str | None] | None:
+        """One that is far away gives something to await."""
 
     def put(self, key: str, reply: str) -> None:
         """Called with every valid reply that is used, also one that came from `get` or from a shared call."""
+
+
+async def cached_reply(cache: ReplyCache, key: str) -> str | None:
+    found = cache.get(key)
+    return found if found is None or isinstance(found, str) else await found
 
 
 class Meter(Protocol):

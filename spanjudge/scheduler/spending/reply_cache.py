@@ -1,8 +1,9 @@
 """Judges' replies on disk, so that no request is paid for twice. Each is noted with its traces, for erasure."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple, Protocol
 
 from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage import layout
@@ -22,6 +23,18 @@ _SCHEMA = """
 
 def open_cache(folder: Folder) -> Database:
     return Database(folder.path / layout.REPLIES, _SCHEMA)
+
+
+class KeptReply(NamedTuple):
+    key: str
+    reply: str
+    trace_ids: list[str]
+
+
+class ReplyStore(Protocol):
+    def get(self, key: str) -> str | Awaitable[str | None] | None: ...
+
+    def put(self, key: str, reply: str, trace_ids: Collection[str], seq: int | None) -> None: ...
 
 
 class Replies:
@@ -62,7 +75,7 @@ class Replies:
 class CachedReplies:
     """The judge client's `ReplyCache` for one evaluation."""
 
-    replies: Replies
+    replies: ReplyStore
     trace_ids: Collection[str] | None
     seq: int | None
     repetition: int
@@ -74,7 +87,7 @@ class CachedReplies:
         self._asked.append(digest)
         return f"{digest}/{self.repetition}/{votes}" if votes or self.repetition > 1 else digest
 
-    def get(self, key: str) -> str | None:
+    def get(self, key: str) -> str | Awaitable[str | None] | None:
         return self.replies.get(key)
 
     def put(self, key: str, reply: str) -> None:
