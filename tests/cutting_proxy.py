@@ -7,15 +7,21 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def cutting_proxy(port):
-    """Yields its address and the paths that it cut. Each POST is carried out, and its first reply cut in half."""
+def cutting_proxy(port, *, forgets=False):
+    """Yields its address and the paths that it cut. Each POST is carried out, and its first reply cut in half.
+
+    With `forgets`, the server does not know a repeat for one, as after a restart.
+    """
     cut, seen = [], set()
 
     class Handler(BaseHTTPRequestHandler):
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as upstream:
-                upstream.request(self.command, self.path, body, dict(self.headers))
+                headers = {
+                    name: text for name, text in self.headers.items() if not forgets or name != "Idempotency-Key"
+                }
+                upstream.request(self.command, self.path, body, headers)
                 reply = upstream.getresponse()
                 content = reply.read()
             self.send_response(reply.status)

@@ -5,15 +5,19 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 from spanjudge import (
+    GoalReachedEvaluator,
     SpanEvaluations,
     SpanjudgeError,
     Store,
@@ -25,9 +29,13 @@ from spanjudge import (
     report,
     run_experiment,
 )
+from spanjudge.workspace import Workspace
 from tests import otlp
 from tests.cutting_proxy import cutting_proxy, serving
+from tests.experiments.test_agents import Agent
+from tests.judge_server import verdict
 from tests.project import Project
+from tests.server import eventually, is_gone
 
 CONFIG = """
     evaluators:
@@ -35,8 +43,9 @@ CONFIG = """
       days: {use: contains_keyword, keyword: days}
     monitors:
       refunds: {where: "kind = 'LLM'", evaluators: [refund]}
+    attributes: {user_id: tier}
+    redact: {rules: [email], before: judge}
     server:
-      query_timeout_s: 4
       tokens: {read: READ, feedback: FEEDBACK, experiment: EXPERIMENT}
 """
 SUITE = """
@@ -48,6 +57,7 @@ SUITE = """
 """
 TOKENS = {name: f"{name}-0123456789abcdef" for name in ("SPANJUDGE_TOKEN", "READ", "FEEDBACK", "EXPERIMENT")}
 ADMIN = TOKENS["SPANJUDGE_TOKEN"]
+ENDLESS = "SELECT max(hash(range)) FROM range(1000000000000)"
 ANSWERS = ["A refund takes 5 days.", "No refund.", "Hello."]
 SPANS = otlp.request(
     *(otlp.span(trace_id=n, span_id=n, input=f"Question {n}", output=text) for n, text in enumerate(ANSWERS, 1))
@@ -64,7 +74,7 @@ def imported(path):
 def server(tmp_path_factory):
     home = imported(tmp_path_factory.mktemp("server"))
     try:
-        server = home.serve(env=TOKENS)
+        server = home.serve(env=TOKENS | {"SPANJUDGE_WORKER_MEMORY_MIB": "700"})
         Store(server.url, token=ADMIN).workspace.lifecycle.import_files([home.path / "spans.pb"])
         yield server
         assert "Traceback" not in server.log, server.log
@@ -75,7 +85,7 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     home = imported(tmp_path_factory.mktemp("folder"))
-    home.store.workspace.lifecycle.import_files([home.path / "spans.pb"])
+    Workspace(home.store, home.path / "spanjudge.yaml").lifecycle.import_files([home.path / "spans.pb"])
     return home.path
 
 
@@ -112,7 +122,7 @@ def test_sql_takes_values_and_gives_any_number_of_rows(place):
     assert place.store.rows("SELECT $at AS t, $raw AS raw", {"at": moment, "raw": b"\xff"}) == [
         {"t": moment, "raw": b"\xff"}
     ]
-    assert place.store.sql("FROM range(?)", [30_000])["range"].tolist() == list(range(30_000))
+    assert place.store.sql("FROM range(?)", [np.int64(30_000)])["range"].tolist() == list(range(30_000))
     assert list(place.store.sql("SELECT name FROM spans WHERE false").columns) == ["name"]
     for bad in ("SELECT nothing FROM spans", "SELECT if(range < 2e6, 1, error('late')) FROM range(3000000)"):
         with pytest.raises(SpanjudgeError, match=r"nothing|late"):
@@ -135,6 +145,8 @@ def test_a_deleted_annotation_does_not_bring_back_the_one_that_it_replaced(place
     for score, who in ((0, "ann"), (1, "ann"), (1, "bo")):
         place.store.log_evaluations(thumbs("liked", score), annotator="human", identifier=who)
 
+    with pytest.raises(UsageError, match="annotator"):
+        place.store.delete_annotations("liked", span_id=f"{1:016x}", annotator="person")
     assert place.store.delete_annotations("liked", span_id=f"{1:016x}", identifier="ann") == 1
     assert place.store.rows("SELECT identifier FROM annotations WHERE name = 'liked'") == [{"identifier": "bo"}]
 
@@ -180,18 +192,65 @@ def test_a_suite_is_held_to_the_stored_baseline(place, monkeypatch):
     place.cli("test", "echo_suite.py", code=1)
 
 
-def test_a_network_cut_loses_nothing_and_doubles_nothing(server, folder):
-    with cutting_proxy(server.http_port) as (url, cut):
+def test_a_pull_request_is_held_to_the_servers_baseline_and_does_not_move_it(server, project, monkeypatch):
+    def run(answer, *options, code=0):
+        monkeypatch.setenv("ANSWER", answer)
+        return project.cli("test", "shared_suite.py", "--url", server.url, *options, code=code)
+
+    project.write("shared_suite.py", SUITE.replace('"echo"', '"shared"'))
+    monkeypatch.setenv("SPANJUDGE_TOKEN", TOKENS["EXPERIMENT"])
+    run("wrong", code=3)
+    run("a", "--keep-baseline")
+    monkeypatch.setenv("GITHUB_BASE_REF", "main")
+
+    assert "baseline is left as it is" in run("a").out
+    run("wrong")
+    run("a", "--update-baseline")
+    run("wrong", code=1)
+    monkeypatch.setenv("SPANJUDGE_TOKEN", TOKENS["READ"])
+    assert run("a", code=1).out == ""  # refused before any case is paid for
+
+
+def test_an_experiments_judge_gets_redacted_steps_and_is_not_paid_twice(place, judge):
+    judge.respond, agent = lambda asked: verdict("reached"), Agent()
+    reached = GoalReachedEvaluator(judge.judge())
+
+    def gold(user_id):
+        return user_id == "gold"
+
+    def run():
+        ran = run_experiment(["good"], agent, [reached, gold], tracer_provider=agent.provider)
+        (only,) = ran.runs.values()
+        assert only.results[reached.name].status == "ok"
+        assert only.results["gold"].score == 1  # by the config's own attributes
+        return only.trace_id
+
+    run()
+    trace_id = run()
+    (asked,) = judge.requests
+    assert "call track" in asked.prompt
+    assert "ann@example.com" not in asked.prompt
+
+    place.store.workspace.lifecycle.erase([trace_id], [], [])
+    run()
+    assert len(judge.requests) == 2
+
+
+@pytest.mark.parametrize("name", ["cut", "restarted"])
+def test_a_network_cut_loses_nothing_and_doubles_nothing(server, name):
+    with cutting_proxy(server.http_port, forgets=name == "restarted") as (url, cut):
         store = Store(url, token=TOKENS["EXPERIMENT"])
-        store.log_evaluations(thumbs("cut", 1))
-        dataset = create_dataset("cut", ["a", "b"], store=store)
+        store.log_evaluations(thumbs(name, 1))
+        dataset = create_dataset(name, ["a", "b"], store=store)
         ran = run_experiment(dataset, lambda input: input, print_summary=False)
 
         assert len(get_experiment(ran.id, store=store).runs) == 2
         assert len(store.traces(f"attributes['spanjudge.experiment_id'] = '{ran.id}'")) == 2
         assert len(store.sql("FROM range(50000)")) == 50_000
     assert {"add", "save", "save_runs", "store_requests", "sql"} <= {path.rpartition("/")[2] for path in cut}
-    assert len(Store(server._folder / ".spanjudge").rows("FROM annotation_rows WHERE name = 'cut'")) == 1
+    assert dataset.version == 1
+    view = "annotations" if name == "restarted" else "annotation_rows"  # there, the repeat replaces the first
+    assert len(Store(server._folder / ".spanjudge").rows(f"FROM {view} WHERE name = ?", [name])) == 1
 
 
 def test_a_clients_sql_reads_the_views_alone(server):
@@ -215,12 +274,46 @@ def test_a_clients_sql_reads_the_views_alone(server):
     assert "span_id" in store.sql("DESCRIBE spans")["column_name"].tolist()
 
 
-def test_an_endless_query_is_stopped_and_the_next_one_runs(server):
+def test_an_endless_query_holds_up_no_span_or_page_and_ends_with_its_client(server):
+    def is_busy(child):
+        with suppress(psutil.Error):
+            return child in before and child.cpu_times().user > before[child] + 0.2
+
+    headers = {"Authorization": f"Bearer {ADMIN}"}
+    Store(server.url, token=ADMIN).rows("SELECT 1")
+    before = {child: child.cpu_times().user for child in server.children() if "worker" in child.cmdline()}
+    with closing(server.connect()) as waiting:
+        waiting.request("POST", "/v1/workspace/queries/sql", json.dumps({"query": ENDLESS}), headers)
+        worker = eventually(lambda: next(filter(is_busy, server.children()), None))
+
+        sent = otlp.request(otlp.span(kind="TOOL"), project="meanwhile")
+        assert (
+            server.request("POST", "/v1/traces", sent, headers | {"Content-Type": "application/x-protobuf"})[0] == 200
+        )
+        assert server.request("GET", "/v1/traces", None, headers)[0] == 200
+        assert not is_gone(worker)
+    eventually(lambda: is_gone(worker), timeout_s=30)
+
+
+def test_a_query_that_needs_too_much_memory_is_stopped_and_the_next_one_runs(server):
     store = Store(server.url, token=TOKENS["READ"])
 
-    with pytest.raises(SpanjudgeError, match="stopped after 4 s"):
-        store.sql("SELECT max(hash(range)) FROM range(1000000000000)")
+    with pytest.raises(SpanjudgeError, match=r"needs more memory|used more than 700 MiB"):
+        store.sql("SELECT length(string_agg(repeat('x', 1000000) || range)) FROM range(2000)")
     assert store.rows("SELECT 1 AS one") == [{"one": 1}]
+
+
+def test_a_client_checks_the_certificate_and_an_endless_query_is_stopped(project, monkeypatch):
+    make = "openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem -subj /CN=test -addext"
+    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
+    project.configure("server: {query_timeout_s: 1, tls: {cert: cert.pem, key: key.pem}}")
+    url = project.serve().url
+
+    with pytest.raises(SpanjudgeError, match="certificate is not trusted"):
+        Store(url).sql("SELECT 1")
+    monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
+    with pytest.raises(SpanjudgeError, match="stopped after 1 s"):
+        Store(url).sql(ENDLESS)
 
 
 def test_a_feedback_token_writes_annotations_and_reads_nothing(server):

@@ -138,6 +138,9 @@ def _follow(workspace: "Workspace", run: "BackfillRun") -> "BackfillRun":
     """Until the server has ended it. Ctrl-C cancels it there."""
     import time
 
+    from spanjudge.cli.output import warn
+    from spanjudge.errors import NotFound
+
     with _progress_bars() as show:
         try:
             while run.state == "running":
@@ -147,6 +150,9 @@ def _follow(workspace: "Workspace", run: "BackfillRun") -> "BackfillRun":
         except KeyboardInterrupt:
             workspace.backfills.cancel(run.id)
             raise
+        except NotFound:
+            warn("the server restarted, which stopped the backfill; what was done is stored. The same command resumes.")
+            raise typer.Exit(INCONCLUSIVE) from None
     return run
 
 

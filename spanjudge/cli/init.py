@@ -53,13 +53,15 @@ def init(
         if provider
         else "No API key was found, so the LLM judges in it are commented out."
     )
-    if provider and (store.url or store.folder.has_server()):
+    if provider and not store.url and store.folder.has_server():
         paid = ", ".join(proposal.name for proposal in proposals if proposal.is_judged)
         warn(
             f"\nA server is running. If it reads {path}, it starts the paid monitors {paid} within seconds, "
             "on new traces. To stop them, remove them from that file."
         )
-    if findings:
+    if store.url:
+        tell(f"\nNext: {store.url} runs its own config, so copy {path} to that server's machine.")
+    elif findings:
         options = _options(data, config)
         tell(f"\nNext:\n  score the stored spans:  spanjudge backfill {monitors[0]}{options}")
         tell(f"  score new ones:          spanjudge serve{options}")

@@ -76,6 +76,7 @@ async def serving(
 ) -> AsyncIterator[Running]:
     """Serve for as long as the block runs. Then stop in order: receivers, evaluation, and last the writer."""
     store = Store(data)
+    store.folder.require_writable()
     state = State(store.folder)
     reloader = Reloader(config_path)
     monitoring = Monitoring(store.folder, reloader.read())

@@ -23,7 +23,7 @@ from spanjudge.workspace import Workspace, protocol
 
 AT_ONCE = 3  # for each service, so that slow judges keep no query waiting, nor slow queries an upload
 WAIT_FOR_TURN_S = 20
-KEPT_IDLE, IDLE_FOR_S = 2, 60
+KEPT_IDLE, IDLE_FOR_S = AT_ONCE, 60  # with fewer, a client that asks that many at once would keep starting new ones
 
 T = TypeVar("T")
 

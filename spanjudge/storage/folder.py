@@ -47,6 +47,10 @@ class Folder:
         """The lock that makes its holder the folder's one `writer` or `server`. It dies with its process."""
         return FileLock(self.path / f"{role}.lock", thread_local=False)
 
+    def require_writable(self) -> None:
+        if self.read_only:
+            raise SpanjudgeError(f"the data folder {self.path} is read-only, so nothing can be stored in it")
+
     def has_server(self) -> bool:
         return has_server(self.path)
 

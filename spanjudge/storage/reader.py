@@ -211,6 +211,8 @@ class Reader:
                     return
                 except duckdb.InterruptException as error:
                     raise QueryTimeout(f"the query was stopped after {timeout_s:g} s; narrow it") from error
+                except duckdb.OutOfMemoryException as error:  # whose own advice is settings that no user can make
+                    raise QueryError("the query needs more memory than it may use; narrow it") from error
                 except duckdb.Error as error:
                     message = str(error).split("\n\nLINE ")[0]
                     if not _is_file_trouble(error):

@@ -55,6 +55,11 @@ def _consistent(result: LoggedResult) -> LoggedResult:
     return result
 
 
+def _check_annotator(annotator: str) -> None:
+    if annotator not in get_args(Annotator):
+        raise UsageError(f"annotator must be one of {', '.join(get_args(Annotator))}, not {annotator!r}")
+
+
 class AnnotationService(Service):
     @operation("feedback", catch_up=False)
     def add(self, results: Sequence[Annotated[LoggedResult, AfterValidator(_consistent)]]) -> list[int]:
@@ -81,6 +86,8 @@ class AnnotationService(Service):
 
         The target is the smallest that the ids name. A monitor's own results stay, since its ledger counts on them.
         """
+        if annotator is not None:
+            _check_annotator(annotator)
         ids = {"document": position, "span": span_id, "trace": trace_id, "session": session_id}
         scope = next((scope for scope, id in ids.items() if id is not None), None)
         if scope is None or (scope == "document" and span_id is None):
@@ -117,8 +124,7 @@ class AnnotationService(Service):
     def log_evaluations(self, evaluations: "Sequence[Evaluations]", annotator: Annotator, identifier: str) -> None:
         from spanjudge.storage.frames.evaluations import Evaluations
 
-        if annotator not in get_args(Annotator):
-            raise UsageError(f"annotator must be one of {', '.join(get_args(Annotator))}, not {annotator!r}")
+        _check_annotator(annotator)
         for each in evaluations:
             if not isinstance(each, Evaluations):
                 raise UsageError(f"expected SpanEvaluations or the like, not {type(each).__name__}")

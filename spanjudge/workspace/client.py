@@ -25,6 +25,8 @@ RETRY_CONNECT_FOR_S = 1  # until the server has answered once, since the address
 MAX_PAUSE_S = 2
 IN_MEMORY_BYTES = 256 << 20  # of a stream; a longer one waits in a temporary file
 
+_PASSING = (408, 429, 502, 503, 504)  # statuses of a busy server, or of a proxy whose server is away
+
 T = TypeVar("T")
 
 
@@ -78,7 +80,7 @@ class Client:
                 "the server" if (theirs or "0").zfill(9) < protocol.VERSION.zfill(9) else "spanjudge on this machine"
             )
             raise SpanjudgeError(f"{self._url} runs another version of spanjudge; upgrade {older}")
-        if reply.is_server_error:
+        if reply.status_code in _PASSING:
             raise _Interrupted(f"HTTP {reply.status_code}")
         if reply.is_redirect:
             raise SpanjudgeError(f"{self._url} redirects to {reply.headers.get('location')!r:.200}; use that address")
@@ -117,7 +119,7 @@ class Client:
             )
         if status == 413:
             return UsageError(f"the request is too large for {self._url}; send less, or raise server.max_request_mib")
-        if status in (408, 429, 502, 503, 504):
+        if status in _PASSING:
             return _Interrupted(detail)
         return SpanjudgeError(f"{self._url} refused the request: {detail}")
 

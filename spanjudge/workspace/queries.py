@@ -12,7 +12,7 @@ from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.reader import Row
 from spanjudge.workspace.operations import Service, operation
-from spanjudge.workspace.sql_values import KeepTypes
+from spanjudge.workspace.sql_values import KeepTypes, without_numpy
 
 SqlValue = Annotated[Any, KeepTypes()]
 
@@ -28,7 +28,7 @@ class QueryService(Service):
     @operation("read", time_limit=True)
     def sql(self, query: str, values: Mapping[str, SqlValue] | Sequence[SqlValue] = ()) -> Iterator[pa.Table]:
         """One SELECT over the views. `values` fill its `?` or `$name` places."""
-        return self.workspace.reader.free_sql(query, values, views_only=self.workspace.is_served)
+        return self.workspace.reader.free_sql(query, without_numpy(values), views_only=self.workspace.is_served)
 
     @operation("read")
     def spans(self, where: str | None = None) -> Iterator[pa.Table]:
@@ -68,7 +68,7 @@ class QueryService(Service):
         if scope not in get_args(Scope):
             raise UsageError(f"scope must be one of {', '.join(get_args(Scope))}, not {scope!r}")
         found: list[Row] = []
-        for part in self.records(scope, where, [fields] if isinstance(fields, str) else fields, limit):
+        for part in self.records(scope, where, [fields] if isinstance(fields, str) else fields, without_numpy(limit)):
             for row in part.to_pylist():
                 record = StoredRecord(msgspec.json.decode(row.pop("record")))
                 record.target = row | {"scope": scope}

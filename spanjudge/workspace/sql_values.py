@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -28,8 +28,19 @@ class KeepTypes:
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         from pydantic_core import core_schema
 
-        writer = core_schema.plain_serializer_function_ser_schema(_written)
+        writer = core_schema.plain_serializer_function_ser_schema(lambda value: _written(without_numpy(value)))
         return core_schema.no_info_after_validator_function(_read, core_schema.any_schema(), serialization=writer)
+
+
+def without_numpy(value: Any) -> Any:
+    """With Python's numbers and lists in place of those from a data frame, which neither DuckDB nor JSON takes."""
+    if isinstance(value, Mapping):
+        return {key: without_numpy(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [without_numpy(each) for each in value]
+    if str(getattr(value, "dtype", "")) == "datetime64[ns]" and not hasattr(value, "index"):
+        return value.astype("datetime64[us]").tolist()  # or it would become a count of nanoseconds
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _written(value: Any) -> Any:
@@ -40,8 +51,6 @@ def _written(value: Any) -> Any:
             return {_TAG: kind.__name__, "value": write(value)}
     if isinstance(value, dict):
         return {key: _written(each) for key, each in value.items()}
-    if hasattr(value, "tolist"):  # from NumPy or pandas
-        return _written(value.tolist())
     return [_written(each) for each in value] if isinstance(value, list | tuple) else value
 
 

@@ -67,6 +67,8 @@ def test_a_read_only_backup_can_be_queried_and_refuses_writes(project):
     refused = read_only("copy", "delete", "--where", "true", "--yes")
     assert refused.returncode == 1
     assert "is read-only, so nothing was erased" in refused.stderr
+    for command in ("serve --http 127.0.0.1:0 --grpc 127.0.0.1:0", "dataset add all --where true"):
+        assert "is read-only, so nothing can be stored" in read_only("copy", *command.split()).stderr
 
 
 def test_a_read_only_folder_with_no_key_is_backed_up_redacted_with_a_key_of_the_copys_own(project):

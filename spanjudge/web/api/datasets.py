@@ -1,6 +1,6 @@
 """Datasets and experiments."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
@@ -9,7 +9,6 @@ from spanjudge.experiments.comparison import Comparison, compare_experiments
 from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.datasets.versions import Addition
 from spanjudge.experiments.stored import get_experiment
-from spanjudge.storage.reader import Row
 from spanjudge.web.api.annotations import TraceId
 from spanjudge.web.api.rows import RowPage, Rows
 from spanjudge.web.listing import MAX_LIMIT, Limit, Offset, next_offset
@@ -24,6 +23,44 @@ class Traces(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     trace_ids: list[TraceId] = Field(min_length=1, max_length=MAX_LIMIT)
+
+
+class EvaluatorSummary(BaseModel):
+    name: str
+    n: int
+    mean: float | None
+    low: float | None
+    high: float | None
+    skipped: int
+    errors: int
+
+
+class ExperimentRun(BaseModel):
+    """It also has `eval.<name>.score`, `.label`, `.explanation` and `.status` for each evaluator."""
+
+    model_config = ConfigDict(extra="allow")
+
+    example_id: str
+    repetition: int
+    input: Any
+    expected: Any
+    output: Any
+    error: str | None
+    metadata: dict[str, Any]
+    duration_ms: float | None
+    trace_id: str | None
+
+
+class ExperimentPage(BaseModel):
+    id: str
+    name: str
+    dataset: str
+    dataset_version: int
+    metadata: dict[str, Any]
+    created_at: str
+    summary: list[EvaluatorSummary]
+    runs: list[ExperimentRun]
+    next_offset: int | None
 
 
 @router.get("/datasets", response_model=Rows[DatasetVersion])
@@ -58,7 +95,7 @@ def experiments(workspace: Querying, dataset: str | None = None, limit: Limit = 
     return Json({"data": workspace.experiments.recent(dataset, limit=limit)})
 
 
-@router.get("/experiments/{id}", response_model=Row)
+@router.get("/experiments/{id}", response_model=ExperimentPage)
 def experiment(workspace: Querying, id: str, limit: Limit = 100, offset: Offset = 0) -> Json:
     """Each evaluator's mean with its interval, and a page of the runs."""
     found = get_experiment(id, store=workspace.store)
