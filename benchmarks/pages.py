@@ -56,6 +56,7 @@ def requests(url: str) -> dict[str, str]:
     slow, low = quote("kind = 'LLM' AND duration_ms > 2000"), quote(f"annotations['{evaluator}'].score < 0.5")
     latest = re.search(rf"/monitors/{name}/history/\d+", fetch(url, f"/monitors/{name}").decode())[0]
     flips = re.search(r'/parts/flips[^"]+', fetch(url, latest).decode())  # none unless it has had another version
+    deep = json.loads(fetch(url, f"/v1/traces?{project}&offset=9999&limit=1"))["next_cursor"] or ""
     return {
         "projects": "/",
         "overview": f"/overview?{project}",
@@ -75,13 +76,16 @@ def requests(url: str) -> dict[str, str]:
         "traces, by score": f"/traces?{project}&q={low}",
         "traces, slowest first": f"/traces?{project}&sort=duration",
         "traces, dearest first": f"/traces?{project}&sort=cost",
-        "traces, page 200": f"/traces?{project}&offset=10000",
+        "traces, lowest score first": f"/traces?{project}&sort=score&score={evaluator}&order=asc",
+        "traces, page 200": f"/traces?{project}&cursor={deep}",
+        "traces, page 200 by offset": f"/traces?{project}&offset=10000",
         "search, a stored word": f"/traces?{project}&q={quote(word)}",
         "search, no match": f"/traces?{project}&q=nothing+has+these+words",
         "spans": f"/spans?{project}",
         "spans, slowest first": f"/spans?{project}&sort=duration",
         "sessions": f"/sessions?{project}",
         "trace": f"/traces/{trace}",
+        "trace, searched": f"/traces/{trace}?q={quote(word)}",
         "trace: a span": f"/parts/span?trace_id={trace}&span_id={span['span_id']}",
         "trace: why": f"/parts/why?id={span['span_id']}",
         **({"session": f"/sessions/{quote(span['session_id'], safe='')}"} if span["session_id"] else {}),
