@@ -19,7 +19,7 @@ from spanjudge.privacy.tombstones import Erased
 from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.pseudonyms import pseudonym
-from spanjudge.storage.sqlite import Database
+from spanjudge.storage.sqlite import AMONG, Database, as_json
 
 COLUMNS = ["trace_id", "span_id", "session_id", "user_id"]
 GRACE_S = 86_400  # for results and examples that were on their way when the spans expired
@@ -31,7 +31,6 @@ _SCHEMA = """
     CREATE INDEX IF NOT EXISTS expired_by_session ON expired (session_id) WHERE session_id <> '';
     CREATE INDEX IF NOT EXISTS expired_by_need ON expired (needed_s);
 """
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 def remember(folder: Folder, parts: Iterable[pa.Table]) -> None:
@@ -52,7 +51,7 @@ def remember(folder: Folder, parts: Iterable[pa.Table]) -> None:
                         row["trace_id"],
                         hidden(row["session_id"]),
                         hidden(row["user_id"]),
-                        _json(row["span_id_list"]),
+                        as_json(row["span_id_list"]),
                         now,
                     )
                     for row in groups.to_pylist()
@@ -65,7 +64,9 @@ def recall(folder: Folder, trace_ids: Collection[str], sessions: Iterable[str]) 
     if not (folder.path / layout.EXPIRED_IDS).exists():
         return [], []
     with closing(_open(folder)) as database:
-        rows = database.rows(f"SELECT span_ids, session_id FROM expired WHERE trace_id {_AMONG}", (_json(trace_ids),))
+        rows = database.rows(
+            f"SELECT span_ids, session_id FROM expired WHERE trace_id {AMONG}", (as_json(list(trace_ids)),)
+        )
     key, theirs = id_key(folder.path), {session for _, session in rows if session}
     span_ids = [id for listed, _ in rows for id in msgspec.json.decode(listed)]
     return span_ids, [session for session in sessions if pseudonym(session, key) in theirs] if theirs else []
@@ -78,7 +79,7 @@ def _ids(folder: Folder, named: Named) -> Iterator[pa.Table]:
 
 def _forget(folder: Folder, erased: Erased) -> None:
     with closing(_open(folder)) as database:
-        database.rows(f"DELETE FROM expired WHERE trace_id {_AMONG}", (_json(erased.traces),))
+        database.rows(f"DELETE FROM expired WHERE trace_id {AMONG}", (as_json(list(erased.traces)),))
 
 
 def _expire(folder: Folder, expiry: Expiry) -> None:
@@ -89,14 +90,14 @@ def _expire(folder: Folder, expiry: Expiry) -> None:
             return
         mark, lone_spans = "UPDATE expired SET needed_s = ? WHERE", []
         for rows in _held_elsewhere(folder):
-            database.rows(f"{mark} trace_id {_AMONG}", (now, _json(_distinct(rows, "trace_id"))))
+            database.rows(f"{mark} trace_id {AMONG}", (now, as_json(_distinct(rows, "trace_id"))))
             rows = rows.filter(pc.is_null(rows["trace_id"]))
             if sessions := [pseudonym(id, key) for id in _distinct(rows, "session_id")]:
-                database.rows(f"{mark} session_id <> '' AND session_id {_AMONG}", (now, _json(sessions)))
+                database.rows(f"{mark} session_id <> '' AND session_id {AMONG}", (now, as_json(sessions)))
             lone_spans += _distinct(rows, "span_id")
         if lone_spans:
-            theirs = f"SELECT trace_id FROM expired, json_each(span_ids) AS span WHERE span.value {_AMONG}"
-            database.rows(f"{mark} trace_id IN ({theirs})", (now, _json(lone_spans)))
+            theirs = f"SELECT trace_id FROM expired, json_each(span_ids) AS span WHERE span.value {AMONG}"
+            database.rows(f"{mark} trace_id IN ({theirs})", (now, as_json(lone_spans)))
         # A trace's user and its session may be on different spans, so its entries stay or go together.
         database.rows(
             """DELETE FROM expired WHERE needed_s < ?1
@@ -118,10 +119,6 @@ def _distinct(rows: pa.Table, column: str) -> list[str]:
 
 def _open(folder: Folder) -> Database:
     return Database(folder.path / layout.EXPIRED_IDS, _SCHEMA, durable=True)
-
-
-def _json(values: Collection[str]) -> str:
-    return msgspec.json.encode(list(values)).decode()
 
 
 STORES = [DataStore(database=layout.EXPIRED_IDS, forget=_forget, expire=_expire, ids=_ids)]

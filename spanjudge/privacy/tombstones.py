@@ -6,13 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.sqlite import Database
+from spanjudge.storage.sqlite import Database, as_json
 
 Kind = Literal["trace", "span", "session"]
 
@@ -102,7 +101,7 @@ class Tombstones:
     def _find(self, kind: Kind, ids: Iterable[str]) -> dict[str, Session]:
         by_hash = {_hash(kind, id): id for id in ids}
         sql = "SELECT tombstones.* FROM json_each(?) CROSS JOIN tombstones ON hash = value"
-        found = self._database.rows(sql, (msgspec.json.encode(list(by_hash)).decode(),))
+        found = self._database.rows(sql, (as_json(list(by_hash)),))
         return {by_hash[hashed]: Session(through, bool(lives)) for hashed, through, lives in found}
 
 

@@ -145,10 +145,8 @@ def with_raised(targets: str, scope: Scope, coverage_ids: Mapping[str, str], *, 
 
 def has_raised(scheduler: Database, coverage_id: str) -> bool:
     """A folder of format 1 that is only read has no such table."""
-    return bool(
-        scheduler.rows("SELECT 1 FROM sqlite_master WHERE name = 'probabilities'")
-        and scheduler.rows("SELECT 1 FROM probabilities WHERE lane = ? LIMIT 1", (coverage_id,))
-    )
+    sql = "SELECT 1 FROM probabilities WHERE lane = ? LIMIT 1"
+    return scheduler.has_table("probabilities") and bool(scheduler.rows(sql, (coverage_id,)))
 
 
 def read_raised(folder: Path, coverage_id: str, low: int, high: int) -> pa.Table:

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from filelock import FileLock, Timeout
 
 from spanjudge.errors import SpanjudgeError, StorageUnavailable
@@ -16,6 +17,8 @@ from spanjudge.storage.paths import is_read_only
 OLDEST_SQLITE = (3, 35)  # for RETURNING
 BUSY_TIMEOUT_S = 30
 WAL_KEPT_BYTES = 64 << 20
+
+AMONG = "IN (SELECT value FROM json_each(?))"  # takes one value, a list from `as_json`, however long
 
 
 class Database:
@@ -71,11 +74,18 @@ class Database:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
 
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
+
+    def truncate_log(self) -> bool:
+        """Empty the write-ahead log, which still has deleted rows. Returns False if a reader keeps it from that."""
+        return not self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+
     def shrink(self) -> None:
         """Give free pages back to the file system, and with them all trace of deleted rows."""
         with self._guard(), self._turn:
             self.rows("VACUUM")
-            if self.rows("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            if not self.truncate_log():
                 raise StorageUnavailable(f"{self.path.name} is in use by a long read; try again")
 
     def close(self) -> None:
@@ -95,6 +105,10 @@ class Database:
                 raise StorageUnavailable(f"{self.path.name}: database is locked") from error
             except sqlite3.DatabaseError as error:
                 raise StorageUnavailable(f"{self.path.name}: {error}") from error
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def _open(path: Path, durable: bool, page_bytes: int) -> sqlite3.Connection:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spanjudge.storage import layout
-from spanjudge.storage.sqlite import Database
+from spanjudge.storage.sqlite import AMONG, Database, as_json
 
 NamedBy = Literal["words", "judge"]
 
@@ -34,7 +34,6 @@ _SCHEMA = """
         name TEXT, topic INTEGER, trace_id TEXT, seq INTEGER, are_ngrams INTEGER, vector BLOB);
     CREATE TABLE IF NOT EXISTS withdrawn (hash TEXT PRIMARY KEY, label TEXT) WITHOUT ROWID
 """
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 @dataclass(frozen=True)
@@ -151,17 +150,17 @@ class TopicStore:
         with self.database.transaction() as db:
             if count := db.execute("DELETE FROM examples WHERE seq < ?", (oldest_seq,)).rowcount:
                 db.execute("UPDATE fits SET revision = revision + 1")
-        self.database.rows("PRAGMA wal_checkpoint(TRUNCATE)")  # deleted pages are zeroed, but the log has their past
+        self.database.truncate_log()
         return count
 
     def expire_labels(self, in_use: Collection[tuple[str, str]]) -> None:
         """Drop each topic that has no example, unless its name and label are in use."""
         with self.database.transaction() as db:
             idle = db.execute("SELECT id, name, label FROM topics WHERE id NOT IN (SELECT topic FROM examples)")
-            ids = json.dumps([id for id, name, label in idle.fetchall() if (name, label) not in in_use])
-            db.execute(f"DELETE FROM sources WHERE topic {_AMONG}", (ids,))
-            db.execute(f"DELETE FROM topics WHERE id {_AMONG}", (ids,))
-        self.database.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+            ids = as_json([id for id, name, label in idle.fetchall() if (name, label) not in in_use])
+            db.execute(f"DELETE FROM sources WHERE topic {AMONG}", (ids,))
+            db.execute(f"DELETE FROM topics WHERE id {AMONG}", (ids,))
+        self.database.truncate_log()
 
 
 def _put(db: sqlite3.Connection, name: str, label: Label, group: int, known: Mapping[str, int]) -> int:
@@ -178,9 +177,9 @@ def _put(db: sqlite3.Connection, name: str, label: Label, group: int, known: Map
 
 
 def _forget(db: sqlite3.Connection, trace_ids: Collection[str]) -> None:
-    listed = (json.dumps(list(trace_ids)),)
-    changed = db.execute(f"DELETE FROM examples WHERE trace_id {_AMONG}", listed).rowcount
-    orphaned = f"SELECT topic FROM sources GROUP BY topic, part HAVING min(trace_id {_AMONG})"
+    listed = (as_json(list(trace_ids)),)
+    changed = db.execute(f"DELETE FROM examples WHERE trace_id {AMONG}", listed).rowcount
+    orphaned = f"SELECT topic FROM sources GROUP BY topic, part HAVING min(trace_id {AMONG})"
     for id, name, label in db.execute(
         f"SELECT id, name, label FROM topics WHERE id IN ({orphaned})", listed
     ).fetchall():
@@ -188,7 +187,7 @@ def _forget(db: sqlite3.Connection, trace_ids: Collection[str]) -> None:
         db.execute("UPDATE topics SET label = ?, named_by = NULL WHERE id = ?", (_numbered(id), id))
         db.execute("DELETE FROM sources WHERE topic = ?", (id,))
         changed = True
-    db.execute(f"DELETE FROM sources WHERE trace_id {_AMONG}", listed)
+    db.execute(f"DELETE FROM sources WHERE trace_id {AMONG}", listed)
     if changed:
         db.execute("UPDATE fits SET revision = revision + 1")
 

@@ -61,7 +61,7 @@ class Samples:
         if not (self._folder / layout.SCHEDULER).exists():
             return False
         with self._scheduler() as scheduler:  # it may be being made just now
-            return bool(scheduler.rows("SELECT 1 FROM sqlite_master WHERE name = 'coverage'"))
+            return scheduler.has_table("coverage")
 
     def targets(self, alike: Sequence[Adoption], later: Collection[str] = ()) -> str:
         """`per_target` with the probability `rateN` under each of these, which have one scope and filter."""

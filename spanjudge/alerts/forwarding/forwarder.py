@@ -17,12 +17,12 @@ from spanjudge.alerts.forwarding.spec import ForwardSpec
 from spanjudge.alerts.posting import Undelivered, post
 from spanjudge.collector.evaluations import EVENT
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.state.values import as_json
 from spanjudge.scheduler.timer import Timer
 from spanjudge.storage.annotations import FROM_EVENT
 from spanjudge.storage.history import read_history
 from spanjudge.storage.instance import instance_id
 from spanjudge.storage.reader import Between, Reader, Row
+from spanjudge.storage.sqlite import as_json
 from spanjudge.text import as_hex_id
 
 FORWARD_EVERY_S = 1

@@ -13,11 +13,11 @@ from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator, Unit
 from spanjudge.scheduler.selection import spans_in
 from spanjudge.scheduler.state.coverage import Coverage
 from spanjudge.scheduler.state.queue import Job, Queue
-from spanjudge.scheduler.state.values import StoredValue, as_json
+from spanjudge.scheduler.state.values import StoredValue
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.reader import Among, Reader, Row
 from spanjudge.storage.sampling import per_target, rate_in_force, target_column
-from spanjudge.storage.sqlite import Database
+from spanjudge.storage.sqlite import AMONG, Database, as_json
 
 
 class _Owner(msgspec.Struct, array_like=True):
@@ -100,6 +100,6 @@ def _park(database: Database, evaluator: MonitorEvaluator, keys: Sequence[Key], 
     columns = ", ".join(Job.__struct_fields__)
     database.rows(
         f"""REPLACE INTO jobs (queue, {columns}) SELECT ?, {columns} FROM jobs
-            WHERE queue = ? AND key IN (SELECT value FROM json_each(?))""",
+            WHERE queue = ? AND key {AMONG}""",
         (owner.coverage_id, evaluator.queue_id, as_json(keys)),
     )

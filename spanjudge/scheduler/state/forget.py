@@ -5,16 +5,16 @@ from contextlib import closing
 from spanjudge.privacy.stores import DataStore, Expiry
 from spanjudge.privacy.tombstones import Erased
 from spanjudge.scheduler.state.schema import open_database
-from spanjudge.scheduler.state.values import as_json
 from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.sqlite import AMONG, as_json
 
 
 def _forget(folder: Folder, erased: Erased) -> None:
     keys = [*erased.traces, *erased.seqs, *(id for id, session in erased.sessions.items() if not session.lives)]
     with closing(open_database(folder)) as database, database.transaction() as db:
-        db.execute("DELETE FROM jobs WHERE key IN (SELECT value FROM json_each(?))", (as_json(keys),))
-        db.execute("DELETE FROM probabilities WHERE target IN (SELECT value FROM json_each(?))", (as_json(keys),))
+        db.execute(f"DELETE FROM jobs WHERE key {AMONG}", (as_json(keys),))
+        db.execute(f"DELETE FROM probabilities WHERE target {AMONG}", (as_json(keys),))
         db.execute(  # these are errors' messages, which may quote anything
             "UPDATE notes SET value = ? WHERE topic IN ('held', 'forward_error') AND value <> 'null'",
             (as_json("the reason is in the log of the server"),),

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
-from spanjudge.scheduler.state.values import as_json
 from spanjudge.storage.sampling import has_raised
-from spanjudge.storage.sqlite import Database
+from spanjudge.storage.sqlite import AMONG, Database, as_json
 
 
 class Decision(msgspec.Struct, gc=False):
@@ -39,7 +38,7 @@ class Probabilities:
 
     def of(self, evaluator: MonitorEvaluator, targets: Sequence[Key]) -> dict[Key, Decision]:
         rows = self._database.rows(
-            f"SELECT {_COLUMNS} FROM probabilities WHERE lane = ? AND target IN (SELECT value FROM json_each(?))",
+            f"SELECT {_COLUMNS} FROM probabilities WHERE lane = ? AND target {AMONG}",
             (evaluator.coverage_id, as_json(targets)),
         )
         return {row[0]: Decision(*row) for row in rows}

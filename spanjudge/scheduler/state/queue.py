@@ -11,8 +11,7 @@ from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.selection import Arrival, Covered
 from spanjudge.scheduler.state.coverage import Coverage
 from spanjudge.scheduler.state.probabilities import Probabilities
-from spanjudge.scheduler.state.values import as_json
-from spanjudge.storage.sqlite import Database
+from spanjudge.storage.sqlite import AMONG, Database, as_json
 
 MAX_DUE_JOBS = 100_000  # beyond this the cursor stops, and further work waits as stored spans
 RETRY_AFTER_S = (5, 15, 45, 120, 300, 900, 3_600, 4 * 3_600)
@@ -190,7 +189,7 @@ class Queue:
         return bool(self._database.rows(sql, (self._id, now_s, MAX_DUE_JOBS - 1)))
 
     def size(self, reasons: Sequence[Reason] = get_args(Reason)) -> int:
-        sql = "SELECT count(*) FROM jobs WHERE queue = ? AND reason IN (SELECT value FROM json_each(?))"
+        sql = f"SELECT count(*) FROM jobs WHERE queue = ? AND reason {AMONG}"
         return int(self._database.rows(sql, (self._id, as_json(reasons)))[0][0])
 
     def keys(self) -> list[Key]:

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from spanjudge.storage.sqlite import Database
+from spanjudge.storage.sqlite import AMONG, Database, as_json
 
 T = TypeVar("T")
 
@@ -35,9 +35,5 @@ class StoredValue(Generic[T]):
             self._database.rows("REPLACE INTO notes VALUES (?, ?, ?)", (self._name, key, as_json(value)))
 
     def keep_only(self, keys: Iterable[str]) -> None:
-        sql = "DELETE FROM notes WHERE topic = ? AND subject NOT IN (SELECT value FROM json_each(?))"
+        sql = f"DELETE FROM notes WHERE topic = ? AND subject NOT {AMONG}"
         self._database.rows(sql, (self._name, as_json(list(keys))))
-
-
-def as_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
