@@ -12,7 +12,7 @@ from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter, json_text
 from spanjudge.storage.reader import Reader
 from spanjudge.storage.views import JSON_COLUMNS, SPAN_COLUMNS, joined_result
-from spanjudge.storage.views.spans import RELEASE
+from spanjudge.storage.views.spans import RELEASE, period_start_s
 
 PERIODS = {"hour": "%Y-%m-%dT%H:00:00Z", "day": "%Y-%m-%d", "week": "%Y-%m-%d"}
 NAMES = (*PERIODS, "release", *SPAN_COLUMNS)
@@ -41,7 +41,7 @@ class Grouping:
 
 def by_width(width_s: int) -> Grouping:
     """Buckets of start time, each named by its first second since 1970."""
-    return Grouping(f"({START_NS}) // {width_s * 10**9:d} * {width_s:d}")
+    return Grouping(period_start_s(START_NS, width_s))
 
 
 def in_full(reader: Reader, names: Sequence[str]) -> list[str]:

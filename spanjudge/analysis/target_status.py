@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
-from spanjudge.storage.annotations import IDS
+from spanjudge.storage.annotations import IDS, SHORT_KEYS
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.sampling import Covered, per_target, rate_in_force, with_raised
 from spanjudge.storage.views import literal, of_version
@@ -88,8 +88,7 @@ def _from_outside(evaluator: MonitorEvaluator) -> str:
 
 def _joined_result(n: int, evaluator: MonitorEvaluator) -> str:
     scope = evaluator.spec.scope
-    # Within a span, the number joins faster than the ids.
-    ids = {"span": "target_seq", "document": "target_seq, position"}.get(scope, f"{scope}_id")
+    ids = SHORT_KEYS[scope]
     result = ", ".join(f"{name} AS {name}{n}" for name in _RESULT)
     rows = of_version(evaluator.name, scope, evaluator.version, key=ids)
     if evaluator.is_outside:

@@ -6,11 +6,10 @@ from spanjudge.analysis.grouping import by_category, commonest, in_full
 from spanjudge.storage.browse.lists import COUNTED_SPANS, has_repeated_usage
 from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import Window
-from spanjudge.storage.views import HAS_USAGE, literal
-from spanjudge.storage.views.spans import RELEASE
+from spanjudge.storage.views import HAS_USAGE
+from spanjudge.storage.views.spans import RELEASE, SANE_CLOCK, in_project, period_start_s
 
 MAX_RELEASES = 200
-_SANE = "duration_ms IS NOT NULL"  # else the sender's clock is absurd
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ def releases(reader: Reader, project: str | None) -> list[Release]:
     rows = reader.rows(
         f"""SELECT {RELEASE} AS name, min(first_ns) // 1000000000 AS began_s
             FROM (SELECT project, resource, min(start_ns) AS first_ns FROM span_rows
-                  WHERE {_SANE} AND {_in_project(project)} GROUP BY ALL)
+                  WHERE {SANE_CLOCK} AND {in_project(project)} GROUP BY ALL)
             GROUP BY project, name
             QUALIFY name IS NOT NULL AND min(first_ns) > min(min(first_ns)) OVER (PARTITION BY project)
             ORDER BY began_s DESC, name LIMIT {MAX_RELEASES}"""
@@ -50,19 +49,19 @@ def split_traffic(reader: Reader, by: str, *, project: str | None, window: Windo
     (name,) = in_full(reader, [by])
     of_trace, of_span = by_category(name, "trace"), by_category(name, "span")
     counts = f"seq IN (SELECT seq FROM {COUNTED_SPANS} WHERE counts)" if has_repeated_usage(reader) else "true"
-    period = f"start_ns // {width_s * 10**9:d} * {width_s:d}"
+    period = period_start_s("start_ns", width_s)
     rows = reader.rows(
         f"""WITH whole AS MATERIALIZED (
                 SELECT trace_id, start_ns, ms, {of_trace.sql} AS value
                 FROM (SELECT trace_id, min(start_ns) AS start_ns, (max(end_ns) - min(start_ns)) / 1e6 AS ms,
                              max({of_trace.values["grouped"]}) AS grouped
-                      FROM {of_trace.filter.source} WHERE {_SANE}
-                      GROUP BY trace_id HAVING bool_or({_in_project(project)}))),
+                      FROM {of_trace.filter.source} WHERE {SANE_CLOCK}
+                      GROUP BY trace_id HAVING bool_or({in_project(project)}))),
             calls AS (
                 SELECT trace_id, start_ns, ({of_span.values["grouped"]})::TEXT AS own, cost_usd,
                        coalesce(prompt_tokens, 0)::HUGEINT + coalesce(completion_tokens, 0) AS tokens
                 FROM {of_span.filter.source}
-                WHERE {_SANE} AND {_in_project(project)} AND {window.sql} AND {HAS_USAGE} AND {counts}),
+                WHERE {SANE_CLOCK} AND {in_project(project)} AND {window.sql} AND {HAS_USAGE} AND {counts}),
             together AS (
                 SELECT start_ns, value, ms FROM whole WHERE {window.sql}
                 UNION ALL BY NAME
@@ -74,7 +73,3 @@ def split_traffic(reader: Reader, by: str, *, project: str | None, window: Windo
             FROM (SELECT * REPLACE ({commonest("value")} AS value) FROM together) GROUP BY ALL ORDER BY ALL"""
     )
     return [Point(**row) for row in rows]
-
-
-def _in_project(project: str | None) -> str:
-    return "true" if project is None else f"project = {literal(project)}"

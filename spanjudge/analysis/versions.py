@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from spanjudge.evaluators.pass_mark import PassMark
-from spanjudge.storage.annotations import IDS
+from spanjudge.storage.annotations import IDS, SHORT_KEYS
 from spanjudge.storage.history import Adoption
 from spanjudge.storage.reader import Among, Reader, Row
 from spanjudge.storage.views import of_version
@@ -34,7 +34,7 @@ def flips(reader: Reader, before: Adoption, after: Adoption, *, offset: int, lim
     """A flip is what `diff` takes for one: a changed label or, where they share no labels, a crossed pass mark."""
     if before.scope != after.scope:
         return Flips(0, 0, [])
-    key = {"span": "target_seq", "document": "target_seq, position"}.get(after.scope, f"{after.scope}_id")
+    key = SHORT_KEYS[after.scope]
     old, new = (
         f"""SELECT {key}, seq AS seq{n}, label AS label{n}, score AS score{n},
                    score >= {PassMark(**each.pass_mark).at} AS high{n}

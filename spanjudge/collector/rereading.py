@@ -17,6 +17,7 @@ from spanjudge.storage import layout
 from spanjudge.storage.damage import DamagedFile
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.parquet import read_file
+from spanjudge.storage.schema import with_column
 from spanjudge.storage.tables import DataFile, Table
 
 Row = dict[str, Any]
@@ -63,7 +64,7 @@ def _changes(file: DataFile, suspect: pc.Expression, output_of: Callable[[Row], 
 def _changed(rows: pa.Table, changes: dict[int, str | None]) -> pa.Table:
     pairs = zip(rows["seq"].to_pylist(), rows["output"].to_pylist(), strict=True)
     outputs = pa.array([changes.get(seq, output) for seq, output in pairs], pa.string())
-    return rows.set_column(rows.schema.get_field_index("output"), "output", outputs)
+    return with_column(rows, "output", outputs)
 
 
 def _span_output(row: Row) -> str | None:

@@ -12,6 +12,7 @@ from spanjudge.privacy.stores import shrink
 from spanjudge.privacy.tombstones import Tombstones
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.pseudonyms import existing_id_key
+from spanjudge.storage.schema import with_column
 from spanjudge.storage.topics import TopicStore
 
 SCRUB_EVERY_S = 2
@@ -34,7 +35,7 @@ def redacted_annotations(rows: pa.Table, redact: StorageRedactor | None) -> pa.T
     for name in ("label", "explanation", "metadata", "session_id"):
         hide = redact.id if name == "session_id" else redact.text
         texts = pa.array([text and hide(text) for text in rows[name].to_pylist()], pa.string())
-        rows = rows.set_column(rows.schema.get_field_index(name), name, texts)
+        rows = with_column(rows, name, texts)
     return rows
 
 

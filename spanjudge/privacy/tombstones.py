@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.schema import with_column
 from spanjudge.storage.sqlite import Database, as_json
 
 Kind = Literal["trace", "span", "session"]
@@ -54,7 +55,7 @@ class Erased:
             blanked = pc.and_(touched, pc.and_(lives.fill_null(False), pc.is_valid(rows["monitor"])))
             for name, blank in _BLANK.items():
                 column = pc.if_else(blanked, pa.scalar(blank, rows[name].type), rows[name])
-                rows = rows.set_column(rows.schema.get_field_index(name), name, column)
+                rows = with_column(rows, name, column)
             touched = pc.and_not(touched, blanked)
         return rows.filter(pc.invert(touched))
 

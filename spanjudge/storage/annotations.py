@@ -28,6 +28,8 @@ IDS = {
     "trace": ("trace_id",),
     "session": ("session_id",),
 }
+# The same as SQL for a monitor's results, which know their span's `seq`. That number joins faster than the ids.
+SHORT_KEYS = {"span": "target_seq", "document": "target_seq, position", "trace": "trace_id", "session": "session_id"}
 
 
 class Annotation(msgspec.Struct, kw_only=True, gc=False):

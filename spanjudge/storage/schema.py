@@ -114,3 +114,8 @@ ANNOTATIONS = pa.schema(
 KEYS: dict[TableName, list[str]] = {"spans": ["span_id", "trace_id"], "logs": ["record_id", "span_id", "trace_id"]}
 
 CONTENT: dict[TableName, pa.Schema] = {"spans": SPANS, "logs": LOGS, "annotations": ANNOTATIONS}
+
+
+def with_column(rows: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    """The rows with other values in one of their columns."""
+    return rows.set_column(rows.schema.get_field_index(name), name, values)

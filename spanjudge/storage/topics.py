@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spanjudge.storage import layout
+from spanjudge.storage.schema import with_column
 from spanjudge.storage.sqlite import AMONG, Database, as_json
 
 NamedBy = Literal["words", "judge"]
@@ -143,7 +144,7 @@ class TopicStore:
             for (instead,) in self.database.rows("SELECT label FROM withdrawn WHERE hash = ?", (_hash(name, label),)):
                 has_it = pc.and_(pc.equal(annotations["name"], name), pc.equal(annotations["label"], label))
                 labels = pc.if_else(has_it.fill_null(False), instead, annotations["label"])
-                annotations = annotations.set_column(annotations.schema.get_field_index("label"), "label", labels)
+                annotations = with_column(annotations, "label", labels)
         return annotations
 
     def expire_examples(self, oldest_seq: int) -> int:

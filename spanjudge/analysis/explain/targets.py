@@ -16,6 +16,7 @@ from spanjudge.scheduler.state import State
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import Reader, Within
 from spanjudge.storage.sampling import Window, weight
+from spanjudge.storage.schema import with_column
 
 MIN_RESULTS = 30
 
@@ -84,7 +85,7 @@ def scored_targets(
     )
     if rows.num_rows and (label is not None or rows["score"].null_count == rows.num_rows):
         label = _failing_label(evaluator.name, pc.unique(rows["label"]).drop_null().to_pylist(), label)
-        rows = _with(rows, "score", pc.equal(rows["label"], label).cast(pa.float64()))
+        rows = with_column(rows, "score", pc.equal(rows["label"], label).cast(pa.float64()))
     rows = rows.filter(pc.is_valid(rows["score"]))
     _require_enough(rows.num_rows, evaluator.name)
     if between:
@@ -117,7 +118,7 @@ def _on_either_side(rows: pa.Table, between: Sides, name: str) -> pa.Table:
         if value not in seen:
             raise UsageError(f"no scored target has {between.column} {value!r:.80}{suggestion(value, seen[:20])}")
         _require_enough(pc.sum(pc.equal(rows["side"], value)).as_py(), f"{name} with {between.column} {value}")
-    rows = _with(rows, "time", pc.index_in(rows["side"], pa.array([between.first, between.second])))
+    rows = with_column(rows, "time", pc.index_in(rows["side"], pa.array([between.first, between.second])))
     return rows.filter(pc.is_valid(rows["time"]))
 
 
@@ -127,7 +128,3 @@ def _require_enough(count: int, what: str) -> None:
             f"explain needs at least {MIN_RESULTS} results, and {what} has {count}; "
             "widen the period, or score more with `spanjudge backfill`"
         )
-
-
-def _with(rows: pa.Table, column: str, values: pa.ChunkedArray) -> pa.Table:
-    return rows.set_column(rows.schema.get_field_index(column), column, values)

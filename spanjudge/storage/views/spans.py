@@ -1,6 +1,7 @@
 """The views of spans and traces, defined on `span_rows` and `log_rows`."""
 
 from spanjudge.storage.schema import ARRIVAL, SPANS
+from spanjudge.storage.views.quoting import literal
 
 SPAN_COLUMNS: tuple[str, ...] = (
     *("project", "trace_id", "span_id", "parent_id", "name", "kind", "status", "start_time", "end_time"),
@@ -18,6 +19,7 @@ RELEASE = "coalesce({})".format(", ".join(f"""json_extract_string(resource, '$."
 
 HAS_USAGE = "coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL"
 
+SANE_CLOCK = "duration_ms IS NOT NULL"  # else the sender's times are absurd
 TRACE_START_NS = "coalesce(min(start_ns) FILTER (duration_ms IS NOT NULL), min(start_ns))"
 TRACE_DURATION_NS = "max(end_ns) FILTER (duration_ms IS NOT NULL) - min(start_ns) FILTER (duration_ms IS NOT NULL)"
 
@@ -33,6 +35,16 @@ _LOGGED_OUTPUT = """
          WHEN s.status <> 'ERROR' AND coalesce(s.tool_calls, l.tool_calls) IS NULL
               AND (l.output = '' OR l.choice_without_text AND coalesce(s.input, l.input) IS NOT NULL) THEN '' END
 """
+
+
+def in_project(project: str | None) -> str:
+    """SQL for whether a span is of this project. With None, every span is."""
+    return "true" if project is None else f"project = {literal(project)}"
+
+
+def period_start_s(start_ns: str, width_s: int) -> str:
+    """SQL for the first second, since 1970, of the period of this length that holds the time."""
+    return f"({start_ns}) // {width_s * 10**9:d} * {width_s:d}"
 
 
 def _spans(*, with_logs: bool) -> str:
