@@ -4,12 +4,12 @@ from typing import Any
 
 from spanjudge.collector.conventions.libraries import EVERY_TABLE, sources_of
 from spanjudge.collector.conventions.values import label, unquoted
-from spanjudge.privacy.policy import ID_COLUMNS
+from spanjudge.privacy.policy import PERSONAL_IDS
 from spanjudge.privacy.pseudonyms import StorageRedactor
 from spanjudge.privacy.redaction import redacted
 
 # Each one's column.
-ID_ATTRIBUTES = {source.key: column for column, source in sources_of(EVERY_TABLE, ID_COLUMNS)}
+ID_ATTRIBUTES = {source.key: column for column, source in sources_of(EVERY_TABLE, PERSONAL_IDS)}
 
 
 def id_in(value: Any) -> str | None:

@@ -1,18 +1,14 @@
 """A folder's topics as a model, which follows each refit and erasure."""
 
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spanjudge.privacy.policy import policy_at
-from spanjudge.privacy.redaction import redactor
+from spanjudge.privacy.redaction import redactor_at
 from spanjudge.storage.topics import TopicStore
 
 if TYPE_CHECKING:
     from spanjudge.evaluators.topic_model import TopicModel
-
-_redactor = cache(redactor)
 
 
 class StoredTopics:
@@ -32,5 +28,4 @@ class StoredTopics:
         return self._model
 
     def redactor(self) -> Callable[[str], str] | None:
-        redaction = policy_at(self._data).redaction
-        return _redactor(redaction) if redaction else None
+        return redactor_at(self._data)

@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 import sqlglot
 from sqlglot import exp
 
+from spanjudge.privacy.policy import PERSONAL_IDS
 from spanjudge.privacy.redaction import Redact
 from spanjudge.storage.pseudonyms import stored_forms
 
-PERSONAL_IDS = ("user_id", "session_id")
 ID_COLUMNS = ("trace_id", "span_id", *PERSONAL_IDS)
 
 

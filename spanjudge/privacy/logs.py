@@ -2,10 +2,9 @@
 
 import logging
 from pathlib import Path
-from typing import get_args
 
 from spanjudge.errors import StorageUnavailable
-from spanjudge.privacy.policy import Redaction, RuleName, policy_at
+from spanjudge.privacy.policy import EVERY_RULE, policy_at
 from spanjudge.privacy.redaction import redactor
 
 
@@ -18,6 +17,6 @@ class RedactingFormatter(logging.Formatter):
         try:
             redaction = policy_at(self._data).redaction
         except (StorageUnavailable, OSError):  # the line may be the one that says so
-            redaction = Redaction(get_args(RuleName))
+            redaction = EVERY_RULE
         line = super().format(record)
         return redactor(redaction)(line) if redaction else line

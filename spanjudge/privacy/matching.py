@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 from spanjudge.errors import UsageError
 from spanjudge.privacy.id_filters import IdFilter
 from spanjudge.privacy.orders import Order
-from spanjudge.privacy.policy import Redaction, RuleName, read_policy
+from spanjudge.privacy.policy import EVERY_RULE, read_policy
 from spanjudge.privacy.redaction import redactor
 from spanjudge.privacy.stores import stores
 from spanjudge.storage.filters import parse_filter
@@ -81,7 +80,7 @@ def _held(folder: Folder, by_ids: IdFilter) -> Iterator[pa.Table]:
 
 
 def _judged(folder: Folder, by_ids: IdFilter, held: list[pa.Table]) -> pa.Table:
-    mask = redactor(read_policy(folder).redaction or Redaction(get_args(RuleName)))
+    mask = redactor(read_policy(folder).redaction or EVERY_RULE)
     parts = [_JUDGED.empty_table()]
     for rows in held:
         ids = [rows[name] if name in rows.column_names else pa.nulls(rows.num_rows, pa.string()) for name in _IDS.names]

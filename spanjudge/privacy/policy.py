@@ -1,7 +1,7 @@
 """How spans are read, what may be kept, and for how long. It lives in the data folder, so a writer needs no config."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -15,13 +15,16 @@ from spanjudge.storage.schema import TableName
 RuleName = Literal["email", "card", "api_key", "phone", "iban"]
 Before = Literal["storage", "judge"]
 
-ID_COLUMNS = ("session_id", "user_id")
+PERSONAL_IDS = ("session_id", "user_id")
 
 
 class Redaction(msgspec.Struct, frozen=True):
     rules: tuple[RuleName, ...]
     patterns: tuple[tuple[str, str], ...] = ()  # a name and a regular expression
     before: Before = "storage"
+
+
+EVERY_RULE = Redaction(get_args(RuleName))
 
 
 class Policy(msgspec.Struct, frozen=True):
@@ -34,7 +37,7 @@ class Policy(msgspec.Struct, frozen=True):
 
     def own_ids(self) -> dict[str, str]:
         """The user's own attributes that name a user or a session, each with its column."""
-        return {key: column for column, keys in self.attributes if column in ID_COLUMNS for key in keys}
+        return {key: column for column, keys in self.attributes if column in PERSONAL_IDS for key in keys}
 
     def ages(self) -> dict[TableName, float]:
         ages: dict[TableName, float | None] = {

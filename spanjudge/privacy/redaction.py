@@ -6,10 +6,11 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from spanjudge.privacy.policy import Redaction
+from spanjudge.privacy.policy import Redaction, policy_at
 from spanjudge.privacy.rules import FINDERS, matches, names_a_phone
 from spanjudge.storage.pseudonyms import MARK, PSEUDONYM
 
@@ -40,6 +41,12 @@ def redactor(redaction: Redaction) -> Redact:
     redact = _Redactor(redaction).redact
     remembered = functools.lru_cache(maxsize=4_096)(redact)  # libraries record one message several times
     return lambda text: remembered(text) if len(text) <= REMEMBERED_CHARS else redact(text)
+
+
+def redactor_at(data: Path) -> Redact | None:
+    """For the rules that a data folder has now, whether they apply before storage or only before a judge."""
+    redaction = policy_at(data).redaction
+    return redactor(redaction) if redaction else None
 
 
 def redacted(value: Any, redact: Redact | None, key: str = "") -> Any:

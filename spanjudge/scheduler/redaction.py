@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spanjudge.privacy.policy import read_policy
-from spanjudge.privacy.redaction import redacted, redactor
+from spanjudge.privacy.redaction import redacted, redactor_at
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.folder import Folder
 
@@ -16,17 +15,15 @@ def redact_for_judge(folder: Folder, evaluator: MonitorEvaluator, records: Itera
 
 
 def redact_records(folder: Folder, records: Iterable[dict[str, Any]]) -> None:
-    if redaction := read_policy(folder).redaction:
-        redact = redactor(redaction)
+    if redact := redactor_at(folder.path):
         for record in records:
             record.update({name: redacted(value, redact) for name, value in record.items()})
 
 
 def redacted_prompt(folder: Folder, record: dict[str, Any], prompt: str) -> str:
     """For a prompt that users' code has made of a record that was not redacted."""
-    if not (redaction := read_policy(folder).redaction):
+    if not (redact := redactor_at(folder.path)):
         return prompt
-    redact = redactor(redaction)
     for text in _texts(record):  # an anchored pattern matches a value on its own, and not inside a prompt
         if text in prompt and (hidden := redact(text)) != text:
             prompt = prompt.replace(text, hidden)
