@@ -15,7 +15,8 @@ from spanjudge.collector.server_spec import ServerSpec
 from spanjudge.collector.spec import AttributesSpec, PricesSpec
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.judge.client import Judge
-from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
+from spanjudge.evaluators.judge.settings import JudgeSpec
+from spanjudge.evaluators.spec import EvaluatorSpec
 from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.execution.pools import inspect_evaluator
 from spanjudge.experiments.suites.spec import SuiteSpec

@@ -13,7 +13,6 @@ from spanjudge.analysis.statistics import (
     Sums,
     corrected_rate,
     paired_difference,
-    proportion,
     weighted_mean,
 )
 from spanjudge.analysis.tallies import SCORE_SUMS
@@ -26,6 +25,10 @@ PLANS = {
     "rate lowered midway": (1, 0.1),
     "half backfilled at 50% over 10% live": (0.5, 0.1),
 }
+
+
+def proportion(successes, n):
+    return weighted_mean(Sums.of_counts(successes, n))
 
 
 @pytest.fixture

@@ -202,11 +202,6 @@ def weighted_mean(sums: Sums) -> Estimate | None:
     return _student(sums)
 
 
-def proportion(successes: int, n: int) -> Estimate | None:
-    """Estimate a share of independent trials, with Wilson's interval."""
-    return weighted_mean(Sums.of_counts(successes, n))
-
-
 def paired_difference(before: Sequence[float], after: Sequence[float], weights: ArrayLike = 1.0) -> Estimate | None:
     """Estimate the mean of `after - before` over the same cases. Average a case's repetitions first."""
     if len(before) != len(after):
@@ -254,9 +249,6 @@ class Confusion(Generic[Label]):
 
     def count(self, expected: Label, predicted: Label) -> int:
         return self.counts.get((expected, predicted), 0)
-
-    def times_expected(self, label: Label) -> int:
-        return sum(count for (expected, _), count in self.counts.items() if expected == label)
 
     def times_predicted(self, label: Label) -> int:
         return sum(count for (_, predicted), count in self.counts.items() if predicted == label)

@@ -10,7 +10,8 @@ from spanjudge.cli.options import DEFAULT_DATA, EXIT_CODES, AsJson, ConfigFile, 
 if TYPE_CHECKING:
     from spanjudge.analysis.statistics import Confusion
     from spanjudge.config import Config
-    from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec
+    from spanjudge.evaluators.judge.settings import JudgeSpec
+    from spanjudge.evaluators.spec import EvaluatorSpec
     from spanjudge.experiments.benchmark.measure import Benchmark
 
 DEFAULT_MODEL = "gpt-4o-mini"
@@ -103,7 +104,7 @@ def _spec(name: str, config: "Config") -> "EvaluatorSpec":
 
 def _judge(given: str | None, spec: "EvaluatorSpec", config: "Config") -> "JudgeSpec | None":
     from spanjudge.errors import UsageError
-    from spanjudge.evaluators.spec import JudgeSpec
+    from spanjudge.evaluators.judge.settings import JudgeSpec
 
     if spec.judge_name is None:
         if given:

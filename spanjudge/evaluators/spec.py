@@ -1,4 +1,4 @@
-"""The `evaluators:` and `judges:` sections of the config, and the making of evaluators from them."""
+"""The `evaluators:` section of the config, and the making of evaluators from it."""
 
 import importlib
 import sys
@@ -27,15 +27,12 @@ from spanjudge.evaluators.catalogue import catalogue
 from spanjudge.evaluators.classification import MetricEvaluator
 from spanjudge.evaluators.evaluator import Evaluator, create_evaluator
 from spanjudge.evaluators.judge.client import Judge
-from spanjudge.evaluators.judge.settings import JudgeSpec
 from spanjudge.evaluators.learning.learned import Learned
 from spanjudge.evaluators.libraries import library_of
 from spanjudge.evaluators.metric import AnyCaseDirection, Metric
 from spanjudge.evaluators.similarity import SemanticSimilarity
 from spanjudge.evaluators.topics import Topic, TopicSource
 from spanjudge.yaml_files import Keys, Model, Section, explain
-
-__all__ = ["EvaluatorSpec", "JudgeSpec", "build_evaluator"]
 
 DEFAULT_JUDGE = "default"
 DEFAULT_CODE_TIMEOUT_S = 30.0

@@ -8,8 +8,9 @@ from typing import Any, Literal, Self
 from spanjudge.evaluators.classification import ClassificationEvaluator
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.judge.client import Judge
+from spanjudge.evaluators.judge.settings import JudgeSpec
 from spanjudge.evaluators.pass_mark import PassMark
-from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec, build_evaluator
+from spanjudge.evaluators.spec import EvaluatorSpec, build_evaluator
 from spanjudge.execution.sources import Sources, pinned, read_sources
 from spanjudge.execution.topic_source import StoredTopics
 

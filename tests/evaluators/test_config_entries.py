@@ -5,7 +5,8 @@ from pydantic import Field
 
 from spanjudge import UsageError
 from spanjudge.evaluators.catalogue import catalogue
-from spanjudge.evaluators.spec import EvaluatorSpec, JudgeSpec, build_evaluator
+from spanjudge.evaluators.judge.settings import JudgeSpec
+from spanjudge.evaluators.spec import EvaluatorSpec, build_evaluator
 from spanjudge.yaml_files import Section, located, read_model
 
 METRIC = """\
