@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
-from spanjudge.analysis.outside import stored_names
 from spanjudge.errors import UsageError
 from spanjudge.scheduler.records import INSTANT, OF_LAST_CALL, TOTALS
 from spanjudge.storage.annotations import Scope
+from spanjudge.storage.browse.annotations import stored_names
 from spanjudge.storage.filters import Filter, json_text
 from spanjudge.storage.reader import Reader
 from spanjudge.storage.views import JSON_COLUMNS, SPAN_COLUMNS, joined_result

@@ -42,10 +42,6 @@ def stand_ins(reader: Reader, name: str) -> list[MonitorEvaluator]:
     return [stand_in(name, row["scope"], row["version"], _WORTHS if row["within_0_1"] else None) for row in rows]
 
 
-def stored_names(reader: Reader) -> list[str]:
-    return list(reader.table("SELECT DISTINCT name FROM annotation_rows")[0].to_pylist())
-
-
 def scored_names(reader: Reader) -> list[str]:
     """Those of annotations from outside that have a mean, the commonest first."""
     found = reader.table(

@@ -21,6 +21,7 @@ from spanjudge.experiments.benchmark.measure import plain_label, read_labelled
 from spanjudge.experiments.benchmark.stored import with_targets
 from spanjudge.experiments.datasets.files import column_key
 from spanjudge.storage.annotations import Scope
+from spanjudge.storage.browse.annotations import stored_names
 from spanjudge.storage.history import read_history
 from spanjudge.storage.reader import Reader, Row
 
@@ -149,7 +150,7 @@ def _verdicts(reader: Reader, name: str, scope: Scope | None) -> tuple[Scope, li
         {"name": name, "scope": scope},
     )
     if not rows:
-        known = reader.table("SELECT DISTINCT name FROM annotation_rows")["name"].to_pylist()
+        known = stored_names(reader)
         hint = "" if name in known else suggestion(name, known)
         raise UsageError(f"there are no current scores or labels named {name!r}{hint}")
     ((commonest, _),) = Counter(row["scope"] for row in rows).most_common(1)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from spanjudge.errors import UnknownName, UsageError, suggestion
+from spanjudge.storage.browse.annotations import stored_names
 from spanjudge.storage.reader import Reader
 from spanjudge.store import Store
 
@@ -191,7 +192,7 @@ class Workspace:
 
     def results_of(self, name: str) -> "list[MonitorEvaluator]":
         """What to report on: the monitor of this name, else the evaluator, else the annotations from outside."""
-        from spanjudge.analysis.outside import stand_ins, stored_names
+        from spanjudge.analysis.outside import stand_ins
         from spanjudge.storage.history import read_history
 
         if name in self.config.monitors or read_history(self.store.folder.path).of(name):

@@ -10,6 +10,7 @@ from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.evaluators.topic_model import CHARS_REDACTED, prepared
 from spanjudge.evaluators.topics import TEXT_FIELDS
+from spanjudge.storage.browse.annotations import stored_names
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import read_history
 from spanjudge.storage.lookup import members
@@ -56,7 +57,7 @@ def _explanations(reader: Reader, name: str) -> dict[str, str]:
                   AND trace_id IS NOT NULL AND trim(explanation) <> ''"""
     verdicts = reader.rows(f"SELECT DISTINCT score, label {results}", {"name": name})
     if not verdicts:
-        known = reader.table("SELECT DISTINCT name FROM annotation_rows")["name"].to_pylist()
+        known = stored_names(reader)
         if name in known:
             raise UsageError(f"no current result of {name!r} on a trace or span has an explanation")
         hint = suggestion(name, [*TEXT_FIELDS, *known])

@@ -80,6 +80,10 @@ def _summaries(results: str) -> str:
                WHERE status <> 'skipped' GROUP BY ALL"""
 
 
+def stored_names(reader: Reader) -> list[str]:
+    return list(reader.table("SELECT DISTINCT name FROM annotation_rows")[0].to_pylist())
+
+
 def label_names(reader: Reader) -> list[Row]:
     """The names and scopes under which labels were picked by hand, each with some of its `labels`."""
     return reader.rows(
