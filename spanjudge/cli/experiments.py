@@ -67,7 +67,7 @@ def run_suites(
             for each in reporters:
                 if isinstance(each, StoreReporter) and update_baseline is not None:
                     each.update_baseline = update_baseline
-            store.workspace.experiments.save_runs("", [])  # so that a refusal comes before any case is paid for
+            store.workspace.experiments.require_writable()
             results.append(result := replace(suite, gates=gates, store=store, reporters=reporters).run())
             say(str(result))
             for error in {str(each) for each in _reporter_errors(result)}:

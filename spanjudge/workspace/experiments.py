@@ -90,6 +90,10 @@ class ExperimentService(Service):
                 raise UnknownName(f"the experiment {id!r:.80} has been deleted with its dataset")
             return _save_runs(db, id, runs)
 
+    @operation("experiment", catch_up=False, in_front=True)
+    def require_writable(self) -> None:
+        """Fails as storing a run would, for a weak token or a read-only folder, before any case has been paid for."""
+
     @operation("read", catch_up=False)
     def baselines(self, suite: str) -> list[str]:
         """Their ids, newest first."""
