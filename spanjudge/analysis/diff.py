@@ -105,7 +105,6 @@ async def diff(
     """
     if (before.name, before.version) == (after.name, after.version):
         raise UsageError(f"both sides are {after.name} at version {after.version}, so there is nothing to compare")
-    await asyncio.to_thread(store.writer.catch_up)
     state = State(store.folder)
     chosen = [
         row[after.key_column] for row in await asyncio.to_thread(_pairs, store.reader, state, before, after, limit)

@@ -167,7 +167,7 @@ def _check_drop(experiment: Experiment, metric: Evaluator, max_drop: float, base
             detail = f"the baseline {baselines[0].id} has {min(gone)!r} in place of this metric"
             return GateResult(name, "max_drop", "inconclusive", detail + accept)
         lack = f"the baseline {baselines[0].id} lacks this metric" if baselines else "there is no baseline yet"
-        return GateResult(name, "baseline", "inconclusive", f"{lack}; if this run is stored, it becomes one")
+        return GateResult(name, "baseline", "inconclusive", f"{lack}; if this run is stored, it may become one")
     worst = max(drops, key=lambda drop: (drop.obstacle is None, drop.size))
     if worst.size <= max_drop + ROUNDING and (doubt := _doubt(drops, max_drop, len(experiment.scores(name)))):
         return GateResult(name, "max_drop", "inconclusive", doubt + accept)
