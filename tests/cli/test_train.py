@@ -109,6 +109,21 @@ def test_a_model_from_stored_results_takes_peoples_labels_and_the_evaluators_map
     assert not peoples["is_better"]
 
 
+def test_an_input_that_reads_another_result_is_learned_from(project):
+    project.send(*(answer(n) for n in range(1, 41)))
+    project.store.annotate(
+        [
+            Annotation(name=name, scope="trace", trace_id=f"{n:032x}", label=labels[n % 2], annotator="human")
+            for n in range(1, 41)
+            for name, labels in {"thumbs": ("down", "up"), "quality": ("bad", "good")}.items()
+        ]
+    )
+
+    ran = project.cli("train", "model.json", "--from", "quality", "--map", "vote=annotations.thumbs.label", "--json")
+
+    assert ran.json["accuracy"] == 1
+
+
 def test_mistakes_are_named_and_nothing_is_overwritten(project):
     name = save(project, rows := list(examples(40)))
     project.send(answer(1))

@@ -35,7 +35,7 @@ def with_targets(
     unit: Any = "session" if scope == "session" else "trace"
     wanted = {tuple(row[id] for id in IDS[scope]): row for row in results}
     keys = list(dict.fromkeys(filter(None, (row[f"{unit}_id"] for row in results))))
-    fields = ALL_FIELDS if fields is None else ALL_FIELDS.intersection(fields)
+    fields = ALL_FIELDS if fields is None else {*ALL_FIELDS, "annotations"}.intersection(fields)
     for start in range(0, len(keys), UNITS_AT_ONCE):
         some = keys[start : start + UNITS_AT_ONCE]
         for group in load(reader, some, unit=unit, scope=scope, where=Filter(), fields=fields, own_name=name):
