@@ -32,7 +32,7 @@ class _Seen(NamedTuple):
     set_back_s: int | None = None  # the bucket in which the clock came back, while `seq` is still ahead of it
 
 
-class History:
+class RecentResults:
     """With `of_errors`, a target counts as 1 if its evaluation failed and 0 if it was scored."""
 
     def __init__(

@@ -26,7 +26,7 @@ class Mover:
 
 
 @dataclass
-class Cause:
+class TopFinding:
     """The top finding of `explain`. It has no `where` if that would quote what may be a user's text."""
 
     summary: str
@@ -51,7 +51,7 @@ class Message:
     n: int | None = None
     examples: list[Example] = field(default_factory=list)
     moved: list[Mover] = field(default_factory=list)
-    finding: Cause | None = None
+    finding: TopFinding | None = None
 
 
 def headline(message: Message) -> str:

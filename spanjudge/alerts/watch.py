@@ -8,8 +8,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from spanjudge.alerts.formats import body, format_for
-from spanjudge.alerts.history import History, bucket
-from spanjudge.alerts.messages import Cause, Message, headline
+from spanjudge.alerts.history import RecentResults, bucket
+from spanjudge.alerts.messages import Message, TopFinding, headline
 from spanjudge.alerts.posting import Undelivered, post
 from spanjudge.alerts.rules import Aim, AlertState, check_baseline, check_threshold
 from spanjudge.alerts.spec import AlertSpec
@@ -63,7 +63,9 @@ class Watch:
 
     def _watch(self, evaluator: MonitorEvaluator) -> None:
         self._evaluator, of_errors = evaluator, self._spec.rule == "error_rate"
-        self._history = History(self._reader, self._state, evaluator, length_s=self._length_s, of_errors=of_errors)
+        self._history = RecentResults(
+            self._reader, self._state, evaluator, length_s=self._length_s, of_errors=of_errors
+        )
         self._adopt_rule()
 
     def _adopt_rule(self) -> None:
@@ -151,14 +153,14 @@ class Watch:
             memory.problem = wanted
             self._save()
 
-    def _cause(self, direction: Aim) -> Cause | None:
+    def _cause(self, direction: Aim) -> TopFinding | None:
         from spanjudge.analysis.explain import explain  # and with it scipy
 
         evaluator = replace(self._evaluator, info=replace(self._evaluator.info, direction=direction))
         window = Window(since_us=int((self._clock() - self._length_s) * 1e6))
         with suppress(SpanjudgeError):  # such as too few results; the alert matters more
             for top in explain(self._reader, self._state, evaluator, window=window).findings:
-                return Cause(top.discreet_summary, top.where if top.is_discreet else None, top.kind, top.share)
+                return TopFinding(top.discreet_summary, top.where if top.is_discreet else None, top.kind, top.share)
         return None
 
     def _held(self) -> str:

@@ -46,7 +46,7 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-class InProcess:
+class InProcessPool:
     has_unmetered_calls = False
 
     def __init__(self, evaluator: Evaluator, timeout_s: float | None) -> None:
@@ -75,7 +75,7 @@ class InProcess:
         pass
 
 
-class Workers:
+class WorkerPool:
     """Gives cases to processes in batches, and finds the case that hangs or kills one."""
 
     def __init__(self, processes: Processes, timeout_s: float) -> None:
@@ -161,8 +161,8 @@ def open_pool(
     """
     spec = definition.spec
     if spec.isolated and not (built and built.is_async):
-        return Workers(processes(definition, version), spec.timeout_s or DEFAULT_CODE_TIMEOUT_S)
-    return InProcess(built or definition.build(judges), spec.timeout_s)
+        return WorkerPool(processes(definition, version), spec.timeout_s or DEFAULT_CODE_TIMEOUT_S)
+    return InProcessPool(built or definition.build(judges), spec.timeout_s)
 
 
 async def outcomes(pool: Pool, records: Sequence[dict[str, Any]], surround: Surround = nullcontext) -> list[Outcome]:

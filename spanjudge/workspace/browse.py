@@ -9,7 +9,7 @@ from spanjudge.scheduler.selection import Window
 from spanjudge.storage.browse import lists
 from spanjudge.storage.browse.annotations import Unit, annotations, concerning, label_names, verdicts
 from spanjudge.storage.browse.cutting import MAX_CHARS
-from spanjudge.storage.browse.paging import Found, Paging, Wanted, find_page
+from spanjudge.storage.browse.paging import FoundPage, Paging, Wanted, find_page
 from spanjudge.storage.browse.search import search
 from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.history import read_history
@@ -28,7 +28,7 @@ Verdicts = dict[int | str, list[Row]]
 @dataclass(frozen=True)
 class Page:
     rows: list[Row]
-    found: Found
+    found: FoundPage
     seqs: list[int]  # of every span behind the rows
 
 

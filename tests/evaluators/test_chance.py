@@ -1,4 +1,4 @@
-from spanjudge.evaluators.judge.chance import Chance
+from spanjudge.evaluators.judge.chance import ChanceRefusals
 
 
 def trials(chance, *, every_s, successes, rounds=10, start=0):
@@ -13,7 +13,7 @@ def trials(chance, *, every_s, successes, rounds=10, start=0):
 
 
 def test_only_429s_that_keep_coming_between_successes_are_excused():
-    limited, spent, erratic = Chance(), Chance(), Chance()
+    limited, spent, erratic = ChanceRefusals(), ChanceRefusals(), ChanceRefusals()
 
     assert trials(limited, every_s=10, successes=500) == trials(spent, every_s=1, successes=0) == []
     assert trials(erratic, every_s=1, successes=9) == [4]
@@ -21,7 +21,7 @@ def test_only_429s_that_keep_coming_between_successes_are_excused():
 
 
 def test_excuses_run_out_and_a_quiet_spell_ends_them():
-    flooded, calm = Chance(), Chance()
+    flooded, calm = ChanceRefusals(), ChanceRefusals()
     for each in (flooded, calm):
         trials(each, every_s=1, successes=9)
 
@@ -31,7 +31,7 @@ def test_excuses_run_out_and_a_quiet_spell_ends_them():
 
 
 def test_a_trial_that_gains_no_speed_is_not_repeated_for_a_while():
-    gained, stuck = Chance(), Chance()
+    gained, stuck = ChanceRefusals(), ChanceRefusals()
     for each, rate in ((gained, 50), (stuck, 6)):
         trials(each, every_s=1, successes=9)
         each.held_back(11, rate)

@@ -55,7 +55,7 @@ class _Item(NamedTuple):
     lists: list[tuple[str, list["_Item"]]]
 
 
-class Reader:
+class FieldReader:
     """Reads each field from the first convention that has a usable value for it, since real spans mix conventions."""
 
     def __init__(self, conventions: Sequence[tuple[str | None, Convention]], parsers: Mapping[str, Parser]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from spanjudge.collector.conventions.documents import read_documents
 from spanjudge.collector.conventions.events import CHOICE, CONTENT_EVENTS, TOOL_MESSAGE, conversation_in, listed_events
 from spanjudge.collector.conventions.fields import Amend, Events, Found
-from spanjudge.collector.conventions.layout import Parser, Reader
+from spanjudge.collector.conventions.layout import FieldReader, Parser
 from spanjudge.collector.conventions.libraries import AMENDMENTS, CONVENTIONS, SCOPED, scoped
 from spanjudge.collector.conventions.messages import read_calls, read_listed_messages, read_messages
 from spanjudge.collector.conventions.tools import read_tools
@@ -48,15 +48,15 @@ OwnKeys = tuple[tuple[str, tuple[str, ...]], ...]  # a user's attributes for eac
 
 
 @lru_cache(maxsize=256)
-def _reading(scope_name: str, own_keys: OwnKeys) -> tuple[Reader, Amend | None]:
+def _reading(scope_name: str, own_keys: OwnKeys) -> tuple[FieldReader, Amend | None]:
     library = scoped(scope_name)
     return _reader(library.name if library and library.keys else None, own_keys), library.amend if library else None
 
 
 @lru_cache(maxsize=16)
-def _reader(library_name: str | None, own_keys: OwnKeys) -> Reader:
+def _reader(library_name: str | None, own_keys: OwnKeys) -> FieldReader:
     plain_words = {library.name: library.keys for library in SCOPED.values() if library.name == library_name}
-    return Reader([(None, dict(own_keys)), *CONVENTIONS, *plain_words.items()], _PARSERS)
+    return FieldReader([(None, dict(own_keys)), *CONVENTIONS, *plain_words.items()], _PARSERS)
 
 
 def read_span(name: str, attributes: Attributes, events: Events, scope_name: str, own_keys: OwnKeys = ()) -> Found:

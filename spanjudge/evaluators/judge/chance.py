@@ -8,7 +8,7 @@ MAX_EXCUSES, EXCUSES_PER_REQUEST = 8, 0.25
 VERDICT_LASTS_S = 120
 
 
-class Chance:
+class ChanceRefusals:
     """Slowing down to a real limit brings a quiet spell. After some rounds without one, 429s are excused on trial.
 
     Requests earn the excuses, which run out when more than a quarter of them are refused. If that happens

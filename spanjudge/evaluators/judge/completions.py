@@ -17,7 +17,7 @@ _FILTERED = re.compile(r"filter|safety|prohibited|blocklist|recitation|spii|sens
 _CUT = re.compile(r"length|max_(output_)?tokens|context_window", re.IGNORECASE)
 
 
-class Tokens(NamedTuple):
+class TokenCounts(NamedTuple):
     """The prompt's count includes those read from the provider's cache and written to it. 0 means none is stated."""
 
     prompt: int
@@ -60,7 +60,7 @@ def completed_text(reply: dict[str, Any], messages: Messages) -> str:
     return text
 
 
-def token_counts(reply: dict[str, Any]) -> Tokens:
+def token_counts(reply: dict[str, Any]) -> TokenCounts:
     """The counts in OpenAI's form, with those that other providers and gateways add to it."""
 
     def count(*paths: str) -> int:
@@ -75,7 +75,7 @@ def token_counts(reply: dict[str, Any]) -> Tokens:
         prompt += cached + written
     # Gemini bills its thinking, and shows it only in the total.
     completion = max(count("completion_tokens"), count("total_tokens") - prompt if prompt else 0)
-    return Tokens(prompt, completion, cached, written, written_1h)
+    return TokenCounts(prompt, completion, cached, written, written_1h)
 
 
 def _is_reasoning(part: dict[str, Any]) -> bool:

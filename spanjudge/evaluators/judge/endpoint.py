@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from spanjudge.evaluators.draining import paid_call
-from spanjudge.evaluators.judge.completions import CHAT_PATH, Tokens, require_completion, token_counts
+from spanjudge.evaluators.judge.completions import CHAT_PATH, TokenCounts, require_completion, token_counts
 from spanjudge.evaluators.judge.faults import TRANSIENT, Cause, Fault
-from spanjudge.evaluators.judge.health import Health
+from spanjudge.evaluators.judge.health import JudgeHealth
 from spanjudge.evaluators.judge.hooks import current_hooks
 from spanjudge.evaluators.judge.limiter import Limiter
 from spanjudge.evaluators.judge.prompts import max_tokens_in
@@ -47,12 +47,12 @@ class Endpoint:
         self._spec, self._api_key = spec, api_key
         self._limiter = Limiter(spec.limits, slow_s=spec.timeout_s / 2)
         advice = f"check {spec.key_variable}" if spec.key_variable else spec.key_advice()
-        self.health = Health(name, key_hint="" if api_key else f" ({advice})")
+        self.health = JudgeHealth(name, key_hint="" if api_key else f" ({advice})")
         self._has_connected = False
         self._added_tokens = 0  # the most that the server has put into a prompt, such as a gateway's own instructions
 
     def cost_usd(self, prompt_tokens: int, completion_tokens: int) -> float | None:
-        return self._cost_usd(Tokens(prompt_tokens, completion_tokens))
+        return self._cost_usd(TokenCounts(prompt_tokens, completion_tokens))
 
     def max_prompt_tokens(self, body: dict[str, Any]) -> int:
         return max_tokens_in(body) + self._added_tokens
@@ -99,7 +99,7 @@ class Endpoint:
 
             await transport.close_clients(self)
 
-    def _cost_usd(self, tokens: Tokens) -> float | None:
+    def _cost_usd(self, tokens: TokenCounts) -> float | None:
         spec = self._spec
         if spec.price:
             return (tokens.prompt * spec.price.input + tokens.completion * spec.price.output) / 1e6

@@ -1,7 +1,7 @@
 """Whose fault a failed request is, the record's or the judge's, and the pause of a judge that cannot work.
 
 Providers word a spent budget, a missing key and a blocked prompt alike, so the evidence is whether another request
-succeeds. One `Health` serves every thread and event loop that uses its judge.
+succeeds. One `JudgeHealth` serves every thread and event loop that uses its judge.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ FAILURES_UNTIL_DOWN = 5
 TRAFFIC_WAIT_S, POLL_S = 5, 0.02
 
 
-class Health:
+class JudgeHealth:
     def __init__(self, name: str, *, key_hint: str) -> None:
         self._name, self._key_hint = name, key_hint
         self.paused: str | None = None

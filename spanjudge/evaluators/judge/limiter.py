@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import suppress
 
 from spanjudge import open_files
-from spanjudge.evaluators.judge.chance import Chance
+from spanjudge.evaluators.judge.chance import ChanceRefusals
 from spanjudge.evaluators.judge.settings import Limits
 
 FIRST_WINDOW = 16
@@ -37,7 +37,7 @@ class Limiter:
         self._pace = math.inf
         self._refused_at = self._overloaded_at = -math.inf
         self._accepted = 0
-        self._chance = Chance()
+        self._chance = ChanceRefusals()
         self.refusals = 0
         """Rounds of 429s since the last success."""
 

@@ -114,15 +114,15 @@ class Paging:
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundPage:
     rows: list[Row]  # each has an `id` and a `rank`
     place: int  # of the first in the whole list, from 0
     has_earlier: bool
     has_later: bool
     start: Cursor
 
-    def first(self, count: int) -> "Found":
-        return Found(
+    def first(self, count: int) -> "FoundPage":
+        return FoundPage(
             self.rows[:count], self.place, self.has_earlier, self.has_later or count < len(self.rows), self.start
         )
 
@@ -135,7 +135,7 @@ class Found:
         return self.start.at(self.rows[0], self.place, backwards=True) if self.has_earlier and self.rows else None
 
 
-def find_page(reader: Reader, wanted: Wanted, paging: Paging) -> Found:
+def find_page(reader: Reader, wanted: Wanted, paging: Paging) -> FoundPage:
     now = Cursor(
         f"{wanted.unit} {paging.sort} {paging.descending:d}", _reached(reader, "spans"), _reached(reader, "annotations")
     )
@@ -155,9 +155,9 @@ def find_page(reader: Reader, wanted: Wanted, paging: Paging) -> Found:
         rows = reader.table(f"{start} {end} {needed}", within=within if paging.cursor else None)
     has_more, found = len(rows) == needed, rows.slice(paging.offset, paging.limit).to_pylist()
     if cursor.backwards:
-        return Found(found[::-1], max(cursor.place - len(found), 0), has_more, True, cursor)
+        return FoundPage(found[::-1], max(cursor.place - len(found), 0), has_more, True, cursor)
     place = cursor.place + paging.offset
-    return Found(found, place, place > 0, has_more, cursor)
+    return FoundPage(found, place, place > 0, has_more, cursor)
 
 
 def _reached(reader: Reader, table: TableName) -> int:
