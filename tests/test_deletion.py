@@ -15,7 +15,7 @@ import pytest
 from spanjudge import Example, Store, add_traces, create_dataset, get_dataset, get_experiment, run_experiment
 from spanjudge.collector.checking import check
 from spanjudge.collector.dead_letters import MAX_DEATHS
-from spanjudge.privacy.orders import Order, request_erasure
+from spanjudge.privacy.orders import ErasureOrder, request_erasure
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.inbox import Entry
@@ -397,7 +397,7 @@ def test_an_erasure_that_is_killed_at_any_line_is_finished_by_the_next_writer(pr
         project.store.annotate([note(scope="span", span_id=f"{number:016x}", explanation=MARKER)])
     project.store.annotate([note(scope="session", session_id=MARKER, explanation=MARKER)])
     project.monitor()
-    request_erasure(project.store.folder, Order([ERASED_ID]))
+    request_erasure(project.store.folder, ErasureOrder([ERASED_ID]))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
 
     with subprocess.Popen([sys.executable, "-c", DIE_AT_LINE], **pipes) as killer:

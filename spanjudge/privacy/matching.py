@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from spanjudge.errors import UsageError
 from spanjudge.privacy.id_filters import IdFilter
-from spanjudge.privacy.orders import Order
+from spanjudge.privacy.orders import ErasureOrder
 from spanjudge.privacy.policy import EVERY_RULE, read_policy
 from spanjudge.privacy.redaction import redactor
 from spanjudge.privacy.stores import stores
@@ -46,7 +46,7 @@ _MASKED_USERS = f"""
 
 @dataclass(frozen=True)
 class Matching:
-    order: Order
+    order: ErasureOrder
     spans: int  # that are left of the order's traces, whether they match or not
     undecided: int  # traces and sessions of which too little is left to tell whether they match
     names_a_person: bool  # the filter asks for a user or a session
@@ -66,7 +66,7 @@ def matching(reader: Reader, where: str) -> Matching:
     held = [*_held(reader.folder, by_ids), *([reader.table(_MASKED_USERS)] if "user_id" in by_ids.named else [])]
     given = {"live": live, "judged": _judged(reader.folder, by_ids, held)}
     (found,) = reader.rows(_ORDER, given=given)
-    order = Order(found["found"] or [], found["span_ids"] or [], found["session_ids"] or [])
+    order = ErasureOrder(found["found"] or [], found["span_ids"] or [], found["session_ids"] or [])
     undecided = reader.rows(_UNDECIDED_TRACES, [order.traces], given=given)[0]["n"]
     if sessions := set(reader.table(_OPEN_SESSIONS, given=given)["session_id"].to_pylist()) - set(order.sessions):
         indexed = set(pc.unique(given["judged"].filter(pc.field("knows_user"))["session_id"]).to_pylist())

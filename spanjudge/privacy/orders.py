@@ -23,20 +23,20 @@ POLL_S = 0.05
 log = logging.getLogger(__name__)
 
 
-class Order(msgspec.Struct, frozen=True):
+class ErasureOrder(msgspec.Struct, frozen=True):
     traces: list[str]
     spans: list[str] = []  # with results that name no trace
     sessions: list[str] = []  # whose results may quote the traces
     annotations: list[int] = []  # by `seq`; an order that has these has nothing else
 
 
-def request_erasure(folder: Folder, order: Order) -> None:
+def request_erasure(folder: Folder, order: ErasureOrder) -> None:
     if folder.read_only:
         raise SpanjudgeError(f"{folder.path} is read-only, so nothing was erased; make it writable, and try again")
     write_durably(folder.path / layout.ERASURES / f"{uuid.uuid4().hex}.json", msgspec.json.encode(order))
 
 
-def erase(folder: Folder, order: Order, catch_up: Callable[[], None]) -> None:
+def erase(folder: Folder, order: ErasureOrder, catch_up: Callable[[], None]) -> None:
     """Return once this order and all earlier ones are carried out. `catch_up` is the writer's.
 
     An empty order still wipes free pages and replaced files, where the last of an expired trace may lie.
@@ -91,7 +91,7 @@ class Eraser:
             order.with_suffix(".failed").unlink(missing_ok=True)
             order.unlink()
 
-    def _erase(self, orders: list[Order], drain: Callable[[int], object]) -> None:
+    def _erase(self, orders: list[ErasureOrder], drain: Callable[[int], object]) -> None:
         inbox = self._folder.inbox
         drain(inbox.progress().last_seq)
         remove_annotations(self._folder, [seq for order in orders for seq in order.annotations])
@@ -108,6 +108,6 @@ class Eraser:
         shrink_databases(self._folder)
 
 
-def _read(path: Path) -> Order:
-    order: Order | list[str] = msgspec.json.decode(path.read_bytes(), type=Order | list[str])
-    return order if isinstance(order, Order) else Order(order)  # format 1 lists only traces
+def _read(path: Path) -> ErasureOrder:
+    order: ErasureOrder | list[str] = msgspec.json.decode(path.read_bytes(), type=ErasureOrder | list[str])
+    return order if isinstance(order, ErasureOrder) else ErasureOrder(order)  # format 1 lists only traces

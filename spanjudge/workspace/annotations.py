@@ -113,12 +113,12 @@ class AnnotationService(Service):
 
     def _delete(self, condition: str, values: Row) -> int:
         """The rows that they replaced go too, or those would count again."""
-        from spanjudge.privacy.orders import Order, erase
+        from spanjudge.privacy.orders import ErasureOrder, erase
 
         sql = f"SELECT list(seq) AS seqs FROM placed_annotations WHERE monitor IS NULL AND {condition} GROUP BY {_KEY}"
         found = self.workspace.reader.rows(sql, values)
         if seqs := [seq for row in found for seq in row["seqs"]]:
-            erase(self.workspace.store.folder, Order([], annotations=seqs), self.workspace.catch_up)
+            erase(self.workspace.store.folder, ErasureOrder([], annotations=seqs), self.workspace.catch_up)
         return len(found)
 
     def log_evaluations(self, evaluations: "Sequence[Evaluations]", annotator: Annotator, identifier: str) -> None:

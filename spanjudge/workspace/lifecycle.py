@@ -10,7 +10,7 @@ from spanjudge.collector.importing import Imported, import_files
 from spanjudge.collector.limits import BadRequest
 from spanjudge.errors import UsageError
 from spanjudge.privacy.backup import back_up
-from spanjudge.privacy.orders import Order, erase
+from spanjudge.privacy.orders import ErasureOrder, erase
 from spanjudge.storage.inbox import Entry
 from spanjudge.store import Store
 from spanjudge.workspace.operations import Service, local_only, operation
@@ -62,7 +62,7 @@ class LifecycleService(Service):
     @operation("admin")
     def erase(self, traces: list[str], spans: list[str], sessions: list[str]) -> None:
         """Erase traces for good, with all that was made from them, and the results of some spans and sessions."""
-        erase(self.workspace.store.folder, Order(traces, spans, sessions), self.workspace.catch_up)
+        erase(self.workspace.store.folder, ErasureOrder(traces, spans, sessions), self.workspace.catch_up)
 
     @local_only("a backup is a copy on the server's own disk; run it there, with --data")
     def back_up(self, target: Path) -> None:

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from spanjudge.collector.checking import check
-from spanjudge.privacy.orders import Order, request_erasure
+from spanjudge.privacy.orders import ErasureOrder, request_erasure
 from spanjudge.server.health import Health
 from tests.otlp import request, span
 from tests.scheduler.configs import answers, configure
@@ -86,7 +86,7 @@ def test_a_backlog_is_healthy_for_as_long_as_the_writer_gets_on_with_it_or_erase
     health.look()
     assert "stored none for 13 s" in health.problem()
 
-    request_erasure(project.store.folder, Order(["ab" * 16]))
+    request_erasure(project.store.folder, ErasureOrder(["ab" * 16]))
     now += 600
     health.look()
     assert health.problem() is None

@@ -5,7 +5,7 @@ import threading
 from spanjudge import Store
 from spanjudge.collector.checking import check
 from spanjudge.collector.dead_letters import MAX_DEATHS
-from spanjudge.privacy.orders import Order, request_erasure
+from spanjudge.privacy.orders import ErasureOrder, request_erasure
 from spanjudge.storage.annotations import Annotation, annotation_entry
 from spanjudge.storage.inbox import Entry
 from tests.otlp import as_json, request, span
@@ -54,7 +54,7 @@ def test_a_copy_keeps_the_inbox_the_rules_and_the_erasures(project):
     project.cli("delete", "--where", "name = 'erased'", "--yes")
     waiting = request(span(trace_id=1), span(name="ann@example.org"))
     project.store.folder.inbox.put([check(waiting, "spans", "protobuf").entry])
-    request_erasure(project.store.folder, Order([f"{2:032x}"]))
+    request_erasure(project.store.folder, ErasureOrder([f"{2:032x}"]))
     project.cli("backup", "copy")
 
     assert Store("copy").rows("SELECT name FROM spans") == [{"name": "[REDACTED:email]"}]
