@@ -55,25 +55,23 @@ def report(
     window: Window = ALL_TIME,
     where: str | None = None,
 ) -> list[ReportRow]:
-    """A line for each evaluator, version and group: the current version first, then older ones, newest first.
+    """A row for each evaluator, version and group: the current version first, then older ones, newest first.
 
-    Without `by`, every current version has a line, even with no results. `where` narrows it to matching targets.
+    Without `by`, every current version has a row, even with no results. `where` narrows it to matching targets.
     """
     by = [by] if isinstance(by, str) else list(by or ())
     full = in_full(reader, by)
-    lines = _lines(reader, state, evaluators, lambda scope: by_names(full, scope), window, where, several=len(by) > 1)
+    rows = _rows(reader, state, evaluators, lambda scope: by_names(full, scope), window, where, several=len(by) > 1)
     if not by:
         empty = [
-            evaluator
-            for evaluator in evaluators
-            if not any(line.current and line.name == evaluator.name for line in lines)
+            evaluator for evaluator in evaluators if not any(row.current and row.name == evaluator.name for row in rows)
         ]
-        lines += [_line(evaluator, None, Tally(), current=True) for evaluator in empty]
+        rows += [_row(evaluator, None, Tally(), current=True) for evaluator in empty]
         names = [evaluator.name for evaluator in evaluators]
-        lines.sort(key=lambda line: (names.index(line.name), not line.current))
-    for n, name in enumerate(by if lines else ()):
+        rows.sort(key=lambda row: (names.index(row.name), not row.current))
+    for n, name in enumerate(by if rows else ()):
         is_known = name.lower() in NAMES or full[n] != name
-        if not is_known and all((line.group[n] if len(by) > 1 else line.group) is None for line in lines):
+        if not is_known and all((row.group[n] if len(by) > 1 else row.group) is None for row in rows):
             meant = nearest(name, NAMES)
             hint = (
                 f"did you mean {meant}?"
@@ -81,7 +79,7 @@ def report(
                 else "give hour, day, week, release, a column, an attribute or an annotation"
             )
             raise UsageError(f"no target has a column or attribute {name!r}; {hint}")
-    return lines
+    return rows
 
 
 def series(
@@ -104,11 +102,11 @@ def series(
         splits = [by_category(name, scope) for name in names]
         return combined([by_width(width_s), *(replace(each, sql=commonest(each.sql)) for each in splits)])
 
-    lines = _lines(reader, state, evaluators, grouping, window, where, several=bool(by))
-    return [line for line in lines if (line.group[0] if by else line.group) is not None]
+    rows = _rows(reader, state, evaluators, grouping, window, where, several=bool(by))
+    return [row for row in rows if (row.group[0] if by else row.group) is not None]
 
 
-def _lines(
+def _rows(
     reader: Reader,
     state: State,
     evaluators: Sequence[MonitorEvaluator],
@@ -131,16 +129,16 @@ def _lines(
     for (scope, _), sharing in populations.items():
         counted = _tallies(reader, state, sharing, grouping(scope), window, narrowing)
         found |= {each.coverage_id: groups for each, groups in zip(sharing, counted, strict=True)}
-    lines = []
+    rows = []
     for each in versions:
         current = any(each is now for now in evaluators)
         own = (
-            _line(each, json.loads(group) if several else group, tally, current=current)
+            _row(each, json.loads(group) if several else group, tally, current=current)
             for group, tally in found[each.coverage_id].items()
             if current or tally.scored + tally.failed + tally.skipped
         )
-        lines += sorted(own, key=lambda line: [(v is None, v) for v in (line.group if several else [line.group])])
-    return lines
+        rows += sorted(own, key=lambda row: [(v is None, v) for v in (row.group if several else [row.group])])
+    return rows
 
 
 def _tallies(
@@ -182,7 +180,7 @@ def rows_around(
     return {"spans": rows, "logs": rows, "annotations": rows}
 
 
-def _line(evaluator: MonitorEvaluator, group: Any, tally: Tally, *, current: bool) -> ReportRow:
+def _row(evaluator: MonitorEvaluator, group: Any, tally: Tally, *, current: bool) -> ReportRow:
     estimate = weighted_mean(tally.scores)
     return ReportRow(
         name=evaluator.name,

@@ -58,15 +58,15 @@ class ParentHooks:
         self._ask("put", key, reply)
 
     async def reserve(self, max_cost_usd: float | None) -> str:
-        ticket = uuid.uuid4().hex
-        granted = self._send("reserve", ticket, max_cost_usd)
+        reservation_id = uuid.uuid4().hex
+        granted = self._send("reserve", reservation_id, max_cost_usd)
         try:
             messages.unwrap(await asyncio.wrap_future(granted))
         except asyncio.CancelledError:
-            granted.add_done_callback(lambda _: self._send("settle", ticket, None, False))
+            granted.add_done_callback(lambda _: self._send("settle", reservation_id, None, False))
             raise
         _is_metered.set(True)
-        return ticket
+        return reservation_id
 
     def settle(self, reservation: str, cost_usd: float | None, *, billed: bool) -> None:
         _is_metered.set(False)
@@ -105,8 +105,8 @@ class JudgeCalls:
 
     def close(self) -> None:
         """A request whose worker was killed may have cost all that was reserved for it."""
-        for ticket in list(self._reserved):
-            self._settle(ticket, None, billed=True)
+        for reservation_id in list(self._reserved):
+            self._settle(reservation_id, None, billed=True)
 
     async def _answer(self, case: int | None, *question: Any) -> object:
         # Without its case, a reply could not be erased with its trace, so it is not kept.
@@ -120,15 +120,15 @@ class JudgeCalls:
                 return await cached_reply(hooks.cache, key)
             case "put", key, reply if hooks.cache:
                 hooks.cache.put(key, reply)
-            case "reserve", ticket, max_cost_usd if hooks.meter:
-                self._reserved[ticket] = hooks, await hooks.meter.reserve(max_cost_usd)
-            case "settle", ticket, cost_usd, billed if ticket in self._reserved:
-                self._settle(ticket, cost_usd, billed=billed)
+            case "reserve", reservation_id, max_cost_usd if hooks.meter:
+                self._reserved[reservation_id] = hooks, await hooks.meter.reserve(max_cost_usd)
+            case "settle", reservation_id, cost_usd, billed if reservation_id in self._reserved:
+                self._settle(reservation_id, cost_usd, billed=billed)
             case ("connected",):
                 self.has_unmetered = True
         return None
 
-    def _settle(self, ticket: str, cost_usd: float | None, *, billed: bool) -> None:
-        hooks, reservation = self._reserved.pop(ticket)
+    def _settle(self, reservation_id: str, cost_usd: float | None, *, billed: bool) -> None:
+        hooks, reservation = self._reserved.pop(reservation_id)
         if hooks.meter:
             hooks.meter.settle(reservation, cost_usd, billed=billed)

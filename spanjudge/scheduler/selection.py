@@ -56,7 +56,7 @@ class NewRows:
         if not rate:
             return []
         matching = self._matching_spans(evaluator) if evaluator.unit == "span" else None
-        return _drawn(matching, 0, rate) + _drawn(self._touched(evaluator.unit), 0, rate)
+        return _with_hash_between(matching, 0, rate) + _with_hash_between(self._touched(evaluator.unit), 0, rate)
 
     def continued(self, evaluator: MonitorEvaluator, rate: float, covered: Sequence[Covered]) -> list[Arrival]:
         """The units that `rate` leaves out and a higher one took in before.
@@ -66,7 +66,7 @@ class NewRows:
         higher = [part for part in covered if part.rate > rate]
         if not higher:
             return []
-        touched = _drawn(self._touched(evaluator.unit), rate, max(part.rate for part in higher))
+        touched = _with_hash_between(self._touched(evaluator.unit), rate, max(part.rate for part in higher))
         seqs = spans_in(self._reader, evaluator.unit, [key for key, _, _ in touched])
         oldest = min(seqs, default=math.inf)
         if not (higher := [part for part in higher if part.high >= oldest]):
@@ -175,7 +175,7 @@ def spans_in(reader: Reader, unit: Unit, keys: Sequence[Key]) -> list[int]:
     return members(reader, unit, keys) if keys and unit != "span" else [int(key) for key in keys]
 
 
-def _drawn(units: pa.Table | None, low: float, high: float) -> list[Arrival]:
+def _with_hash_between(units: pa.Table | None, low: float, high: float) -> list[Arrival]:
     """Those whose hashes are in `[low, high)`."""
     if units is None:
         return []

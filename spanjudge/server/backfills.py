@@ -41,7 +41,7 @@ class Backfills:
         with self._lock:
             return list(reversed(self._runs.values()))
 
-    def start(self, order: BackfillRequest, run: BackfillRun) -> None:
+    def start(self, request: BackfillRequest, run: BackfillRun) -> None:
         monitor = run.monitor
         with self._lock, sole_backfill(self._folder, monitor):  # which its process takes again once it has started
             if any(self._runs[id].monitor == monitor for id in self._running):
@@ -49,7 +49,7 @@ class Backfills:
             if len(self._running) >= AT_ONCE:
                 raise TooManyBackfills(f"{AT_ONCE} backfills are running; wait for one, or cancel it")
             process, line = spawn("backfill")
-            follower = threading.Thread(target=self._follow, args=(run, order, process, line), daemon=True)
+            follower = threading.Thread(target=self._follow, args=(run, request, process, line), daemon=True)
             self._runs[run.id], self._running[run.id] = run, (process, follower)
             for old in [id for id in self._runs if id not in self._running][:-REMEMBERED]:
                 del self._runs[old]
@@ -74,9 +74,9 @@ class Backfills:
             process.kill()
             follower.join()
 
-    def _follow(self, run: BackfillRun, order: BackfillRequest, process: Popen[bytes], line: Connection) -> None:
+    def _follow(self, run: BackfillRun, request: BackfillRequest, process: Popen[bytes], line: Connection) -> None:
         with line, suppress(EOFError, OSError):
-            send_arguments(line, self._folder.path, order)
+            send_arguments(line, self._folder.path, request)
             while True:
                 if news := line.recv():  # else a beat
                     run.evaluators, run.error = news
@@ -86,9 +86,9 @@ class Backfills:
             run.end(run.error or (f"its process ended with code {code}" if code else None))
 
 
-def carry_out(data: Path, order: BackfillRequest, *, tell: Callable[[object], None]) -> None:
+def carry_out(data: Path, request: BackfillRequest, *, tell: Callable[[object], None]) -> None:
     """Run in the backfill's own process, until the end or SIGTERM."""
-    backfill = order.backfill(Store(data))
+    backfill = request.backfill(Store(data))
 
     def report(error: str | None = None) -> None:
         tell(([Progress.of(each) for each in backfill.progress], error))

@@ -51,12 +51,12 @@ def evaluate(line: Connection, data: Path, plan: "Plan") -> None:
     uvloop.run(main())
 
 
-def backfill(line: Connection, data: Path, order: "BackfillRequest") -> None:
+def backfill(line: Connection, data: Path, request: "BackfillRequest") -> None:
     from spanjudge.server.backfills import carry_out
 
     os.nice(5)
     _beat(line)
-    carry_out(data, order, tell=lambda news: _tell(line, news))
+    carry_out(data, request, tell=lambda news: _tell(line, news))
 
 
 def worker(line: Connection, data: Path, scratch: str, timeout_s: float) -> None:

@@ -20,7 +20,7 @@ class Tier(NamedTuple):
 TIERS = (Tier(256 << 10, 12), Tier(1 << 20, 4), Tier(4 << 20, 8))
 FULL_BYTES = TIERS[-1].under_bytes
 MAX_MERGED_BYTES = 96 << 20
-LEISURELY_ROWS_PER_S = 2_000  # at this rate, tight compression takes under a tenth of a core
+LOW_TRAFFIC_ROWS_PER_S = 2_000  # at this rate, tight compression takes under a tenth of a core
 
 GRACE_S = 30  # how long a replaced file stays for other engines, which do not announce their reads
 LONGEST_READ_S = 3_600
@@ -47,7 +47,7 @@ def compact(table: Table) -> bool:
 
 def _is_low_traffic(files: list[DataFile]) -> bool:
     seconds = (files[-1].bounds["seq"][1] - files[0].bounds["seq"][0]) / 1e6  # `seq` follows the clock
-    return sum(file.rows for file in files) <= LEISURELY_ROWS_PER_S * seconds
+    return sum(file.rows for file in files) <= LOW_TRAFFIC_ROWS_PER_S * seconds
 
 
 def sweep(folder: Folder, *, grace_s: float = GRACE_S) -> None:
