@@ -23,13 +23,14 @@ from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.sampling.decisions import with_only
 from spanjudge.scheduler.sampling.history import HistorySampler
-from spanjudge.scheduler.selection import Covered, Window, history
+from spanjudge.scheduler.selection import sampled_units
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.sampling import Covered, Window
 from spanjudge.store import Store
 
 WRITE_EVERY_S = 1
-STAND_ASIDE_S = 2  # after a live evaluator last said that it was behind
+PAUSE_FOR_LIVE_S = 2  # after a live evaluator last said that it was behind
 
 
 class AlreadyRunning(SpanjudgeError):
@@ -136,7 +137,7 @@ class Backfill:
         # Free work goes in order of arrival, which reads each file once.
         by_hash = evaluator.calls_a_model
         units = await asyncio.to_thread(
-            history, self._store.reader, evaluator, through=through, window=window, rate=rate, by_hash=by_hash
+            sampled_units, self._store.reader, evaluator, through=through, window=window, rate=rate, by_hash=by_hash
         )
         loader = Loader(self._store, [run.evaluator for run in runs])
         batch = min(run.pipeline.batch for run in runs)
@@ -154,7 +155,7 @@ class Backfill:
 
 @dataclass(frozen=True)
 class _Plan:
-    units: pa.Table  # as `history` gives them
+    units: pa.Table  # as `sampled_units` gives them
     covers: Covered  # once all are done
     by_hash: bool
     loader: Loader
@@ -250,4 +251,4 @@ def _live_work_waits(engine: Engine, evaluator: MonitorEvaluator) -> bool:
         return False
     state, now = engine.state, engine.store.folder.inbox.clock()
     behind = state.behind.get(evaluator.judge)
-    return behind is not None and 0 <= now - behind < STAND_ASIDE_S
+    return behind is not None and 0 <= now - behind < PAUSE_FOR_LIVE_S

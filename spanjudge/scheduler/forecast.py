@@ -17,7 +17,7 @@ from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.sampling.decisions import with_only
 from spanjudge.scheduler.sampling.history import HistorySampler
-from spanjudge.scheduler.selection import history
+from spanjudge.scheduler.selection import sampled_units
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.storage.reader import Row
 from spanjudge.storage.sampling import Covered, Window
@@ -71,7 +71,7 @@ async def _forecast(
         found, only = pa.table({"key": expected.keys}), expected.targets
     else:
         found = await asyncio.to_thread(
-            history, store.reader, evaluator, through=through, window=window, rate=rate, by_hash=False
+            sampled_units, store.reader, evaluator, through=through, window=window, rate=rate, by_hash=False
         )
     survey = _Survey(pipeline, found.num_rows, only)
     # Not by hash, since the lowest hashes are the ones that earlier samples have judged.

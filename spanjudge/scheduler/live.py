@@ -15,12 +15,13 @@ from spanjudge.scheduler.loading import Loader
 from spanjudge.scheduler.monitor_evaluator import Key
 from spanjudge.scheduler.pipeline import Pipeline
 from spanjudge.scheduler.sampling.live import LiveSampler
-from spanjudge.scheduler.selection import Arrival, Covered, NewRows
+from spanjudge.scheduler.selection import Arrival, NewRows
 from spanjudge.scheduler.state.queue import RETRY_AFTER_S, SAMPLED, Job, Shed
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.scheduler.timer import Timer
 from spanjudge.storage.inbox import Progress
 from spanjudge.storage.reader import Between
+from spanjudge.storage.sampling import Covered
 
 SCAN_ROWS = 100_000
 CONTENT_WAIT_S = 10  # for log records; the SDKs send theirs every 1 to 5 s
@@ -88,7 +89,7 @@ class LiveEvaluator:
         if self._held and not in_hand and due_s == math.inf:
             self._hold(None)  # no work is left that could end it
         if self.evaluator.judge and not self._held and in_hand > self.pipeline.batch:
-            self.state.behind.set(self._now(), self.evaluator.judge)  # backfills stand aside
+            self.state.behind.set(self._now(), self.evaluator.judge)  # which pauses backfills
         return moved, batches
 
     def start(self, jobs: Sequence[Job], reached_s: float, loader: Loader, loaded: Sequence[Key]) -> None:

@@ -9,8 +9,9 @@ from typing import Any
 from spanjudge.execution.assess import Assessment
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
-from spanjudge.scheduler.selection import Window, history
+from spanjudge.scheduler.selection import sampled_units
 from spanjudge.scheduler.targets import Target, TargetGroup
+from spanjudge.storage.sampling import Window
 from spanjudge.store import Store
 
 
@@ -41,7 +42,9 @@ async def preview(
 async def _preview(engine: Engine, evaluator: MonitorEvaluator, *, limit: int, run: bool) -> list[TargetPreview]:
     pipeline = Pipeline(engine, evaluator)
     reader, through = engine.store.reader, engine.store.folder.inbox.progress().written_seq
-    found = await asyncio.to_thread(history, reader, evaluator, through=through, window=Window(), rate=1, by_hash=False)
+    found = await asyncio.to_thread(
+        sampled_units, reader, evaluator, through=through, window=Window(), rate=1, by_hash=False
+    )
     keys = found["key"][::-1][:limit]
     previews: list[TargetPreview] = []
     async for _, units in pipeline.parts(keys.to_pylist()):

@@ -11,9 +11,7 @@ from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator, Unit
 from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Between, Reader, Within
-from spanjudge.storage.sampling import Covered as Covered
-from spanjudge.storage.sampling import Window as Window
-from spanjudge.storage.sampling import per_target, rate_in_force, sample_hash
+from spanjudge.storage.sampling import Covered, Window, per_target, rate_in_force, sample_hash
 from spanjudge.storage.views.results import is_named
 
 # How far before a window's spans a report or an alert looks for their log records: an hour, as `seq` follows the clock
@@ -25,7 +23,7 @@ Arrival = tuple[Key, int, float]  # a unit, and the `seq` and the arrival time o
 _NEWEST = "max(seq) AS last_seq, max(epoch(received_at)) AS last_s"
 
 
-def history(
+def sampled_units(
     reader: Reader, evaluator: MonitorEvaluator, *, through: int, window: Window, rate: float, by_hash: bool
 ) -> pa.Table:
     """The `key` and `sample_hash` of every stored unit that matches and is sampled, in order of hash or of arrival."""

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from spanjudge.scheduler.selection import Window
 from spanjudge.storage.browse.annotations import Unit
 from spanjudge.storage.browse.paging import Paging, Sort, Wanted
 from spanjudge.storage.filters import Filter
+from spanjudge.storage.sampling import Window
 from spanjudge.storage.views import literal
 from spanjudge.workspace import Workspace
 

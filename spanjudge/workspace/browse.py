@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from spanjudge.errors import NotFound
-from spanjudge.scheduler.selection import Window
 from spanjudge.storage.browse import lists
 from spanjudge.storage.browse.annotations import Unit, annotations, concerning, label_names, verdicts
 from spanjudge.storage.browse.cutting import MAX_CHARS
@@ -15,6 +14,7 @@ from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.history import read_history
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Row, Within
+from spanjudge.storage.sampling import Window
 from spanjudge.text import normal_id
 from spanjudge.workspace.operations import Service
 

@@ -8,9 +8,10 @@ from typing import Literal, get_args
 import msgspec
 
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
-from spanjudge.scheduler.selection import Arrival, Covered
+from spanjudge.scheduler.selection import Arrival
 from spanjudge.scheduler.state.coverage import Coverage
 from spanjudge.scheduler.state.probabilities import Probabilities
+from spanjudge.storage.sampling import Covered
 from spanjudge.storage.sqlite import AMONG, Database, as_json
 
 MAX_DUE_JOBS = 100_000  # beyond this the cursor stops, and further work waits as stored spans
