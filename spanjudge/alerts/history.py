@@ -101,7 +101,7 @@ class RecentResults:
         before = self._seen
         future_seq, shed = int((self._now_s + CLOCK_SLACK_S) * 1e6), state.shed.get(evaluator.coverage_id)
         is_ahead = state.folder.inbox.progress().last_seq > future_seq
-        stored = max((file.bounds["seq"][1] for file in state.folder.tables["annotations"].files()), default=0)
+        stored = state.folder.tables["annotations"].newest_seq()
         seen = _Seen(
             state.folder.inbox.progress().written_seq if self._is_reread else stored,
             sum(not part.live for part in state.coverage.of(evaluator)),

@@ -12,7 +12,7 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.scheduler.state.probabilities import Decision
 from spanjudge.storage.annotations import IDS
-from spanjudge.storage.lookup import members
+from spanjudge.storage.lookup import members, session_members
 from spanjudge.storage.reader import Among, Reader, Row
 from spanjudge.storage.sampling import target_column
 from spanjudge.storage.views.results import is_named
@@ -44,8 +44,7 @@ def why(reader: Reader, state: State, monitors: Mapping[str, Sequence[MonitorEva
     for evaluators in monitors.values():
         scope, own = evaluators[0].spec.scope, seqs
         if scope == "session":
-            sessions = reader.table("SELECT DISTINCT session_id FROM span_rows", within={"spans": Among(seqs)})
-            own = members(reader, "session", sessions["session_id"].drop_null().to_pylist())
+            own = session_members(reader, seqs)
         # A log record that the evaluator has yet to read will bring a job, as a new span does.
         last_seq = "greatest(seq, (SELECT max(seq) FROM log_rows WHERE NOT imported))"
         if triggers := frozenset().union(*(evaluator.triggers for evaluator in evaluators)):  # and so will a result

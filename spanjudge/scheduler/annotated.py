@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from spanjudge.storage import lookup
 from spanjudge.storage.browse.annotations import concerning
-from spanjudge.storage.reader import Among, Between, Reader, Within
+from spanjudge.storage.reader import Between, Reader, Within
 from spanjudge.storage.views.results import is_named
 
 _SPAN = lookup.Key("spans", "span_id")
@@ -14,14 +14,13 @@ def around_results(reader: Reader, rows: Between, names: Collection[str], *, ses
     """All stored rows of the traces, or the sessions, that have an annotation of these names among these rows."""
     seqs = _annotated_spans(reader, rows, names)
     if seqs and sessions:
-        ids = reader.table("SELECT DISTINCT session_id FROM span_rows", within={"spans": Among(seqs)})[0]
-        seqs = lookup.members(reader, "session", ids.drop_null().to_pylist())
+        seqs = lookup.session_members(reader, seqs)
     return concerning(reader, seqs) if seqs else None
 
 
 def _annotated_spans(reader: Reader, rows: Between, names: Collection[str]) -> list[int]:
     """The `seq` of every span in the traces that the annotations among these rows, with these names, are about."""
-    if not names or not any(map(rows.touches, reader.folder.tables["annotations"].files())):
+    if not names or not reader.may_have("annotations", rows):
         return []
     (ids,) = reader.rows(
         f"""SELECT list(DISTINCT trace_id) FILTER (trace_id IS NOT NULL) AS traces,

@@ -99,7 +99,7 @@ class Loader:
 
     def _digests(self, seqs: Sequence[int]) -> Digests:
         targets = Among(seqs, "target_seq")
-        if not any(map(targets.touches, self._store.folder.tables["annotations"].files())):
+        if not self._store.reader.may_have("annotations", targets):
             return {}
         current = of_versions(
             {each.version_key for each in self._evaluators}, key="target_seq, position, name, scope, version"

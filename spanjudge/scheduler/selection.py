@@ -44,8 +44,8 @@ class NewRows:
 
     def __init__(self, reader: Reader, rows: Between, evaluators: Sequence[MonitorEvaluator]) -> None:
         self._reader, self._rows, self._evaluators = reader, rows, evaluators
-        self._has_spans = any(map(rows.touches, reader.folder.tables["spans"].files()))
-        self._has_logs = any(map(rows.touches, reader.folder.tables["logs"].files()))
+        self._has_spans = reader.may_have("spans", rows)
+        self._has_logs = reader.may_have("logs", rows)
         self._spans_by_source: dict[str, tuple[pa.Table, list[str]]] = {}
         self._annotated: dict[tuple[frozenset[str], bool], Within | None] = {}
 

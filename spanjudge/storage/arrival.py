@@ -10,7 +10,7 @@ from spanjudge.storage.reader import Between, Reader
 def arrived_s(reader: Reader, seq: int) -> float:
     """When the first span from this `seq` on arrived, which is no later than any after it did, or than now."""
     rows, now_s = Between(seq), reader.folder.inbox.clock()
-    if not any(map(rows.touches, reader.folder.tables["spans"].files())):
+    if not reader.may_have("spans", rows):
         return now_s
     (row,) = reader.rows("SELECT epoch(min(received_at)) AS at_s FROM span_rows", within={"spans": rows})
     return now_s if row["at_s"] is None else min(float(row["at_s"]), now_s)

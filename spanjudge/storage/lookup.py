@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from spanjudge.storage.compaction import TIERS
-from spanjudge.storage.reader import ROWS, InFiles, Reader
+from spanjudge.storage.reader import ROWS, Among, InFiles, Reader
 from spanjudge.storage.schema import TableName
 from spanjudge.storage.tables import DataFile
 
@@ -61,6 +61,12 @@ def members(reader: Reader, unit: str, ids: Iterable[object]) -> list[int]:
     if unit == "session":
         trace_ids = find(reader, SESSION, trace_ids)["trace_id"].unique().to_pylist()
     return list(find(reader, TRACE, trace_ids)["seq"].to_pylist())
+
+
+def session_members(reader: Reader, seqs: Sequence[int]) -> list[int]:
+    """The `seq` of every span of the sessions that these spans name."""
+    named = reader.table("SELECT DISTINCT session_id FROM span_rows", within={"spans": Among(seqs)})
+    return members(reader, "session", named["session_id"].drop_null().to_pylist())
 
 
 def prepare(reader: Reader) -> None:

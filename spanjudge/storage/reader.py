@@ -166,6 +166,10 @@ class Reader:
         listing = re.search(r"(?i)\bshow\b|information_schema|duckdb_", sql)
         return self._run(query, _in_parts, " ".join(views.PUBLIC) if listing else sql, {}, {}, None)
 
+    def may_have(self, table: TableName, rows: Between | Among) -> bool:
+        """False if the files' bounds show that there are no such rows, which spares a query."""
+        return bool(self._files(table, rows))
+
     def stored_forms(self, id: str) -> list[str]:
         """A user or session id, and the pseudonyms that redaction may have stored in its place."""
         return stored_forms(id, id_keys(folder.path for folder in self.folders))

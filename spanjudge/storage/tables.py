@@ -67,6 +67,10 @@ class Table:
         marked = damage.marked(self.path)
         return [file for file in self._held() if file.path in marked] if marked else []
 
+    def newest_seq(self) -> int:
+        """The highest `seq` of its rows, or 0."""
+        return max((file.bounds["seq"][1] for file in self.files()), default=0)
+
     def position(self) -> int:
         """The last inbox entry whose rows are in this table."""
         with self._delta() as delta:

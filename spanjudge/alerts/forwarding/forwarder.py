@@ -103,7 +103,7 @@ class Forwarder:
         return _Batch(adopted, partial(state.forwarded.set, rows[-1]["seq"]))
 
     def _rows(self, among: Between, condition: str = "true", values: Sequence[str] = ()) -> list[Row]:
-        if not any(map(among.touches, self._state.folder.tables["annotations"].files())):
+        if not self._reader.may_have("annotations", among):
             return []
         return self._reader.rows(
             f"""SELECT * EXCLUDE (metadata, received_at, explanation), epoch_ns(received_at) AS time_ns,

@@ -15,9 +15,8 @@ from spanjudge.errors import UsageError
 from spanjudge.storage.browse.annotations import Unit, concerning, scores_sql
 from spanjudge.storage.browse.lists import COUNTED_SPANS, has_repeated_usage
 from spanjudge.storage.filters import Filter
-from spanjudge.storage.lookup import members
+from spanjudge.storage.lookup import members, session_members
 from spanjudge.storage.reader import Among, Between, Reader, Row, Within
-from spanjudge.storage.schema import TableName
 from spanjudge.storage.views import SESSION_ID, TRACE_DURATION_NS, TRACE_START_NS, literal
 
 Sort = Literal["time", "duration", "tokens", "cost", "score"]
@@ -137,7 +136,9 @@ class FoundPage:
 
 def find_page(reader: Reader, wanted: Wanted, paging: Paging) -> FoundPage:
     now = Cursor(
-        f"{wanted.unit} {paging.sort} {paging.descending:d}", _reached(reader, "spans"), _reached(reader, "annotations")
+        f"{wanted.unit} {paging.sort} {paging.descending:d}",
+        reader.folder.tables["spans"].newest_seq(),
+        reader.folder.tables["annotations"].newest_seq(),
     )
     cursor = _read_cursor(paging, now) if paging.cursor else now
     descending = paging.descending != cursor.backwards
@@ -158,10 +159,6 @@ def find_page(reader: Reader, wanted: Wanted, paging: Paging) -> FoundPage:
         return FoundPage(found[::-1], max(cursor.place - len(found), 0), has_more, True, cursor)
     place = cursor.place + paging.offset
     return FoundPage(found, place, place > 0, has_more, cursor)
-
-
-def _reached(reader: Reader, table: TableName) -> int:
-    return max((file.bounds["seq"][1] for file in reader.folder.tables[table].files()), default=0)
 
 
 def _read_cursor(paging: Paging, now: Cursor) -> Cursor:
@@ -261,7 +258,6 @@ def _around(reader: Reader, wanted: Wanted, cursor: Cursor, near: pa.Table) -> W
     """All that the rows of these spans depend on, as it was when the first page was read."""
     seqs = members(reader, "trace", near["trace_id"].unique().to_pylist())
     if wanted.unit == "session":
-        named = reader.table("SELECT DISTINCT session_id FROM span_rows", within={"spans": Among(seqs)})
-        seqs = members(reader, "session", named["session_id"].drop_null().to_pylist())
+        seqs = session_members(reader, seqs)
     seqs = [seq for seq in seqs if seq <= cursor.last_span]
     return concerning(reader, seqs, until=cursor.last_annotation) if wanted.where.joins else {"spans": Among(seqs)}
