@@ -1,7 +1,7 @@
 """Evaluators turn a record into an `EvaluationResult`, with code or with an LLM judge.
 
 A failure is never a score: `Evaluator.attempt` ends in Scored, Skipped or Failed. This package knows nothing of
-storage, and worker processes import it, so `openai`, jsonschema and jsonpath-ng load only when they are used.
+storage, and worker processes import it, so aiohttp, jsonschema and jsonpath-ng load only when they are used.
 """
 
 from spanjudge.evaluators.agent_checks import MaxCost, MaxLatency, MaxSteps, NoLoops, NoToolErrors

@@ -89,7 +89,7 @@ async def running(store: Store, *, allowance_usd: float | None = None) -> AsyncI
 
 
 class Pipeline:
-    """One evaluator's way through an engine."""
+    """Loads, evaluates and stores the targets of one monitor's evaluator, within its budget."""
 
     def __init__(self, engine: Engine, evaluator: MonitorEvaluator, processes: StartProcesses = LocalProcesses) -> None:
         self.engine, self.evaluator = engine, evaluator

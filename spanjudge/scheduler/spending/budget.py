@@ -42,11 +42,11 @@ def require_price(judge: str, *, priced: bool) -> None:
 
 @dataclass
 class SharedBudget:
-    """What the evaluators of one engine share. With an allowance (`--max-usd`), all that have its `id` draw on it."""
+    """What the evaluators of one engine share. With an allowance (`--max-usd`), all spend from it under its `id`."""
 
     allowance_usd: float | None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # the line for the allowance
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by the call that is next to reserve
 
 
 class Budget:

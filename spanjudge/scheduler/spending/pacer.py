@@ -71,7 +71,7 @@ class _Meter:
 
 
 class Pacer:
-    """Make it before the evaluators first step: it gives them the shares that they had before a restart."""
+    """Make it before the live evaluators take their first turn: it restores their shares."""
 
     def __init__(self, state: State, evaluators: Sequence[LiveEvaluator]) -> None:
         self._state = state

@@ -43,7 +43,7 @@ def next_pace(pace: Pace, *, day_s: float, cap: float, spent: float, demand: flo
         return Pace(_step(pace.limit, affordable=affordable), demand_per_s)
     ahead = 1 - (left / cap) / (horizon_s / (DAY_S + MARGIN_S))
     affordable = left / horizon_s / demand_per_s if demand_per_s else math.inf
-    # Demand a little over budget may be just the day's peak, so an evaluator that is on pace gets its head start back.
+    # Demand a little over budget may be just the day's peak, so spending that is on pace gets its head start back.
     may_resume = ahead <= HEAD_START / 10 and affordable >= 1 / 2
     if may_resume or (pace.limit == 1 and ahead <= HEAD_START):
         return Pace(1.0, demand_per_s)

@@ -1,4 +1,7 @@
-"""What the scheduler remembers between runs, and shares between processes. All SQL on `scheduler.db` is in here."""
+"""What the scheduler remembers between runs, and shares between processes, in `scheduler.db`.
+
+Only this package changes that file. `storage.sampling` and `storage.weights` read its coverage and probabilities.
+"""
 
 from collections.abc import Sequence
 

@@ -4,6 +4,7 @@ from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.sqlite import Database
 
+# The column `lane` holds a `MonitorEvaluator.coverage_id`.
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS cursors (
         queue TEXT PRIMARY KEY, seq INTEGER,
