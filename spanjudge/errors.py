@@ -14,6 +14,10 @@ class UsageError(SpanjudgeError, ValueError):
     """A bad argument, config, filter or query. Exit code 2."""
 
 
+class QueryError(UsageError):
+    """The SQL is wrong."""
+
+
 class NotFound(SpanjudgeError):
     """Nothing stored has that id."""
 

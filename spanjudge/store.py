@@ -15,7 +15,8 @@ from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Entry
 from spanjudge.storage.layout import is_data_folder
 from spanjudge.storage.paths import local_path
-from spanjudge.storage.reader import Reader, Row, Values, is_json, plain_rows, plain_values
+from spanjudge.storage.plain_values import is_json, plain_rows, plain_values
+from spanjudge.storage.reader import Reader, Row, Values
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from spanjudge.errors import UsageError
 from spanjudge.storage.durable import replacing
-from spanjudge.storage.reader import plain_rows
+from spanjudge.storage.plain_values import plain_rows
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

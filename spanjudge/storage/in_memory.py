@@ -3,7 +3,8 @@
 import duckdb
 import pyarrow as pa
 
-from spanjudge.storage.reader import Row, plain_rows, with_json_marked
+from spanjudge.storage.plain_values import plain_rows, with_json_marked
+from spanjudge.storage.reader import Row
 from spanjudge.storage.views.spans import definitions
 
 

@@ -10,21 +10,20 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import duckdb
-import msgspec
 import pyarrow as pa
 
-from spanjudge.errors import SpanjudgeError, StorageUnavailable, UsageError
+from spanjudge.errors import QueryError, SpanjudgeError, StorageUnavailable
 from spanjudge.storage import views
 from spanjudge.storage.filters.in_sql import with_attribute_paths
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.history import merged, read_history
 from spanjudge.storage.parquet import is_damaged
+from spanjudge.storage.plain_values import plain_rows, with_json_marked
 from spanjudge.storage.pseudonyms import id_keys, stored_forms, with_stored_forms
 from spanjudge.storage.sampling import RAISED_VIEW, read_raised
 from spanjudge.storage.schema import KEYS, TableName
@@ -50,11 +49,6 @@ _OF_THOSE_SPANS = {
     "annotations": "trace_id IS NULL OR trace_id IN (SELECT trace_id FROM span_rows)",
 }
 _OF_DATA = {*ROWS.values(), "span_folders", "known_versions", "known_choices"}  # they hold names, but name no view
-_JSON_FIELD = {b"spanjudge": b"json"}
-
-
-class QueryError(UsageError):
-    """The SQL is wrong."""
 
 
 class QueryTimeout(SpanjudgeError):
@@ -332,45 +326,6 @@ def _connect(readable: Sequence[Path], settings: str) -> duckdb.DuckDBPyConnecti
     return database
 
 
-def plain_rows(table: pa.Table) -> list[Row]:
-    """Rows as dicts, with JSON columns decoded."""
-    columns = [plain_values(field, column) for field, column in zip(table.schema, table.columns, strict=True)]
-    names = table.column_names
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-def plain_values(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
-    try:
-        return _plain_values(field, column)
-    except (OverflowError, ValueError, msgspec.DecodeError) as error:  # infinity, the year 12000, NaN within JSON
-        raise QueryError(f"cannot read a value of the column {field.name!r} ({error}); cast it to TEXT") from None
-
-
-def _plain_values(field: pa.Field, column: pa.ChunkedArray) -> list[Any]:
-    if pa.types.is_timestamp(field.type) and field.type.unit == "ns":  # finer than a datetime
-        column = column.cast(pa.timestamp("us", field.type.tz), safe=False)
-    values: list[Any] = column.to_pylist()
-    if is_json(field):
-        decode = msgspec.json.Decoder().decode
-        return [None if text is None else decode(text) for text in values]
-    if pa.types.is_decimal(field.type):  # a sum of integers, or a number with a point
-        number = float if field.type.scale else int
-        return [None if value is None else number(value) for value in values]
-    return list(map(_with_timedeltas, values)) if "month_day_nano_interval" in str(field.type) else values
-
-
-def _with_timedeltas(value: Any) -> Any:
-    if isinstance(value, pa.MonthDayNano):  # DuckDB too takes a month for 30 days
-        return timedelta(days=30 * value.months + value.days, microseconds=value.nanoseconds // 1_000)
-    if isinstance(value, dict):
-        return {key: _with_timedeltas(each) for key, each in value.items()}
-    return list(map(_with_timedeltas, value)) if isinstance(value, list | tuple) else value
-
-
-def is_json(field: pa.Field) -> bool:
-    return bool(field.metadata == _JSON_FIELD)
-
-
 def _is_file_trouble(error: duckdb.Error) -> bool:
     """DuckDB has no one error for a file that it cannot decode, and does not always name the file."""
     if isinstance(error, duckdb.InvalidInputException):
@@ -407,12 +362,3 @@ def _in_parts(result: duckdb.DuckDBPyRelation) -> Iterator[pa.Table]:
             kind = re.match(r"(?:([A-Z][\w ]+) Error: )?", str(error))
             name = f"{(kind and kind[1]) or ''}Exception".replace(" ", "")
             raise getattr(duckdb, name, duckdb.Error)(str(error)) from None
-
-
-def with_json_marked(table: pa.Table, types: Sequence[object]) -> pa.Table:
-    """With what Arrow would lose: which text is JSON."""
-    fields = [
-        field.with_metadata(_JSON_FIELD) if str(kind) == "JSON" else field
-        for field, kind in zip(table.schema, types, strict=True)
-    ]
-    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields))

@@ -3,10 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from spanjudge.errors import QueryError
 from spanjudge.storage import compaction, lookup
 from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.browse.annotations import annotations, concerning
-from spanjudge.storage.reader import QUERIES_PER_DATABASE, QueryError
+from spanjudge.storage.reader import QUERIES_PER_DATABASE
 from tests.otlp import span
 
 FIRST, SECOND = f"{1:032x}", f"{2:032x}"

@@ -8,7 +8,8 @@ from fastapi import FastAPI
 from pydantic import BaseModel, Field
 
 from spanjudge.storage.browse.totals import PROJECTS
-from spanjudge.storage.reader import Reader, is_json
+from spanjudge.storage.plain_values import is_json
+from spanjudge.storage.reader import Reader
 
 T = TypeVar("T")
 
