@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from spanjudge.alerts.messages import Message, described, headline
+from spanjudge.alerts.messages import AlertMessage, described, headline
 
 Format = Literal["json", "slack", "discord", "teams", "pagerduty"]
 
@@ -26,7 +26,7 @@ def format_for(url: str) -> Format:
     return next((form for domain, form in _BY_DOMAIN.items() if host.endswith(f".{domain}")), "json")
 
 
-def body(message: Message, form: Format, routing_key: str | None = None) -> bytes:
+def body(message: AlertMessage, form: Format, routing_key: str | None = None) -> bytes:
     if form == "pagerduty":
         return msgspec.json.encode(_pagerduty(message, routing_key))
     chat = {"slack": _slack, "discord": _discord, "teams": _teams}.get(form)
@@ -56,7 +56,7 @@ def _teams(text: str) -> object:
     }
 
 
-def _pagerduty(message: Message, routing_key: str | None) -> object:
+def _pagerduty(message: AlertMessage, routing_key: str | None) -> object:
     """An event of the Events API v2. The clearing resolves the incident that the firing opened."""
     about = repr((message.alert, message.monitor, message.evaluator))
     return {

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from spanjudge.alerts.messages import MAX_VALUE_CHARS, Example, Mover
+from spanjudge.alerts.messages import MAX_VALUE_CHARS, ExampleTarget, Mover
 from spanjudge.analysis.grouping import Grouping, by_name
 from spanjudge.analysis.statistics import Sums
 from spanjudge.analysis.tallies import Tally, tallies
@@ -68,14 +68,14 @@ class RecentResults:
         self._seen = seen
         return self._last_scored_s
 
-    def examples(self, since_s: int, *, worse: int) -> list[Example]:
+    def examples(self, since_s: int, *, worse: int) -> list[ExampleTarget]:
         """The worst targets since then, the newest first among equals. `worse` is 1 if higher is worse, else -1."""
         sql = f"""SELECT trace_id, span_id, session_id, score0 AS score FROM ({self._target_status()})
                   WHERE live AND stage0 = '{"failed" if self._of_errors else "scored"}'
                   AND {self._time_s(self._seen)} >= {since_s:d}
                   QUALIFY row_number() OVER (PARTITION BY sample_hash ORDER BY {worse:d} * score0 DESC) = 1
                   ORDER BY {worse:d} * score0 DESC, target_seq DESC LIMIT {EXAMPLES}"""
-        found = [Example(**row) for part in self._parts(since_s) for row in self._reader.rows(sql, within=part)]
+        found = [ExampleTarget(**row) for part in self._parts(since_s) for row in self._reader.rows(sql, within=part)]
         return sorted(found, key=lambda example: -worse * (example.score or 0))[:EXAMPLES]
 
     def movers(self, since_s: int, *, expected: float, worse: int) -> list[Mover]:

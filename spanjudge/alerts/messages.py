@@ -7,7 +7,7 @@ MAX_VALUE_CHARS = 200
 
 
 @dataclass
-class Example:
+class ExampleTarget:
     trace_id: str | None
     span_id: str | None
     session_id: str | None
@@ -36,7 +36,7 @@ class TopFinding:
 
 
 @dataclass(kw_only=True)
-class Message:
+class AlertMessage:
     id: str  # the same each time that it is sent again
     alert: str
     state: Literal["firing", "cleared"]
@@ -49,16 +49,16 @@ class Message:
     value: float | None
     expected: float | None
     n: int | None = None
-    examples: list[Example] = field(default_factory=list)
+    examples: list[ExampleTarget] = field(default_factory=list)
     moved: list[Mover] = field(default_factory=list)
     finding: TopFinding | None = None
 
 
-def headline(message: Message) -> str:
+def headline(message: AlertMessage) -> str:
     return f"{message.alert} {message.state.upper()} for {message.monitor}/{message.evaluator}: {message.summary}"
 
 
-def described(message: Message) -> str:
+def described(message: AlertMessage) -> str:
     lines = [headline(message), *([message.finding.summary] if message.finding else [])]
     for mover in message.moved:
         before = "new" if mover.before is None else f"{mover.before:.3g} before"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from spanjudge.alerts.messages import Message
+from spanjudge.alerts.messages import AlertMessage
 from spanjudge.alerts.rules import AlertState
 from spanjudge.alerts.spec import AlertSpec
 from spanjudge.analysis.outside import stand_in
@@ -19,13 +19,13 @@ class Memory(msgspec.Struct):
 
     watching: str = ""  # the rule that `state` is about
     state: AlertState = msgspec.field(default_factory=AlertState)
-    last: Message | None = None
-    unsent: list[Message] = []
+    last: AlertMessage | None = None
+    unsent: list[AlertMessage] = []
     failures: int = 0  # to deliver the first of `unsent`
     problem: str | None = None
 
     @property
-    def messages(self) -> list[Message]:
+    def messages(self) -> list[AlertMessage]:
         return [*filter(None, [self.last]), *self.unsent]
 
 
@@ -37,7 +37,7 @@ class AlertStatus:
     rule: str
     limit: float
     firing: bool
-    last: Message | None  # its latest firing or clearing, with the time and a summary
+    last: AlertMessage | None  # its latest firing or clearing, with the time and a summary
     unsent: int
     problem: str | None  # why it cannot be checked or delivered
 

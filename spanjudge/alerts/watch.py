@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from spanjudge.alerts.formats import body, format_for
 from spanjudge.alerts.history import RecentResults, bucket
-from spanjudge.alerts.messages import Message, TopFinding, headline
+from spanjudge.alerts.messages import AlertMessage, TopFinding, headline
 from spanjudge.alerts.posting import Undelivered, post
 from spanjudge.alerts.rules import Aim, AlertState, check_baseline, check_threshold
 from spanjudge.alerts.spec import AlertSpec
@@ -99,7 +99,7 @@ class Watch:
             self._queue(message)
             self._save()
 
-    def _check_silence(self, state: AlertState) -> tuple[AlertState, Message] | None:
+    def _check_silence(self, state: AlertState) -> tuple[AlertState, AlertMessage] | None:
         """`since` is when the watch began, or the time of the last score before a change of state."""
         now, limit_s, scored_s = self._clock(), self._spec.limit, self._history.last_scored_s()
         if state.firing:
@@ -113,7 +113,7 @@ class Watch:
         after = AlertState(True, max(scored_s, state.since))
         return after, self._message(after, f"no score for {_spoken(silent_s)}{self._held()}", silent_s, limit_s)
 
-    def _check_lag(self, state: AlertState) -> tuple[AlertState, Message] | None:
+    def _check_lag(self, state: AlertState) -> tuple[AlertState, AlertMessage] | None:
         lag, limit_s = lag_s(self._reader, self._state, self._evaluator), self._spec.limit
         after = replace(state, firing=lag > (limit_s / 2 if state.firing else limit_s))  # so that it does not flap
         if after == state:
@@ -122,7 +122,7 @@ class Watch:
         summary = f"work has waited {_spoken(lag)}{self._held()}" if after.firing else cleared
         return after, self._message(after, summary, lag, limit_s)
 
-    def _check_scores(self, state: AlertState) -> tuple[AlertState, Message] | None:
+    def _check_scores(self, state: AlertState) -> tuple[AlertState, AlertMessage] | None:
         if not (direction := self._direction):
             return None
         spec, buckets = self._spec, self._history.buckets()
@@ -168,8 +168,8 @@ class Watch:
         held = self._state.held.get(self._evaluator.queue_id)
         return "; evaluation is on hold, and `spanjudge status` says why" if held else ""
 
-    def _message(self, state: AlertState, summary: str, value: float | None, expected: float | None) -> Message:
-        return Message(
+    def _message(self, state: AlertState, summary: str, value: float | None, expected: float | None) -> AlertMessage:
+        return AlertMessage(
             id=uuid.uuid4().hex,
             alert=self._name,
             state="firing" if state.firing else "cleared",
@@ -183,7 +183,7 @@ class Watch:
             expected=expected,
         )
 
-    def _queue(self, message: Message) -> None:
+    def _queue(self, message: AlertMessage) -> None:
         log.warning("alert %s", headline(message))
         self._memory.last, self._memory.unsent = message, [*self._memory.unsent, message][-MAX_UNSENT:]
 

@@ -19,7 +19,7 @@ from spanjudge.scheduler.selection import Arrival, NewRows
 from spanjudge.scheduler.state.queue import RETRY_AFTER_S, SAMPLED, Job, Shed
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.scheduler.timer import Timer
-from spanjudge.storage.inbox import Progress
+from spanjudge.storage.inbox import WriterProgress
 from spanjudge.storage.reader import Between
 from spanjudge.storage.sampling import Covered
 
@@ -65,7 +65,7 @@ class LiveEvaluator:
         sampled = self.queue.size(SAMPLED)
         return sampled + round((size - sampled) * self._sampler.sampled_share)
 
-    def take(self, progress: Progress, read: ReadRows, in_hand: int) -> tuple[bool, list[list[Job]]]:
+    def take(self, progress: WriterProgress, read: ReadRows, in_hand: int) -> tuple[bool, list[list[Job]]]:
         """Queue what has arrived. Returns whether the cursor moved, and the batches of jobs to start on."""
         self._follow_clock(in_hand)
         paused, cursor = self.state.paused.get(self.evaluator.monitor), self.queue.cursor()

@@ -13,7 +13,7 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline
 from spanjudge.scheduler.selection import NewRows
 from spanjudge.scheduler.state.queue import Job
-from spanjudge.storage.inbox import Progress
+from spanjudge.storage.inbox import WriterProgress
 
 BUSY_POLL_S, IDLE_POLL_S, IDLE_AFTER_S = 0.1, 0.3, 5
 AFTER_FAULT_S = 1
@@ -70,7 +70,7 @@ class LiveMonitors:
         beat_s = min(live.evaluator.spec.quiet_s / BEATS_PER_QUIET, LONGEST_BEAT_S)
         return live.has_more or not beat_s or now // beat_s != before // beat_s
 
-    def _take(self, in_hand: dict[LiveEvaluator, int], progress: Progress) -> tuple[bool, list[Taken]]:
+    def _take(self, in_hand: dict[LiveEvaluator, int], progress: WriterProgress) -> tuple[bool, list[Taken]]:
         evaluators = [live.evaluator for live in in_hand]
         read = functools.cache(lambda rows: NewRows(self._store.reader, rows, evaluators))
         any_moved, taken = False, []

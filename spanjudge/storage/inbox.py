@@ -51,7 +51,7 @@ class Queued:
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class WriterProgress:
     """How far the writer has come."""
 
     last_seq: int  # of the newest entry taken
@@ -138,12 +138,12 @@ class Inbox:
             if not progress.waiting_bytes and self.clock() * 1e6 - progress.last_seq >= quiet_s * 1e6:
                 self.database.shrink()
 
-    def progress(self) -> Progress:
+    def progress(self) -> WriterProgress:
         now = self.clock()
         ((last_seq, written_seq, waiting, oldest_us),) = self.database.rows(
             "SELECT *, (SELECT received_us FROM entries ORDER BY last_seq LIMIT 1) FROM head"
         )
-        return Progress(last_seq, written_seq, now if oldest_us is None else min(oldest_us / 1e6, now), waiting)
+        return WriterProgress(last_seq, written_seq, now if oldest_us is None else min(oldest_us / 1e6, now), waiting)
 
     def counters(self) -> dict[str, int]:
         return dict(self.database.rows("SELECT name, value FROM counters"))

@@ -24,7 +24,7 @@ UNITS_AT_ONCE = 2_000
 
 
 @dataclass(frozen=True)
-class Round:
+class SamplingRound:
     """Units to evaluate in this order. Wherever that stops, what is done is a sample at a share of each probability."""
 
     keys: list[Key]
@@ -47,13 +47,13 @@ class HistorySampler:
         """About how many targets adaptive sampling will take."""
         return round(self._candidates.num_rows * self._covers.rate) if self._evaluator.spec.adaptive else 0
 
-    def expected(self) -> Round:
+    def expected(self) -> SamplingRound:
         """About what all rounds will take, and exactly that if nothing is left to predict. It changes nothing."""
         rounds = [self._base(), *(self._adapted(self._undecided(part), {}) for part in self._parts())]
         keys = list(dict.fromkeys(key for each in rounds for key in each.keys))
-        return Round(keys, [], {target for each in rounds for target in each.targets}, [], None)
+        return SamplingRound(keys, [], {target for each in rounds for target in each.targets}, [], None)
 
-    async def rounds(self) -> AsyncGenerator[Round]:
+    async def rounds(self) -> AsyncGenerator[SamplingRound]:
         """First the base rate and the rules, which need no model. Record each before asking for the next."""
         yield await asyncio.to_thread(self._base)
         learner, store = Learner(self._pipeline), self._pipeline.engine.store
@@ -64,7 +64,7 @@ class HistorySampler:
                 risks = await self._risks(learner, [each for each, _ in undecided])
                 yield await asyncio.to_thread(self._adapted, undecided, risks)
 
-    def record(self, done: Round, share: float) -> None:
+    def record(self, done: SamplingRound, share: float) -> None:
         """Make its results count. The base rate goes last, as a probability counts for nothing without one."""
         lowered = (
             msgspec.structs.replace(each, probability=each.probability * share, rate=each.rate * share)
@@ -91,7 +91,7 @@ class HistorySampler:
             yield self._candidates[start : start + size]
             start += size
 
-    def _base(self) -> Round:
+    def _base(self) -> SamplingRound:
         """It also takes what earlier decisions sampled, in case some of that has no result."""
         chosen, decisions = [], []
         for start in range(0, self._candidates.num_rows, MAX_ROUND):
@@ -135,7 +135,7 @@ class HistorySampler:
                 risks |= await asyncio.to_thread(learner.risks, units, some)
         return risks
 
-    def _adapted(self, undecided: Sequence[tuple[Candidate, float]], risks: dict[Key, float]) -> Round:
+    def _adapted(self, undecided: Sequence[tuple[Candidate, float]], risks: dict[Key, float]) -> SamplingRound:
         if not undecided:
             return _round([], [], None)
         rate, spec = self._covers.rate, self._evaluator.spec
@@ -152,9 +152,9 @@ class HistorySampler:
         return _round(chosen, decisions, None)
 
 
-def _round(chosen: list[tuple[float, Candidate]], decisions: list[Decision], covers: Covered | None) -> Round:
+def _round(chosen: list[tuple[float, Candidate]], decisions: list[Decision], covers: Covered | None) -> SamplingRound:
     """Each of `chosen` has its hash as a share of its probability."""
     shares: dict[Key, float] = {}
     for share, each in sorted(chosen, key=lambda pair: pair[0]):
         shares.setdefault(each.key, share * (1 - 1e-9))  # or rounding could leave the next unit inside the sample
-    return Round(list(shares), list(shares.values()), {each.target for _, each in chosen}, decisions, covers)
+    return SamplingRound(list(shares), list(shares.values()), {each.target for _, each in chosen}, decisions, covers)
