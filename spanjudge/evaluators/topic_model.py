@@ -12,6 +12,7 @@ from scipy import sparse
 
 from spanjudge.evaluators.embeddings import LOCAL_MODEL, embed_locally
 from spanjudge.evaluators.judge.client import Judge
+from spanjudge.evaluators.languages import may_be_english
 from spanjudge.evaluators.runner import run_each
 from spanjudge.text import well_formed
 
@@ -29,8 +30,6 @@ CALLS_AT_ONCE = 8
 Matrix = Any  # a row for each text: an array of embeddings, or a sparse matrix of n-gram counts
 
 _NUMBER = re.compile(r"\d+")
-_NOT_A_LETTER = re.compile(r"[\W\d_]+")
-_NOT_LATIN = re.compile("[^\0-\u024f\u1e00-\u1eff]")
 _WIDE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]+")  # kana, Han and Hangul, where one sign is a syllable
 
 
@@ -68,8 +67,8 @@ def _from_bytes(rows: Sequence[bytes], *, are_ngrams: bool) -> Matrix:
 
 
 def embed_here(embedder: str, texts: Sequence[str]) -> list[Vectors]:
-    """With TF-IDF or the local model. That reads only the Latin script, so other texts get n-grams in any case."""
-    is_readable = np.array([embedder == LOCAL_MODEL and _is_latin(text) for text in texts], bool)
+    """With TF-IDF or the local model. That reads only English, so other texts get n-grams in any case."""
+    is_readable = np.array([embedder == LOCAL_MODEL and may_be_english(text) for text in texts], bool)
     found = []
     if len(places := np.flatnonzero(is_readable)):
         found.append(Vectors(places, np.array(embed_locally([*compress(texts, is_readable)]))))
@@ -84,11 +83,6 @@ async def embed_by_judge(judge: Judge, texts: Sequence[str]) -> list[Vectors]:
 
     parts = await run_each(range(0, len(texts), TEXTS_PER_CALL), call, concurrency=CALLS_AT_ONCE)
     return [Vectors(np.arange(len(texts)), np.concatenate(parts))] if parts else []
-
-
-def _is_latin(text: str) -> bool:
-    letters = "" if text.isascii() else _NOT_A_LETTER.sub("", text)
-    return len(_NOT_LATIN.findall(letters)) <= 0.2 * len(letters)
 
 
 def _ngram_counts(texts: Sequence[str]) -> Matrix:

@@ -61,11 +61,13 @@ def test_text_without_words_or_spaces_is_embedded(similarity, character):
     assert similarity.evaluate(output=text, expected=text).score == pytest.approx(1)
 
 
-def test_topics_follow_meaning_and_other_scripts_get_their_own(project):
+def test_topics_follow_meaning_and_other_languages_get_their_own(project):
     subjects = [
         "Will it rain today?|Is it sunny outside?|Do I need an umbrella?|How cold is it tonight?|Any storms coming?",
         "I want my money back|Please refund me|Can I be reimbursed?|Return my payment|When is the refund paid?",
         "I forgot my password|I cannot log in|My account is locked|Reset my login|The sign-in page rejects me",
+        "|".join(["Wo kann ich parken?"] * 5),
+        "|".join(["Meine Rechnung ist zu hoch"] * 5),
         "我要退款|我要退款|我要退款|我要退款|我要退款",
         "今天天气怎么样|今天天气怎么样|今天天气怎么样|今天天气怎么样|今天天气怎么样",
     ]
@@ -75,6 +77,6 @@ def test_topics_follow_meaning_and_other_scripts_get_their_own(project):
     ran = project.cli("topics")
 
     labels = project.sql("SELECT label FROM results ORDER BY trace_id")
-    assert [labels.index(label) for label in labels] == [start for start in range(0, 25, 5) for _ in range(5)]
+    assert [labels.index(label) for label in labels] == [start for start in range(0, 35, 5) for _ in range(5)]
     assert LOCAL_MODEL in ran.out
-    assert "TF-IDF was used for 2 sampled texts" in ran.err
+    assert "TF-IDF was used for 4 sampled texts" in ran.err

@@ -136,7 +136,7 @@ class Fitting:
             raise SpanjudgeError(f"the texts could not be embedded, and nothing was changed: {error}") from None
         if self._embedder == LOCAL_MODEL and embedded[-1].are_ngrams:
             count = len(embedded[-1].places)
-            self._notes.append(f"TF-IDF was used for {count:,} sampled texts in scripts that the model cannot read")
+            self._notes.append(f"TF-IDF was used for {count:,} sampled texts in languages that the model cannot read")
         found = _find(list(texts.values()), embedded)
         earlier = {}
         if self._earlier and self._earlier.of == self._of:

@@ -9,6 +9,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from spanjudge.analysis.topics.texts import Text
 from spanjudge.evaluators.judge.client import Judge
+from spanjudge.evaluators.languages import OTHER_FUNCTION_WORDS
 from spanjudge.evaluators.template import PromptTemplate
 from spanjudge.evaluators.topic_model import NEW
 from spanjudge.evaluators.words import content_words
@@ -24,6 +25,8 @@ SEPARATOR = ", "
 
 _FILLERS = ENGLISH_STOP_WORDS | {"hi", "hello", "hey", "thanks", "thank", "just", "like", "need", "want"}
 _FILLERS |= {"aren", "couldn", "didn", "doesn", "don", "hasn", "haven", "isn", "shouldn", "wasn", "won", "wouldn"}
+_FILLERS |= OTHER_FUNCTION_WORDS
+_NO_SUBJECT = re.compile(r"\d|.?[\u3040-\u309f]")  # a number, or a pair with hiragana, which spell Japanese grammar
 _RESERVED = re.compile(rf"{NEW}|topic \d+")
 _NAME_SCHEMA = {
     "type": "object",
@@ -52,7 +55,7 @@ def distinctive_words(topics: Sequence[Sequence[Text]]) -> list[Words]:
         users: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for each in own:
             for stem, word in words_of[each.text].items():
-                if 1 < len(word) <= LONGEST_WORD and word not in _FILLERS and not word[0].isdigit():
+                if 1 < len(word) <= LONGEST_WORD and word not in _FILLERS and not _NO_SUBJECT.match(word):
                     users[stem][word].append(each.trace_id)
 
         def worth(stem: str) -> float:
