@@ -17,7 +17,7 @@ _OTHERS = {
     "Italian": "che ciao della di dov gli grazie il mia mio nel perché posso questo sono vorrei",
     "Polish": "czy dla gdzie jak jest mój moje na nie się",
     "Portuguese": "da meu minha não obrigado olá onde quero um uma você",
-    "Spanish": "como cómo de del dónde el en esta está gracias hola las los mi para pero por puedo qué quiero tengo una",
+    "Spanish": "cómo de del dónde el en esta está gracias hola las los mi para pero por puedo qué quiero tengo una",
     "Swedish": "att det ett för hur inte jag kan och på är",
     "Turkish": "benim bir bu için ile istiyorum merhaba nasıl neden nerede",
 }

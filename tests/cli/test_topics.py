@@ -5,11 +5,12 @@ import json
 import random
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 import spanjudge
-from spanjudge.analysis.topics import fitting
+from spanjudge.analysis.topics import fitting, naming
 from spanjudge.storage.annotations import Annotation
 from tests.judge_server import Reply, completion
 from tests.otlp import span
@@ -108,6 +109,13 @@ def test_a_monitor_assigns_new_traces_and_a_refit_keeps_names_and_finds_what_was
     assert {subject: label_of(project, ids) for subject, ids in old.items()} == names
     assert "weather" in label_of(project, novel)
     assert (project.ledger()["scored"], project.ledger()["waiting"]) == (50, 0)
+
+
+def test_a_topic_does_not_inherit_a_name_of_words_that_it_never_uses():
+    earlier = SimpleNamespace(label="refund, money", named_by="words")
+
+    assert naming.kept(earlier, {"money": ["a"], "parcel": ["b"]}, None).text == "refund, money"
+    assert naming.kept(earlier, {"parcel": ["b"]}, None) is None
 
 
 def test_a_name_made_of_a_users_words_goes_with_their_traces(project):

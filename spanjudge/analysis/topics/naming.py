@@ -79,12 +79,14 @@ def continued(topics: Sequence[Sequence[Text]], earlier_label: Mapping[str, str]
 
 
 def kept(earlier: StoredTopic, words: Words, redact: Callable[[str], str] | None) -> Label | None:
-    """The earlier label, unless it was withdrawn, or a redact rule now hides a part of it."""
+    """The earlier label, unless it was withdrawn, a redact rule now hides a part of it, or it no longer fits."""
     parts = earlier.label.split(SEPARATOR)
     if earlier.named_by is None or (redact and any(redact(each) != each for each in (earlier.label, *parts))):
         return None
     if earlier.named_by == "judge":
         return Label(earlier.label, "judge", {})
+    if words.keys().isdisjoint(parts):
+        return None
     # Sources are added only for the whole name, since a store takes a label with sources for one that is safe to use.
     sources = {word: words[word][:SOURCES_PER_WORD] for word in parts} if words.keys() >= set(parts) else {}
     return Label(earlier.label, "words", sources)
