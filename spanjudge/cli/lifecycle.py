@@ -13,7 +13,7 @@ commands = typer.Typer()
 
 @commands.command()
 def delete(
-    where: Annotated[str, typer.Option(metavar="FILTER", help="A trace goes whole if one of its spans matches.")],
+    where: Annotated[str, typer.Option(metavar="FILTER", help="Erases each trace that has a matching span.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what matches, and erase nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     data: Data = DEFAULT_DATA,

@@ -75,7 +75,7 @@ def _print_ledger(ledger: "Ledger") -> None:
         caps = "; ".join(f"{cap} ({used:.0%} used)" for cap, used in ledger.caps_used.items())
         say(f"spent today: {ledger.usd_today:.4f} USD in {ledger.calls_today:,} calls; caps: {caps}")
     if ledger.not_seen:
-        say(f"{ledger.not_seen:,} were imported or came earlier; `spanjudge backfill {ledger.monitor}` takes them in")
+        say(f"{ledger.not_seen:,} were imported or came earlier; `spanjudge backfill {ledger.monitor}` covers them")
     if ledger.seen and ledger.seen == ledger.filtered_out:
         say("the filter has matched nothing")
     for evaluator in ledger.evaluators:
@@ -88,7 +88,7 @@ def _print_ledger(ledger: "Ledger") -> None:
         if shed := evaluator.shed:
             notes.append(
                 f"could not pay for {shed.backlog:,} queued on {datetime.fromtimestamp(shed.at_s, UTC):%Y-%m-%d}, "
-                f"and kept a sample of {shed.rate:.3g}; `spanjudge backfill {ledger.monitor}` takes in the rest"
+                f"and kept a sample of {shed.rate:.3g}; `spanjudge backfill {ledger.monitor}` evaluates the rest"
             )
         for note in notes:
             say(f"{evaluator.name} {note}")

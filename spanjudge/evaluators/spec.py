@@ -88,12 +88,12 @@ class EvaluatorSpec(BaseModel):
                     raise _mistake([key], f"unknown key{hint}")
             raise ValueError("say what to run: `use` (a built-in), `python`, `metric` (a file) or `messages`")
         if len(ways) > 1:
-            raise _mistake([ways[1]], f"cannot stand beside `{ways[0]}`")
+            raise _mistake([ways[1]], f"cannot be used with `{ways[0]}`")
         self.options()
         if self.judge is not None and self.judge_name is None:
             raise _mistake(["judge"], "this evaluator calls no judge of the config")
         if self.use == SemanticSimilarity.NAME and self.judge is not None and "model" in self._extra:
-            raise _mistake(["model"], "names a local model, so it cannot stand beside `judge`")
+            raise _mistake(["model"], "names a local model, so it cannot be used with `judge`")
         inline = self.inline_metric()
         inputs = catalogue()[self.use].inputs if self.use else inline.template.variables if inline else None
         for name in () if self.use == Learned.NAME else self.input_mapping:  # its inputs are in its file

@@ -107,7 +107,7 @@ class LiveEvaluator:
             rate = await asyncio.to_thread(self.queue.thin, share)
             self.state.shed.set(Shed(self._now(), backlog, rate), evaluator.coverage_id)
             log.warning(
-                "%s/%s thins a backlog of %d to a sample of %.3g", evaluator.monitor, evaluator.name, backlog, rate
+                "%s/%s cut a backlog of %d to a sample of %.3g", evaluator.monitor, evaluator.name, backlog, rate
             )
             reader = self.pipeline.engine.store.reader
             while await asyncio.to_thread(self._scan, lambda rows: NewRows(reader, rows, [evaluator])):

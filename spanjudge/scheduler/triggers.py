@@ -15,6 +15,6 @@ def require_no_cycle(triggers: Iterable[tuple[str, Iterable[str]]]) -> None:
         graph.prepare()
     except CycleError as error:
         raise UsageError(
-            f"these evaluators would set each other off in a cycle: {' -> '.join(error.args[1])}. "
+            f"these evaluators would trigger each other in a cycle: {' -> '.join(error.args[1])}. "
             "No monitor's filter or evaluator's input may depend on that evaluator's own results"
         ) from None

@@ -92,7 +92,7 @@ def test_a_mistake_in_a_file_is_reported_at_its_line_and_key(read, content, mess
             "use: coherence\ninput_mapping:\n  output: $.a[",
             "5: evaluators.e.input_mapping.output: '$.a[' is not a valid",
         ),
-        ("use: coherence\npython: a:b", "4: evaluators.e.python: cannot stand beside `use`"),
+        ("use: coherence\npython: a:b", "4: evaluators.e.python: cannot be used with `use`"),
         ("python: checks.py", "3: evaluators.e.python: should be 'module:name'"),
         ("pyton: a:b", "3: evaluators.e.pyton: unknown key; did you mean 'python'?"),
         ("timeout: 1s", "2: evaluators.e: say what to run"),
