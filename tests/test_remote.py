@@ -303,19 +303,6 @@ def test_a_query_that_needs_too_much_memory_is_stopped_and_the_next_one_runs(ser
     assert store.rows("SELECT 1 AS one") == [{"one": 1}]
 
 
-def test_a_client_checks_the_certificate_and_an_endless_query_is_stopped(project, monkeypatch):
-    make = "openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem -subj /CN=test -addext"
-    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
-    project.configure("server: {query_timeout_s: 1, tls: {cert: cert.pem, key: key.pem}}")
-    url = project.serve().url
-
-    with pytest.raises(SpanjudgeError, match="certificate is not trusted"):
-        Store(url).sql("SELECT 1")
-    monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
-    with pytest.raises(SpanjudgeError, match="stopped after 1 s"):
-        Store(url).sql(ENDLESS)
-
-
 def test_a_feedback_token_writes_annotations_and_reads_nothing(server):
     def call(token, method, path, body=None):
         headers = {"Authorization": f"Bearer {TOKENS[token]}", "Content-Type": "application/json"}
@@ -353,11 +340,14 @@ def test_a_wrong_token_address_or_version_is_one_line_with_the_cause(server, pro
         closed.bind(("127.0.0.1", 0))
         assert "upgrade the server" in error(url)
         assert "cannot reach" in error(f"http://127.0.0.1:{closed.getsockname()[1]}")
+    with serving(type("Other", (BaseHTTPRequestHandler,), {})) as url:
+        assert "not a spanjudge server" in error(url)
     monkeypatch.setenv("SPANJUDGE_TOKEN", TOKENS["READ"])
     assert "not a spanjudge server" in error(f"{server.url}/traces/x")
     assert "needs the admin token" in error(server.url, "delete", "--where", "true", "--yes")
     assert "server's own disk" in error(server.url, "backup", "copy", code=2)
     assert list(project.path.iterdir()) == []
+    assert "runs its own config" in project.cli("init", "--url", server.url).out
 
 
 def test_a_client_needs_no_module_that_windows_lacks(server, tmp_path):

@@ -17,6 +17,7 @@ import uvloop
 from google.rpc import code_pb2, status_pb2
 from starlette.responses import PlainTextResponse
 
+from spanjudge import SpanjudgeError, Store
 from spanjudge.collector.grpc_receiver import SERVICES
 from spanjudge.server.http_server import serving_http
 from spanjudge.server.tokens import Tokens
@@ -323,10 +324,10 @@ def test_a_mistake_in_the_server_section_stops_the_start(project, monkeypatch, s
     assert "s3cret" not in said
 
 
-def test_tls_covers_both_ports_and_turning_it_off_needs_a_restart(project):
+def test_tls_covers_both_ports_and_turning_it_off_needs_a_restart(project, monkeypatch):
     make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test -addext"
     subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
-    project.configure("server: {tls: {cert: cert.pem, key: key.pem}}")
+    project.configure("server: {query_timeout_s: 1, tls: {cert: cert.pem, key: key.pem}}")
     server = project.serve(env={"SPANJUDGE_TOKEN": TOKENS["admin"]})
     trusted, token = grpc.ssl_channel_credentials((project.path / "cert.pem").read_bytes()), bearer("admin")
 
@@ -336,6 +337,12 @@ def test_tls_covers_both_ports_and_turning_it_off_needs_a_restart(project):
     assert call(server, request(span()), token["Authorization"]) == "UNAVAILABLE"
     done = ask(server, "POST", "/login", data={"token": TOKENS["admin"]}, verify="cert.pem")
     assert "Secure" in done.headers["set-cookie"]
+
+    with pytest.raises(SpanjudgeError, match="certificate is not trusted"):
+        Store(server.url, token=TOKENS["admin"]).sql("SELECT 1")
+    monkeypatch.setenv("SSL_CERT_FILE", "cert.pem")
+    with pytest.raises(SpanjudgeError, match="stopped after 1 s"):  # so it got there, and the time limit holds
+        Store(server.url, token=TOKENS["admin"]).sql("SELECT max(hash(range)) FROM range(1000000000000)")
 
     project.configure("server: {}")
     eventually(lambda: "only after a restart" in server.log)
