@@ -15,7 +15,7 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.selection import LOOK_BACK_SEQ
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.filters import Filter, parse_filter
+from spanjudge.storage.filters import Filter, parse_filter, quoted
 from spanjudge.storage.reader import Between, Reader, Within
 from spanjudge.storage.sampling import Window
 
@@ -149,7 +149,8 @@ def _tallies(
     window: Window,
     narrowing: Filter,
 ) -> list[dict[Any, Tally]]:
-    narrowing = narrowing.beside(grouping.filter)
+    grouped = (parse_filter(f"annotations[{quoted(name)}].status = 'ok'") for name in grouping.filter.results)
+    selections, narrowing = [narrowing, *grouped], narrowing.beside(grouping.filter)
     return tallies(
         reader,
         state,
@@ -158,6 +159,7 @@ def _tallies(
         condition=f"wanted AND {window.sql}",
         within=rows_around(reader, evaluators[0], window, beside=narrowing),
         with_people=not evaluators[0].is_outside and has_peoples_labels(reader),
+        selections=selections,
     )
 
 

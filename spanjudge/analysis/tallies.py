@@ -13,6 +13,7 @@ from spanjudge.analysis.votes import standing_verdicts
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
+from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Within
 from spanjudge.storage.sampling import weight
 from spanjudge.storage.views import of_people
@@ -67,10 +68,12 @@ def tallies(
     condition: str = "true",
     within: Within | None = None,
     with_people: bool = False,
+    selections: Sequence[Filter] = (),
 ) -> list[dict[Any, Tally]]:
     """Each evaluator's tallies by group, from one pass over the spans.
 
-    `condition` picks targets by `start_ns` and by the grouping's values.
+    `condition` picks targets by `start_ns` and by the grouping's values. `selections` are the filters behind that
+    choice and the groups: where one needs a sampled result, a target counts for that sample's weight too.
     """
     columns, joins = [], [grouping.join]
     for n, evaluator in enumerate(evaluators):
@@ -83,9 +86,12 @@ def tallies(
     highest_rate = f"greatest({', '.join(f'rate{n}' for n in range(len(evaluators)))})"
     # Where each target has a probability of its own, those that were left out tell what the sample lacks.
     # Behind another sample, they are not known.
-    raised = [state.probabilities.any(each) and not cascade_before(state, each).steps for each in evaluators]
+    cascade = cascade_before(state, evaluators, *selections)
+    raised = [state.probabilities.any(each) and not cascade.steps for each in evaluators]
     needed = f"{0 if any(raised) else 'sample_hash'} < {highest_rate}"
-    statuses = target_status(state, evaluators, START_VALUES | {**grouping.values}, beside=grouping.filter)
+    statuses = target_status(
+        state, evaluators, START_VALUES | {**grouping.values}, beside=grouping.filter, cascade=cascade
+    )
     targets = reader.table(
         f"""SELECT {grouping.sql} AS "group", sample_hash, {", ".join(columns)}
             FROM (SELECT *, {START_NS} AS start_ns FROM ({statuses}))

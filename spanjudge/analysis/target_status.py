@@ -4,6 +4,7 @@ Nothing is counted as it happens, so no crash, resend or backfill can make the f
 """
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
@@ -27,20 +28,22 @@ def target_status(
     values: Mapping[str, str] | None = None,
     *,
     beside: Filter = _NO_FILTER,
+    cascade: Cascade | None = None,
 ) -> str:
     """SQL with a row for every stored target of one monitor's scope.
 
     It has the columns of `per_target`. For evaluator N it has `rateN`, the target's probability of being sampled, and
     `stageN`, both null if the evaluator has not seen it; and `statusN`, `scoreN`, `labelN`, `explanationN`,
     `as_ofN` and `created_atN` from its own result, whatever people have said.
-    `values` may use the condition of `beside`.
+    `values` may use the condition of `beside`. `cascade` is for a caller that selects targets by further results.
 
     For annotations from outside, a target that has one is seen at a rate of 1, with the result that counts.
     """
     scope, where = evaluators[0].spec.scope, evaluators[0].filter.beside(beside)
     covered = [ranges(state, evaluator) for evaluator in evaluators]
     rates = {f"rate{n}": rate_in_force(own, evaluators[n].filter.results) for n, own in enumerate(covered)}
-    cascade = cascade_before(state, evaluators[0])
+    cascade = cascade or cascade_before(state, evaluators)
+    where = reduce(Filter.beside, (step.where for step in cascade.steps), where)
     targets = per_target(scope, where.source, {**rates, **cascade.values, **(values or {})}, matching=where.sql)
     raised = {f"rate{n}": each.coverage_id for n, each in enumerate(evaluators) if state.probabilities.any(each)}
     targets = cascade.capped(with_raised(targets, scope, raised), rates)
@@ -49,8 +52,10 @@ def target_status(
     return f"SELECT *, {stages} FROM ({targets}) {results}"
 
 
-def cascade_before(state: State, evaluator: MonitorEvaluator) -> Cascade:
-    return Samples(state.folder.path).cascade(evaluator.spec.scope, evaluator.filter, [evaluator.name])
+def cascade_before(state: State, evaluators: Sequence[MonitorEvaluator], *selections: Filter) -> Cascade:
+    """The sampled results that the monitor's filter reads, or any of these others."""
+    scope, where = evaluators[0].spec.scope, evaluators[0].filter
+    return Samples(state.folder.path).cascade(scope, [where, *selections], [each.name for each in evaluators])
 
 
 def ranges(state: State, evaluator: MonitorEvaluator) -> list[Covered]:

@@ -70,14 +70,14 @@ class Samples:
         with self._scheduler() as scheduler:
             rates = {rate: rate_in_force(read_coverage(scheduler, id), where.results) for rate, id in ids.items()}
             raised = {rate: id for rate, id in ids.items() if has_raised(scheduler, id)}
-        cascade = self.cascade(scope, where, {*later, alike[0].name})
+        cascade = self.cascade(scope, [where], {*later, alike[0].name})
         targets = per_target(scope, where.source + self._join, rates | cascade.values, matching=where.sql)
         return cascade.capped(with_raised(targets, scope, raised, folder=self._number), rates)
 
-    def cascade(self, scope: Scope, where: Filter, later: Collection[str] = ()) -> "Cascade":
-        """The sampled evaluators whose results this filter reads. Those in `later` are further down the cascade."""
+    def cascade(self, scope: Scope, filters: Iterable[Filter], later: Collection[str] = ()) -> "Cascade":
+        """The sampled evaluators whose results these filters read. Those in `later` are further down the cascade."""
         steps = []
-        for name in where.results:
+        for where, name in ((each, name) for each in filters for name in each.results):
             # Results of older versions count until they are replaced. Sessions draw other hashes than traces.
             own = {
                 each.coverage_id: each
@@ -88,7 +88,7 @@ class Samples:
                 key = target_column(scope)
                 if any(target_column(each.scope) != key for each in own.values()):
                     key = "trace_id"
-                steps.append(_Step(where.without_result(name), key, self._chances(own.values(), key, later)))
+                steps.append(_Step(where, name, key, self._chances(own.values(), key, later)))
         return Cascade(steps)
 
     def _leaves_out(self, adoption: Adoption) -> bool:
@@ -112,7 +112,8 @@ class Samples:
 
 
 class _Step(NamedTuple):
-    matches_without: str  # the later filter's condition, were this step's result absent
+    where: Filter  # the later one
+    name: str  # of the result that it reads
     key: str
     chances: str  # SQL with each `key` and its probability of being sampled in this step
 
@@ -128,19 +129,25 @@ class Cascade:
 
     @property
     def values(self) -> dict[str, str]:
-        """What `capped` needs of `per_target`."""
-        return {f"without{n}": f"coalesce({step.matches_without}, false)" for n, step in enumerate(self.steps)}
+        """What `capped` needs of `per_target`: whether a target matches, given each result and without it."""
+        return {
+            f"{kind}{n}": f"coalesce({condition}, false)"
+            for n, step in enumerate(self.steps)
+            for kind, condition in (("given", step.where.sql), ("without", step.where.without_result(step.name)))
+        }
 
     def capped(self, targets: str, rates: Iterable[str]) -> str:
         """The rows of `targets` with these rate columns lowered. No target leaves the sample by that."""
         if not self.steps:
             return targets
         numbers = range(len(self.steps))
-        caps = ", ".join(f"CASE WHEN NOT without{n} AND sample_hash < chance{n} THEN chance{n} END" for n in numbers)
+        caps = ", ".join(
+            f"CASE WHEN given{n} AND NOT without{n} AND sample_hash < chance{n} THEN chance{n} END" for n in numbers
+        )
         lowered = ", ".join(f"if({rate} > 0, least({rate}, {caps}), {rate}) AS {rate}" for rate in rates)
         joins = " ".join(
             f"LEFT JOIN ({step.chances}) AS step{n}({step.key}, chance{n}) USING ({step.key})"
             for n, step in enumerate(self.steps)
         )
-        used = ", ".join(f"without{n}, chance{n}" for n in numbers)
+        used = ", ".join([*self.values, *(f"chance{n}" for n in numbers)])
         return f"SELECT * EXCLUDE ({used}) REPLACE ({lowered}) FROM ({targets}) {joins}"

@@ -107,7 +107,7 @@ def test_a_cascade_counts_each_target_by_the_chance_that_its_first_step_gave_it(
         "third": {"where": "annotations['strong'].score IS NOT NULL", "scope": "span"},
         "either": {"where": f"{FAILED_CHEAP} OR input = 'asked'"},
     }
-    start(project, {"strong": KEYWORD | {"keyword": "sorry"}}, cheap=cheap, **later)
+    start(project, dict.fromkeys(("strong", "all"), KEYWORD | {"keyword": "sorry"}), cheap=cheap, all={}, **later)
     project.send(*(answer(n, "No.", status="ERROR") for n in range(1, 21)))
     project.send(*(answer(n, "sorry", input="asked") for n in range(21, 101)))
     for _ in range(3):
@@ -115,9 +115,10 @@ def test_a_cascade_counts_each_target_by_the_chance_that_its_first_step_gave_it(
 
     drawn = len(judged(project, "cheap")) - 20
     totals = dict(project.sql("SELECT name, sum(weight) FROM results GROUP BY 1"))
-    assert totals == dict.fromkeys(("cheap", "strong", "third"), 20 + 4 * drawn) | {"either": 100}
-    (line,) = project.cli("report", "strong", "--json").json
-    assert (line["n"], line["mean"]) == (20 + drawn, pytest.approx(4 * drawn / (20 + 4 * drawn)))
+    assert totals == dict.fromkeys(("cheap", "strong", "third"), 20 + 4 * drawn) | {"either": 100, "all": 100}
+    for arguments in (["strong"], ["all", "--where", FAILED_CHEAP], ["all", "--by", "cheap"]):
+        line = project.cli("report", *arguments, "--json").json[0]
+        assert (line["n"], line["mean"]) == (20 + drawn, pytest.approx(4 * drawn / (20 + 4 * drawn)))
 
 
 def test_a_trace_with_no_root_waits_for_it_once_in_a_cascade(project):
