@@ -53,6 +53,7 @@ def requests(url: str) -> dict[str, str]:
     trace, word = span["trace_id"], max(span["input"].split()[:5], key=len)
     project, name, evaluator = urlencode({"project": span["project"]}), monitor["name"], monitor["evaluators"][0]
     topics = json.loads(fetch(url, "/v1/workspace/topics/names", {}))["data"]
+    runs = json.loads(fetch(url, "/v1/experiments?limit=2"))["data"]
     slow, low = quote("kind = 'LLM' AND duration_ms > 2000"), quote(f"annotations['{evaluator}'].score < 0.5")
     latest = re.search(rf"/monitors/{name}/history/\d+", fetch(url, f"/monitors/{name}").decode())[0]
     flips = re.search(r'/parts/flips[^"]+', fetch(url, latest).decode())  # none unless it has had another version
@@ -101,6 +102,7 @@ def requests(url: str) -> dict[str, str]:
         "review: reviewers": f"/parts/reviewers?monitor={name}&evaluator={evaluator}",
         "review: labels": f"/review/labels?monitor={name}&evaluator={evaluator}",
         "datasets": "/datasets",
+        **(_experiment_pages(runs[-1], runs[0]) if runs else {}),
         "API projects": "/v1/projects",
         "API spans": "/v1/spans",
         "API traces": "/v1/traces",
@@ -108,6 +110,14 @@ def requests(url: str) -> dict[str, str]:
         "API annotations": "/v1/annotations",
         "API annotations of a trace": f"/v1/annotations?trace_id={trace}",
         "API report": f"/v1/monitors/{name}/report",
+    }
+
+
+def _experiment_pages(before: dict, after: dict) -> dict[str, str]:
+    return {
+        "dataset": f"/datasets/{quote(after['dataset'], safe='')}",
+        "experiment": f"/experiments/{after['id']}",
+        "compare": f"/compare?before={before['id']}&after={after['id']}",
     }
 
 
