@@ -61,7 +61,7 @@ class Label:
 
 
 @dataclass(frozen=True)
-class Example:
+class TopicExample:
     topic: int  # a place among the fit's labels, or negative for none
     trace_id: str
     seq: int
@@ -107,7 +107,7 @@ class TopicStore:
         name: str,
         fit: Fit,
         topics: Sequence[tuple[Label, int]],
-        examples: Sequence[Example],
+        examples: Sequence[TopicExample],
         erased_among: Callable[[Iterable[str]], Collection[str]],
     ) -> None:
         """Replace the fit with these labels, each in its group. A label that the name has had before keeps its id."""

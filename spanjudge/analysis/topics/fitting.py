@@ -28,7 +28,7 @@ from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.history import read_history
 from spanjudge.storage.sampling import Window
-from spanjudge.storage.topics import Example, Fit, Label, TopicStore
+from spanjudge.storage.topics import Fit, Label, TopicExample, TopicStore
 from spanjudge.store import Store
 
 SAMPLE = 5_000  # clustering takes memory by the square of this
@@ -53,7 +53,7 @@ class _Found:
 
     texts: list[list[Text]] = field(default_factory=list)  # by topic
     groups: list[int] = field(default_factory=list)
-    examples: list[Example] = field(default_factory=list)
+    examples: list[TopicExample] = field(default_factory=list)
 
 
 class Fitting:
@@ -266,5 +266,7 @@ def _find(traces: Sequence[list[Text]], embedded: Sequence[Vectors]) -> _Found:
             if topic != NO_TOPIC:
                 topic += first
                 found.texts[topic] += traces[place]
-            found.examples += [Example(topic, e.trace_id, e.seq, vectors.are_ngrams, vector) for e in traces[place]]
+            found.examples += [
+                TopicExample(topic, e.trace_id, e.seq, vectors.are_ngrams, vector) for e in traces[place]
+            ]
     return found
