@@ -10,9 +10,8 @@ from spanjudge.analysis.tallies import Tally, tallies
 from spanjudge.analysis.target_status import target_status
 from spanjudge.scheduler.annotated import around_results
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.selection import LOOK_BACK_SEQ
 from spanjudge.scheduler.state import State
-from spanjudge.storage.arrival import arrived_s
+from spanjudge.storage.arrival import LOOK_BACK_SEQ, arrived_s
 from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Among, Between, Reader, Within
 

@@ -12,16 +12,15 @@ from spanjudge.analysis.tallies import Tally, has_peoples_labels, tallies
 from spanjudge.errors import UsageError, nearest
 from spanjudge.scheduler.adoption import earlier_versions
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.scheduler.selection import LOOK_BACK_SEQ
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Scope
+from spanjudge.storage.arrival import LOOK_BACK_SEQ
 from spanjudge.storage.filters import Filter, parse_filter, quoted
 from spanjudge.storage.reader import Between, Reader, Within
-from spanjudge.storage.sampling import Window
+from spanjudge.storage.sampling import ALL_TIME, Window
 
 CLOCK_SKEW_S = 3_600  # a window with no end stops this long after now
 TRACE_MARGIN_NS = 86_400 * 10**9  # how far outside a window to look for the rest of a trace
-ALL_TIME = Window()
 
 
 @dataclass(frozen=True)

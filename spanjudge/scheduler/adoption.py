@@ -43,8 +43,8 @@ def adopt_backfilled(folder: Folder, evaluators: Iterable[MonitorEvaluator]) -> 
 def note_trial(folder: Folder, evaluator: MonitorEvaluator) -> None:
     """Call it before the first result is stored. Its results count for nothing until it is adopted."""
     with changing(folder.path) as history:
-        if (key := (evaluator.name, evaluator.spec.scope, evaluator.version)) not in history.trials:
-            history.trials.append(key)
+        if evaluator.version_key not in history.trials:
+            history.trials.append(evaluator.version_key)
 
 
 def identified(data: Path, evaluator: MonitorEvaluator) -> MonitorEvaluator:

@@ -26,7 +26,7 @@ from spanjudge.scheduler.sampling.history import HistorySampler
 from spanjudge.scheduler.selection import sampled_units
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.sampling import Covered, Window
+from spanjudge.storage.sampling import ALL_TIME, Covered, Window
 from spanjudge.store import Store
 
 WRITE_EVERY_S = 1
@@ -82,7 +82,7 @@ class Backfill:
         store: Store,
         evaluators: Sequence[MonitorEvaluator],
         *,
-        window: Window = Window(),  # noqa: B008
+        window: Window = ALL_TIME,
         sample: float | None = None,
         max_usd: float | None = None,
         processes: StartProcesses = LocalProcesses,

@@ -14,10 +14,6 @@ from spanjudge.storage.reader import Among, Between, Reader, Within
 from spanjudge.storage.sampling import Covered, Window, per_target, rate_in_force, sample_hash
 from spanjudge.storage.views.results import is_named
 
-# How far before a window's spans a report or an alert looks for their log records: an hour, as `seq` follows the clock
-# in microseconds.
-LOOK_BACK_SEQ = 3_600 * 10**6
-
 Arrival = tuple[Key, int, float]  # a unit, and the `seq` and the arrival time of its newest row
 
 _NEWEST = "max(seq) AS last_seq, max(epoch(received_at)) AS last_s"

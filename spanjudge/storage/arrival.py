@@ -6,6 +6,8 @@ clock is set back, `seq` stays ahead.
 
 from spanjudge.storage.reader import Between, Reader
 
+LOOK_BACK_SEQ = 3_600 * 10**6  # an hour: how long before some spans their log records are looked for
+
 
 def arrived_s(reader: Reader, seq: int) -> float:
     """When the first span from this `seq` on arrived, which is no later than any after it did, or than now."""

@@ -45,6 +45,9 @@ class Window:
         return " AND ".join(tests) or "true"
 
 
+ALL_TIME = Window()
+
+
 @dataclass(frozen=True)
 class Covered:
     """Every matching target with a span in `low < seq <= high` and a hash under `rate` has been, or will be, judged."""
@@ -53,7 +56,7 @@ class Covered:
     high: int
     rate: float
     live: bool  # live evaluators pass over imported spans
-    window: Window = Window()
+    window: Window = ALL_TIME
 
 
 def rate_in_force(covered: Sequence[Covered], results: Collection[str] = ()) -> str:

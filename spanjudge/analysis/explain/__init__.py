@@ -9,12 +9,11 @@ from datetime import UTC, datetime
 from spanjudge.analysis.explain.findings import Finding, Population, find
 from spanjudge.analysis.explain.targets import Sides, Targets, scored_targets
 from spanjudge.analysis.outside import BAD_LABELS
-from spanjudge.analysis.reports import ALL_TIME
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.filters import quoted
 from spanjudge.storage.reader import Reader
-from spanjudge.storage.sampling import Window
+from spanjudge.storage.sampling import ALL_TIME, Window
 
 __all__ = ["Change", "Diagnosis", "Finding", "Sides", "explain"]
 
