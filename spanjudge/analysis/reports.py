@@ -8,7 +8,8 @@ from typing import Any
 from spanjudge.analysis.agreement import Agreement, agreement_of
 from spanjudge.analysis.grouping import NAMES, Grouping, by_category, by_names, by_width, combined, commonest, in_full
 from spanjudge.analysis.statistics import Estimate, weighted_mean
-from spanjudge.analysis.tallies import Tally, has_peoples_labels, tallies
+from spanjudge.analysis.tallies import Tally, tallies
+from spanjudge.analysis.votes import has_peoples_labels
 from spanjudge.errors import UsageError, nearest
 from spanjudge.scheduler.adoption import earlier_versions
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator

@@ -16,7 +16,6 @@ from spanjudge.storage.annotations import IDS
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Within
 from spanjudge.storage.sampling import weight
-from spanjudge.storage.views import of_people
 
 MAX_LABELS = 50  # per group, the commonest; free text is no label
 
@@ -46,17 +45,6 @@ class Tally:
     label_scores: dict[str, float] = field(default_factory=dict)  # for labels that always come with one score
     reviewed: list[Review] = field(default_factory=list)
     disputed: int = 0  # of those, the targets on which reviewers differ
-
-
-def has_peoples_labels(reader: Reader) -> bool:
-    return bool(reader.rows("SELECT 1 FROM annotation_rows WHERE annotator = 'human' LIMIT 1"))
-
-
-def peoples_labels(evaluator: MonitorEvaluator, prefix: str) -> str:
-    """SQL with the newest label and score that a person gave each target under the evaluator's name."""
-    scope = evaluator.spec.scope
-    return f"""SELECT {", ".join(IDS[scope])}, label AS {prefix}_label, score AS {prefix}_score
-               FROM ({of_people(evaluator.name, scope)})"""
 
 
 def tallies(

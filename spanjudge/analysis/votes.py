@@ -2,10 +2,22 @@
 
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.annotations import IDS, IS_PICKED, PICKED
-from spanjudge.storage.views import literal
+from spanjudge.storage.reader import Reader
+from spanjudge.storage.views import literal, of_people
 
 NAME = f"trim(regexp_replace(identifier, '^{PICKED}', ''))"
 REVIEWER = f"lower({NAME})"  # names that differ only in letter case are one person's
+
+
+def has_peoples_labels(reader: Reader) -> bool:
+    return bool(reader.rows("SELECT 1 FROM annotation_rows WHERE annotator = 'human' LIMIT 1"))
+
+
+def peoples_labels(evaluator: MonitorEvaluator, prefix: str) -> str:
+    """SQL with the newest label and score that a person gave each target under the evaluator's name."""
+    scope = evaluator.spec.scope
+    return f"""SELECT {", ".join(IDS[scope])}, label AS {prefix}_label, score AS {prefix}_score
+               FROM ({of_people(evaluator.name, scope)})"""
 
 
 def peoples_rows(evaluator: MonitorEvaluator) -> str:

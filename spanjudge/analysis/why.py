@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from spanjudge.analysis.tallies import has_peoples_labels, peoples_labels
 from spanjudge.analysis.target_status import target_status
+from spanjudge.analysis.votes import has_peoples_labels, peoples_labels
 from spanjudge.errors import NotFound
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
