@@ -9,7 +9,6 @@ from spanjudge.alerts.forwarding.spec import ForwardSpec
 from spanjudge.alerts.spec import AlertSpec
 from spanjudge.alerts.states import forget_others, watched, with_stand_ins
 from spanjudge.alerts.watch import Watch
-from spanjudge.analysis.unqueued import LOOK_EVERY_S, Unqueued
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.draining import Drain
 from spanjudge.scheduler.live import LiveEvaluator
@@ -17,6 +16,7 @@ from spanjudge.scheduler.live_monitors import LiveMonitors
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, running
 from spanjudge.scheduler.spending.pacer import PACE_EVERY_S, Pacer
+from spanjudge.server.unqueued import LOOK_EVERY_S, Unqueued
 from spanjudge.store import Store
 
 FINISH_WITHIN_S = 2  # calls under way when it stops are paid for, so they get a moment to end
