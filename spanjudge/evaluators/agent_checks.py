@@ -119,10 +119,13 @@ class MaxCost(Check):
         self.limit_usd = _at_least(0, limit_usd, "limit_usd")
         super().__init__(name, limit_usd=self.limit_usd)
 
-    def check(self, cost_usd: Any) -> EvaluationResult:
+    def check(self, cost_usd: Any, costliest_step: Any = None) -> EvaluationResult:
         cost = float(cost_usd)
         is_within = cost <= self.limit_usd or math.isclose(cost, self.limit_usd)  # it is a sum of floats
-        return verdict(is_within, f"cost ${cost:.4g}; the limit is ${self.limit_usd:g}")
+        said = f"cost ${cost:.4g}; the limit is ${self.limit_usd:g}"
+        if costliest_step and not is_within:
+            said += f"; the costliest step, {costliest_step['name']}, cost ${costliest_step['cost_usd']:.4g}"
+        return verdict(is_within, said)
 
 
 class MaxLatency(Check):
@@ -134,9 +137,12 @@ class MaxLatency(Check):
         self.limit_s = _at_least(0, seconds(limit), "limit")
         super().__init__(name, limit_s=self.limit_s)
 
-    def check(self, duration_ms: Any) -> EvaluationResult:
+    def check(self, duration_ms: Any, slowest_step: Any = None) -> EvaluationResult:
         duration_s = float(duration_ms) / 1_000
-        return verdict(duration_s <= self.limit_s, f"took {duration_s:.4g} s; the limit is {self.limit_s:g} s")
+        said = f"took {duration_s:.4g} s; the limit is {self.limit_s:g} s"
+        if slowest_step and duration_s > self.limit_s:
+            said += f"; the slowest step, {slowest_step['name']}, took {slowest_step['duration_ms'] / 1_000:.4g} s"
+        return verdict(duration_s <= self.limit_s, said)
 
 
 def _at_least(least: int, value: object, option: str) -> float:

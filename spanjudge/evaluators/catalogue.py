@@ -94,7 +94,7 @@ def _check(check: type[checks.Check]) -> BuiltIn:
         if name != "name"
     }
     options = create_model(f"{check.__name__}Options", __base__=Section, **fields)
-    inputs = dict.fromkeys(check.input_names(), True)
+    inputs = check.input_names()
     return BuiltIn(check.NAME, check.summary(), "code", "maximize", inputs, options, check, check.CAN_HANG)
 
 

@@ -38,7 +38,10 @@ class Check(Evaluator):
 
     def __init__(self, name: str | None, **options: object) -> None:
         self._options, identity = options, [self.NAME, self.REVISION, options]
-        inputs = {key: Need.FIELD if key in self.MAY_BE_NONE else Need.VALUE for key in self.input_names()}
+        inputs = {
+            key: Need.FIELD if key in self.MAY_BE_NONE else Need.VALUE if is_required else Need.OPTIONAL
+            for key, is_required in self.input_names().items()
+        }
         super().__init__(
             self.check, name=name or self.NAME, description=self.summary(), inputs=inputs, identity=identity
         )
@@ -49,8 +52,10 @@ class Check(Evaluator):
         return [version_of([self.NAME, n, self._options], *self._version_parts()) for n in range(1, self.REVISION)]
 
     @classmethod
-    def input_names(cls) -> list[str]:
-        return list(inspect.signature(cls.check).parameters)[1:]
+    def input_names(cls) -> dict[str, bool]:
+        """Each with whether it is required."""
+        _, *parameters = inspect.signature(cls.check).parameters.values()
+        return {each.name: each.default is each.empty for each in parameters}
 
     @classmethod
     def summary(cls) -> str:

@@ -188,3 +188,25 @@ def test_the_system_prompt_is_each_distinct_one_in_order(project):
 
     assert prompts("trace") == prompts("session") == ["Route.\n\nRefund."]
     assert prompts("span") == [None, "Route.", "Refund.", "Route."]
+
+
+def test_limits_on_cost_and_latency_name_the_step_and_not_the_chain_around_it(project):
+    paid, seconds = {"attributes": {"llm.cost.total": 0.5}}, 10**9
+    spans = [
+        at(0, 9 * seconds, kind="AGENT", name="desk", span_id=1, parent_id=None),
+        at(0, 8 * seconds, kind="CHAIN", name="graph", span_id=2, **paid),
+        at(0, 2 * seconds, name="plan", parent_id=2, **paid),
+        at(2 * seconds, 7 * seconds, kind="TOOL", name="track", parent_id=2),
+    ]
+    project.send(*(span(trace_id=1, **each) for each in spans))
+    project.configure("""
+        evaluators: {cheap: {use: max_cost, limit_usd: 0.1}, quick: {use: max_latency, limit: 3}}
+        monitors: {m: {scope: trace, evaluators: [cheap, quick]}}
+    """)
+
+    project.cli("backfill", "m")
+
+    assert project.sql("SELECT explanation FROM results ORDER BY name") == [
+        ("cost $0.5; the limit is $0.1; the costliest step, plan, cost $0.5",),
+        ("took 9 s; the limit is 3 s; the slowest step, track, took 5 s",),
+    ]

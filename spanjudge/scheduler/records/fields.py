@@ -36,6 +36,8 @@ _MADE_FROM = {
     "conversation": ("input_messages", "output_messages", "input", "output"),
     "system_prompt": ("input_messages",),
     "trajectory": (*_OF_TOOL_CALLS, "output", "documents"),
+    "slowest_step": ("name", "duration_ms"),
+    "costliest_step": ("name", "cost_usd"),
     "spans": SPAN_FIELDS,
     "traces": (*SPAN_FIELDS, *_EXCERPTS),
 }

@@ -6,7 +6,7 @@ A result is stored with a digest of its inputs. One made from this form stays cu
 from spanjudge.scheduler.records.fields import Record, Traces
 from spanjudge.scheduler.records.tool_calls import Call, calls_of
 
-_ADDED = ("trajectory", "system_prompt")
+_ADDED = ("trajectory", "system_prompt", "slowest_step", "costliest_step")
 _CHANGED = ("tool_calls", "traces", *_ADDED)
 
 

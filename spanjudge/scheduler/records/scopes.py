@@ -24,6 +24,7 @@ MAX_SPAN_SOURCES = 50
 
 # If the SDK cut a model call's attributes, what is left may end at an older turn.
 _UNSAFE_WHEN_CUT = ("input", "query", "input_messages", "conversation")
+_STEP_KINDS = ("LLM", "TOOL", "RETRIEVER", "EMBEDDING", "RERANKER")
 _TURN_FIELDS = in_order(ALL_FIELDS - {"traces"})
 
 
@@ -153,6 +154,17 @@ def _all(column: str) -> Callable[[Spans], Any]:
     return lambda spans: _distinct(item for span in spans for item in span[column] or ())
 
 
+def _step_with_most(column: str) -> Callable[[Spans], Record | None]:
+    """Agents and chains hold the time of the steps within them, and often repeat their cost."""
+
+    def find(spans: Spans) -> Record | None:
+        steps = (span for span in spans if span[column] and span["parent_id"])
+        top = max(steps, key=lambda span: (span["kind"] in _STEP_KINDS, span[column]), default=None)
+        return top and {key: top[key] for key in ("name", "span_id", column)}
+
+    return find
+
+
 def _gathered(traces: Traces, fields: Collection[str]) -> Record:
     spans = [span for _, own in traces for span in own]
     record = {name: gather(spans) for name, gather in _GATHERED.items() if name in fields}
@@ -180,5 +192,7 @@ _GATHERED: dict[str, Callable[[Spans], Any]] = {
     "available_tools": _all("available_tools"),
     "reference": lambda spans: _distinct(_sources(spans)),
     "system_prompt": _system_prompt,
+    "slowest_step": _step_with_most("duration_ms"),
+    "costliest_step": _step_with_most("cost_usd"),
     "spans": lambda spans: [{name: span[name] for name in SPAN_FIELDS} for span in spans],
 }
