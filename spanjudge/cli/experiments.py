@@ -184,9 +184,12 @@ def _find_suites(wanted: list[str], config_path: Path | None, store: "Store", wo
     from spanjudge.evaluators.judge.client import Judge
     from spanjudge.execution.pools import open_pool
     from spanjudge.experiments.suites.discovery import build_suite, suites_in
+    from spanjudge.workspace import Workspace
     from spanjudge.yaml_files import located
 
     config, suites = load_config(config_path), []
+    if not store.url and (config.redact.is_given or config.attributes or config.prices):
+        Workspace(store, config_path).apply_policy()  # in CI, the folder may never have had a server to do so
     judges: dict[str, Judge] = {}
     for name in wanted or config.suites:
         if name.endswith(".py"):

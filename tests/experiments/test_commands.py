@@ -197,3 +197,18 @@ def test_an_evaluators_timeout_holds_in_a_suite(evaluator, project, judge):
 
     assert (summary["passed"], summary["invalid"]) == (1, 1)
     assert "timed out" in project.cli("experiment", "show", "one").out
+
+
+def test_a_suite_in_a_new_folder_stores_its_traces_under_the_configs_redaction(project):
+    project.configure("""
+        redact: {rules: [email]}
+        evaluators: {fine: {use: no_loops}}
+        suites: {s: {target: "bot:answer", cases: [{input: "I am eve@example.com"}], evaluators: [fine]}}
+    """)
+    traced = "from opentelemetry import trace\nfrom opentelemetry.sdk.trace import TracerProvider\n"
+    project.write("bot.py", f"{traced}trace.set_tracer_provider(TracerProvider())\nanswer = str.lower")
+
+    with project.spawn("test") as process:  # since it sets the global provider
+        assert process.wait() == 0
+
+    assert project.sql("SELECT input FROM spans") == [("I am [REDACTED:email]",)]
