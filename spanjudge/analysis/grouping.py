@@ -127,5 +127,5 @@ def _of_span(name: str) -> str:
         sources, key = [named[1]], named[2] or named[3]
     if not all(key.split(".")):
         raise UsageError(f"{name!r} is not the name of a column or an attribute")
-    # Only the last step may lead into a value, as `metadata.tenant` does.
-    return f"coalesce({', '.join(json_text(source, [*key.rsplit('.', 1)]) for source in sources)})"
+    # Only the last three steps may lead into a value, as `metadata.tenant` does.
+    return f"coalesce({', '.join(json_text(source, [*key.rsplit('.', 3)]) for source in sources)})"
