@@ -43,6 +43,7 @@ class Traffic:
     def _spans(self, row, failed):
         start_ns, answer = self.began_ns + row * 2 * HOUR_NS // N, "Wrong" if failed else "Right"
         attributes = {"metadata": f'{{"tenant": "{self.tenant[row]}"}}', "region": str(self.region[row])}
+        attributes |= {"app.context": f'{{"trial": {{"arm": {row % 2}}}}}'}
         attributes |= {"app.answer": answer, "ticket.id": row // 2 + 10_000 * int(failed)}
         attributes |= {"mastra.model_chunk.output": f'{{"text": "{answer}!"}}'}  # content that no column repeats
         common = {"trace_id": row + 1, "start_ns": start_ns, "session_id": f"s{self.session[row]}"}
@@ -114,6 +115,7 @@ def test_two_releases_that_run_side_by_side_are_compared(project):
     assert found["change"]["after"] == pytest.approx(1 - failed[traffic.release == "2.0"].mean())
     assert (opened_by(project, found["findings"][0]) == cause).all()
     assert "did you mean '2.0'" in project.cli("explain", "m", "--between", "release=1.0,2.00", code=2).err
+    assert spanjudge.explain("m", between="app.context.trial.arm=0,1")["n"] == N
     assert "'colour'" in project.cli("explain", "m", "--between", "colour=a,b", code=2).err
 
 
@@ -160,6 +162,22 @@ def test_sessions_that_fail_as_a_whole_are_no_finding(project):
     found = spanjudge.explain("m")
 
     assert (found["change"], found["findings"]) == (None, [])
+
+
+def test_topics_that_were_not_assigned_lately_are_no_change(project):
+    traffic = Traffic()
+    hard = traffic.rng.random(N) < 0.1
+    failed = (traffic.rng.random(N) < np.where(hard, 0.9, 0.04)) & ~(traffic.late & (traffic.rng.random(N) < 0.3))
+    traffic.store(project, None, failed=failed)
+    unlabelled = spanjudge.explain("m")["change"]
+    topic = {"name": "topic", "scope": "trace", "annotator": "code"}
+    rows = np.flatnonzero(~traffic.late)
+    project.store.annotate([Annotation(**topic, trace_id=f"{row + 1:032x}", label=f"t{hard[row]}") for row in rows])
+
+    found = spanjudge.explain("m")
+
+    assert (unlabelled, found["change"]) == (None, None)
+    assert "annotations['topic']" in found["findings"][0]["where"]
 
 
 def test_feedback_is_named_only_for_what_nothing_else_explains(project):

@@ -34,6 +34,7 @@ class Trait:
     verb: str = ""  # for such a test: "the tool 'search' is called"
     of_trace: bool = False  # else `sql` is about a span, and any span of the trace may meet it
     well_known: bool = True  # as against one of any number of attributes
+    is_result: bool = False  # an annotation, which traces may have been given for only a part of the time
     is_symptom: bool = False  # feedback follows a failure, so it is tried only on what nothing else explains
     is_effect: bool = False  # of the answer, such as its length, which a bad release changes along with its score
     is_personal: bool = False  # its values stay out of alerts

@@ -1,6 +1,6 @@
 """From scored targets to the change and the findings, with their figures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -16,7 +16,7 @@ from spanjudge.analysis.explain.change import (
     on_both_sides,
     share_of_failures,
 )
-from spanjudge.analysis.explain.conditions import MIN_TRACES, conditions_of
+from spanjudge.analysis.explain.conditions import MIN_TRACES, Condition, conditions_of
 from spanjudge.analysis.explain.evidence import Mask, Scores
 from spanjudge.analysis.explain.search import Slice, find_slices
 from spanjudge.analysis.explain.targets import Targets
@@ -99,17 +99,25 @@ def find(
     """
     scores = population.scores
     matching = cache(partial(_matching, reader, population, within))
+
+    def annotated(conditions: Iterable[Condition]) -> Mask:
+        present = (Condition(each.trait, "IS NOT NULL") for each in conditions if each.trait.is_result)
+        return np.asarray(np.logical_and.reduce([population.everything, *(matching(each.where) for each in present)]))
+
     slices = {
         conditions: np.logical_and.reduce([matching(each.where) for each in conditions])
         for conditions in _search(reader, population, name)
     }
-    changed_at = find_change(scores, [*slices.values()])
+    # A slice of annotations comes and goes with the labelling, as when topics were last fitted, and that is no change.
+    changed_at = find_change(scores, [members for own, members in slices.items() if annotated(own).mean() > 0.99])
     after = None if changed_at is None else scores.time >= changed_at
     background = ~np.logical_or.reduce([np.zeros(len(scores.time), bool), *slices.values()])
     findings = []
     for conditions, members in slices.items():
         if after is not None:
-            part = contribution(scores, members, background, after)
+            labelled = annotated(each for each in conditions if not each.trait.is_symptom)
+            fewer, more = sorted(labelled[side].mean() for side in (after, ~after))
+            part = contribution(scores, members, background, after) if fewer >= more / 2 else None
         elif sides is None and scores.rate(members) > scores.rate(~members):
             part = Contribution("rate", share_of_failures(scores, members))
         else:

@@ -195,7 +195,7 @@ def _results(reader: Reader, trace_ids: list[str], judged: str) -> Iterator[tupl
         name, field = row["name"], "label" if row["label"] is not None else "score"
         sql = f"annotations[{quoted(name)}].{field}"
         yield (
-            Trait(name, sql, is_symptom=name in feedback, is_personal=name not in feedback),
+            Trait(name, sql, is_result=True, is_symptom=name in feedback, is_personal=name not in feedback),
             row["trace_id"],
             row[field],
         )
