@@ -42,7 +42,7 @@ def test_criteria_are_described_and_run_on_selected_spans(site, page):
     page.get_by_role("row").filter(has_text="WRONG number").filter(has_text="false").get_by_role("link").click()
     page.get_by_text("The judge’s prompt and reply").click()
     see(page, "What that means here: keeps a respectful tone")
-    see(page, re.compile('"label": ?"false"'))
+    see(page, 'label: "false"')
     assert "has changed since" not in page.inner_text("main")
 
 
