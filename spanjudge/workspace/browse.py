@@ -107,7 +107,7 @@ class BrowseService(Service):
         return lists.cut_spans(self.workspace.reader, seqs)
 
     def matching(self, spans: Spans, where: Filter) -> set[int]:
-        return lists.matching(self.workspace.reader, where, spans.within)
+        return lists.matching(self.workspace.reader, where, spans.seqs, spans.within)
 
     def with_input(self, seqs: Sequence[int]) -> set[int]:
         return lists.with_input(self.workspace.reader, seqs)

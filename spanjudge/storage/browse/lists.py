@@ -87,8 +87,12 @@ def with_input(reader: Reader, seqs: Sequence[int]) -> set[int]:
     return set(found["seq"].to_pylist())
 
 
-def matching(reader: Reader, where: Filter, within: Within) -> set[int]:
-    return set(reader.table(f"SELECT seq FROM {where.source} WHERE {where.sql}", within=within)["seq"].to_pylist())
+def matching(reader: Reader, where: Filter, seqs: Sequence[int], within: Within) -> set[int]:
+    """Those of a trace's spans that match. Large ones are read a few at a time, if each can be tested alone."""
+    sql = f"SELECT seq FROM {where.source} WHERE {where.sql}"
+    parts = [seqs] if where.joins else [seqs[part] for part in in_parts(reader, seqs)]
+    found = (reader.table(sql, within={**within, "spans": Among(part)}) for part in parts)
+    return {seq for table in found for seq in table["seq"].to_pylist()}
 
 
 def failures(reader: Reader, seqs: Sequence[int]) -> dict[str, Row]:

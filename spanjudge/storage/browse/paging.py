@@ -16,6 +16,7 @@ from spanjudge.storage.browse.annotations import Unit, concerning, scores_sql
 from spanjudge.storage.browse.lists import COUNTED_SPANS, has_repeated_usage
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.lookup import members, session_members
+from spanjudge.storage.parts import PART_BYTES, large_bytes
 from spanjudge.storage.reader import Among, Between, Reader, Row, Within
 from spanjudge.storage.views import SESSION_ID, TRACE_DURATION_NS, TRACE_START_NS, literal
 
@@ -150,7 +151,7 @@ def find_page(reader: Reader, wanted: Wanted, paging: Paging) -> FoundPage:
     if paging.sort == "time":
         rows = _nearest(reader, wanted, cursor, descending, (start, end), needed)
     elif paging.sort == "score" and paging.score and wanted.unit == "trace":
-        rows = _first_scored(reader, paging.score, cursor, descending, (start, end), needed)
+        rows = _first_scored(reader, wanted, paging.score, cursor, descending, (start, end), needed)
     if rows is None:
         within: Within = {"spans": Between(0, cursor.last_span), "annotations": Between(0, cursor.last_annotation)}
         rows = reader.table(f"{start} {end} {needed}", within=within if paging.cursor else None)
@@ -215,11 +216,11 @@ def _nearest(
             f"SELECT trace_id, start_ns FROM span_rows ORDER BY start_ns {'DESC' if descending else ''} LIMIT {count}",
             within={"spans": _stretch(reader, low, high, count, descending)},
         )
+        if (within := _around(reader, wanted, cursor, near)) is None:
+            return None
         is_all = len(near) < count
         inside = "true" if is_all else f"rank {'>' if descending else '<'} {near['start_ns'][-1].as_py():d}"
-        rows = reader.table(
-            f"{query[0]} AND {inside} {query[1]} {needed}", within=_around(reader, wanted, cursor, near)
-        )
+        rows = reader.table(f"{query[0]} AND {inside} {query[1]} {needed}", within=within)
         if is_all or len(rows) == needed:
             return rows
         count = 2 * count * needed // max(len(rows), 1)
@@ -227,7 +228,7 @@ def _nearest(
 
 
 def _first_scored(
-    reader: Reader, name: str, cursor: Cursor, descending: bool, query: tuple[str, str], needed: int
+    reader: Reader, wanted: Wanted, name: str, cursor: Cursor, descending: bool, query: tuple[str, str], needed: int
 ) -> pa.Table | None:
     """The first traces by score, if the results say which those are without a look at the spans."""
     lacks_trace = reader.rows("SELECT 1 FROM annotation_rows WHERE name = ? AND trace_id IS NULL LIMIT 1", [name])
@@ -239,6 +240,8 @@ def _first_scored(
         within={"spans": Among([]), "annotations": Between(0, cursor.last_annotation)},
     )
     seqs = [seq for seq in members(reader, "trace", first["id"].to_pylist()) if seq <= cursor.last_span]
+    if _filters_large(reader, wanted, seqs):
+        return None
     within = concerning(reader, seqs, until=cursor.last_annotation)
     rows = reader.table(f"{query[0]} {query[1]} {needed}", within=within)
     return rows if len(rows) == needed else None
@@ -254,10 +257,17 @@ def _stretch(reader: Reader, low: int, high: int, count: int, descending: bool) 
     return Between(low, high, "start_ns")
 
 
-def _around(reader: Reader, wanted: Wanted, cursor: Cursor, near: pa.Table) -> Within:
+def _around(reader: Reader, wanted: Wanted, cursor: Cursor, near: pa.Table) -> Within | None:
     """All that the rows of these spans depend on, as it was when the first page was read."""
     seqs = members(reader, "trace", near["trace_id"].unique().to_pylist())
     if wanted.unit == "session":
         seqs = session_members(reader, seqs)
     seqs = [seq for seq in seqs if seq <= cursor.last_span]
+    if _filters_large(reader, wanted, seqs):
+        return None
     return concerning(reader, seqs, until=cursor.last_annotation) if wanted.where.joins else {"spans": Among(seqs)}
+
+
+def _filters_large(reader: Reader, wanted: Wanted, seqs: list[int]) -> bool:
+    """Narrowing to these spans is a join, which may hold all that the filter reads of them. A full pass streams it."""
+    return wanted.where.sql != "true" and large_bytes(reader, seqs) > PART_BYTES
