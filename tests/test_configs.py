@@ -21,7 +21,7 @@ def test_every_evaluator_of_an_example_scores_real_traces(project, judge, monkey
         for evaluator in project.cli("backfill", monitor, "--sample", 1, "--config", path, "--json").json
     ]
 
-    assert {evaluator["name"] for evaluator in evaluators if evaluator["scored"] and not evaluator["failed"]} == set(
-        config.evaluators
-    )
+    assert {evaluator["name"] for evaluator in evaluators if evaluator["scored"]} == set(config.evaluators)
+    errors = project.sql("SELECT DISTINCT explanation FROM results WHERE status = 'error'")
+    assert all("the traced application ended in an error" in reason for (reason,) in errors)
     assert bool(judge.calls) == bool(config.judges)

@@ -35,6 +35,8 @@ _ALLOWED_BY_NAME = {"now", "date_part", "prefix", "suffix", "json_array_length",
 _ALLOWED_BY_NAME |= {"json_valid", "any_span"}
 
 _CASES = dict.fromkeys(("kind", "status"), str.upper) | dict.fromkeys(("trace_id", "span_id", "parent_id"), str.lower)
+# Some releases of sqlglot count a list's members from 0 once they are parsed, and others leave the number as written.
+_INDEX_SHIFT = 1 - int(sqlglot.parse_one("x[1]", dialect="duckdb").expressions[0].name)
 _LIST_COLUMNS = JSON_COLUMNS - {"attributes", "resource", "otel"}
 _MAY_BE_HASHED = "may_be_hashed"  # marks a value that may be a user or session id
 _TOO_INVOLVED = "the filter is too involved: nest fewer calls, or shorten its lists"
@@ -247,7 +249,7 @@ def _path(node: exp.Expr) -> list[str | int] | None:
         case exp.Dot(expression=exp.Identifier(name=key)):
             keys = [key]
         case exp.Bracket(expressions=[key]) if key.is_string or key.is_int:
-            keys = [key.to_py()]
+            keys = [key.to_py() if key.is_string else key.to_py() + _INDEX_SHIFT]
         case exp.JSONExtract(expression=exp.JSONPath()) | exp.JSONExtractScalar(expression=exp.JSONPath()):
             keys = [part.this for part in node.expression.expressions[1:]]
         case _:
