@@ -10,6 +10,8 @@ import platform
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.abc import MetaPathFinder
 from pathlib import Path
 
@@ -41,7 +43,7 @@ def run_lean() -> None:
     sys.setswitchinterval(0.001)
     # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.
     gc.set_threshold(200_000, 10, 10)
-    atexit.register(gc.freeze)  # the last collections would add 0.1 s to every command
+    atexit.register(gc.freeze)  # the last collections would add 0.1 s
     threading.Thread(target=_free_by_the_clock, name="free", daemon=True).start()
 
 
@@ -49,6 +51,29 @@ def spare_users_allocator() -> None:
     """For a child that runs a user's code. Polars reads the same variable as deltalake, and our value slows it."""
     if os.environ.get(_RUST_ALLOCATOR) == _ALLOCATORS[_RUST_ALLOCATOR]:
         del os.environ[_RUST_ALLOCATOR]
+
+
+@contextmanager
+def ending_without_teardown() -> Iterator[None]:
+    """After this block and the exit handlers that it registers, end the process with the block's exit code.
+
+    The interpreter's teardown can abort a process whose work is done, if a thread of DuckDB or Arrow touches Python.
+    """
+    code: object = 1
+
+    def end() -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(code if isinstance(code, int) else 1)
+
+    atexit.register(end)
+    try:
+        yield
+        code = 0
+    except SystemExit as stop:
+        code = stop.code or 0
+        raise
 
 
 def _free_by_the_clock() -> None:

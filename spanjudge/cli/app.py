@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -83,6 +84,14 @@ def _check_location(words: list[str]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    from spanjudge.processes import ending_without_teardown
+
+    is_only_ours = arguments is None and set(sys.argv[1:2]).isdisjoint(_RUN_USERS_CODE)
+    with ending_without_teardown() if is_only_ours else nullcontext():
+        _run(arguments)
+
+
+def _run(arguments: list[str] | None) -> None:
     raise_limit()
     try:
         _check_location(sys.argv[1:] if arguments is None else arguments)

@@ -121,7 +121,7 @@ class Monitoring:
         self.state.start(_evaluators(_live(config, monitors)))
 
     def _start_process(self) -> None:
-        if (evaluators := _evaluators(self.live)) or self.config.alerts:
+        if (evaluators := _evaluators(self.live)) or self.config.alerts or self.config.forward:
             plan = Plan(evaluators, self.config.alerts, self.config.forward)
             self.process = Child("evaluation", self._folder.path, plan)
         _log_start(self.config, self.live)
