@@ -43,7 +43,9 @@ def test_a_trace_has_its_own_annotations_even_if_its_session_is_named_after_anot
     project.send(span(trace_id=FIRST, span_id=1, session_id=SECOND), span(trace_id=SECOND, session_id=FIRST))
     reader = project.store.reader
 
-    found = annotations(reader, concerning(reader, lookup.members(reader, "trace", [FIRST])), span_id="", limit=10)
+    found = annotations(
+        reader, concerning(reader, lookup.members(reader, "trace", [FIRST])), span_id=f"{1:016x}", limit=10
+    )
 
     assert [row["name"] for row in found] == ["its span", "it", "its session"]
 
