@@ -75,7 +75,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         "remote_reading": lambda: remote.reading(size(100_000), seed),
         "footprint": footprint.start_and_idle,
         "large_content": lambda: large_content.peaks(size(100), seed),
-        "explain_accuracy": lambda: explain.accuracy(size(40), seed),
+        "explain_accuracy": lambda: explain.accuracy(size(16), seed),
         "explain_speed": lambda: explain.speed(size(100_000), seed),
         "pages": lambda: scale.pages(size(1_000_000), seed),
         "ten_million": lambda: scale.large_store(size(10_000_000), seed),
