@@ -100,7 +100,8 @@ def next_to_label(
     return reader.rows(
         f"""WITH at_random AS (FROM ({votes(evaluator)}) WHERE at_random), unlabelled AS MATERIALIZED ({unlabelled}),
             in_turn AS (SELECT {place} AS labelled, max(received_at) OVER (ORDER BY labelled DESC) AS passed_at
-                        FROM ({peoples_rows(evaluator)}) WHERE {is_own} AND (metadata->>'in_turn') = 'true'),
+                        FROM ({peoples_rows(evaluator.name, evaluator.spec.scope)})
+                        WHERE {is_own} AND (metadata->>'in_turn') = 'true'),
             passed AS (SELECT place FROM (FROM unlabelled WHERE place < (SELECT max(labelled) FROM in_turn))
                        ASOF JOIN in_turn ON place < labelled WHERE created_at0 < passed_at)
             SELECT {ids}, place {sources[pile]} WHERE place > $after ORDER BY place LIMIT $limit""",

@@ -1,7 +1,9 @@
 """What each reviewer said of a target, and what counts as people's verdict where several did."""
 
+from collections.abc import Mapping
+
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
-from spanjudge.storage.annotations import IDS, IS_PICKED, PICKED
+from spanjudge.storage.annotations import IDS, IS_PICKED, PICKED, Scope
 from spanjudge.storage.reader import Reader
 from spanjudge.storage.views import literal, of_people
 
@@ -20,26 +22,30 @@ def peoples_labels(evaluator: MonitorEvaluator, prefix: str) -> str:
                FROM ({of_people(evaluator.name, scope)})"""
 
 
-def peoples_rows(evaluator: MonitorEvaluator) -> str:
-    """SQL with all that people have stored under the evaluator's name, even what they have replaced."""
+def peoples_rows(name: str, scope: Scope) -> str:
+    """SQL with all that people have stored under this name, even what they have replaced."""
     return f"""SELECT *, {REVIEWER} AS reviewer, NOT {IS_PICKED} AS at_random FROM placed_annotations
-               WHERE annotator = 'human' AND name = {literal(evaluator.name)} AND scope = '{evaluator.spec.scope}'"""
+               WHERE annotator = 'human' AND name = {literal(name)} AND scope = '{scope}'"""
 
 
 def votes(evaluator: MonitorEvaluator) -> str:
+    return votes_under(evaluator.name, evaluator.spec.scope, evaluator.info.choices)
+
+
+def votes_under(name: str, scope: Scope, choices: Mapping[str, float | None]) -> str:
     """SQL with each reviewer's newest verdict on each target.
 
     Of a target's that are `at_random`, one `stands`: the commonest, and in a tie the one that was given first.
     """
-    ids = ", ".join(IDS[evaluator.spec.scope])
+    ids = ", ".join(IDS[scope])
     return f"""
         SELECT *, at_random AND 1 = row_number() OVER (
                       PARTITION BY {ids}, at_random ORDER BY alike DESC, first_seq) AS stands
         FROM (SELECT *, count(*) OVER (PARTITION BY {ids}, at_random, said) AS alike,
                      alike < count(*) OVER (PARTITION BY {ids}, at_random) AS disputed
               FROM (SELECT {ids}, reviewer, {NAME} AS spelled, identifier, at_random, status, label, score,
-                           explanation, received_at, seq, {_said(evaluator)} AS said, min(seq) OVER own AS first_seq
-                    FROM ({peoples_rows(evaluator)}) WINDOW own AS (PARTITION BY {ids}, reviewer, at_random)
+                           explanation, received_at, seq, {_said(choices)} AS said, min(seq) OVER own AS first_seq
+                    FROM ({peoples_rows(name, scope)}) WINDOW own AS (PARTITION BY {ids}, reviewer, at_random)
                     QUALIFY seq = max(seq) OVER own)
               WHERE status = 'ok' AND (label IS NOT NULL OR score IS NOT NULL))"""
 
@@ -50,9 +56,9 @@ def standing_verdicts(evaluator: MonitorEvaluator, prefix: str) -> str:
     return f"SELECT {', '.join(IDS[evaluator.spec.scope])}, {columns} FROM ({votes(evaluator)}) WHERE stands"
 
 
-def _said(evaluator: MonitorEvaluator) -> str:
+def _said(choices: Mapping[str, float | None]) -> str:
     """The same for two verdicts that mean the same, be they given as a label or as its score."""
-    choices, label = evaluator.info.choices or {"true": 1, "false": 0}, "lower(trim(label))"
+    choices, label = choices or {"true": 1, "false": 0}, "lower(trim(label))"
     worths = list(choices.values())
     by_score = " ".join(
         f"WHEN score = {score} THEN lower({literal(choice)})"

@@ -113,3 +113,17 @@ def test_a_file_of_examples_serves_too_and_each_lack_is_named(labelled, judge):
     judge.respond = error(401)
     assert "labelled only 0" in labelled.cli("align", "polite", code=1).err
     assert not list(labelled.path.glob("*-aligned.yaml"))
+
+
+def test_a_reviewer_who_is_outvoted_does_not_set_the_truth_by_coming_last(labelled):
+    def measured():
+        return labelled.cli("benchmark", "polite", "--from", "polite", "--json", code=1).json["accuracy"]
+
+    alone = measured()
+    for reviewer, agrees in (("second", True), ("third", False)):
+        given = {"name": "polite", "scope": "trace", "annotator": "human", "identifier": reviewer}
+        labelled.store.annotate(
+            [Annotation(**given, trace_id=f"{n:032x}", score=float((n % 3 == 0) == agrees)) for n in range(1, 61)]
+        )
+
+    assert measured() == alone

@@ -1,12 +1,12 @@
 """Examples from the labels that people have stored, and how an evaluator runs on them without storing a result."""
 
 import random
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
+from spanjudge.analysis.votes import votes_under
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.result import Outcome
@@ -45,20 +45,26 @@ def with_targets(
 
 
 def peoples_labels(reader: Reader, name: str, info: EvaluatorInfo, *, limit: int | None) -> list[Labelled]:
-    """At the scope of the monitor that gives this name, or else the commonest. `limit` takes a fixed random sample."""
-    rows = reader.rows(
-        """SELECT scope, trace_id, span_id, position, session_id, label, score, explanation FROM chosen_results
-           WHERE name = ? AND annotator = 'human' AND status = 'ok' AND (trim(label) <> '' OR score IS NOT NULL)
-           ORDER BY trace_id, span_id, position, session_id""",
-        [name],
-    )
+    """Each target's verdict that stands in the agreement figures, or else the newest of those picked by hand.
+
+    They are at the scope of the monitor that gives this name, or else the commonest. `limit` takes a fixed sample.
+    """
+    says_something = "(trim(label) <> '' OR score IS NOT NULL)"
+    by_count = f"""SELECT scope FROM chosen_results
+                   WHERE name = ? AND annotator = 'human' AND status = 'ok' AND {says_something}
+                   GROUP BY scope ORDER BY count(*) DESC, scope"""
     adoption = read_history(reader.folder.path).newest().get(name)
-    scopes = Counter(row["scope"] for row in rows)
+    scopes = [row["scope"] for row in reader.rows(by_count, [name])]
     if not scopes:
         known = reader.table("SELECT DISTINCT name FROM annotation_rows WHERE annotator = 'human'")["name"].to_pylist()
         raise UsageError(f"people have stored no labels named {name!r:.80}{suggestion(name, set(known) - {name})}")
-    scope = adoption.scope if adoption and adoption.scope in scopes else scopes.most_common(1)[0][0]
-    rows = [row for row in rows if row["scope"] == scope]
+    scope = adoption.scope if adoption and adoption.scope in scopes else scopes[0]
+    ids = ", ".join(IDS[scope])
+    rows = reader.rows(
+        f"""SELECT {ids}, label, score, explanation FROM ({votes_under(name, scope, info.choices)})
+            WHERE {says_something}
+            QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY stands DESC, seq DESC) = 1 ORDER BY {ids}"""
+    )
     if limit is not None and limit < len(rows):
         rows = random.Random(0).sample(rows, limit)
     examples = [
