@@ -24,10 +24,12 @@ StoreLike: TypeAlias = "Store | str | os.PathLike[str] | None"
 
 # A version's examples are the rows with `added <= version < removed`, so that adding to a dataset copies nothing.
 # An edited example is a new row, which `places` puts where the old one stood.
+# `retired` has the last version under each name that was given up, so that no version number is used twice.
 # `task_traces` has the trace of every attempt on an example that came from a trace, its `source`, for erasure.
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS versions (
         dataset TEXT, version INTEGER, description TEXT, created_at TEXT, PRIMARY KEY (dataset, version));
+    CREATE TABLE IF NOT EXISTS retired (dataset TEXT PRIMARY KEY, version INTEGER);
     CREATE TABLE IF NOT EXISTS examples (
         seq INTEGER PRIMARY KEY, dataset TEXT, added INTEGER, removed INTEGER,
         id TEXT, trace_id TEXT, content TEXT);

@@ -79,7 +79,8 @@ class DatasetService(Service):
         versions = self.versions(name)
         if found := next((each for each in versions if version in (None, each["version"])), None):
             return found
-        raise UnknownName(f"the dataset {name!r:.80} has versions 1 to {len(versions)}, and no version {version}")
+        first, last = versions[-1]["version"], versions[0]["version"]
+        raise UnknownName(f"the dataset {name!r:.80} has versions {first} to {last}, and no version {version}")
 
     @operation("read", catch_up=False)
     def examples(

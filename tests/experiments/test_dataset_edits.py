@@ -72,7 +72,24 @@ def test_experiments_follow_a_rename_and_go_with_a_delete_only_on_request(projec
     assert "1 experiment ran on" in project.cli("dataset", "delete", "help", "--yes", code=1).err
     project.cli("dataset", "delete", "help", "--yes", "--with-experiments")
     assert project.cli("experiment", "list", "--json").json == []
-    assert create_dataset("help", ROWS[:1], store=project.store).version == 1
+    assert len(create_dataset("help", ROWS[:1], store=project.store)) == 1
+
+
+@pytest.mark.parametrize("how", [("delete", "faq", "--yes"), ("rename", "faq", "old")], ids=lambda how: how[0])
+def test_a_new_dataset_is_not_taken_for_the_one_that_had_its_name(project, faq, how):
+    stored = project.store.workspace.datasets
+    project.cli("dataset", *how)
+    assert create_dataset("faq", [{"id": "a", "input": "?", "expected": "new"}], store=project.store).version == 2
+
+    with pytest.raises(UsageError, match="renamed or deleted"):
+        run_experiment(faq, lambda input: input)
+    with pytest.raises(Conflict, match="renamed or deleted"):
+        stored.edit("faq", [{"id": "b", "expected": "stale"}], based_on=faq.version)
+    with pytest.raises(Conflict):
+        stored.delete("faq", based_on=faq.version)
+    with pytest.raises(UsageError, match="has versions 2 to 2"):
+        shown(project, 1)
+    assert shown(project) == [("a", "new")]
 
 
 def test_erasure_reaches_every_version_of_an_example_however_it_was_edited(project):

@@ -55,7 +55,8 @@ class DatasetHistory:
             return
         if not based_on:
             raise Conflict(f"there is a dataset named {self.name!r:.80} already; choose another name")
-        if not 0 < based_on < self.version:
+        known = "SELECT 1 FROM versions WHERE dataset = ? AND version = ?"
+        if not 0 < based_on < self.version or not self.db.execute(known, (self.name, based_on)).fetchone():
             raise Conflict(f"{self.name!r:.80} has no version {based_on}; it may have been renamed or deleted")
         seen = self._examples(based_on)
         changed = [f"the example {id!r:.80}" for id in ids if seen.get(id) != self.latest.get(id)]
@@ -70,7 +71,7 @@ class DatasetHistory:
 
     def write(self, *, remove: Collection[str], add: Sequence[ExampleRow], in_place: bool) -> None:
         """With `in_place`, a row whose id is also removed stands where that one stood."""
-        description, self.version = self._description(self.version), self.version + 1
+        description, self.version = self._description(self.version), self._last_used() + 1
         self.db.execute("INSERT INTO versions VALUES (?, ?, ?, ?)", (self.name, self.version, description, now()))
         gone = self.db.execute(
             """UPDATE examples SET removed = ?
@@ -94,6 +95,7 @@ class DatasetHistory:
     def rename(self, to: str) -> None:
         if to != self.name:
             DatasetHistory(self.db, to).refuse_unseen((), based_on=0)
+            self._retire()
         for table in ("versions", "examples", "experiments"):
             self.db.execute(f"UPDATE {table} SET dataset = ? WHERE dataset = ?", (to, self.name))
 
@@ -107,9 +109,18 @@ class DatasetHistory:
                 f"{plural(count, 'experiment')} ran on {self.name!r:.80}, and cannot be read without it; "
                 "ask to delete its experiments too (--with-experiments)"
             )
+        self._retire()
         self.db.execute(f"DELETE FROM runs WHERE experiment IN ({own})", (self.name,))
         for table in ("versions", "examples", "experiments"):
             self.db.execute(f"DELETE FROM {table} WHERE dataset = ?", (self.name,))
+
+    def _retire(self) -> None:
+        """A tab or a script may still hold a version of this name, and must not take a new dataset for it."""
+        self.db.execute("INSERT OR REPLACE INTO retired VALUES (?, ?)", (self.name, self._last_used()))
+
+    def _last_used(self) -> int:
+        (retired,) = self.db.execute("SELECT max(version) FROM retired WHERE dataset = ?", (self.name,)).fetchone()
+        return max(self.version, retired or 0)
 
     def _examples(self, version: int) -> dict[str, ExampleRow]:
         return {row[0]: ExampleRow._make(row) for row in self.db.execute(EXAMPLES, (self.name, version, None, -1, 0))}
