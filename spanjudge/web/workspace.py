@@ -23,6 +23,7 @@ TIMEOUT_S = 15
 SLOW_S = 0.15
 KEPT_FOR_S = 10
 MAX_KEPT = 256
+SMALL_EXPERIMENTS_BYTES = 256 << 10  # about a thousand short runs
 
 T = TypeVar("T")
 
@@ -75,6 +76,12 @@ class FrontWorkspace(ServedWorkspace):
     def with_whole_spans(self, targets: Sequence[Row] | None, work: Callable[[Workspace], T]) -> T:
         """In a route's thread, do work that reads these targets, or with None any. Large ones go to a worker."""
         if large_bytes(self.reader, None if targets is None else self._spans_of(targets)) > PART_BYTES:
+            return from_thread.run(self.workers.call, "pages", work)
+        return work(self)
+
+    def with_experiments(self, ids: Sequence[str], work: Callable[[Workspace], T]) -> T:
+        """The same for work that loads these experiments."""
+        if sum(map(self.experiments.stored_bytes, ids)) > SMALL_EXPERIMENTS_BYTES:
             return from_thread.run(self.workers.call, "pages", work)
         return work(self)
 

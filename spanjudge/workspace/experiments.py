@@ -13,6 +13,8 @@ from spanjudge.experiments.stored import ExperimentRow, RunRow, StoredExperiment
 from spanjudge.storage.sqlite import Database
 from spanjudge.workspace.operations import Service, operation
 
+_BY_ID_OR_NAME = "FROM experiments WHERE ?1 IN (id, name) ORDER BY id = ?1 DESC, seq DESC LIMIT 1"
+
 
 class ListedExperiment(TypedDict):
     id: str
@@ -44,8 +46,8 @@ class ExperimentService(Service):
         """By its id, or else the newest of that name."""
         with self._open() as database:
             found = database.rows(
-                """SELECT id, name, dataset, version, repetitions, description, metadata, evaluators, created_at
-                   FROM experiments WHERE ?1 IN (id, name) ORDER BY id = ?1 DESC, seq DESC LIMIT 1""",
+                f"""SELECT id, name, dataset, version, repetitions, description, metadata, evaluators, created_at
+                    {_BY_ID_OR_NAME}""",
                 (id,),
             )
             if not found:
@@ -54,6 +56,20 @@ class ExperimentService(Service):
             about = ExperimentRow(*found[0])
             runs = [RunRow(*row[1:]) for row in database.rows("SELECT * FROM runs WHERE experiment = ?", (about.id,))]
         return StoredExperiment(about, self.workspace.datasets.examples(about.dataset, about.version), runs)
+
+    @operation("read", catch_up=False)
+    def stored_bytes(self, id: str) -> int:
+        """The size of what `load` would read, which is 0 for an experiment that is not there."""
+        with self._open() as database:
+            ((size,),) = database.rows(
+                f"""SELECT (SELECT total(length(CAST(output AS BLOB))) + total(length(CAST(results AS BLOB)))
+                            FROM runs WHERE experiment = found.id)
+                         + (SELECT total(length(CAST(content AS BLOB))) FROM version_examples
+                            WHERE dataset = found.dataset AND version = found.version)
+                    FROM (SELECT 1) LEFT JOIN (SELECT id, dataset, version {_BY_ID_OR_NAME}) found""",
+                (id,),
+            )
+        return int(size)
 
     @operation("experiment", catch_up=False)
     def save(

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from spanjudge import compare_experiments, compare_pairwise, create_dataset, get_dataset, run_experiment
+from spanjudge.web.workspace import SMALL_EXPERIMENTS_BYTES
 from tests.judge_server import verdict
 from tests.web.browser import (
     PHONE,
@@ -54,6 +55,28 @@ def test_a_comparison_leads_with_crashes_and_then_the_largest_falls_though_they_
     assert re.findall(r"quality pass\^2 (\S+)", words(page)) == ["1.00", "0.80"]
     assert "0.6 to 0.98" in site.page("/compare", before=before, after=after, show="better")
     assert site.get(f"/v1/experiments/{before}/compare/{after}")["changes"][0]["reason"] == "now crashes"
+
+
+def test_an_experiment_lists_what_failed_or_crashed_and_says_what_its_mean_leaves_out(site):
+    dataset = create_dataset(unique("set"), ["passes", "fails", "crashes"], store=site.project.store)
+    ran = run_experiment(dataset, answering(fails=0.1, crashes=None), [quality]).id
+
+    assert re.search("leaves out 1 crashed run.* All 3 Failed 1 Crashed 1", words(site.page(f"/experiments/{ran}")))
+    for show, input in (("failed", "fails"), ("crashed", "crashes")):
+        assert re.findall(r"Input (\w+)", words(site.page(f"/experiments/{ran}", show=show))) == [input]
+
+
+def test_experiments_too_large_for_the_receiving_process_are_shown_all_the_same(site):
+    dataset = create_dataset(unique("set"), ["falls"], store=site.project.store)
+    tasks = (lambda input, score=score: f"{LONG * 100}{score}" for score in (0.9, 0.2))
+    before, after = (run_experiment(dataset, task, [quality]).id for task in tasks)
+
+    assert site.project.store.workspace.experiments.stored_bytes(before) > SMALL_EXPERIMENTS_BYTES
+    assert "quality went from 0.9 to 0.2" in site.page("/compare", before=before, after=after)
+    assert "Failed 1" in words(site.page(f"/experiments/{after}"))
+    assert site.get(f"/v1/experiments/{before}/compare/{after}")["changes"][0]["kind"] == "worse"
+    assert site.get(f"/v1/experiments/{after}")["summary"][0]["mean"] == pytest.approx(0.2)
+    site.page("/compare", before=before, after="unknown", status=404)
 
 
 def test_runs_with_no_evaluator_are_compared_by_their_outputs_and_a_judges_preference(site, judge):

@@ -1,5 +1,6 @@
 """Datasets and experiments."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -13,6 +14,7 @@ from spanjudge.web.api.annotations import TraceId
 from spanjudge.web.api.rows import RowPage, Rows
 from spanjudge.web.listing import MAX_LIMIT, Limit, Offset, next_offset
 from spanjudge.web.routing import Json, Querying, Route, Using
+from spanjudge.workspace import Workspace
 from spanjudge.workspace.datasets import DatasetVersion
 from spanjudge.workspace.experiments import ListedExperiment
 
@@ -98,16 +100,22 @@ def experiments(workspace: Querying, dataset: str | None = None, limit: Limit = 
 @router.get("/experiments/{id}", response_model=ExperimentPage)
 def experiment(workspace: Querying, id: str, limit: Limit = 100, offset: Offset = 0) -> Json:
     """Each evaluator's mean with its interval, and a page of the runs."""
+    return Json(workspace.with_experiments([id], partial(_experiment, id, limit, offset)))
+
+
+def _experiment(id: str, limit: int, offset: int, workspace: Workspace) -> dict[str, Any]:
     found = get_experiment(id, store=workspace.store)
     about = {key: getattr(found, key) for key in ("id", "name", "dataset", "dataset_version", "metadata", "created_at")}
     runs = found.rows()[offset : offset + limit]
     following = next_offset(offset, limit, len(found.runs))
-    return Json(about | {"summary": found.summary(), "runs": runs, "next_offset": following})
+    return about | {"summary": found.summary(), "runs": runs, "next_offset": following}
 
 
 @router.get("/experiments/{id}/compare/{other}", response_model=Comparison)
 def compare(workspace: Querying, id: str, other: str) -> Json:
     """For each evaluator, the paired difference from the first experiment to the second, and the flipped examples."""
-    return Json(
-        compare_experiments(get_experiment(id, store=workspace.store), get_experiment(other, store=workspace.store))
-    )
+    return Json(workspace.with_experiments([id, other], partial(_comparison, id, other)))
+
+
+def _comparison(before: str, after: str, workspace: Workspace) -> Comparison:
+    return compare_experiments(before, after, store=workspace.store)

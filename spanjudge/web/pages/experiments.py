@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import zip_longest
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
@@ -22,6 +23,7 @@ from spanjudge.web.pages import formats
 from spanjudge.web.pages.changes import Piece, marked
 from spanjudge.web.pages.rendering import render
 from spanjudge.web.routing import Querying, Route
+from spanjudge.workspace import Workspace
 from spanjudge.workspace.experiments import ListedExperiment
 
 PAGE_SIZE = 25
@@ -29,6 +31,7 @@ EXPERIMENTS_SHOWN = 200
 CHARS_IN_A_LIST = 2_000  # of each text. An example's own page has all of it.
 
 Shown = Literal["worse", "better", "changed", "all"]
+Outcome = Literal["all", "failed", "crashed"]
 
 router = APIRouter(route_class=Route)
 
@@ -65,20 +68,36 @@ def experiments(workspace: Querying, dataset: str | None = None) -> HTMLResponse
 
 
 @router.get("/experiments/{id}")
-def experiment(workspace: Querying, id: str, example: str | None = None, offset: Offset = 0) -> HTMLResponse:
+def experiment(
+    workspace: Querying, id: str, show: Outcome = "all", example: str | None = None, offset: Offset = 0
+) -> HTMLResponse:
+    values = workspace.with_experiments([id], partial(_experiment, id, show, example, offset))
+    return render("experiment.html", **values)
+
+
+def _experiment(id: str, show: Outcome, example: str | None, offset: int, workspace: Workspace) -> dict[str, Any]:
     found = get_experiment(id, store=workspace.store)
     runs = runs_by_example(found)
-    ids = _one_or_all(example, list(runs))
-    return render(
-        "experiment.html",
-        experiment=found,
-        reliability=_reliability(found),
-        examples=[runs[each] for each in ids[offset : offset + PAGE_SIZE]],
-        total=len(ids),
-        most=CHARS_IN_A_LIST if example is None else None,
-        offset=offset,
-        page_size=PAGE_SIZE,
-    )
+    by_outcome = {
+        "all": list(runs),
+        "failed": [id for id, own in runs.items() if any(map(_has_failed, own))],
+        "crashed": [id for id, own in runs.items() if any(run.error for run in own)],
+    }
+    ids = _one_or_all(example, by_outcome[show])
+    return {
+        "experiment": _without_runs(found),
+        "summary": found.summary(),
+        "runs": len(found.runs),
+        "crashes": sum(bool(run.error) for run in found.runs.values()),
+        "counts": {outcome: len(own) for outcome, own in by_outcome.items()},
+        "show": show,
+        "reliability": _reliability(found),
+        "examples": [runs[each] for each in ids[offset : offset + PAGE_SIZE]],
+        "total": len(ids),
+        "most": CHARS_IN_A_LIST if example is None else None,
+        "offset": offset,
+        "page_size": PAGE_SIZE,
+    }
 
 
 @router.get("/compare")
@@ -91,6 +110,13 @@ def compare(
     offset: Offset = 0,
 ) -> HTMLResponse:
     """By default it opens on what got worse, or else on the first kind of change that there is."""
+    values = workspace.with_experiments([before, after], partial(_comparison, before, after, show, example, offset))
+    return render("compare.html", **values)
+
+
+def _comparison(
+    before: str, after: str, show: Shown | None, example: str | None, offset: int, workspace: Workspace
+) -> dict[str, Any]:
     old, new = get_experiment(before, store=workspace.store), get_experiment(after, store=workspace.store)
     comparison, old_runs, new_runs = compare_experiments(old, new), runs_by_example(old), runs_by_example(new)
     changes = {change.example_id: change for change in comparison.changes}
@@ -103,22 +129,30 @@ def compare(
     most = CHARS_IN_A_LIST if example is None else None
     judged = [(a, b) for a, b in ((old, new), (new, old)) if preference_name(a) in b.directions]
     page = ids[offset : offset + PAGE_SIZE]
-    return render(
-        "compare.html",
-        before=old,
-        after=new,
-        differences=list(comparison.differences.values()),
-        preferences=[stored_preference(*pair) for pair in judged],
-        reliability={"Before": _reliability(old), "After": _reliability(new)},
-        counts=Counter(change.kind for change in comparison.changes) | Counter(all=len(everything)),
-        shared=len(old_runs.keys() & new_runs.keys()),
-        rows=[_row(old_runs.get(id, []), new_runs.get(id, []), changes.get(id), most) for id in page],
-        total=len(ids),
-        show=kind,
-        most=most,
-        offset=offset,
-        page_size=PAGE_SIZE,
-    )
+    return {
+        "before": _without_runs(old),
+        "after": _without_runs(new),
+        "differences": list(comparison.differences.values()),
+        "preferences": [stored_preference(*pair) for pair in judged],
+        "reliability": {"Before": _reliability(old), "After": _reliability(new)},
+        "counts": Counter(change.kind for change in comparison.changes) | Counter(all=len(everything)),
+        "shared": len(old_runs.keys() & new_runs.keys()),
+        "rows": [_row(old_runs.get(id, []), new_runs.get(id, []), changes.get(id), most) for id in page],
+        "total": len(ids),
+        "show": kind,
+        "most": most,
+        "offset": offset,
+        "page_size": PAGE_SIZE,
+    }
+
+
+def _without_runs(experiment: Experiment) -> Experiment:
+    """What a page says about it, small enough to come back from a worker."""
+    return replace(experiment, runs={}, store=None)
+
+
+def _has_failed(run: Run) -> bool:
+    return any(result.passed is False for result in run.results.values())
 
 
 def _newest_pair(found: Sequence[ListedExperiment]) -> dict[str, str]:
