@@ -30,6 +30,10 @@ class Conflict(SpanjudgeError):
     """The change would overwrite one that its maker has not seen, so nothing was done."""
 
 
+class TooFewResults(SpanjudgeError):
+    """Nothing could be told from chance."""
+
+
 class StorageUnavailable(SpanjudgeError):
     """Nothing can be stored just now, and trying again later may work."""
 

@@ -11,7 +11,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 from starlette.concurrency import run_in_threadpool
 
-from spanjudge.errors import Conflict, NotFound, UsageError, suggestion
+from spanjudge.errors import Conflict, NotFound, TooFewResults, UsageError, suggestion
 from spanjudge.scheduler.backfill import AlreadyRunning
 from spanjudge.server.backfills import TooManyBackfills
 from spanjudge.web.workspace import FrontWorkspace
@@ -22,7 +22,14 @@ MAX_PROBLEMS_SHOWN = 5
 QUERIES_AT_ONCE = 3
 WAIT_FOR_TURN_S = 20
 
-_STATUSES = ((NotFound, 404), (UsageError, 400), (AlreadyRunning, 409), (Conflict, 409), (TooManyBackfills, 429))
+_STATUSES = (
+    (NotFound, 404),
+    (UsageError, 400),
+    (AlreadyRunning, 409),
+    (Conflict, 409),
+    (TooFewResults, 422),
+    (TooManyBackfills, 429),
+)
 
 
 class _BoundedRequest(Request):

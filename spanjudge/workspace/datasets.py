@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from spanjudge.errors import UnknownName, UsageError
 from spanjudge.experiments.database import erased_among, open_database
-from spanjudge.experiments.datasets.examples import Example, Keys, read_examples
+from spanjudge.experiments.datasets.examples import COLUMN_OPTIONS, Example, Keys, read_examples
 from spanjudge.experiments.datasets.from_traces import example_of
 from spanjudge.experiments.datasets.history import EXAMPLES, DatasetHistory
 from spanjudge.experiments.datasets.versions import Addition, ExampleRow
@@ -127,7 +127,8 @@ class DatasetService(Service):
             try:
                 examples = read_examples(path, input_keys=input_keys, expected_keys=expected_keys)
             except UsageError as error:
-                raise UsageError(str(error).replace(str(path), "the file")) from None
+                said = str(error).replace(COLUMN_OPTIONS, ", or name the input column and the expected column")
+                raise UsageError(said.replace(str(path), "the file")) from None
         if not examples:
             raise UsageError("the file has no rows")
         return self.extend(name, [*map(ExampleRow.of, examples)], replace=replace, based_on=based_on)

@@ -87,9 +87,12 @@ def test_a_long_deep_trace_is_stepped_through_searched_and_collapsed_by_keyboard
         project=unique("long"),
     )
 
-    page.set_viewport_size(PHONE)
+    page.set_viewport_size({"width": 1000, "height": 800})
     page.goto(f"/traces/{trace_id}")
     is_on(page, "step 301")
+    starts = page.locator(".lane").evaluate_all("all => all.map((lane) => lane.getBoundingClientRect().x)")
+    assert max(starts) - min(starts) < 1
+    page.set_viewport_size(PHONE)
     assert page.locator("[aria-current] .line").evaluate("name => name.scrollWidth <= name.clientWidth")
     check_fits_a_phone(page)
     with failing(page, "**go=next-error*"):

@@ -56,6 +56,11 @@ def test_a_split_loses_no_trace_and_gives_each_call_its_own_model(site, shop):
     assert [(each.name, each.began_s) for each in trends.releases(shop.project)] == [("2.0", shop.released_s)]
 
 
+def test_too_few_results_to_explain_is_not_taken_for_a_busy_server(site, shop):
+    assert "Too few results" in site.page("/parts/findings", monitor=shop.thumbs, project=unique("empty"))
+    site.post("/v1/workspace/causes/explain", {"monitor": shop.thumbs, "where": "name = 'none'"}, status=422)
+
+
 def test_a_split_that_cannot_be_drawn_says_why(site, shop):
     assert "No trace here has a column" in site.page("/parts/split", project=shop.project, by="tennant")
     assert "cannot be split by hour" in words(site.page("/parts/split", project=shop.project, by="hour", status=400))

@@ -10,7 +10,7 @@ from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping, by_nam
 from spanjudge.analysis.outside import BAD_LABELS
 from spanjudge.analysis.reports import rows_around
 from spanjudge.analysis.target_status import target_status
-from spanjudge.errors import SpanjudgeError, UsageError, suggestion
+from spanjudge.errors import TooFewResults, UsageError, suggestion
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.filters import parse_filter
@@ -19,10 +19,6 @@ from spanjudge.storage.sampling import Window, weight
 from spanjudge.storage.schema import with_column
 
 MIN_RESULTS = 30
-
-
-class TooFewResults(SpanjudgeError):
-    """Nothing could be told from chance."""
 
 
 @dataclass(frozen=True)

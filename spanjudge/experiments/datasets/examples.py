@@ -28,7 +28,7 @@ Keys: TypeAlias = str | Sequence[str] | None
 
 EXPECTED_NAMES = ("expected", "expected_output", "output")  # the first that the rows have is the ground truth
 
-_COLUMN_OPTIONS = (
+COLUMN_OPTIONS = (
     ", or say which is which with --input and --expected (in Python and the config, input_keys and expected_keys)"
 )
 
@@ -120,7 +120,7 @@ def _names(keys: Keys) -> Sequence[str]:
 
 def _rows(source: Any, header_names: set[str]) -> list[Row]:
     if isinstance(source, str | os.PathLike):
-        return read_rows(Path(source), header_names, advice=_COLUMN_OPTIONS)
+        return read_rows(Path(source), header_names, advice=COLUMN_OPTIONS)
     if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
         frame = source.reset_index() if any(source.index.names) and source.index.name not in source else source
         if frame.columns.has_duplicates:

@@ -7,6 +7,8 @@ from fastapi import APIRouter, Depends, Request
 from fastapi.responses import HTMLResponse
 
 from spanjudge.analysis.explain import Diagnosis, Finding
+from spanjudge.analysis.explain.targets import MIN_RESULTS
+from spanjudge.errors import TooFewResults
 from spanjudge.storage.sampling import Window
 from spanjudge.web.pages.rendering import directions, render, url
 from spanjudge.web.pages.view import ProjectView, View
@@ -53,7 +55,10 @@ def explain(workspace: Querying, view: View, asked: Asked) -> HTMLResponse:
 async def findings(workspace: Using, request: Request, view: View, asked: Asked) -> HTMLResponse:
     where = _all_of(view.where, asked.where and f"({asked.where})") if view.where else asked.where
     arguments = vars(asked) | {"where": where, "since": view.since, "until": view.until}
-    found = await while_wanted(request, workspace.causes.explain, **arguments)
+    try:
+        found = await while_wanted(request, workspace.causes.explain, **arguments)
+    except TooFewResults:
+        return render("parts/too_few.html", fewest=MIN_RESULTS)
     leads = [_leads(view, asked, found, finding) for finding in found.findings]
     return render("parts/findings.html", found=found, leads=leads, view=view, asked=asked)
 
