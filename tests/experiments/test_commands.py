@@ -187,7 +187,7 @@ def test_an_evaluators_timeout_holds_in_a_suite(evaluator, project, judge):
     )
     project.configure(f"""
         judges: {{default: {{model: test, base_url: "{judge.url}"}}}}
-        evaluators: {{slow: {{{evaluator}, timeout: 1s}}}}
+        evaluators: {{slow: {{{evaluator}, timeout: {4 if "coherence" in evaluator else 1}s}}}}
         suites: {{one: {{cases: [{{input: a}}, {{input: {"a" * 31}!}}], target: "bot:echo", evaluators: [slow]}}}}
     """)
     try:

@@ -100,7 +100,9 @@ def test_a_backlog_that_no_budget_could_pay_for_is_thinned_and_its_weight_stays_
     configure(project, GROUNDED, judge=judge, budget={"calls_per_day": 40})
     set_clock(project, hour=1)
     run_once(project)
-    project.send(*answers(40), *(answer(n, "WRONG") for n in range(41, 1_001)))
+    project.send(*answers(40))
+    run_once(project)
+    project.send(*(answer(n, "WRONG") for n in range(41, 1_001)))
     run_once(project)
 
     ledger = project.ledger()

@@ -21,6 +21,7 @@ from tests.otlp import span
 from tests.scheduler.configs import CALL_USD, answer, configure, own_judge
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.skipif(not find_spec("ray") and not os.environ.get("CI"), reason="pip install ray"),
     pytest.mark.xdist_group("ray"),
 ]

@@ -88,7 +88,8 @@ def log_in(server, right):
         *(("GET", path, "read annotate admin") for path in ("/", "/metrics", "/v1/traces", "/v1/openapi.json", "/new")),
         *(("POST", path, "annotate admin") for path in ("/v1/span_annotations", "/v1/annotations")),
         *(("POST", path, "admin") for path in ("/new", "/review/x", "/static/app.css", "/v1/traces/x")),
-        *((method, "/v1/annotations", "admin") for method in ("PUT", "PATCH", "DELETE")),
+        *((method, "/v1/annotations", "admin") for method in ("PUT", "PATCH")),
+        ("DELETE", "/v1/annotations", "annotate admin"),
     ],
 )
 def test_each_request_needs_its_right(locked, method, path, allowed):
