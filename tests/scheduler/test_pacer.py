@@ -100,18 +100,18 @@ def test_a_backlog_that_no_budget_could_pay_for_is_thinned_and_its_weight_stays_
     configure(project, GROUNDED, judge=judge, budget={"calls_per_day": 40})
     set_clock(project, hour=1)
     run_once(project)
-    project.send(*answers(40))
-    run_once(project)
-    project.send(*(answer(n, "WRONG") for n in range(41, 1_001)))
+    project.send(*answers(40), *(answer(n, "WRONG") for n in range(41, 1_001)))
     run_once(project)
 
     ledger = project.ledger()
-    assert (ledger["seen"], ledger["scored"], ledger["evaluators"][0]["shed"]["backlog"]) == (1_000, 40, 960)
+    assert (ledger["seen"], judge.calls, ledger["evaluators"][0]["shed"]["backlog"]) == (1_000, 40, 960)
+    thinned_out = judge.calls - ledger["scored"]  # judged ahead of their turn, and then left out with their peers
+    assert 0 <= thinned_out <= 10
     assert 25 < ledger["waiting"] < 55
     assert "could not pay for 960" in project.cli("status").out
 
     project.monitor(after_s=86_400)
     project.monitor(after_s=86_400)
     (line,) = project.cli("report", "m", "--json").json
-    assert (line["n"], project.ledger()["waiting"]) == (judge.calls, 0)
+    assert (line["n"], project.ledger()["waiting"]) == (judge.calls - thinned_out, 0)
     assert line["mean"] == pytest.approx(0.96, abs=0.02)
