@@ -116,7 +116,7 @@ def test_a_dataset_is_made_from_a_file_edited_in_two_tabs_trimmed_renamed_and_de
     page.keyboard.type("..")
     upload("id;question;answer\na;Größe?>>>;M\nb;Colour?;Red\nc;Price?;5\n")
     click(page, "Make it")
-    see(page, re.compile("^The file.*--input"))
+    see(page, re.compile("^The file.*name the input column"))
     page.fill("[name=input_keys]", "question")
     page.fill("[name=expected_keys]", "answer")
     page.get_by_role("button", name="Make it").dblclick()
