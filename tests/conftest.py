@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -16,6 +17,13 @@ def _no_settings_from_outside(monkeypatch):
     for name in os.environ:
         if name.startswith(("SPANJUDGE_", "OPENAI_", "OTEL_", "GITHUB_BASE_REF", "CI_MERGE_REQUEST_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _log_as_before(monkeypatch):
+    """A command that runs in the test's process sends our log to its own stderr, which must not outlast the test."""
+    for name, value in (("handlers", []), ("propagate", True)):
+        monkeypatch.setattr(logging.getLogger("spanjudge"), name, value)
 
 
 @pytest.fixture

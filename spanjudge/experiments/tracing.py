@@ -10,15 +10,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from opentelemetry import context, logs, trace
-from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
+from opentelemetry import context, trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
-from opentelemetry.sdk.logs import LoggerProvider, LogRecordProcessor, ReadableLogRecord, ReadWriteLogRecord
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
@@ -29,6 +28,15 @@ from spanjudge.experiments.runs import Run
 from spanjudge.storage.inbox import Entry
 from spanjudge.storage.schema import PROJECT_KEY
 from spanjudge.text import well_formed
+
+if TYPE_CHECKING or find_spec("opentelemetry.logs"):
+    from opentelemetry import logs
+    from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
+    from opentelemetry.sdk.logs import LoggerProvider, LogRecordProcessor, ReadableLogRecord, ReadWriteLogRecord
+else:  # their names before OpenTelemetry 1.46
+    from opentelemetry import _logs as logs
+    from opentelemetry.exporter.otlp.proto.common._log_encoder import encode_logs
+    from opentelemetry.sdk._logs import LoggerProvider, LogRecordProcessor, ReadableLogRecord, ReadWriteLogRecord
 
 PROJECT = "spanjudge-experiments"
 TRACED_KEY = "spanjudge.traced"  # on a run's span, if the spans beneath it were collected

@@ -8,7 +8,6 @@ from itertools import count
 
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -17,6 +16,7 @@ from opentelemetry.trace import StatusCode
 import spanjudge as sj
 from spanjudge.collector.checking import check
 from spanjudge.errors import UsageError
+from spanjudge.experiments.tracing import LoggerProvider, logs
 from tests.judge_server import error, verdict
 
 ORDERS = ["good", "lost", "none"]
@@ -89,7 +89,7 @@ def test_a_run_has_the_content_of_its_log_events_and_the_users_own_prices(projec
     project.configure("prices: {own: {input: 2, output: 0}}")
     project.store.workspace.apply_policy()
     provider, of_logs = TracerProvider(shutdown_on_exit=False), LoggerProvider(shutdown_on_exit=False)
-    monkeypatch.setattr("opentelemetry.logs.get_logger_provider", lambda: of_logs)
+    monkeypatch.setattr(logs, "get_logger_provider", lambda: of_logs)
     chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "own", "gen_ai.usage.input_tokens": 10**6}
     call = {"id": "1", "type": "function", "function": {"name": "track", "arguments": "{}"}}
 
