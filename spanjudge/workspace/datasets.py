@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from spanjudge.errors import UnknownName, UsageError
 from spanjudge.experiments.database import erased_among, open_database
 from spanjudge.experiments.datasets.examples import COLUMN_OPTIONS, Example, Keys, read_examples
-from spanjudge.experiments.datasets.from_traces import example_of
+from spanjudge.experiments.datasets.from_traces import EXAMPLE_FIELDS, example_of
 from spanjudge.experiments.datasets.history import EXAMPLES, DatasetHistory
 from spanjudge.experiments.datasets.versions import Addition, ExampleRow
 from spanjudge.privacy.tombstones import Tombstones
@@ -184,10 +184,9 @@ class DatasetService(Service):
         return self._add(name, Filter(f"trace_id IN ({listed or 'NULL'})"), None)
 
     def _add(self, name: str, where: Filter, limit: int | None) -> Addition:
-        from spanjudge.scheduler.records import ALL_FIELDS
         from spanjudge.scheduler.stored_targets import stored_targets
 
-        parts = stored_targets(self.workspace.reader, "trace", where, ALL_FIELDS - {"traces", "spans"}, limit)
+        parts = stored_targets(self.workspace.reader, "trace", where, EXAMPLE_FIELDS, limit)
         examples = [example_of(target.record) for targets in parts for target in targets]
         by_id, sessions = {each.id: each for each in examples}, [each.get("session_id") for each in examples]
         for result in self.workspace.reader.rows(_RESULTS, [list(by_id), sessions]):

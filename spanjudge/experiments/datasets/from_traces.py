@@ -10,6 +10,7 @@ from spanjudge.experiments.datasets.versions import Addition
 _KEPT_FIELDS = ("reference", "input_messages", "available_tools", "project", "session_id")
 # What tells of the old answer has another name, so that no evaluator takes it for the new run's.
 _ORIGINAL_FIELDS = ("output", "tool_calls", "attributes")
+EXAMPLE_FIELDS = frozenset({"trace_id", "input", *_KEPT_FIELDS, *_ORIGINAL_FIELDS})
 
 
 def add_traces(name: str, where: str | None, *, limit: int | None = None, store: StoreLike = None) -> Addition:
