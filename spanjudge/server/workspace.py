@@ -49,8 +49,10 @@ class ServedWorkspace(Workspace):
 class TimedReader(Reader):
     """Stops any query that runs too long, whichever function asks it."""
 
-    # Both would gather the rows of many row groups in memory, however large their content.
-    SETTINGS = "SET GLOBAL read_ahead_depth = 0; SET GLOBAL enable_caching_operators = false;"
+    # The first two would gather the rows of many row groups in memory, however large their content.
+    # With no reading ahead, a query only spins while another thread reads for it, about a millisecond for each file.
+    SETTINGS = """SET GLOBAL read_ahead_depth = 0; SET GLOBAL enable_caching_operators = false;
+                  SET GLOBAL async_threads = 0;"""
 
     def __init__(self, folder: Folder, *, timeout_s: float) -> None:
         super().__init__(folder)
