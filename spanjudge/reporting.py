@@ -87,6 +87,6 @@ def topics(
 
 def _workspace(data: Store | Location | None, config: str | os.PathLike[str] | None) -> Workspace:
     if isinstance(data, str | os.PathLike) and not server_url(data):
-        require_folders(Path(data))
+        require_folders(data)
     path = config or os.environ.get("SPANJUDGE_CONFIG")
     return Workspace(data if isinstance(data, Store) else Store(data), Path(path) if path else None)

@@ -14,7 +14,7 @@ from spanjudge.storage.annotations import Annotation, Annotator, Scope, annotati
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Entry
 from spanjudge.storage.layout import is_data_folder
-from spanjudge.storage.paths import local_path
+from spanjudge.storage.paths import bucket_url, local_path
 from spanjudge.storage.plain_values import is_json, plain_rows, plain_values
 from spanjudge.storage.reader import Reader, Row, Values
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Store"]
 
-Location = str | os.PathLike[str]  # a folder's path, or a server's address
+Location = str | os.PathLike[str]  # a folder's path, or the address of a server or of a backup in a bucket
 
 
 class Store:
@@ -43,18 +43,19 @@ class Store:
         """With a list of folders, such as one for each server, reads see them as one and writes go to the first.
 
         A single folder is made if need be. Of several, each must be there, or totals would be partial.
+        A backup in a bucket, `s3://BUCKET/PREFIX`, is read in place, as it was when the store was made.
         A server's token is by default `SPANJUDGE_TOKEN`.
         """
         given = ([path] if isinstance(path, str | os.PathLike) else path) or [default_location()]
         self.url = server_url(given[0]) if len(given) == 1 else None
         self.token = (token or os.environ.get("SPANJUDGE_TOKEN", "")).strip() if self.url else None
-        paths = dict.fromkeys(() if self.url else map(local_path, given))
-        if len(paths) > 1:
-            require_folders(*paths)
-        self._folders = [Folder(each) for each in paths]
+        places = dict.fromkeys(() if self.url else (bucket_url(each) or local_path(each) for each in given))
+        if len(places) > 1:
+            require_folders(*places)
+        self._folders = [Folder(each) if isinstance(each, Path) else _backup(each) for each in places]
 
     def __repr__(self) -> str:
-        return f"Store({self.url or ', '.join(str(folder.path) for folder in self._folders)})"
+        return f"Store({self.url or ', '.join(folder.location for folder in self._folders)})"
 
     def sql(self, query: str, values: Values = ()) -> "pd.DataFrame":
         """Run a query over the views. `values` fill its `?` or `$name` places."""
@@ -116,7 +117,7 @@ class Store:
 
     @property
     def location(self) -> str:
-        return self.url or str(self.folder.path)
+        return self.url or self.folder.location
 
     @property
     def folder(self) -> Folder:
@@ -145,6 +146,7 @@ class Store:
 
     def write(self, entries: Sequence[Entry]) -> None:
         """Store inbox entries, and return when their rows can be queried."""
+        self.folder.require_writable()
         self.folder.inbox.put(entries)
         self.writer.catch_up()
 
@@ -163,9 +165,15 @@ def server_url(location: Location) -> str | None:
     return f"{url[1].lower()}://{url[2]}{url[3]}"
 
 
-def require_folders(*paths: Path, hint: str = "") -> None:
+def _backup(url: str) -> Folder:
+    from spanjudge.storage.bucket.in_place import BackupFolder
+
+    return BackupFolder(url)
+
+
+def require_folders(*paths: Location, hint: str = "") -> None:
     """For where a typo must not make a new, empty folder."""
-    if missing := [str(path) for path in paths if not is_data_folder(path)]:
+    if missing := [str(path) for path in paths if not bucket_url(path) and not is_data_folder(Path(path))]:
         raise UsageError(f"there is no data folder at {' or '.join(missing)}{hint}")
 
 

@@ -13,9 +13,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
-    """No test may use the developer's data folder, tokens or provider."""
+    """No test may use the developer's data folder, tokens, bucket or provider."""
     for name in os.environ:
-        if name.startswith(("SPANJUDGE_", "OPENAI_", "OTEL_", "GITHUB_BASE_REF", "CI_MERGE_REQUEST_")):
+        if name.startswith(("SPANJUDGE_", "AWS_", "OPENAI_", "OTEL_", "GITHUB_BASE_REF", "CI_MERGE_REQUEST_")):
             monkeypatch.delenv(name)
 
 

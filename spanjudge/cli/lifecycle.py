@@ -1,4 +1,4 @@
-"""`delete` and `backup`."""
+"""`delete`, `backup` and `restore`."""
 
 import sys
 from pathlib import Path
@@ -54,14 +54,41 @@ def delete(
 
 @commands.command()
 def backup(
-    target: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    target: Annotated[str, typer.Argument(metavar="DIR|URL", help="A new or empty folder, or s3://BUCKET/PREFIX.")],
     data: Data = DEFAULT_DATA,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Copy the data folder, even while a server runs on it. To restore, point --data at the copy."""
+    """Copy the data folder, even while a server runs on it. A bucket is sent only what it lacks."""
     from spanjudge.cli.opening import open_existing
     from spanjudge.cli.output import print_json, say
+    from spanjudge.storage.paths import bucket_url
 
-    open_existing(data).workspace.lifecycle.back_up(target)
-    print_json({"folder": str(target)}) if as_json else say(f"copied {data} to {target}")
+    lifecycle = open_existing(data).workspace.lifecycle
+    if url := bucket_url(target):
+        sent = lifecycle.back_up_to_bucket(url)
+        sizes = f"sent {sent.sent_bytes / 1e6:,.2f} of {sent.total_bytes / 1e6:,.2f} MB"
+        done = f"backed up {data} to {url}: {sizes}, and removed {sent.removed_objects:,} old objects"
+        print_json(sent) if as_json else say(done)
+    else:
+        lifecycle.back_up(folder := Path(target))
+        print_json({"folder": str(folder)}) if as_json else say(f"copied {data} to {folder}")
+
+
+@commands.command()
+def restore(
+    source: Annotated[str, typer.Argument(metavar="URL", help="s3://BUCKET/PREFIX, as `backup` was given it.")],
+    target: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    as_json: AsJson = False,
+) -> None:
+    """Make a data folder of a backup in a bucket."""
+    from spanjudge.cli.output import print_json, say
+    from spanjudge.errors import UsageError
+    from spanjudge.storage.bucket.restoring import restore
+    from spanjudge.storage.paths import bucket_url
+
+    if not (url := bucket_url(source)):
+        raise UsageError("restore takes s3://BUCKET/PREFIX. A local backup is a data folder: point --data at it")
+    made_at = f"{restore(url, target).made_at:%Y-%m-%dT%H:%M:%SZ}"
+    done = f"restored the backup of {made_at} to {target}"
+    print_json({"folder": str(target), "made_at": made_at}) if as_json else say(done)

@@ -9,13 +9,15 @@ from spanjudge.cli.options import DEFAULT_DATA
 from spanjudge.cli.output import warn
 from spanjudge.errors import UsageError
 from spanjudge.storage.layout import is_data_folder
+from spanjudge.storage.paths import bucket_url
 from spanjudge.store import Store, require_folders, server_url
 from spanjudge.workspace import Workspace
 
 
 def open_to_read(data: str) -> Store:
     """A folder that is not there reads as an empty one. If the user named it, that may be a typo, so say so."""
-    if server_url(data) or is_data_folder(Path(data)) or Path(data).expanduser().is_file():  # a file is refused by name
+    is_address = server_url(data) or bucket_url(data)
+    if is_address or is_data_folder(Path(data)) or Path(data).expanduser().is_file():  # a file is refused by name
         return Store(data)
     if Path(data) != Path(DEFAULT_DATA):
         warn(f"warning: there is no data folder at {data}")
@@ -27,7 +29,7 @@ def open_to_read(data: str) -> Store:
 def open_existing(data: str) -> Store:
     """For where an empty answer would mislead, as by saying that traces are gone, or safe, when they are not."""
     if not server_url(data):
-        require_folders(Path(data), hint="; name yours with --data")
+        require_folders(data, hint="; name yours with --data")
     return Store(data)
 
 

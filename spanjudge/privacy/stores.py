@@ -9,7 +9,8 @@ import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -68,6 +69,9 @@ class DataStore:
     ids: Callable[[Folder, Named], Iterable[pa.Table]] | None = None
     # Replaces the plain copy into a backup's folder.
     back_up: Callable[[Folder, Path], None] | None = None
+    # For each large table of its database that is kept by a random key, SQL that puts the rows in order of age.
+    # A backup to a bucket then finds its old chunks of rows unchanged.
+    order: Mapping[str, str] = field(default_factory=dict)
 
     def paths(self, folder: Path) -> Iterator[Path]:
         for pattern in filter(None, (self.database, *self.files)):
@@ -82,7 +86,11 @@ def stores(folder: Folder, owners: Iterable[str] = DERIVED + SOURCES) -> Iterato
                 yield store
 
 
-def copy_files(store: DataStore, folder: Folder, target: Path) -> None:
+def copy_store(store: DataStore, folder: Folder, target: Path) -> None:
+    (store.back_up or partial(_copy_files, store))(folder, target)
+
+
+def _copy_files(store: DataStore, folder: Folder, target: Path) -> None:
     for path in store.paths(folder.path):
         copy = target / path.relative_to(folder.path)
         copy.parent.mkdir(mode=0o700, exist_ok=True)

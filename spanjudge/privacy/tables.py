@@ -17,7 +17,7 @@ from spanjudge.storage.parquet import read_file
 from spanjudge.storage.schema import TableName
 from spanjudge.storage.tables import DataFile, Table
 
-_NAMES: tuple[TableName, ...] = ("annotations", "logs", "spans")  # spans last, as the rest is found through them
+NAMES: tuple[TableName, ...] = ("annotations", "logs", "spans")  # spans last, as the rest is found through them
 
 
 def columns(table: Table, names: list[str]) -> Iterator[tuple[DataFile, pa.Table]]:
@@ -51,7 +51,7 @@ def remove_annotations(folder: Folder, seqs: list[int]) -> None:
 
 
 def _forget(folder: Folder, erased: Erased) -> None:
-    for name in _NAMES:
+    for name in NAMES:
         table = folder.tables[name]
         for file, rows in columns(table, ANNOTATION_KEYS if name == "annotations" else ["trace_id"]):
             if pc.any(erased.touches(rows)).as_py():
@@ -66,9 +66,9 @@ def _ids(folder: Folder, named: Named) -> Iterator[pa.Table]:
 
 
 def _back_up(folder: Folder, target: Path) -> None:
-    positions = [folder.tables[name].copy_to(Table(target / name, name)) for name in _NAMES]
+    positions = [folder.tables[name].copy_to(Table(target / name, name)) for name in NAMES]
     with closing((inbox := Inbox(target / layout.INBOX)).database):
         inbox.mark(after=max(positions))  # so that monitors go on to the rows that came during the copy
 
 
-STORES = [DataStore(files=_NAMES, forget=_forget, expire=None, ids=_ids, back_up=_back_up)]
+STORES = [DataStore(files=NAMES, forget=_forget, expire=None, ids=_ids, back_up=_back_up)]

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
-from spanjudge.errors import SpanjudgeError
+from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.storage import layout
-from spanjudge.storage.durable import write_durably
+from spanjudge.storage.durable import sync, write_durably
 from spanjudge.storage.inbox import Inbox
 from spanjudge.storage.locks import flock, has_server, is_locked
 from spanjudge.storage.paths import is_read_only, local_path
@@ -22,8 +23,11 @@ UNFINISHED = "unfinished backup"  # the marker of a copy that is still being mad
 class Folder:
     """Opens a data folder, making it first if need be."""
 
+    filesystem: Any = None  # through which DuckDB reads data files that are not on this machine
+
     def __init__(self, path: Path) -> None:
         self.path = local_path(path)
+        self.location = str(self.path)  # for messages
         self.read_only = is_read_only(self.path)
         if self.path.is_file():
             raise SpanjudgeError(f"the data folder {path} is a file")
@@ -50,6 +54,9 @@ class Folder:
     def require_writable(self) -> None:
         if self.read_only:
             raise SpanjudgeError(f"the data folder {self.path} is read-only, so nothing can be stored in it")
+
+    def require_local(self) -> None:
+        """For what may only look, but needs the files themselves or runs evaluators. A backup in a bucket refuses."""
 
     def has_server(self) -> bool:
         return has_server(self.path)
@@ -88,3 +95,18 @@ class Folder:
                 for name in CONTENT:
                     Table(self.path / name, name).create()
                 write_durably(marker, f"{FORMAT}\n".encode())
+
+
+@contextmanager
+def new_copy(target: Path) -> Iterator[Path]:
+    """Gives a new or empty folder to fill. It refuses to open until the block has ended well."""
+    target = local_path(target)
+    if target.exists() and (target.is_file() or any(target.iterdir())):
+        raise UsageError(f"{target} is not an empty folder; choose a new one")
+    target.mkdir(parents=True, exist_ok=True)
+    target.chmod(0o700)
+    write_durably(target / layout.MARKER, f"{UNFINISHED}\n".encode())
+    yield target
+    for path in target.rglob("*"):
+        sync(path)
+    write_durably(target / layout.MARKER, b"%d\n" % FORMAT)

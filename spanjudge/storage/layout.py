@@ -20,10 +20,12 @@ ID_KEY = "id.key"
 INSTANCE_ID = "instance.id"
 SAVED_MONITORS = "monitors.json"
 DEMO_CONFIG = "demo.yaml"
+BACKUP_LOG = "backups.json"
 
 DEAD_LETTERS = "dead-letters"
 FORMAT_1_DEAD_LETTERS = "set-aside"  # the next writer moves them
 ERASURES = "erasures"
+BACKUP_STAGING = "backup-under-way"
 
 
 def is_data_folder(path: Path) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from spanjudge.storage import layout
+from spanjudge.storage.paths import STAND_INS
 from spanjudge.storage.views.quoting import literal
 
 MARK = "[REDACTED:"
@@ -16,6 +17,8 @@ _ANY_FORM = re.compile(r"decode\(unhex\('([0-9a-f]*)'\)\)")  # not within a text
 
 
 def existing_id_key(data: Path) -> bytes | None:
+    if fetch := STAND_INS.get(data):
+        return (fetch(layout.ID_KEY) or b"").strip() or None
     path = data / layout.ID_KEY
     return path.read_bytes().strip() if path.exists() else None
 

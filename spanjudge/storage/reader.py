@@ -174,8 +174,7 @@ class Reader:
     def _current_database(self) -> duckdb.DuckDBPyConnection:
         with self._renewing:
             if next(self._queries) % QUERIES_PER_DATABASE == 0 or self._database is None:
-                paths = [table.path for folder in self.folders for table in folder.tables.values()]
-                self._database = _connect(paths, self.SETTINGS)
+                self._database = _connect(self.folders, self.SETTINGS)
             return self._database
 
     def _run(
@@ -213,6 +212,8 @@ class Reader:
                     raise QueryError("the query needs more memory than it may use; narrow it") from error
                 except duckdb.Error as error:
                     message = str(error).split("\n\nLINE ")[0]
+                    if any(file.remote for file in used) and (found := re.search(r"BucketError: (.+)", message)):
+                        raise StorageUnavailable(found[1]) from None
                     if not _is_file_trouble(error):
                         raise QueryError(message) from error
                     if not self._lost_any(used, message) or has_begun:
@@ -222,7 +223,8 @@ class Reader:
         """Whether the query would now leave out one of its files: an erasure replaced it, or it is damaged."""
         held = {file.path for name in ROWS for file in self._files(name, None)}
         suspects = [file for file in used if file.path.name in message] or used
-        return any(file.path not in held for file in used) or any(is_damaged(file.path) for file in suspects)
+        local = (file.path for file in suspects if not file.remote)
+        return any(file.path not in held for file in used) or any(map(is_damaged, local))
 
     def _files(self, name: TableName, part: Between | Among | InFiles | None) -> list[DataFile]:
         files = (file for folder in self.folders for file in folder.tables[name].files())
@@ -313,9 +315,14 @@ def _raised(cursor: duckdb.DuckDBPyConnection, folder: Path, coverage_id: str, v
     return f"FROM stored_{view}"
 
 
-def _connect(readable: Sequence[Path], settings: str) -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect()
-    directories = ", ".join(literal(f"{path}/") for path in [*readable, *map(_unglobbed, readable)])
+def _connect(folders: Sequence[Folder], settings: str) -> duckdb.DuckDBPyConnection:
+    database, readable = duckdb.connect(), list[object]()
+    for folder in folders:
+        if folder.filesystem:
+            database.register_filesystem(folder.filesystem)
+            readable += [f"{folder.filesystem.protocol}://{name}" for name in folder.tables]
+        readable += [path for table in folder.tables.values() for path in (table.path, _unglobbed(table.path))]
+    directories = ", ".join(literal(f"{path}/") for path in readable)
     database.execute(f"""
         SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;
         SET temp_directory = {literal(str(Path(tempfile.gettempdir()) / f"spanjudge-{uuid.uuid4().hex}"))};
@@ -339,7 +346,7 @@ def _without_semicolon(statement: str) -> str:
 
 
 def _read_files(files: Sequence[DataFile]) -> str:
-    paths = ", ".join(literal(_unglobbed(file.path)) for file in files)
+    paths = ", ".join(literal(file.remote.url if file.remote else _unglobbed(file.path)) for file in files)
     return f"FROM read_parquet([{paths}], hive_partitioning = false)"
 
 

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from spanjudge.errors import SpanjudgeError, StorageUnavailable
 from spanjudge.storage.locks import has_server
-from spanjudge.storage.paths import is_read_only
+from spanjudge.storage.paths import STAND_INS, is_read_only
 
 OLDEST_SQLITE = (3, 35)  # for RETURNING
 BUSY_TIMEOUT_S = 30
@@ -133,7 +133,10 @@ def _open_read_only(path: Path) -> sqlite3.Connection:
     if has_log and has_server(path.parent):
         return _connect(uri)
     copy = _connect(":memory:")
-    if path.exists():
+    if fetch := STAND_INS.get(path.parent):
+        if content := fetch(path.name):
+            copy.deserialize(content)
+    elif path.exists():
         with closing(_connect(uri)) as stored:
             stored.backup(copy)
     return copy

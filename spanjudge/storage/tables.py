@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,12 +31,25 @@ _LOG_SETTINGS = {
 }
 
 
+class Remote(Protocol):
+    """A data file in a bucket."""
+
+    @property
+    def url(self) -> str:
+        """By which DuckDB reads it."""
+
+    def open(self) -> BinaryIO: ...
+
+    def __hash__(self) -> int: ...
+
+
 @dataclass(frozen=True, slots=True)
 class DataFile:
     path: Path
     rows: int
     size: int
     bounds: Mapping[str, tuple[int, int]]  # lowest and highest value; a column of nulls has none
+    remote: Remote | None = None  # then `path` only names it
 
 
 class Table:
@@ -96,16 +109,25 @@ class Table:
                 file.path.touch()  # its age now counts from its retirement
         self._commit([*added, *(RemoveAction(file.path.name, data_change, now_ms) for file in files)], [])
 
-    def copy_to(self, copy: "Table") -> int:
-        """Make a new table of one version's files and position, and return that position."""
+    def version(self) -> tuple[list[DataFile], int]:
+        """The files and the position of one moment."""
         before, files, position = -1, self.files(), self.position()
         while before != position:  # the writer may commit between the calls
             before, files, position = position, self.files(), self.position()
+        return files, position
+
+    def copy_to(self, copy: "Table") -> int:
+        """Make a new table of one version's files and position, and return that position."""
+        files, position = self.version()
         copy.create()
-        paths = [Path(shutil.copy(file.path, copy.path)) for file in files]
-        added = [copy._added(path, pq.read_metadata(path), data_change=True) for path in paths]
-        copy._commit(added, [Transaction(_APP_ID, position)])
+        copy.adopt([Path(shutil.copy(file.path, copy.path)) for file in files], position)
         return position
+
+    def adopt(self, paths: Sequence[Path], position: int) -> None:
+        """Make a new table of files that were put in its folder."""
+        self.create()
+        added = [self._added(path, pq.read_metadata(path), data_change=True) for path in paths]
+        self._commit(added, [Transaction(_APP_ID, position)])
 
     def restate(self) -> None:
         """Write each file's statistics to the log again. Format 1 left out the null counts, which other engines use."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from spanjudge.collector.checking import check
 from spanjudge.collector.evaluations import may_hold_evaluations
@@ -14,6 +15,9 @@ from spanjudge.privacy.orders import ErasureOrder, erase
 from spanjudge.storage.inbox import Entry
 from spanjudge.store import Store
 from spanjudge.workspace.operations import Service, local_only, operation
+
+if TYPE_CHECKING:
+    from spanjudge.privacy.bucket_backup import Sent
 
 AHEAD_BYTES = 128 << 20  # of the writer; well short of filling the inbox, which a server's senders need too
 
@@ -42,6 +46,8 @@ class LifecycleService(Service):
     def import_files(self, paths: Iterable[Path]) -> Imported:
         """Store the spans in files on this machine, under the config's redaction and retention."""
         workspace = self.workspace
+        if not workspace.client:
+            workspace.store.folder.require_writable()
         if has_policy := not workspace.client and (workspace.config_path or Path("spanjudge.yaml").exists()):
             workspace.apply_policy()
         imported = import_files(self.store_requests, paths)
@@ -66,8 +72,15 @@ class LifecycleService(Service):
 
     @local_only("a backup is a copy on the server's own disk; run it there, with --data")
     def back_up(self, target: Path) -> None:
+        self.workspace.store.folder.require_local()
         back_up(self.workspace.store.folder, target)
         Store(target).workspace.catch_up()  # so that the copy can be read where it cannot be written
+
+    @local_only("run it on the server's machine, with --data, or give its config a `backup:` section")
+    def back_up_to_bucket(self, url: str) -> "Sent":
+        from spanjudge.privacy.bucket_backup import back_up_to_bucket
+
+        return back_up_to_bucket(self.workspace.store.folder, url, self.workspace.catch_up)
 
 
 def _entries(request: Entry, *, trusted: bool) -> list[Entry]:

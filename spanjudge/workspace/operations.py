@@ -66,7 +66,9 @@ class Operation:
 
     def run(self, workspace: "Workspace", /, *arguments: Any, **named: Any) -> Any:
         """Call it on a folder's workspace."""
-        if self.right not in ("read", "admin"):  # some of an admin's only look
+        if self.right == "admin":  # some of an admin's only look
+            workspace.store.folder.require_local()
+        elif self.right != "read":
             workspace.store.folder.require_writable()
         if self.catch_up:
             workspace.catch_up()

@@ -206,6 +206,7 @@ class Workspace:
 
     def to_run(self, monitor: str, where: str | None = None) -> "list[MonitorEvaluator]":
         """A monitor as the config has it now, for evaluating all its targets or those that match a filter."""
+        self.store.folder.require_local()
         self.apply_policy()
         return [evaluator.narrowed(where and where.strip()) for evaluator in self._built(monitor)]
 

@@ -31,4 +31,6 @@ def _ids(folder: Folder, named: Named) -> Iterator[pa.Table]:
         yield from id_batches(database, "SELECT DISTINCT trace_id FROM concerns")
 
 
-STORES = [DataStore(database=layout.REPLIES, forget=_forget, expire=_expire, ids=_ids)]
+_ORDER = {"concerns": "(SELECT rowid FROM replies WHERE replies.key = concerns.key), trace_id"}
+
+STORES = [DataStore(database=layout.REPLIES, forget=_forget, expire=_expire, ids=_ids, order=_ORDER)]

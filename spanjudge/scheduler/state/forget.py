@@ -31,4 +31,6 @@ def _expire(folder: Folder, expiry: Expiry) -> None:
             db.execute("UPDATE coverage SET low = ?1 WHERE live AND low < ?1", (seq,))
 
 
-STORES = [DataStore(database=layout.SCHEDULER, forget=_forget, expire=_expire)]
+_ORDER = {"probabilities": "lane, last_seq, target", "jobs": "queue, last_seq, key"}
+
+STORES = [DataStore(database=layout.SCHEDULER, forget=_forget, expire=_expire, order=_ORDER)]

@@ -1,0 +1,34 @@
+"""None of these gets as far as a client."""
+
+import pytest
+
+from tests.otlp import span
+
+KEYS = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "hush"}
+
+
+@pytest.mark.parametrize(
+    ("env", "url", "message"),
+    [
+        ({}, "s3://bucket/p", "no credentials for s3://bucket/p"),
+        (KEYS | {"AWS_ACCESS_KEY_ID": ""}, "s3://bucket/p", "no credentials"),
+        ({"AWS_ROLE_ARN": "r", "AWS_SKIP_SIGNATURE": "false"}, "s3://bucket/p", "no credentials"),
+        ({"AWS_PROFILE": "work"}, "s3://bucket/p", "AWS_PROFILE is not read"),
+        (KEYS | {"AWS_ENDPOINT_URL": "127.0.0.1:9000"}, "s3://bucket/p", "AWS_ENDPOINT_URL must be an address"),
+        (KEYS | {"AWS_SECRET_ACCESS_KEY": "hush\r"}, "s3://bucket/p", "AWS_SECRET_ACCESS_KEY holds a line break"),
+        (KEYS, "s3://a:hush@bucket/p", "s3://BUCKET/PREFIX"),
+        (KEYS, "s3://", "s3://BUCKET/PREFIX"),
+        (KEYS, "s3://bucket/../p", "cannot be a prefix"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_request(project, monkeypatch, env, url, message):
+    monkeypatch.setattr("spanjudge.storage.bucket.client.S3Store", lambda *_, **__: pytest.fail("a client was made"))
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    project.send(span())
+
+    for command in (("backup", url), ("restore", url, "new"), ("sql", "SELECT 1", "--data", url)):
+        said = project.cli(*command, code=2).err
+        assert message in said
+        assert "hush" not in said
+    assert [path.name for path in project.path.iterdir()] == [".spanjudge"]
