@@ -9,8 +9,8 @@ from pydantic import Field
 
 from spanjudge.durations import Seconds, seconds
 from spanjudge.errors import UsageError
-from spanjudge.evaluators.checks import Check, comparable_json, verdict
-from spanjudge.evaluators.result import EvaluationResult, NotApplicable
+from spanjudge.evaluators.checks import Check, comparable_json
+from spanjudge.evaluators.result import NotApplicable, Verdict
 from spanjudge.evaluators.tool_calls import ToolCall, quoted, read_calls
 from spanjudge.text import plural
 
@@ -28,16 +28,16 @@ class NoLoops(Check):
         self.max_repeats = int(_at_least(1, max_repeats, "max_repeats"))
         super().__init__(name, max_repeats=self.max_repeats)
 
-    def check(self, tool_calls: Any) -> EvaluationResult:
+    def check(self, tool_calls: Any) -> Verdict:
         calls = read_calls(tool_calls)
         if len(calls) <= self.max_repeats:
-            return verdict(True)
+            return Verdict(True)
         numbers: dict[Hashable, int] = {}
         kinds = [numbers.setdefault(_outcome(call), len(numbers)) for call in calls]
         loop = self._cycle(calls, kinds) or self._retries(calls, kinds)
         if loop and all(call.lacks_content for call in calls):
             raise NotApplicable("the calls' arguments and results are not recorded, so repeats cannot be told")
-        return verdict(not loop, loop)
+        return Verdict(not loop, loop)
 
     def _cycle(self, calls: list[ToolCall], kinds: list[int]) -> str | None:
         for length in range(1, min(LONGEST_CYCLE, len(calls) // (self.max_repeats + 1)) + 1):
@@ -83,13 +83,13 @@ class NoToolErrors(Check):
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
 
-    def check(self, tool_calls: Any) -> EvaluationResult:
+    def check(self, tool_calls: Any) -> Verdict:
         failed = [call for call in read_calls(tool_calls) if call.failed]
         shown = (
             f"step {call.step}, {call.name}, failed" + (f": {quoted(call.result)}" if call.result else "")
             for call in failed[:MAX_STEPS_SHOWN]
         )
-        return verdict(not failed, "; ".join(shown) + _more(failed) or None)
+        return Verdict(not failed, "; ".join(shown) + _more(failed) or None)
 
 
 class MaxSteps(Check):
@@ -102,12 +102,12 @@ class MaxSteps(Check):
         self.limit = int(_at_least(0, limit, "limit"))
         super().__init__(name, limit=self.limit)
 
-    def check(self, tool_calls: Any) -> EvaluationResult:
+    def check(self, tool_calls: Any) -> Verdict:
         calls = read_calls(tool_calls)
         if len(calls) <= self.limit:
-            return verdict(True, plural(len(calls), "step"))
+            return Verdict(True, plural(len(calls), "step"))
         over = calls[self.limit]
-        return verdict(False, f"{plural(len(calls), 'step')}; step {over.step}, {over.name}, is past the limit")
+        return Verdict(False, f"{plural(len(calls), 'step')}; step {over.step}, {over.name}, is past the limit")
 
 
 class MaxCost(Check):
@@ -119,13 +119,13 @@ class MaxCost(Check):
         self.limit_usd = _at_least(0, limit_usd, "limit_usd")
         super().__init__(name, limit_usd=self.limit_usd)
 
-    def check(self, cost_usd: Any, costliest_step: Any = None) -> EvaluationResult:
+    def check(self, cost_usd: Any, costliest_step: Any = None) -> Verdict:
         cost = float(cost_usd)
         is_within = cost <= self.limit_usd or math.isclose(cost, self.limit_usd)  # it is a sum of floats
         said = f"cost ${cost:.4g}; the limit is ${self.limit_usd:g}"
         if costliest_step and not is_within:
             said += f"; the costliest step, {costliest_step['name']}, cost ${costliest_step['cost_usd']:.4g}"
-        return verdict(is_within, said)
+        return Verdict(is_within, said)
 
 
 class MaxLatency(Check):
@@ -137,12 +137,12 @@ class MaxLatency(Check):
         self.limit_s = _at_least(0, seconds(limit), "limit")
         super().__init__(name, limit_s=self.limit_s)
 
-    def check(self, duration_ms: Any, slowest_step: Any = None) -> EvaluationResult:
+    def check(self, duration_ms: Any, slowest_step: Any = None) -> Verdict:
         duration_s = float(duration_ms) / 1_000
         said = f"took {duration_s:.4g} s; the limit is {self.limit_s:g} s"
         if slowest_step and duration_s > self.limit_s:
             said += f"; the slowest step, {slowest_step['name']}, took {slowest_step['duration_ms'] / 1_000:.4g} s"
-        return verdict(duration_s <= self.limit_s, said)
+        return Verdict(duration_s <= self.limit_s, said)
 
 
 def _at_least(least: int, value: object, option: str) -> float:

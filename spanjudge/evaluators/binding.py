@@ -83,4 +83,6 @@ def compile_source(source: Source) -> tuple[Callable[[Any], Any], str | None]:
 
         return compile_jsonpath(source)
     keys = tuple(source.split("."))
-    return lambda record: descend(record, keys), keys[0]
+    return lambda record: record[source] if type(record) is dict and source in record else descend(record, keys), keys[
+        0
+    ]

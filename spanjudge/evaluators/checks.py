@@ -5,7 +5,6 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
@@ -14,7 +13,7 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import Need
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.json_schemas import schema_checker
-from spanjudge.evaluators.result import EvaluationResult
+from spanjudge.evaluators.result import Verdict
 from spanjudge.evaluators.versions import version_of
 from spanjudge.text import as_text, jsonable
 
@@ -62,10 +61,6 @@ class Check(Evaluator):
         return (cls.__doc__ or "").partition("\n")[0]
 
 
-def verdict(passed: bool, explanation: str | None = None) -> EvaluationResult:
-    return EvaluationResult(float(passed), "true" if passed else "false", explanation)
-
-
 def comparable(text: str, *, case_sensitive: bool = True) -> str:
     """One spelling for text that reads the same, whether its accents are composed or stand apart."""
     return unicodedata.normalize("NFC", text if case_sensitive else unicodedata.normalize("NFD", text).casefold())
@@ -91,13 +86,18 @@ class _KeywordCheck(Check):
         self.keywords = [keywords] if isinstance(keywords, str) else list(keywords)
         if not self.keywords or not all(isinstance(keyword, str) and keyword for keyword in self.keywords):
             raise UsageError(f"keywords must be text and not empty, unlike {keywords!r:.80}")
-        self._fold = partial(comparable, case_sensitive=case_sensitive)
-        self._sought = [(keyword, self._fold(keyword)) for keyword in self.keywords]
+        self._case_sensitive = case_sensitive
+        self._sought = [(keyword, comparable(keyword, case_sensitive=case_sensitive)) for keyword in self.keywords]
+        self._usual = {found: self._verdict_on(*found) for found in [(), tuple(self.keywords)]}
         super().__init__(name, keywords=sorted(self.keywords), case_sensitive=case_sensitive)
 
-    def _found(self, output: Any) -> list[str]:
-        text = self._fold(as_text(output))
-        return [keyword for keyword, folded in self._sought if folded in text]
+    def check(self, output: Any) -> Verdict:
+        text = comparable(as_text(output), case_sensitive=self._case_sensitive)
+        found = tuple([keyword for keyword, folded in self._sought if folded in text])
+        return self._usual.get(found) or self._verdict_on(*found)
+
+    def _verdict_on(self, *found: str) -> Verdict:
+        raise NotImplementedError
 
 
 class ContainsAnyKeyword(_KeywordCheck):
@@ -105,9 +105,8 @@ class ContainsAnyKeyword(_KeywordCheck):
 
     NAME = "contains_any_keyword"
 
-    def check(self, output: Any) -> EvaluationResult:
-        found = self._found(output)
-        return verdict(bool(found), f"found {_listed(found)}" if found else f"did not find {_listed(self.keywords)}")
+    def _verdict_on(self, *found: str) -> Verdict:
+        return Verdict(bool(found), f"found {_listed(found)}" if found else f"did not find {_listed(self.keywords)}")
 
 
 class ContainsKeyword(ContainsAnyKeyword):
@@ -125,13 +124,12 @@ class ContainsAllKeywords(_KeywordCheck):
 
     NAME = "contains_all_keywords"
 
-    def check(self, output: Any) -> EvaluationResult:
-        found = self._found(output)
+    def _verdict_on(self, *found: str) -> Verdict:
         absent = [keyword for keyword in self.keywords if keyword not in found]
-        return verdict(not absent, f"did not find {_listed(absent)}" if absent else f"found {_listed(found)}")
+        return Verdict(not absent, f"did not find {_listed(absent)}" if absent else f"found {_listed(found)}")
 
 
-def _listed(keywords: list[str]) -> str:
+def _listed(keywords: Sequence[str]) -> str:
     return ", ".join(map(repr, keywords))
 
 
@@ -171,10 +169,10 @@ class MatchesRegex(Check):
             name, pattern=self.pattern, full_match=full_match, **({"form": "NFC"} if self._composes else {})
         )
 
-    def check(self, output: Any) -> EvaluationResult:
+    def check(self, output: Any) -> Verdict:
         # The match is not quoted: patterns often look for secrets.
         match = self._match(comparable(as_text(output)) if self._composes else as_text(output))
-        return verdict(bool(match), f"matches at character {match.start()}" if match else "no match")
+        return Verdict(bool(match), f"matches at character {match.start()}" if match else "no match")
 
 
 class ExactMatch(Check):
@@ -187,14 +185,14 @@ class ExactMatch(Check):
         self._case_sensitive, self._strip = case_sensitive, strip
         super().__init__(name, case_sensitive=case_sensitive, strip=strip)
 
-    def check(self, output: Any, expected: Any) -> EvaluationResult:
+    def check(self, output: Any, expected: Any) -> Verdict:
         texts = isinstance(output, str) + isinstance(expected, str)
         if texts and self._normal(output) == self._normal(expected):
-            return verdict(True)
+            return Verdict(True)
         try:  # Beside a value that is not text, text stands for the JSON that it holds.
-            return verdict(texts < 2 and comparable_json(parse_json(output)) == comparable_json(parse_json(expected)))
+            return Verdict(texts < 2 and comparable_json(parse_json(output)) == comparable_json(parse_json(expected)))
         except ValueError:
-            return verdict(False)
+            return Verdict(False)
 
     def _normal(self, value: Any) -> str:
         text = as_text(value).strip() if self._strip else as_text(value)
@@ -225,12 +223,12 @@ class JSONParsable(Check):
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
 
-    def check(self, output: Any) -> EvaluationResult:
+    def check(self, output: Any) -> Verdict:
         try:
             parse_json(output)
         except ValueError as error:
-            return verdict(False, f"not JSON: {error}")
-        return verdict(True)
+            return Verdict(False, f"not JSON: {error}")
+        return Verdict(True)
 
 
 def _valid_schema(schema: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -255,10 +253,10 @@ class MatchesJSONSchema(Check):
     def _former_identities(self) -> list[object]:
         return [[self.NAME, 1, {"schema": self._written}]]
 
-    def check(self, output: Any) -> EvaluationResult:
+    def check(self, output: Any) -> Verdict:
         try:
             value = parse_json(output)
         except ValueError as error:
-            return verdict(False, f"not JSON: {error}")
+            return Verdict(False, f"not JSON: {error}")
         problem = self._problem(value)
-        return verdict(not problem, problem)
+        return Verdict(not problem, problem)

@@ -12,7 +12,7 @@ from spanjudge.errors import UsageError
 from spanjudge.evaluators.binding import Binding, InputMapping, Need, compile_source
 from spanjudge.evaluators.judge.hooks import call_deadline
 from spanjudge.evaluators.libraries import library_of
-from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, to_result
+from spanjudge.evaluators.result import EvaluationResult, Failed, Outcome, Scored, scored, to_result
 from spanjudge.evaluators.runner import failure, is_async, is_being_cancelled, run_each, run_sync, timed_out
 from spanjudge.evaluators.versions import former_version_of, version_of
 
@@ -163,12 +163,12 @@ class Evaluator:
                 raise
             return Failed("the evaluator awaited something that was cancelled")
 
-    def attempt_now(self, inputs: Mapping[str, Any]) -> Outcome:
-        """`attempt` for a sync evaluator, with no event loop."""
+    def attempt_now(self, inputs: Mapping[str, Any], read: Callable[[Any], Scored] = scored) -> Outcome:
+        """`attempt` for a sync evaluator, with no event loop. `read` takes what the function returns."""
         try:
             returned = self.function(**inputs)
             # A plain wrapper around an async function looks sync until it is called.
-            return Scored(to_result(run_sync(returned) if type(returned) is CoroutineType else returned))
+            return read(run_sync(returned) if type(returned) is CoroutineType else returned)
         except Exception as error:
             return failure(error)
 

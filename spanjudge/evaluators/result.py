@@ -8,6 +8,8 @@ from enum import Enum
 from numbers import Real
 from typing import Any, Literal
 
+import msgspec
+
 from spanjudge.errors import SpanjudgeError
 from spanjudge.evaluators.values import fields_of
 
@@ -65,6 +67,13 @@ class EvaluationResult:
         return type(self), (self.score, self.label, self.explanation, self.metadata)
 
 
+class Verdict(msgspec.Struct, frozen=True, gc=False):
+    """What a built-in check returns: quick to make, and hashable, so that equal ones can share an outcome."""
+
+    passed: bool
+    explanation: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Scored:
     result: EvaluationResult
@@ -118,6 +127,10 @@ def flatten(outcome: Outcome) -> FlatOutcome:
     return FlatOutcome("error", explanation=outcome.error, metadata=outcome.metadata)
 
 
+def scored(returned: Any) -> Scored:
+    return Scored(to_result(returned))
+
+
 def to_result(returned: Any) -> EvaluationResult:
     """Read any of the forms that an evaluator's function may return."""
     match returned:
@@ -125,6 +138,10 @@ def to_result(returned: Any) -> EvaluationResult:
             result = returned
         case bool():
             return EvaluationResult(float(returned), "true" if returned else "false")
+        case Verdict():
+            return EvaluationResult(
+                float(returned.passed), "true" if returned.passed else "false", returned.explanation
+            )
         case float() | int() | Decimal() | Real():
             return EvaluationResult(_score(returned))
         case str() | Enum():

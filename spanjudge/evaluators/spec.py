@@ -115,7 +115,12 @@ class EvaluatorSpec(BaseModel):
         """Whether it must run in a process that can be killed."""
         if self.use in _EMBEDDING:
             return self.judge is None
-        return bool(self.python or (self.use and catalogue()[self.use].can_hang))
+        return bool(self.python) or self.can_hang
+
+    @property
+    def can_hang(self) -> bool:
+        """Whether it is a built-in check that some text can keep busy for too long."""
+        return bool(self.use and self.use not in _EMBEDDING and catalogue()[self.use].can_hang)
 
     @property
     def timeout_s(self) -> float | None:

@@ -6,10 +6,10 @@ from functools import lru_cache
 from typing import Any
 
 from spanjudge.errors import UsageError
-from spanjudge.evaluators.checks import Check, parse_json, verdict
+from spanjudge.evaluators.checks import Check, parse_json
 from spanjudge.evaluators.json_schemas import schema_checker
 from spanjudge.evaluators.openapi_schemas import as_json_schema
-from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
+from spanjudge.evaluators.result import EvaluationError, NotApplicable, Verdict
 from spanjudge.evaluators.tool_calls import ToolCall, flat_entries, read_calls
 from spanjudge.evaluators.values import opened
 
@@ -27,12 +27,12 @@ class ToolArgumentsValid(Check):
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
 
-    def check(self, tool_calls: Any, available_tools: Any) -> EvaluationResult:
+    def check(self, tool_calls: Any, available_tools: Any) -> Verdict:
         calls, tools = read_calls(tool_calls), {tool.get("name"): tool for tool in flat_entries(available_tools)}
         if not calls or not tools:
             raise NotApplicable("the tools on offer are not recorded" if calls else "no tool was called")
         problems = [f"{call.name}: {problem}" for call in calls if (problem := _problem(call, tools))]
-        return verdict(not problems, "; ".join(problems) or None)
+        return Verdict(not problems, "; ".join(problems) or None)
 
 
 def _problem(call: ToolCall, tools: dict[Any, dict[str, Any]]) -> str | None:

@@ -9,8 +9,8 @@ from operator import and_
 from typing import Any, Literal, get_args
 
 from spanjudge.errors import UsageError
-from spanjudge.evaluators.checks import Check, comparable_json, verdict
-from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
+from spanjudge.evaluators.checks import Check, comparable_json
+from spanjudge.evaluators.result import EvaluationError, NotApplicable, Verdict
 from spanjudge.evaluators.tool_calls import ToolCall, read_calls
 from spanjudge.evaluators.values import MISSING, opened
 
@@ -47,17 +47,17 @@ class TrajectoryMatch(Check):
         self.only = frozenset([only] if isinstance(only, str) else only or ())
         super().__init__(name, order=order, extra=extra, only=self.only, arguments=arguments)
 
-    def check(self, tool_calls: Any, expected: Any) -> EvaluationResult:
+    def check(self, tool_calls: Any, expected: Any) -> Verdict:
         made, wanted = self._counted(read_calls(tool_calls)), self._counted(_expected_calls(expected))
         calls = [call for call in made if not call.failed]
         fitting = self._fitting(wanted, calls)
         matching, unmet = _match_in_order(fitting) if self.order == "in_order" else _match_in_any_order(fitting)
         if unmet is not None:
-            return verdict(False, _why_unmet(wanted[unmet], fitting[unmet], made, calls, matching))
+            return Verdict(False, _why_unmet(wanted[unmet], fitting[unmet], made, calls, matching))
         if self.extra == "forbid" and len(calls) > len(wanted):
             first = next(call for position, call in enumerate(calls) if position not in matching)
-            return verdict(False, f"step {first.step}, {first}, was not expected")
-        return verdict(True)
+            return Verdict(False, f"step {first.step}, {first}, was not expected")
+        return Verdict(True)
 
     def _counted(self, calls: list[ToolCall]) -> list[ToolCall]:
         return [call for call in calls if call.name in self.only] if self.only else calls

@@ -1,21 +1,23 @@
 """Binds a record and evaluates it, unless the same inputs have a result already. Runs in worker processes too."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.evaluators.result import Failed, NotApplicable, Outcome, Skipped
+from spanjudge.evaluators.result import Failed, MissingInput, NotApplicable, Outcome, Scored, Verdict, scored
 from spanjudge.evaluators.runner import failure
 
 NO_ANSWER = "no answer to evaluate: the traced application ended in an error"
 
 _encode = msgspec.json.Encoder(enc_hook=repr).encode
+_of_verdict = lru_cache(1_024)(scored)
 
 
 Bound = tuple[int, dict[str, Any] | Outcome]  # a digest, with the inputs to evaluate or else the outcome
-Bindings = dict[tuple[str, bool], Bound]  # of one record, by `Evaluator.binding_key` and `Case.partial`
 
 
 class Case(msgspec.Struct, gc=False):
@@ -25,11 +27,14 @@ class Case(msgspec.Struct, gc=False):
     refusal: str | None = None  # why it must be skipped whatever its inputs
     failed: bool = False  # the record has no output because the application failed
     former: dict[str, Any] | None = None  # the record as results of data format 1 were made from it, if that differs
-    bindings: Bindings = {}  # shared by the cases of one record, so that evaluators with the same inputs bind it once
 
-    def __reduce__(self) -> tuple[object, ...]:
-        """A worker runs one evaluator, and has no use for the bindings of others."""
-        return Case, (self.record, self.partial, self.known, self.refusal, self.failed, self.former)
+
+class Cases(list[Case]):
+    """`bound` is shared by the cases of the same records, so that evaluators with the same inputs bind them once."""
+
+    def __init__(self, cases: Iterable[Case], bound: dict[str, list[Bound]] | None = None) -> None:
+        super().__init__(cases)
+        self.bound = {} if bound is None else bound  # by `Evaluator.binding_key`
 
 
 class Preview(msgspec.Struct):
@@ -38,33 +43,50 @@ class Preview(msgspec.Struct):
     outcome: Outcome | None = None  # set if that is settled without evaluating: a skip, or a mapping that fails
 
 
-# The digest of the bound inputs with their outcome, or None if the current result is of those very inputs.
-Assessment = tuple[int, Outcome] | None
+Assessed = tuple[int, Outcome]  # the digest of the bound inputs, with their outcome
+Assessment = Assessed | None  # None if the current result is of those very inputs
 
 
 def bind(evaluator: Evaluator, case: Case) -> Bound | None:
     """The digest and the inputs to evaluate, or the outcome if there are none, or None if there is nothing to do."""
-    key = evaluator.binding_key, case.partial
-    if (bound := case.bindings.get(key)) is None:
-        bound = case.bindings[key] = _bound(evaluator, case)
-    is_done = case.known is not None and (bound[0] == case.known or _former_digest(evaluator, case) == case.known)
-    return None if is_done else bound
+    bound = _bound(evaluator, case)
+    return None if _is_done(evaluator, case, bound[0]) else bound
+
+
+def bind_all(evaluator: Evaluator, cases: Cases) -> Sequence[Bound | None]:
+    if (bound := cases.bound.get(evaluator.binding_key)) is None:
+        bound = cases.bound[evaluator.binding_key] = [_bound(evaluator, case) for case in cases]
+    return [
+        None if case.known is not None and _is_done(evaluator, case, each[0]) else each
+        for case, each in zip(cases, bound, strict=True)
+    ]
+
+
+def _is_done(evaluator: Evaluator, case: Case, digest: int) -> bool:
+    return case.known is not None and (digest == case.known or _former_digest(evaluator, case) == case.known)
 
 
 def _bound(evaluator: Evaluator, case: Case) -> Bound:
-    bound: dict[str, Any] | Outcome
     try:
         if case.refusal:
             raise NotApplicable(case.refusal)
-        bound = evaluator.bind(case.record)
+        inputs = evaluator.bind(case.record)
         # The mark keeps a result of today from passing for one on the former record, which says less.
-        digest = _digest(case.partial, bound, 2) if case.former else _digest(case.partial, bound)
+        return _digest(case.partial, inputs, 2) if case.former else _digest(case.partial, inputs), inputs
+    except MissingInput as error:
+        return _without_input(error.name, error.place, case.partial, case.failed)
     except Exception as error:
-        bound = failure(error)
-        if case.failed and isinstance(bound, Skipped) and bound.missing in ("output", "$.output"):
-            bound = Failed(NO_ANSWER)  # as a skip, an outage would leave the monitor looking healthy
-        digest = _digest(case.partial, repr(bound))
-    return digest, bound
+        return _settled(failure(error), case.partial)
+
+
+@lru_cache
+def _without_input(name: str, place: str, partial: bool, failed: bool) -> Assessed:
+    is_outage = failed and place in ("output", "$.output")  # as a skip, it would leave the monitor looking healthy
+    return _settled(Failed(NO_ANSWER) if is_outage else failure(MissingInput(name, place)), partial)
+
+
+def _settled(outcome: Outcome, partial: bool) -> Assessed:
+    return _digest(partial, repr(outcome)), outcome
 
 
 def _former_digest(evaluator: Evaluator, case: Case) -> int | None:
@@ -78,7 +100,28 @@ def assess_now(evaluator: Evaluator, case: Case) -> Assessment:
     if (bound := bind(evaluator, case)) is None:
         return None
     digest, inputs = bound
-    return digest, evaluator.attempt_now(inputs) if isinstance(inputs, dict) else inputs
+    return digest, evaluator.attempt_now(inputs, _shared) if isinstance(inputs, dict) else inputs
+
+
+def check_bound(evaluator: Evaluator, case: Case) -> Assessment:
+    """For a case whose record is its inputs. Whoever bound them has their digest."""
+    return 0, evaluator.attempt_now(case.record, _shared)
+
+
+def check_all(evaluator: Evaluator, cases: Cases) -> list[Assessment]:
+    """For our own code, whose outcome depends on its inputs alone. Inputs that recur are evaluated once."""
+    bound, attempt = bind_all(evaluator, cases), evaluator.attempt_now
+    distinct = dict(filter(None, bound))
+    found = {
+        digest: (digest, attempt(inputs, _shared) if isinstance(inputs, dict) else inputs)
+        for digest, inputs in distinct.items()
+    }
+    return [each and found[each[0]] for each in bound]
+
+
+def _shared(returned: Any) -> Scored:
+    """No user sees these outcomes, so none can change one that other targets have too."""
+    return _of_verdict(returned) if type(returned) is Verdict or type(returned) is bool else scored(returned)
 
 
 async def assess(evaluator: Evaluator, case: Case, *, timeout_s: float | None = None) -> Assessment:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
@@ -14,7 +14,18 @@ from spanjudge.evaluators.result import Failed, Outcome
 from spanjudge.evaluators.runner import run_each, run_sync, timed_out
 from spanjudge.evaluators.spec import DEFAULT_CODE_TIMEOUT_S
 from spanjudge.execution import memory, worker
-from spanjudge.execution.assess import Assessment, Case, Preview, assess, assess_now, show
+from spanjudge.execution.assess import (
+    Assessment,
+    Case,
+    Cases,
+    Preview,
+    assess,
+    assess_now,
+    bind_all,
+    check_all,
+    check_bound,
+    show,
+)
 from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.execution.judge_calls import JudgeCalls
 from spanjudge.execution.processes import (
@@ -30,7 +41,7 @@ from spanjudge.execution.processes import (
 LOSSES_PER_CALL = 10
 KILL_AFTER_S = 1  # past an evaluator's own timeout
 
-Deliver = Callable[[int, Assessment], None]  # takes a case's index
+Deliver = Callable[[Sequence[int], Sequence[Assessment]], None]  # takes the indexes of some cases
 Surround = Callable[[int], AbstractContextManager[object]]  # wraps the judge calls of the case with that index
 _Work = Callable[[Sequence[int]], Awaitable[list[Assessment]]]  # assesses the first few of the cases at these indexes
 
@@ -38,7 +49,7 @@ _Work = Callable[[Sequence[int]], Awaitable[list[Assessment]]]  # assesses the f
 class Pool(Protocol):
     has_unmetered_calls: bool  # whether the evaluator has used the network other than through our judges
 
-    async def assess(self, cases: Sequence[Case], deliver: Deliver, surround: Surround) -> None:
+    async def assess(self, cases: Cases, deliver: Deliver, surround: Surround) -> None:
         """Deliver each case's assessment as soon as it is known."""
 
     async def show(self, cases: Sequence[Case]) -> list[Preview | None]: ...
@@ -52,10 +63,10 @@ class InProcessPool:
     def __init__(self, evaluator: Evaluator, timeout_s: float | None) -> None:
         self._evaluator, self._timeout_s = evaluator, timeout_s
 
-    async def assess(self, cases: Sequence[Case], deliver: Deliver, surround: Surround = nullcontext) -> None:
+    async def assess(self, cases: Cases, deliver: Deliver, surround: Surround = nullcontext) -> None:
         async def one(index: int) -> None:
             with surround(index):
-                deliver(index, await assess(self._evaluator, cases[index], timeout_s=self._timeout_s))
+                deliver([index], [await assess(self._evaluator, cases[index], timeout_s=self._timeout_s)])
 
         if self._evaluator.is_async:  # the judge's limiter decides how many are really under way
             try:
@@ -65,8 +76,7 @@ class InProcessPool:
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
         else:
-            for index, case in enumerate(cases):
-                deliver(index, assess_now(self._evaluator, case))
+            deliver(range(len(cases)), check_all(self._evaluator, cases))
 
     async def show(self, cases: Sequence[Case]) -> list[Preview | None]:
         return [show(self._evaluator, case) for case in cases]
@@ -78,12 +88,13 @@ class InProcessPool:
 class WorkerPool:
     """Gives cases to processes in batches, and finds the case that hangs or kills one."""
 
-    def __init__(self, processes: Processes, timeout_s: float) -> None:
+    def __init__(self, processes: Processes, timeout_s: float, assess_now: worker.AssessNow = assess_now) -> None:
         self._processes, self._timeout_s = processes, timeout_s
+        self._in_worker = partial(worker.work, timeout_s=timeout_s, assess_now=assess_now)
         self._batch = 256
         self.has_unmetered_calls = False
 
-    async def assess(self, cases: Sequence[Case], deliver: Deliver, surround: Surround = nullcontext) -> None:
+    async def assess(self, cases: Cases, deliver: Deliver, surround: Surround = nullcontext) -> None:
         count, work = self._processes.count, partial(self._work, cases, surround)
         shares = [range(first, len(cases), count) for first in range(count)]
         await run_each(shares, lambda share: self._work_through(share, work, deliver), concurrency=count)
@@ -103,8 +114,7 @@ class WorkerPool:
             except (WorkerDied, TimeoutError):
                 left = left[await self._find_culprit(some, work, deliver) :]
             else:
-                for index, assessment in zip(some, done, strict=False):
-                    deliver(index, assessment)
+                deliver(some[: len(done)], done)
                 left, self._batch = left[len(done) :], max(2 * len(done), 64)
 
     async def _find_culprit(self, suspects: range, work: _Work, deliver: Deliver) -> int:
@@ -117,12 +127,12 @@ class WorkerPool:
 
         for done, index in enumerate(suspects, 1):
             try:
-                deliver(index, await alone(index))
+                deliver([index], [await alone(index)])
             except WorkerDied as error:
-                deliver(index, (0, Failed(str(error))))
+                deliver([index], [(0, Failed(str(error)))])
                 return done
             except TimeoutError:
-                deliver(index, (0, timed_out(self._timeout_s, was_blocking=True)))
+                deliver([index], [(0, timed_out(self._timeout_s, was_blocking=True))])
                 return done
         return len(suspects)
 
@@ -134,17 +144,54 @@ class WorkerPool:
         async def call() -> list[Assessment]:
             calls = JudgeCalls(hooks_of)
             try:
-                return await self._processes.call(work, some, calls.answer, timeout_s=limit_s)
+                return await self._processes.call(self._in_worker, some, calls.answer, timeout_s=limit_s)
             finally:
                 self.has_unmetered_calls |= calls.has_unmetered
                 calls.close()
 
-        work, some = partial(worker.work, timeout_s=self._timeout_s), [cases[index] for index in indexes]
+        some = [cases[index] for index in indexes]
         limit_s = worker.SLICE_S + self._timeout_s + KILL_AFTER_S
         for _ in range(LOSSES_PER_CALL):
             with suppress(WorkerLost):
                 return await call()
         return await call()
+
+
+class CheckPool(InProcessPool):
+    """For one of our checks that can hang. It is bound here, and workers get each distinct input once."""
+
+    def __init__(self, evaluator: Evaluator, processes: Processes, timeout_s: float) -> None:
+        super().__init__(evaluator, timeout_s)
+        self._workers = WorkerPool(processes, timeout_s, check_bound)
+
+    async def assess(self, cases: Cases, deliver: Deliver, surround: Surround = nullcontext) -> None:
+        settled: dict[int, Assessment] = {}
+        sharing: dict[int, list[int]] = {}  # the cases of each digest
+        inputs = Cases(())
+        for index, bound in enumerate(bind_all(self._evaluator, cases)):
+            if bound is None or not isinstance(bound[1], dict):
+                settled[index] = cast(Assessment, bound)
+            elif others := sharing.get(bound[0]):
+                others.append(index)
+            else:
+                sharing[bound[0]] = [index]
+                inputs.append(Case(bound[1], False, None))
+        deliver(list(settled), list(settled.values()))
+        digests = list(sharing)
+
+        def spread(places: Sequence[int], assessments: Sequence[Assessment]) -> None:
+            found = {
+                index: (digests[place], each[1])
+                for place, each in zip(places, assessments, strict=True)
+                if each
+                for index in sharing[digests[place]]
+            }
+            deliver(list(found), list(found.values()))
+
+        await self._workers.assess(inputs, spread)
+
+    def close(self) -> None:
+        self._workers.close()
 
 
 def open_pool(
@@ -160,20 +207,22 @@ def open_pool(
     `built` is for a caller that runs users' code itself. It needs a worker only to stop code that blocks.
     """
     spec = definition.spec
-    if spec.isolated and not (built and built.is_async):
-        return WorkerPool(processes(definition, version), spec.timeout_s or DEFAULT_CODE_TIMEOUT_S)
-    return InProcessPool(built or definition.build(judges), spec.timeout_s)
+    if not spec.isolated or (built and built.is_async):
+        return InProcessPool(built or definition.build(judges), spec.timeout_s)
+    workers, timeout_s = processes(definition, version), spec.timeout_s or DEFAULT_CODE_TIMEOUT_S
+    if spec.can_hang:
+        return CheckPool(built or definition.build(), workers, timeout_s)
+    return WorkerPool(workers, timeout_s)
 
 
 async def outcomes(pool: Pool, records: Sequence[dict[str, Any]], surround: Surround = nullcontext) -> list[Outcome]:
     """Evaluate records that are no stored target's, and so have no result to compare with."""
     found: dict[int, Outcome] = {}
 
-    def deliver(index: int, assessment: Assessment) -> None:
-        assert assessment is not None
-        found[index] = assessment[1]
+    def deliver(indexes: Sequence[int], assessments: Sequence[Assessment]) -> None:
+        found.update((index, each[1]) for index, each in zip(indexes, assessments, strict=True) if each)
 
-    await pool.assess([Case(record, partial=False, known=None) for record in records], deliver, surround)
+    await pool.assess(Cases(Case(record, partial=False, known=None) for record in records), deliver, surround)
     return [found[index] for index in range(len(records))]
 
 

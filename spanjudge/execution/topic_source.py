@@ -1,21 +1,26 @@
 """A folder's topics as a model, which follows each refit and erasure."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spanjudge.privacy.redaction import redactor_at
-from spanjudge.storage.topics import TopicStore
-
 if TYPE_CHECKING:
     from spanjudge.evaluators.topic_model import TopicModel
+    from spanjudge.storage.topics import TopicStore
 
 
 class StoredTopics:
     def __init__(self, data: Path, name: str) -> None:
-        self._data, self._name, self._store = data, name, TopicStore(data)
+        self._data, self._name = data, name
         self._revision: int | None = None
         self._model: TopicModel | None = None
+
+    @cached_property
+    def _store(self) -> "TopicStore":
+        from spanjudge.storage.topics import TopicStore  # storage would double the start of every worker
+
+        return TopicStore(self._data)
 
     def model(self) -> "TopicModel | None":
         from spanjudge.evaluators.topic_model import TopicModel
@@ -28,4 +33,6 @@ class StoredTopics:
         return self._model
 
     def redactor(self) -> Callable[[str], str] | None:
+        from spanjudge.privacy.redaction import redactor_at
+
         return redactor_at(self._data)

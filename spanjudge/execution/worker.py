@@ -1,13 +1,15 @@
 """What runs inside a worker process, where users' code may hang, exit or eat memory at no one else's cost."""
 
 import json
+import math
 import os
 import pickle
 import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from spanjudge.errors import SpanjudgeError
@@ -15,7 +17,7 @@ from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.result import Failed, Scored
 from spanjudge.evaluators.runner import run_each, run_sync, timed_out
 from spanjudge.execution import memory, messages
-from spanjudge.execution.assess import Assessment, Case, Preview, assess, assess_now, show
+from spanjudge.execution.assess import Assessment, Case, Preview, assess, show
 from spanjudge.execution.definition import EvaluatorDefinition
 from spanjudge.execution.judge_calls import ParentHooks
 from spanjudge.processes import spare_users_allocator
@@ -23,6 +25,8 @@ from spanjudge.text import metadata_json
 
 SLICE_S = 0.5  # a call returns what it has after this long, so results show early and a kill loses little
 ASYNC_AT_ONCE = 64
+
+AssessNow = Callable[[Evaluator, Case], Assessment]
 
 _evaluator: Evaluator  # set by `load`
 _hooks: ParentHooks  # set by `main`
@@ -64,7 +68,7 @@ def show_all(cases: Sequence[Case]) -> list[Preview | None]:
     return [show(_evaluator, case) for case in cases]
 
 
-def work(cases: Sequence[Case], *, timeout_s: float) -> list[Assessment]:
+def work(cases: Sequence[Case], *, timeout_s: float, assess_now: AssessNow) -> list[Assessment]:
     """Assess the first of the cases, and as many more as fit in a slice of time."""
 
     async def assess_in_task(index: int) -> Assessment:
@@ -73,25 +77,29 @@ def work(cases: Sequence[Case], *, timeout_s: float) -> list[Assessment]:
 
     done: list[Assessment] = []
     deadline = time.monotonic() + SLICE_S
-    signal.signal(signal.SIGALRM, _interrupt)
-    while len(done) < len(cases) and (not done or time.monotonic() < deadline):
-        if _evaluator.is_async:
+    if _evaluator.is_async:
+        while len(done) < len(cases) and (not done or time.monotonic() < deadline):
             some = range(len(cases))[len(done) : len(done) + ASYNC_AT_ONCE]
             done += run_sync(run_each(some, assess_in_task, concurrency=len(some)))
-        else:
-            _hooks.case = len(done)
-            done.append(_assess_in_time(cases[len(done)], timeout_s))
+    else:
+        with closing(_Alarm(timeout_s)) as alarm:
+            for _hooks.case, case in enumerate(cases):
+                if (now := time.monotonic()) >= deadline and done:
+                    break
+                done.append(alarm.guard(assess_now, case, now))
     _hooks.case = None
     return list(map(_portable, _hooks.checked(done)))
 
 
 def _portable(assessment: Assessment) -> Assessment:
     """Metadata as plain data: the parent can neither import a user's class nor be sent a lambda."""
-    match assessment:
-        case digest, Scored(result) if result.metadata:
-            return digest, Scored(replace(result, metadata=json.loads(metadata_json(result.metadata))))
-        case digest, Failed(metadata=metadata) as failed if metadata:
-            return digest, replace(failed, metadata=json.loads(metadata_json(metadata)))
+    if assessment is None:
+        return None
+    digest, outcome = assessment
+    if type(outcome) is Scored and (result := outcome.result).metadata:
+        return digest, Scored(replace(result, metadata=json.loads(metadata_json(result.metadata))))
+    if type(outcome) is Failed and outcome.metadata:
+        return digest, replace(outcome, metadata=json.loads(metadata_json(outcome.metadata)))
     return assessment
 
 
@@ -108,19 +116,40 @@ def _end_with_parent() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
 
 
-def _assess_in_time(case: Case, timeout_s: float) -> Assessment:
-    """An alarm ends most hangs at no cost. The pool kills the process for the rest."""
-    try:
-        signal.setitimer(signal.ITIMER_REAL, timeout_s)
+class _Alarm:
+    """Ends most hangs at no cost. The pool kills the process for the rest.
+
+    Setting the timer takes longer than most checks, so it is set once, and again only if it rings too early.
+    """
+
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s, self._due, self._is_set = timeout_s, math.inf, False
+        signal.signal(signal.SIGALRM, self._ring)
+
+    def guard(self, assess_now: AssessNow, case: Case, now: float) -> Assessment:
         try:
-            return assess_now(_evaluator, case)
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-    except _Overdue:
-        return 0, timed_out(timeout_s, was_blocking=True)
-    except SystemExit as error:
-        return 0, Failed(f"the evaluator called exit({error.code!r})")
+            try:
+                self._due = now + self._timeout_s
+                if not self._is_set:
+                    self._set(self._timeout_s)
+                return assess_now(_evaluator, case)
+            finally:
+                self._due = math.inf
+        except _Overdue:
+            return 0, timed_out(self._timeout_s, was_blocking=True)
+        except SystemExit as error:
+            return 0, Failed(f"the evaluator called exit({error.code!r})")
 
+    def close(self) -> None:
+        self._set(0)
 
-def _interrupt(*_: object) -> None:
-    raise _Overdue
+    def _set(self, seconds: float) -> None:
+        self._is_set = True
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+    def _ring(self, *_: object) -> None:
+        self._is_set = False
+        if (left_s := self._due - time.monotonic()) <= 0:
+            raise _Overdue
+        if left_s < math.inf:
+            self._set(left_s)

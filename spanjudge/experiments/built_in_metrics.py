@@ -8,12 +8,12 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from spanjudge.errors import UsageError
-from spanjudge.evaluators.checks import Check, ExactMatch, comparable, verdict
+from spanjudge.evaluators.checks import Check, ExactMatch, comparable
 from spanjudge.evaluators.embeddings import LOCAL_MODEL
 from spanjudge.evaluators.evaluator import Evaluator, Messages
 from spanjudge.evaluators.judge.client import Judge, as_judge
 from spanjudge.evaluators.judge.replies import ReplyFormat
-from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable
+from spanjudge.evaluators.result import EvaluationError, EvaluationResult, NotApplicable, Verdict
 from spanjudge.evaluators.similarity import SemanticSimilarity, checked_threshold
 from spanjudge.evaluators.template import PromptTemplate
 from spanjudge.experiments.metrics import comparing
@@ -53,12 +53,12 @@ class _Contains(Check):
         self._fold = partial(comparable, case_sensitive=case_sensitive)
         super().__init__(name, case_sensitive=case_sensitive)
 
-    def check(self, output: Any, expected: Any) -> EvaluationResult:
+    def check(self, output: Any, expected: Any) -> Verdict:
         wanted, text = expected if isinstance(expected, list | tuple) else [expected], as_text(output)
         if not wanted or "" in wanted:
             raise NotApplicable("the expected text is empty, and every output contains that")
         absent = [each for each in wanted if not self._holds(text, each)]
-        return verdict(not absent, f"did not find {', '.join(map(repr, absent))}" if absent else None)
+        return Verdict(not absent, f"did not find {', '.join(map(repr, absent))}" if absent else None)
 
     def _holds(self, text: str, part: Any) -> bool:
         if isinstance(part, re.Pattern):

@@ -18,6 +18,7 @@ from spanjudge.evaluators.draining import Drain
 from spanjudge.evaluators.runner import run_each
 from spanjudge.execution.processes import LocalProcesses, StartProcesses
 from spanjudge.scheduler.adoption import adopt_backfilled
+from spanjudge.scheduler.batch import Batch
 from spanjudge.scheduler.loading import Loader, source_of
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
@@ -225,22 +226,24 @@ class _EvaluatorRun:
 
     async def _evaluate(self, keys: Sequence[Key], units: Sequence[TargetGroup], finished: np.ndarray) -> None:
         progress, budget = self._progress, self.pipeline.budget
-        places, left = dict(zip(keys, itertools.count())), [0] * len(keys)
-        for unit in units:
-            left[places[unit.key]] = len(unit.targets)
+        batch = Batch.of(units)
+        left, places = batch.sizes.copy(), np.arange(len(keys))  # of each unit: its targets, and its place in `keys`
+        if len(batch) < len(keys):
+            by_key = dict(zip(keys, itertools.count()))
+            places = np.array([by_key[unit.key] for unit in batch], int)
 
-        def count_down(unit: TargetGroup) -> None:
-            place = places[unit.key]
-            left[place] -= 1
-            if not left[place]:
-                finished[place] = True
-                progress.done += 1
-                if budget.calls:
-                    progress.cost_usd = self.pipeline.cost_usd
+        def count_down(own: np.ndarray) -> None:
+            np.subtract.at(left, own, 1)
+            ended = np.unique(own[left[own] == 0])
+            finished[places[ended]] = True
+            progress.done += len(ended)
+            if budget.calls:
+                progress.cost_usd = self.pipeline.cost_usd
 
-        finished[: len(keys)] = np.equal(left, 0)
-        progress.done += left.count(0)
-        again = await self.pipeline.evaluate(units, count_down)
+        finished[: len(keys)] = True
+        finished[places[left > 0]] = False
+        progress.done += len(keys) - int(np.count_nonzero(left))
+        again = await self.pipeline.evaluate(batch, count_down)
         progress.cost_usd, progress.last_error = self.pipeline.cost_usd, self.pipeline.last_error
         progress.stopped = progress.stopped or next((failed.error for failed in again.values() if failed.waiting), None)
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -178,7 +179,10 @@ class LiveEvaluator:
         left_out: set[Key] = set()
         try:
             async for some, units in self.pipeline.parts(loaded, loader, by_key):
+                ready: Sequence[TargetGroup]
                 ready = [each for unit in units if (each := self._if_ready(by_key[unit.key], unit, reached_s))]
+                if len(ready) == len(units) and all(map(operator.is_, ready, units)):
+                    ready = units  # which other evaluators share
                 if self._sampler:
                     ready = await self._sampler.sampled(ready, jobs, self.share)
                     left_out |= set(some) - {unit.key for unit in ready}

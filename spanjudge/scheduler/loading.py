@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
+from spanjudge.scheduler.batch import Batch
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
+from spanjudge.scheduler.records.former import CHANGED
 from spanjudge.scheduler.redaction import redact_for_judge
 from spanjudge.scheduler.targets import Digests, Shape, StoredUnits, TargetGroup, TooManySpans
 from spanjudge.storage.reader import Among
@@ -31,6 +33,7 @@ class _Load:
     digests: Digests = field(default_factory=dict)
     groups: dict[Shape, dict[Key, TargetGroup]] = field(default_factory=lambda: defaultdict(dict))
     made: dict[Shape, set[Key]] = field(default_factory=lambda: defaultdict(set))  # matching or not
+    batches: dict[tuple[Shape, tuple[Key, ...]], Batch] = field(default_factory=dict)
 
 
 class Loader:
@@ -39,10 +42,13 @@ class Loader:
     def __init__(self, store: Store, evaluators: Sequence[MonitorEvaluator]) -> None:
         self._store, self._evaluators = store, evaluators
         self._loads: dict[tuple[Key, ...], _Load] = {}
+        self._common_fields: dict[Hashable, frozenset[str]] = defaultdict(frozenset)
+        for each in filter(_ignores_other_fields, evaluators):
+            self._common_fields[each.spec.scope, each.filter] |= each.fields
 
     async def parts(
         self, evaluator: MonitorEvaluator, keys: Sequence[Key], own: Collection[Key] | None = None
-    ) -> AsyncIterator[tuple[Sequence[Key], list[TargetGroup]]]:
+    ) -> AsyncIterator[tuple[Sequence[Key], Batch]]:
         """The keys with their units: all together, unless they hold too many spans for that.
 
         With `own`, the evaluator gets only those of the keys, and the rest are loaded for the others.
@@ -50,7 +56,7 @@ class Loader:
         left = [tuple(keys)]
         while left:
             some = left.pop()
-            wanted = some if own is None else [key for key in some if key in own]
+            wanted = some if own is None else tuple(filter(own.__contains__, some))
             if not wanted:
                 continue
             try:
@@ -60,34 +66,39 @@ class Loader:
             else:
                 yield wanted, groups
 
-    async def _groups(
-        self, evaluator: MonitorEvaluator, keys: tuple[Key, ...], wanted: Sequence[Key]
-    ) -> list[TargetGroup]:
+    async def _groups(self, evaluator: MonitorEvaluator, keys: tuple[Key, ...], wanted: tuple[Key, ...]) -> Batch:
         load = self._loads.setdefault(keys, _Load(len(self._evaluators)))
         load.takers -= 1
         if not load.takers:
             del self._loads[keys]
         elif len(self._loads) > LOADS_KEPT:
             del self._loads[next(iter(self._loads))]
-        shape = _shape(evaluator)
+        shape = self._shape(evaluator)
         async with load.lock:
             if load.is_too_large:
                 raise TooManySpans
-            if missing := set(wanted) - load.made[shape]:
-                await asyncio.to_thread(self._make, load, keys, evaluator, missing)
-        groups = load.groups[shape]
-        return [groups[key] for key in wanted if key in groups]
+            if (batch := load.batches.get((shape, wanted))) is None:
+                if missing := set(wanted) - load.made[shape]:
+                    await asyncio.to_thread(self._make, load, keys, evaluator, missing)
+                batch = load.batches[shape, wanted] = Batch(filter(None, map(load.groups[shape].get, wanted)))
+        return batch
+
+    def _shape(self, evaluator: MonitorEvaluator) -> Shape:
+        own_name = evaluator.name if "annotations" in evaluator.fields else None
+        scope, where = alike = evaluator.spec.scope, evaluator.filter
+        fields = self._common_fields[alike] if _ignores_other_fields(evaluator) else evaluator.fields
+        return Shape(scope, where, fields, evaluator.calls_a_model, own_name)
 
     def _make(self, load: _Load, keys: Sequence[Key], evaluator: MonitorEvaluator, missing: set[Key]) -> None:
         if load.stored is None:
-            shapes, most_spans = set(map(_shape, self._evaluators)), SPANS_AT_ONCE if len(keys) > 1 else math.inf
+            shapes, most_spans = set(map(self._shape, self._evaluators)), SPANS_AT_ONCE if len(keys) > 1 else math.inf
             try:
                 stored = StoredUnits(self._store.reader, evaluator.unit, keys, shapes, most_spans=most_spans)
             except TooManySpans:
                 load.is_too_large = True
                 raise
             load.digests, load.stored = self._digests(stored.seqs), stored
-        shape = _shape(evaluator)
+        shape = self._shape(evaluator)
         groups = load.stored.groups(shape, missing)
         for group in groups.values():
             group.digests = load.digests
@@ -118,6 +129,7 @@ class Loader:
         }
 
 
-def _shape(evaluator: MonitorEvaluator) -> Shape:
-    own_name = evaluator.name if "annotations" in evaluator.fields else None
-    return Shape(evaluator.spec.scope, evaluator.filter, evaluator.fields, evaluator.calls_a_model, own_name)
+def _ignores_other_fields(evaluator: MonitorEvaluator) -> bool:
+    """Whether a record with more fields gives it the same digest, and costs no more to send or redact."""
+    is_own_check = not (evaluator.calls_a_model or evaluator.definition.spec.python)
+    return is_own_check and evaluator.info.fields is not None and evaluator.fields.isdisjoint({*CHANGED, "annotations"})

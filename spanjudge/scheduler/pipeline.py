@@ -1,20 +1,26 @@
 """The one path from units to annotations, for live evaluators and backfills: load, bind, evaluate, store."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from functools import cached_property, partial
+from itertools import compress
+from operator import itemgetter
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from spanjudge.errors import StorageUnavailable, UsageError
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import judge_hooks
-from spanjudge.evaluators.result import Failed, Outcome, Skipped, flatten
-from spanjudge.execution.assess import Assessment, Case
+from spanjudge.evaluators.result import Failed, Scored, Skipped
+from spanjudge.execution.assess import Assessed, Assessment, Cases
 from spanjudge.execution.pools import Pool, open_pool
 from spanjudge.execution.processes import LocalProcesses, StartProcesses
 from spanjudge.privacy.tombstones import Tombstones
+from spanjudge.scheduler.batch import Batch
 from spanjudge.scheduler.loading import Loader
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.redaction import redacted_prompt
@@ -22,14 +28,17 @@ from spanjudge.scheduler.spending.budget import Budget, SharedBudget, require_pr
 from spanjudge.scheduler.spending.erasure_guard import ERASED, ErasureGuard
 from spanjudge.scheduler.spending.reply_cache import Replies
 from spanjudge.scheduler.state import State
-from spanjudge.scheduler.targets import Target, TargetGroup
-from spanjudge.storage.annotations import Annotation, annotation_entry
+from spanjudge.scheduler.targets import TargetGroup
+from spanjudge.storage.annotations import table_entry
 from spanjudge.store import Store
 
 FLUSH_EVERY_S = 0.25
 JUDGED_AT_ONCE = 1_000  # units; enough to keep a provider busy
 
-_COUNTED_AS = {"ok": "scored", "skipped": "skipped", "error": "failed"}
+_COUNTED_AS: dict[type, str] = {Scored: "scored", Skipped: "skipped", Failed: "failed"}
+
+_Rows = Callable[[Sequence[int], Sequence[Assessed]], pa.Table]  # `Batch.annotations`, for one evaluator
+_Unsaved = tuple[_Rows, Sequence[int], Sequence[Assessed]]
 
 
 class Engine:
@@ -43,7 +52,7 @@ class Engine:
         self.tombstones = Tombstones(store.folder)
         self.judges: dict[str, Judge] = {}
         self.pools: list[Pool] = []
-        self.unsaved: list[Annotation] = []
+        self._unsaved: list[_Unsaved] = []
         self._saving = asyncio.Lock()
         self._saver: asyncio.Task[None] | None = None
 
@@ -51,8 +60,9 @@ class Engine:
         """Return once every annotation made so far is in the inbox."""
         await asyncio.shield(self._save())
 
-    def save_soon(self) -> None:
-        """So that results show while the rest of their batch still waits for a slow judge."""
+    def keep(self, rows: _Rows, indexes: Sequence[int], found: Sequence[Assessed]) -> None:
+        """Save these soon, so that they show while the rest of their batch still waits for a slow judge."""
+        self._unsaved.append((rows, indexes, found))
         self._saver = self._saver or asyncio.create_task(self._save_later())
 
     async def _save_later(self) -> None:
@@ -72,10 +82,16 @@ class Engine:
 
     async def _save(self) -> None:
         async with self._saving:
-            if count := len(self.unsaved):
-                rows = self.unsaved[:count]
-                await asyncio.to_thread(lambda: self.store.folder.inbox.put([annotation_entry(rows)]))
-                del self.unsaved[:count]
+            if count := len(self._unsaved):
+                await asyncio.to_thread(self._put, self._unsaved[:count])
+                del self._unsaved[:count]
+
+    def _put(self, unsaved: Sequence[_Unsaved]) -> None:
+        merged: dict[_Rows, tuple[list[int], list[Assessed]]] = defaultdict(lambda: ([], []))
+        for rows, indexes, found in unsaved:
+            merged[rows][0].extend(indexes)
+            merged[rows][1].extend(found)
+        self.store.folder.inbox.put([table_entry(pa.concat_tables(rows(*own) for rows, own in merged.items()))])
 
 
 @asynccontextmanager
@@ -143,7 +159,7 @@ class Pipeline:
 
     async def parts(
         self, keys: Sequence[Key], loader: Loader | None = None, own: Collection[Key] | None = None
-    ) -> AsyncIterator[tuple[Sequence[Key], list[TargetGroup]]]:
+    ) -> AsyncIterator[tuple[Sequence[Key], Batch]]:
         """`Loader.parts`, from a loader that is shared with other evaluators or else from one of its own."""
         parts = (loader or Loader(self.engine.store, [self.evaluator])).parts(self.evaluator, keys, own)
         while True:
@@ -153,88 +169,66 @@ class Pipeline:
                 return
             yield part
 
-    def cases(self, units: Sequence[TargetGroup]) -> list[Case]:
+    def cases(self, units: Sequence[TargetGroup]) -> Cases:
         """A case for each target of the units, in order, with the digest of its current result."""
-        return [
-            target.case(unit, known.get((target.seq, target.position)))
-            for unit in units
-            for known in [unit.digests.get(self._version_key, {})]
-            for target in unit.targets
-        ]
+        return Batch.of(units).cases(self._version_key)
 
     async def evaluate(
-        self, units: Sequence[TargetGroup], finished: Callable[[TargetGroup], None] | None = None
+        self, units: Sequence[TargetGroup], finished: Callable[[np.ndarray], None] | None = None
     ) -> dict[Key, Failed]:
         """Store an annotation for each target whose inputs have none. Returns the units that are worth another try.
 
-        A target whose judge is paused or over budget gets no row: it waits. `finished` hears of every other one.
+        A target whose judge is paused or over budget gets no row: it waits. For every other one, `finished` gets
+        the place of its unit.
         """
-        targets = [(unit, target) for unit in units for target in unit.targets]
+        batch = Batch.of(units)
         again: dict[Key, Failed] = {}
+        rows = partial(batch.annotations, self.evaluator)
 
-        def deliver(index: int, assessment: Assessment) -> None:
-            unit, target = targets[index]
-            state = "already_done"
-            if assessment is not None:
-                digest, outcome = assessment
-                if isinstance(outcome, Failed) and self.engine.tombstones.traces_among(unit.trace_ids):
-                    outcome = Skipped(ERASED)  # the writer keeps a row only for a session that lives on
-                if isinstance(outcome, Failed):
-                    if outcome.waiting or (outcome.retryable and unit.key not in again):
-                        again[unit.key] = outcome
-                    if outcome.waiting:
-                        return
-                    self.last_error = outcome.error
-                annotation = self.annotation(unit, target, digest, outcome)
-                self.engine.unsaved.append(annotation)
-                self.engine.save_soon()
-                state = _COUNTED_AS[annotation.status]
-            self.counts[state] += 1
+        def deliver(indexes: Sequence[int], assessments: Sequence[Assessment]) -> None:
+            done, found = indexes, list(filter(None, assessments))
+            if already_done := len(assessments) - len(found):
+                self.counts["already_done"] += already_done
+                indexes = list(compress(indexes, assessments))
+            if Failed in (kinds := _kinds(found)):
+                kept = self._without_waiting(batch, dict(zip(indexes, found, strict=True)), again)
+                waiting = set(indexes) - kept.keys()
+                indexes, found = list(kept), list(kept.values())
+                done, kinds = [index for index in done if index not in waiting], _kinds(found)
+            if found:
+                self.engine.keep(rows, indexes, found)
+            for kind, count in kinds.items():
+                self.counts[_COUNTED_AS[kind]] += count
             if finished:
-                finished(unit)
+                finished(batch.places[np.fromiter(done, int, len(done))])
 
         def surround(index: int) -> AbstractContextManager[object]:
-            unit, target = targets[index]
-            return self.hooks(target.record, unit.trace_ids, target.seq)
+            target = batch.targets[index]
+            return self.hooks(target.record, batch.owners[index].trace_ids, target.seq)
 
-        if targets:
-            await self.pool.assess(self.cases(units), deliver, surround)
+        if batch.targets:
+            await self.pool.assess(self.cases(batch), deliver, surround)
             await self.engine.save()
         return again
 
-    def annotation(self, unit: TargetGroup, target: Target, digest: int, outcome: Outcome) -> Annotation:
-        flat, (name, scope, version), evaluator = flatten(outcome), self._version_key, self.evaluator
-        row = Annotation(
-            name=name,
-            version=version,
-            scope=scope,
-            annotator=evaluator.info.kind,
-            monitor=evaluator.monitor,
-            trace_id=target.trace_id,
-            span_id=target.span_id,
-            position=target.position,
-            session_id=target.session_id,
-            digest=digest,
-            target_seq=target.seq,
-            as_of=unit.as_of,
-            status=flat.status,
-            score=flat.score,
-            label=flat.label,
-            explanation=flat.explanation,
-            metadata=flat.metadata,
-        )
-        if isinstance(outcome, Skipped):
-            row.explanation = _explained(outcome, target)
-        if unit.partial or target.gap:
-            marks: dict[str, Any] = {"partial": unit.partial, "incomplete": target.gap}
-            row.metadata = {**(row.metadata or {}), **{key: value for key, value in marks.items() if value}}
-        return row
+    def _without_waiting(
+        self, batch: Batch, found: dict[int, Assessed], again: dict[Key, Failed]
+    ) -> dict[int, Assessed]:
+        """What to store of these. The units that are worth another try are added to `again`."""
+        kept = {}
+        for index, (digest, outcome) in found.items():
+            unit = batch.owners[index]
+            if isinstance(outcome, Failed) and self.engine.tombstones.traces_among(unit.trace_ids):
+                outcome = Skipped(ERASED)  # the writer keeps a row only for a session that lives on
+            if isinstance(outcome, Failed):
+                if outcome.waiting or (outcome.retryable and unit.key not in again):
+                    again[unit.key] = outcome
+                if outcome.waiting:
+                    continue
+                self.last_error = outcome.error
+            kept[index] = digest, outcome
+        return kept
 
 
-def _explained(skip: Skipped, target: Target) -> str:
-    """A skip's reason, with what the spans can say about it."""
-    if target.gap:
-        return f"{skip.reason}; {target.gap}"
-    if skip.missing == "output":
-        return f"{skip.reason}; the reply was only tool calls, or was not recorded"
-    return skip.reason
+def _kinds(found: Sequence[Assessed]) -> Counter[type]:
+    return Counter(map(type, map(itemgetter(1), found)))

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from spanjudge.execution.assess import Assessment
+from spanjudge.execution.assess import Assessment, Cases
+from spanjudge.scheduler.batch import as_stored
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
 from spanjudge.scheduler.selection import sampled_units
@@ -59,23 +60,19 @@ async def _preview_targets(
     pipeline: Pipeline, found: list[tuple[TargetGroup, Target]], *, run: bool
 ) -> list[TargetPreview]:
     evaluator = pipeline.evaluator
-    cases = [target.case(unit) for unit, target in found]
+    cases = Cases(target.case(unit) for unit, target in found)
     bound = [each for each in await pipeline.pool.show(cases) if each is not None]
     previews = []
     for (_, target), each in zip(found, bound, strict=True):
         ids = (target.trace_id, target.span_id, target.position, target.session_id)
         previews.append(TargetPreview(evaluator.name, evaluator.version, *ids, each.inputs, each.prompt))
 
-    def deliver(index: int, assessment: Assessment) -> None:
-        if assessment is not None:
-            row = pipeline.annotation(*found[index], *assessment)
-            shown = previews[index]
-            shown.status, shown.score, shown.label, shown.explanation = (
-                row.status,
-                row.score,
-                row.label,
-                row.explanation,
-            )
+    def deliver(indexes: Sequence[int], assessments: Sequence[Assessment]) -> None:
+        for index, assessment in zip(indexes, assessments, strict=True):
+            if assessment is not None:
+                flat, shown = as_stored(assessment[1], found[index][1].gap), previews[index]
+                shown.status, shown.score, shown.label = flat.status, flat.score, flat.label
+                shown.explanation = flat.explanation
 
     def surround(index: int) -> AbstractContextManager[None]:
         unit, target = found[index]
@@ -84,6 +81,5 @@ async def _preview_targets(
     if run:
         await pipeline.pool.assess(cases, deliver, surround)
     else:
-        for index, each in enumerate(bound):
-            deliver(index, None if each.outcome is None else (0, each.outcome))
+        deliver(range(len(bound)), [None if each.outcome is None else (0, each.outcome) for each in bound])
     return previews

@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 
 from spanjudge.evaluators.judge.replies import JUDGE_MARK
-from spanjudge.execution.assess import Bindings, Case
+from spanjudge.execution.assess import Case
 from spanjudge.scheduler import records
 from spanjudge.scheduler.monitor_evaluator import Key, Unit
 from spanjudge.scheduler.records import Record
@@ -69,11 +69,10 @@ class Target(msgspec.Struct, gc=False):
     refusal: str | None = None  # why no judge may see it
     failed: bool = False  # it has no output because the application failed
     former: Record | None = None  # the record as results of data format 1 were made from it, if that differs
-    bindings: Bindings = {}
 
     def case(self, group: "TargetGroup", known: int | None = None) -> Case:
         """`known` is the digest of its current result."""
-        return Case(self.record, group.partial, known, self.refusal, self.failed, self.former, self.bindings)
+        return Case(self.record, group.partial, known, self.refusal, self.failed, self.former)
 
 
 class TargetGroup(msgspec.Struct, gc=False):

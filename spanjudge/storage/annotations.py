@@ -56,9 +56,13 @@ class Annotation(msgspec.Struct, kw_only=True, gc=False):
 
 
 def annotation_entry(annotations: Sequence[Annotation]) -> Entry:
+    return table_entry(annotation_table(annotations))
+
+
+def annotation_table(annotations: Sequence[Annotation]) -> pa.Table:
     columns = {name: list(map(attrgetter(name), annotations)) for name in Annotation.__struct_fields__}
     columns["metadata"] = [metadata_json(metadata) if metadata else None for metadata in columns["metadata"]]
-    return table_entry(pa.table([_array(columns[field.name], field.type) for field in ANNOTATIONS], schema=ANNOTATIONS))
+    return pa.table([_array(columns[field.name], field.type) for field in ANNOTATIONS], schema=ANNOTATIONS)
 
 
 def table_entry(rows: pa.Table) -> Entry:

@@ -7,12 +7,12 @@ from spanjudge.scheduler.records.fields import Record, Traces
 from spanjudge.scheduler.records.tool_calls import Call, calls_of
 
 _ADDED = ("trajectory", "system_prompt", "slowest_step", "costliest_step")
-_CHANGED = ("tool_calls", "traces", *_ADDED)
+CHANGED = ("tool_calls", "traces", *_ADDED)
 
 
 def former_record(record: Record, traces: Traces) -> Record | None:
     """The former record of a trace or session, or of a span if `traces` is empty. None if no field has changed."""
-    if record.keys().isdisjoint(_CHANGED if traces else _ADDED):
+    if record.keys().isdisjoint(CHANGED if traces else _ADDED):
         return None
     former = {name: value for name, value in record.items() if name not in _ADDED}
     if traces and "tool_calls" in record:

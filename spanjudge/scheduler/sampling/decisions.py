@@ -36,9 +36,9 @@ def probability_of(candidate: Candidate, *decisions: Mapping[Key, Decision]) -> 
 
 def with_only(
     evaluator: MonitorEvaluator, units: Sequence[TargetGroup], targets: Collection[Key] | None
-) -> list[TargetGroup]:
+) -> Sequence[TargetGroup]:
     """Copies of the units that have any of these targets, without their others. None keeps all."""
     if targets is None:
-        return list(units)
+        return units
     kept = ((unit, [each for each in unit.targets if target_key(evaluator, unit, each) in targets]) for unit in units)
     return [msgspec.structs.replace(unit, targets=own) for unit, own in kept if own]

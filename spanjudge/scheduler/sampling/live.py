@@ -53,7 +53,7 @@ class LiveSampler:
         """Of the targets that it has lately looked at."""
         return sum(self._looked_at) / len(self._looked_at)
 
-    async def sampled(self, units: Sequence[TargetGroup], jobs: Sequence[Job], share: float) -> list[TargetGroup]:
+    async def sampled(self, units: Sequence[TargetGroup], jobs: Sequence[Job], share: float) -> Sequence[TargetGroup]:
         """The units, with only their sampled targets. `share` is the pacer's."""
         if not units:
             return []
@@ -75,7 +75,7 @@ class LiveSampler:
         new = self._pipeline.counts["scored"] - self._scored_at_fit
         return new >= max(MIN_NEW_RESULTS, REFIT_GROWTH * learner.results)
 
-    def _sampled(self, units: Sequence[TargetGroup], fresh: Collection[Key], share: float) -> list[TargetGroup]:
+    def _sampled(self, units: Sequence[TargetGroup], fresh: Collection[Key], share: float) -> Sequence[TargetGroup]:
         evaluator, state = self._evaluator, self._state
         found = candidates_in(self._pipeline.engine.store.reader, evaluator, units, state.coverage.of(evaluator))
         stored = state.probabilities.of(evaluator, [each.target for each in found])

@@ -1,0 +1,122 @@
+"""Units that are evaluated together, with what all their evaluators need of them, made once."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from operator import attrgetter, itemgetter
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from spanjudge.evaluators.result import FlatOutcome, Outcome, Skipped, flatten
+from spanjudge.execution.assess import Assessed, Cases
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.targets import Target, TargetGroup
+from spanjudge.storage.annotations import Annotation, annotation_table
+from spanjudge.storage.history import VersionKey
+from spanjudge.storage.schema import ANNOTATIONS, with_column
+
+_OF_TARGET = {"target_seq": "seq"} | {name: name for name in ("trace_id", "span_id", "position", "session_id")}
+
+
+class Batch(list[TargetGroup]):
+    """Evaluators share it, so it must not be changed. An index is a place in `targets`."""
+
+    @classmethod
+    def of(cls, units: Sequence[TargetGroup]) -> Self:
+        return units if isinstance(units, cls) else cls(units)
+
+    @cached_property
+    def targets(self) -> list[Target]:
+        return [target for unit in self for target in unit.targets]
+
+    @cached_property
+    def owners(self) -> list[TargetGroup]:
+        """The unit of each target."""
+        return [unit for unit in self for _ in unit.targets]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """How many targets each unit has."""
+        return np.array([len(unit.targets) for unit in self], int)
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """The place of each target's unit."""
+        return np.arange(len(self)).repeat(self.sizes)
+
+    def cases(self, version: VersionKey | None = None) -> Cases:
+        """A case for each target, with the digest of its result of this version."""
+        if version is None or not any(version in unit.digests for unit in self._one_of_each_load):
+            return self._fresh
+        cases = (
+            target.case(unit, known.get((target.seq, target.position)))
+            for unit in self
+            for known in [unit.digests.get(version, {})]
+            for target in unit.targets
+        )
+        return Cases(cases, self._fresh.bound)
+
+    def annotations(self, evaluator: MonitorEvaluator, indexes: Sequence[int], found: Sequence[Assessed]) -> pa.Table:
+        """The rows to store. An outcome that many targets have is converted once."""
+        outcomes, taken = list(map(itemgetter(1), found)), np.fromiter(indexes, int, len(indexes))
+        identities = np.fromiter(map(id, outcomes), np.uint64, len(outcomes))
+        _, firsts, picks = np.unique(identities, return_index=True, return_inverse=True)
+        flats = [as_stored(outcomes[first]) for first in firsts.tolist()]
+        for row in np.flatnonzero(self._is_marked[taken]).tolist():
+            picks[row], index = len(flats), indexes[row]
+            flats.append(as_stored(outcomes[row], self.targets[index].gap, partial=self.owners[index].partial))
+        rows, own = annotation_table(_annotations(evaluator, flats)).take(picks), self._columns.take(taken)
+        for name in own.column_names:
+            rows = with_column(rows, name, own[name])
+        return with_column(rows, "digest", pa.array(np.fromiter(map(itemgetter(0), found), np.int64, len(found))))
+
+    @cached_property
+    def _fresh(self) -> Cases:
+        return Cases(map(Target.case, self.targets, self.owners))
+
+    @cached_property
+    def _one_of_each_load(self) -> list[TargetGroup]:
+        return list({id(unit.digests): unit for unit in self}.values())
+
+    @cached_property
+    def _is_marked(self) -> np.ndarray:
+        return np.array([unit.partial or target.gap is not None for unit in self for target in unit.targets])
+
+    @cached_property
+    def _columns(self) -> pa.Table:
+        columns = {name: list(map(attrgetter(field), self.targets)) for name, field in _OF_TARGET.items()}
+        columns["as_of"] = list(map(attrgetter("as_of"), self.owners))
+        return pa.table(columns, schema=pa.schema(map(ANNOTATIONS.field, columns)))
+
+
+def as_stored(outcome: Outcome, gap: str | None = None, *, partial: bool = False) -> FlatOutcome:
+    """With what the spans can say about it."""
+    flat = flatten(outcome)
+    if isinstance(outcome, Skipped) and gap:
+        flat.explanation = f"{outcome.reason}; {gap}"
+    elif isinstance(outcome, Skipped) and outcome.missing == "output":
+        flat.explanation = f"{outcome.reason}; the reply was only tool calls, or was not recorded"
+    if partial or gap:
+        marks = {"partial": partial, "incomplete": gap}
+        flat.metadata = flat.metadata | {key: value for key, value in marks.items() if value}
+    return flat
+
+
+def _annotations(evaluator: MonitorEvaluator, flats: Sequence[FlatOutcome]) -> list[Annotation]:
+    (name, scope, version), annotator, monitor = evaluator.version_key, evaluator.info.kind, evaluator.monitor
+    return [
+        Annotation(
+            name=name,
+            version=version,
+            scope=scope,
+            annotator=annotator,
+            monitor=monitor,
+            status=flat.status,
+            score=flat.score,
+            label=flat.label,
+            explanation=flat.explanation,
+            metadata=flat.metadata,
+        )
+        for flat in flats
+    ]
