@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from spanjudge.analysis.catching_up import with_rules_caught_up
 from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping
 from spanjudge.analysis.statistics import Design, Sums
 from spanjudge.analysis.target_status import cascade_before, target_status
@@ -15,7 +16,7 @@ from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.reader import Reader, Within
-from spanjudge.storage.sampling import weight
+from spanjudge.storage.sampling import target_column, weight
 
 MAX_LABELS = 50  # per group, the commonest; free text is no label
 
@@ -77,6 +78,8 @@ def tallies(
     cascade = cascade_before(state, evaluators, *selections)
     raised = [state.probabilities.any(each) and not cascade.steps for each in evaluators]
     needed = f"{0 if any(raised) else 'sample_hash'} < {highest_rate}"
+    if any(raised):
+        columns.append(f"{target_column(evaluators[0].spec.scope)} AS target")
     statuses = target_status(
         state, evaluators, START_VALUES | {**grouping.values}, beside=grouping.filter, cascade=cascade
     )
@@ -86,14 +89,18 @@ def tallies(
             {" ".join(joins)} WHERE matches AND {needed} AND {condition}""",
         within=within,
     )
-    found = [_tally(reader, targets, n, with_people=with_people) for n in range(len(evaluators))]
+    found = []
     for n, evaluator in enumerate(evaluators):
+        own, behind = with_rules_caught_up(reader, state, evaluator, targets, n) if raised[n] else (targets, set())
+        found.append(groups := _tally(reader, own, n, with_people=with_people))
         if raised[n]:
-            _add_design(reader, targets, n, found[n], calibrate=state.probabilities.is_adaptive(evaluator))
+            # Calibration goes by who was sampled, which says little of a group whose scores are still to come.
+            calibrate = set(groups) - behind if state.probabilities.is_adaptive(evaluator) else set()
+            _add_design(reader, own, n, groups, calibrate=calibrate)
     return found
 
 
-def _add_design(reader: Reader, targets: pa.Table, n: int, groups: dict[Any, Tally], *, calibrate: bool) -> None:
+def _add_design(reader: Reader, targets: pa.Table, n: int, groups: dict[Any, Tally], *, calibrate: set[Any]) -> None:
     own = f"""SELECT "group", rate{n} AS p, {weight(f"rate{n}")} AS w, stage{n} <> 'not_sampled' AS taken,
                      score{n} AS score, label{n} AS label FROM targets WHERE rate{n} > 0"""
     sql = f"""SELECT "group", count(*), sum(w), sum(p), count(*) FILTER (taken), sum(w) FILTER (taken),
@@ -101,14 +108,14 @@ def _add_design(reader: Reader, targets: pa.Table, n: int, groups: dict[Any, Tal
                      coalesce(sum(score) FILTER (taken), 0), histogram(label) FILTER (taken)
               FROM ({own}) GROUP BY 1 HAVING bool_or(taken)"""
 
-    def completed(sums: Sums, design: Design, total: float) -> Sums:
-        return sums.among(design).calibrated(design, total) if calibrate else sums.among(design)
+    def completed(group: Any, sums: Sums, design: Design, total: float) -> Sums:
+        return sums.among(design).calibrated(design, total) if group in calibrate else sums.among(design)
 
     for row in reader.rows(sql, given={"targets": targets}):
         group, *sums, total, labels = row.values()
         tally, design, counts = groups[group], Design(*sums), dict(labels or ())
-        tally.scores = completed(tally.scores, design, total)
-        tally.labels = {label: completed(own, design, counts[label]) for label, own in tally.labels.items()}
+        tally.scores = completed(group, tally.scores, design, total)
+        tally.labels = {label: completed(group, own, design, counts[label]) for label, own in tally.labels.items()}
 
 
 def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> dict[Any, Tally]:

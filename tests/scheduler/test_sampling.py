@@ -11,6 +11,7 @@ from spanjudge.scheduler.live_monitors import LiveMonitors
 from spanjudge.scheduler.pipeline import running
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Annotation
+from tests.judge_server import verdict
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, answer, configure
 
@@ -94,6 +95,26 @@ def test_rules_take_errors_and_late_feedback_and_keep_their_weights_through_late
     assert {n: weight for n, weight in weights(project).items() if weight != 2} == {
         n: 1 for n, weight in after.items() if weight == 1 and n != 10
     }
+
+
+def test_complaints_that_wait_for_the_budget_still_count_in_the_mean(project, judge):
+    judge.respond = lambda request: verdict("hallucinated" if BAD in str(request) else "factual")
+    monitor = {"scope": "trace", "sample": 0.25, "quiet": 0, "oversample": [UNHAPPY]}
+    configure(project, GROUNDED, judge=judge, **monitor)
+    project.monitor()
+    project.send(*traffic(200))
+    project.monitor()
+    judged = weights(project)
+    configure(project, GROUNDED, judge=judge, budget={"calls_per_day": len(judged)}, **monitor)
+
+    thumbs(project, range(10, 201, 10))
+    project.monitor(after_s=1)
+
+    (line,) = report(project)
+    fair = pytest.approx(20 / (20 + 4 * sum(n % 10 > 0 for n in judged)))
+    assert line["waiting"] > 10
+    assert (line["mean"], line["labels"]["hallucinated"]["mean"]) == (fair, fair)
+    assert project.cli("explain", "m", "--json").json["mean"] == fair
 
 
 def test_a_rule_raises_nothing_where_the_others_had_no_chance(project):

@@ -6,6 +6,7 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spanjudge.analysis.catching_up import with_rules_caught_up
 from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping, by_name, in_full
 from spanjudge.analysis.outside import BAD_LABELS
 from spanjudge.analysis.reports import rows_around
@@ -15,10 +16,11 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import Reader, Within
-from spanjudge.storage.sampling import Window, weight
+from spanjudge.storage.sampling import Window, target_column, weight
 from spanjudge.storage.schema import with_column
 
 MIN_RESULTS = 30
+HOUR_NS = 3_600 * 10**9
 
 
 @dataclass(frozen=True)
@@ -73,11 +75,17 @@ def scored_targets(
     within = rows_around(reader, evaluator, window, beside=narrowing, whole_traces=True)
     rows = reader.table(
         f"""SELECT coalesce(trace_id, session_id) AS unit, coalesce(in_session, unit) AS cluster, start_ns AS time,
-                   ({sides.sql})::TEXT AS side, score0 AS score, label0 AS label, {weight("rate0")} AS weight
+                   ({sides.sql})::TEXT AS side, score0 AS score, label0 AS label, rate0, stage0,
+                   {target_column(scope)} AS target, start_ns // {HOUR_NS} AS "group"
             FROM (SELECT *, {START_NS} AS start_ns FROM ({target_status(state, [evaluator], values, beside=narrowing)}))
-            {sides.join} WHERE stage0 = 'scored' AND wanted AND start_ns IS NOT NULL AND {window.sql}
-            ORDER BY time, unit""",
+            {sides.join} WHERE stage0 NOT IN ('not_sampled', 'filtered_out') AND wanted AND start_ns IS NOT NULL
+            AND {window.sql}""",
         within=within,
+    )
+    rows = reader.table(
+        f"""SELECT unit, cluster, time, side, score, label, {weight("rate0")} AS weight FROM sampled
+            WHERE stage0 = 'scored' ORDER BY time, unit""",
+        given={"sampled": with_rules_caught_up(reader, state, evaluator, rows)[0]},
     )
     if rows.num_rows and (label is not None or rows["score"].null_count == rows.num_rows):
         label = _failing_label(evaluator.name, pc.unique(rows["label"]).drop_null().to_pylist(), label)

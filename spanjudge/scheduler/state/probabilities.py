@@ -43,6 +43,11 @@ class Probabilities:
         )
         return {row[0]: Decision(*row) for row in rows}
 
+    def rules(self, evaluator: MonitorEvaluator) -> dict[Key, str]:
+        """The rule of each target whose probability one set."""
+        sql = "SELECT target, rule FROM probabilities WHERE lane = ? AND rule IS NOT NULL"
+        return dict(self._database.rows(sql, (evaluator.coverage_id,)))
+
     def add(self, evaluator: MonitorEvaluator, decisions: Iterable[Decision]) -> None:
         """A probability only ever rises, so a result that has counted goes on counting."""
         with self._database.transaction() as db:

@@ -1,0 +1,47 @@
+"""Keeps a mean fair while a rule's targets wait for the judge.
+
+Late feedback lowers the weight of the targets that were judged anyway, and queues the rest. Until those are judged,
+as under a spent budget, the very targets that the rule singles out would be all but missing from the mean.
+"""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.state import State
+from spanjudge.storage.reader import Reader
+from spanjudge.storage.sampling import weight
+
+NEGLIGIBLE = 0.98  # a live monitor always has a few targets under way
+
+
+def with_rules_caught_up(
+    reader: Reader, state: State, evaluator: MonitorEvaluator, targets: pa.Table, n: int = 0
+) -> tuple[pa.Table, set[Any]]:
+    """`targets`, with a rule's `rateN` lowered by as much as its targets lag behind the others of their `group`.
+
+    So those that are done stand for those that wait. They need `target` and `stageN`. Also gives the changed groups.
+    """
+    waiting = targets["target"].filter(pc.equal(targets[f"stage{n}"].cast(pa.string()), "waiting"))
+    if not any(each.rule for each in state.probabilities.of(evaluator, waiting.to_pylist()).values()):
+        return targets, set()
+    rules = state.probabilities.rules(evaluator)
+    given = {"targets": targets, "rules": pa.table({"target": list(rules), "rule": list(rules.values())})}
+    w = weight(f"rate{n}")
+    lags = reader.table(
+        f"""SELECT "group" AS of_group, rule AS of_rule,
+                   done / coalesce(nullif(max(done) FILTER (rule IS NULL) OVER (PARTITION BY "group"), 0), 1) AS pace
+            FROM (SELECT "group", rule, coalesce(sum({w}) FILTER (stage{n} <> 'waiting'), 0) / sum({w}) AS done
+                  FROM targets LEFT JOIN rules USING (target) WHERE stage{n} <> 'not_sampled' GROUP BY ALL)
+            QUALIFY rule IS NOT NULL AND 0 < pace AND pace < {NEGLIGIBLE}""",
+        given=given,
+    )
+    lowered = reader.table(
+        f"""SELECT targets.* REPLACE (rate{n} * coalesce(pace, 1) AS rate{n})
+            FROM targets LEFT JOIN rules USING (target)
+            LEFT JOIN lags ON rule = of_rule AND "group" IS NOT DISTINCT FROM of_group""",
+        given=given | {"lags": lags},
+    )
+    return lowered, set(lags["of_group"].to_pylist())
