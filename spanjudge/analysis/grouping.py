@@ -94,6 +94,9 @@ def by_name(name: str, scope: Scope, alias: str = "grouped") -> Grouping:
     if named := _ANNOTATION.fullmatch(name):
         value, result = f"coalesce({alias}_label, {alias}_score::TEXT)", named[1] or named[2]
         joined = Filter(results=(result,), joins=(joined_result(result, alias),))
+    elif column == "release" and scope in _TOP:  # it is needed of every span, and not only of those in the sample
+        value = f"{alias}_release"
+        joined = Filter(joins=(f" JOIN (SELECT seq, release AS {value} FROM released_spans) USING (seq)",))
     else:
         value, joined = _of_span(name), Filter()
     if scope not in _TOP:
@@ -105,13 +108,17 @@ def by_name(name: str, scope: Scope, alias: str = "grouped") -> Grouping:
         return Grouping(
             alias, join=f"JOIN (SELECT {key}, sum({column}) AS {alias} FROM traces GROUP BY 1) USING ({key})"
         )
+    return Grouping(f"{alias}.value", {alias: ranked_value(column, value, scope)}, filter=joined)
+
+
+def ranked_value(column: str, value: str, scope: Scope) -> str:
+    """SQL for a span's `value` with its rank. The highest in a trace or session has the value of its record."""
     given, rank = f"{value} IS NOT NULL", _TOP[scope]
     if column in OF_LAST_CALL:
         given, rank = "kind = 'LLM'", "dropped_attributes = 0, end_ns, start_ns"
     elif column == "status":
         rank = f"status = 'ERROR', {rank}"
-    ranked = f"CASE WHEN {given} THEN {{rank: ({rank}), value: {value}}} END"
-    return Grouping(f"{alias}.value", {alias: ranked}, filter=joined)
+    return f"CASE WHEN {given} THEN {{rank: ({rank}), value: {value}}} END"
 
 
 def _of_span(name: str) -> str:

@@ -44,6 +44,10 @@ class Window:
         tests = [f"start_ns {test} {min(at_us * 1_000, 2**63 - 1):d}" for test, at_us in bounds if at_us is not None]
         return " AND ".join(tests) or "true"
 
+    def overlaps(self, first_ns: int, last_ns: int) -> bool:
+        is_before = self.since_us is not None and last_ns < self.since_us * 1_000
+        return not is_before and (self.until_us is None or first_ns < self.until_us * 1_000)
+
 
 ALL_TIME = Window()
 

@@ -86,7 +86,10 @@ def test_every_order_pages_forwards_and_back_as_a_plain_sort_would(project, monk
     ]
     project.store.annotate([each for each in scored if each.score])
 
-    cases = [(unit, "time", ranks) for unit, ranks in units.items()] + [("trace", "score", scores)]
+    means = "SELECT t.session_id, round(avg(score), 9) FROM traces t LEFT JOIN results USING (trace_id) GROUP BY 1"
+
+    cases = [(unit, "time", ranks) for unit, ranks in units.items()]
+    cases += [("trace", "score", scores), ("session", "score", dict(project.sql(means)))]
     for n, (unit, sort, ranks) in enumerate(cases * 2):
         descending, wanted = n < len(cases), Wanted(unit, parse_filter("name = 'tool'"))
         expected = sorted(ranks, key=lambda id: (ranks[id] or 0, id), reverse=descending)

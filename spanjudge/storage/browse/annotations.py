@@ -27,7 +27,7 @@ _OWN = {
 _SEEN = _OWN | {
     "span": _OF_SPANS.format("span_results"),
     "trace": f"""{_OWN["trace"]} UNION ALL SELECT t.trace_id, {_RESULT}
-                 FROM session_of_trace t JOIN chosen_results a USING (session_id) WHERE scope = 'session'""",
+                 FROM session_of_judged t JOIN chosen_results a USING (session_id) WHERE scope = 'session'""",
 }
 
 

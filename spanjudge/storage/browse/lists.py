@@ -13,25 +13,13 @@ from spanjudge.storage.browse.cutting import MAX_CHARS, cut_row
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.parts import in_parts
 from spanjudge.storage.reader import Among, Reader, Row, Shortened, Within
-from spanjudge.storage.views import HAS_USAGE, USAGE_COUNTS
 
 PREVIEW_CHARS = 240
 PAGE_BYTES = 16 << 20  # a page of spans ends early past this
 
-# The spans, and whether each one's usage `counts`, as in the `traces` view.
-COUNTED_SPANS = (
-    f"(SELECT s.*, {USAGE_COUNTS} AS counts FROM span_rows s LEFT JOIN usage_repeats r USING (trace_id, span_id))"
-)
-
 _EXCEPTION = """json_extract_string(events, '$[*].attributes."exception.message"')[-1]"""
 _OUTLINE = """seq, project, trace_id, span_id, parent_id, name, kind, status, start_time, start_ns, end_ns, duration_ms,
               model, prompt_tokens, completion_tokens, cost_usd, session_id"""
-
-
-def has_repeated_usage(reader: Reader) -> bool:
-    """Whether some span's usage may not count. Only a span with children can repeat another's usage."""
-    with_usage = f"SELECT hash(span_id) FROM span_rows WHERE {HAS_USAGE}"  # numbers join faster than text
-    return bool(reader.rows(f"SELECT 1 FROM span_rows WHERE hash(parent_id) IN ({with_usage}) LIMIT 1"))
 
 
 def spans(reader: Reader, seqs: Sequence[int], *, brief: bool = False) -> list[Row]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from spanjudge.errors import UsageError
 from spanjudge.storage.browse.annotations import Unit, concerning, scores_sql
-from spanjudge.storage.browse.lists import COUNTED_SPANS, has_repeated_usage
+from spanjudge.storage.browse.usage import Counted, counted_usage
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.lookup import members, session_members
 from spanjudge.storage.parts import PART_BYTES, large_bytes
@@ -57,26 +57,44 @@ class Wanted:
             listed = f"SELECT trace_id FROM session_of_trace WHERE session_id IN ({listed})"
         return Filter(f"trace_id IN ({listed})")
 
-    def ranked(self, sort: Sort, *, usage_repeats: bool = False) -> str:
+    def ranked(self, sort: Sort, counted: Counted | None = None) -> str:
         """SQL with each one's `id`, and the `rank` by which it sorts. A session's time is that of its last turn."""
         if self.unit == "span":
             where = self.span_filter
             return f"SELECT seq AS id, {_OF_SPAN[sort]} AS rank FROM {where.source} WHERE {where.sql}"
+        rank = {"time": TRACE_START_NS, "duration": f"({TRACE_DURATION_NS}) / 1e6"}.get(sort)
+        rank = rank or f"sum(CASE WHEN {counted.sql if counted else 'true'} THEN {_OF_SPAN[sort]} END)"
+        if self.unit == "trace":
+            return f"""SELECT trace_id AS id, {rank} AS rank FROM span_rows
+                       WHERE {self._matches} GROUP BY 1 HAVING {self._is_wanted}"""
+        return self._sessions(f"({self._turns(rank)})", "max" if sort == "time" else "sum")
+
+    def scored(self, name: str) -> str:
+        """The same, by the score of a result."""
+        first, listed = "", self.ranked("time")
+        if self.unit == "session":  # in place of the view that the scores use, so that one pass serves both
+            first = f"WITH session_of_trace AS MATERIALIZED ({self._turns('0')})"
+            listed = self._sessions("session_of_trace", "max")
+        scores = scores_sql(self.unit, [name])
+        return f"{first} SELECT id, score AS rank FROM ({listed}) LEFT JOIN ({scores}) USING (id)"
+
+    def _turns(self, rank: str) -> str:
+        return f"""SELECT trace_id, {SESSION_ID} AS session_id, {rank} AS rank, {self._is_wanted} AS is_wanted
+                   FROM span_rows GROUP BY 1"""
+
+    def _sessions(self, turns: str, total: str) -> str:
+        return f"""SELECT session_id AS id, {total}(rank) AS rank FROM {turns}
+                   WHERE session_id IS NOT NULL GROUP BY 1 HAVING bool_or(is_wanted AND {self._matches})"""
+
+    @property
+    def _matches(self) -> str:
         matching = f"""SELECT trace_id FROM {self.where.source}
                        WHERE {self.where.sql} AND {self._in_project} AND start_ns >= {self.since_ns:d}"""
-        is_filtered = self.where.sql != "true"
-        rank = {"time": TRACE_START_NS, "duration": f"({TRACE_DURATION_NS}) / 1e6"}.get(sort)
-        rank = rank or f"sum({_OF_SPAN[sort]}) FILTER (counts)"
-        source = COUNTED_SPANS if usage_repeats else "(SELECT *, true AS counts FROM span_rows)"
-        is_wanted = f"bool_or({self._in_project}) AND {self._in_time(TRACE_START_NS)}"
-        if self.unit == "trace":
-            return f"""SELECT trace_id AS id, {rank} AS rank FROM {source}
-                       WHERE {f"trace_id IN ({matching})" if is_filtered else "true"} GROUP BY 1 HAVING {is_wanted}"""
-        return f"""SELECT id, {"max" if sort == "time" else "sum"}(rank) AS rank
-                   FROM (SELECT trace_id, {SESSION_ID} AS id, {rank} AS rank, {is_wanted} AS is_wanted
-                         FROM {source} GROUP BY 1)
-                   WHERE id IS NOT NULL GROUP BY 1
-                   HAVING bool_or(is_wanted AND {f"trace_id IN ({matching})" if is_filtered else "true"})"""
+        return "true" if self.where.sql == "true" else f"trace_id IN ({matching})"
+
+    @property
+    def _is_wanted(self) -> str:
+        return f"bool_or({self._in_project}) AND {self._in_time(TRACE_START_NS)}"
 
     @property
     def _in_project(self) -> str:
@@ -144,7 +162,9 @@ def find_page(reader: Reader, wanted: Wanted, paging: Paging) -> FoundPage:
     cursor = _read_cursor(paging, now) if paging.cursor else now
     descending = paging.descending != cursor.backwards
     direction = "DESC" if descending else "ASC"
-    start = f"FROM ({_ranked(reader, wanted, paging)}) WHERE {_beyond(cursor, descending)}"
+    sums_usage = wanted.unit != "span" and paging.sort in ("tokens", "cost")
+    counted = counted_usage(reader, cursor.last_span) if sums_usage else None
+    start = f"FROM ({_ranked(wanted, paging, counted)}) WHERE {_beyond(cursor, descending)}"
     needed = paging.offset + paging.limit + 1  # one more shows whether there is a next page
     end = f"""ORDER BY rank {direction} NULLS {"FIRST" if cursor.backwards else "LAST"}, id {direction} LIMIT"""
     rows = None
@@ -154,7 +174,8 @@ def find_page(reader: Reader, wanted: Wanted, paging: Paging) -> FoundPage:
         rows = _first_scored(reader, wanted, paging.score, cursor, descending, (start, end), needed)
     if rows is None:
         within: Within = {"spans": Between(0, cursor.last_span), "annotations": Between(0, cursor.last_annotation)}
-        rows = reader.table(f"{start} {end} {needed}", within=within if paging.cursor else None)
+        given = counted.given if counted else None
+        rows = reader.table(f"{start} {end} {needed}", within=within if paging.cursor else None, given=given)
     has_more, found = len(rows) == needed, rows.slice(paging.offset, paging.limit).to_pylist()
     if cursor.backwards:
         return FoundPage(found[::-1], max(cursor.place - len(found), 0), has_more, True, cursor)
@@ -174,15 +195,13 @@ def _read_cursor(paging: Paging, now: Cursor) -> Cursor:
     return cursor
 
 
-def _ranked(reader: Reader, wanted: Wanted, paging: Paging) -> str:
+def _ranked(wanted: Wanted, paging: Paging, counted: Counted | None) -> str:
     if paging.sort == "time":
         return wanted.ranked("time")
     if paging.sort != "score":
-        sums_usage = wanted.unit != "span" and paging.sort != "duration"
-        ranked = wanted.ranked(paging.sort, usage_repeats=sums_usage and has_repeated_usage(reader))
+        ranked = wanted.ranked(paging.sort, counted)
     elif paging.score:
-        scores = scores_sql(wanted.unit, [paging.score])
-        ranked = f"SELECT id, score AS rank FROM ({wanted.ranked('time')}) LEFT JOIN ({scores}) USING (id)"
+        ranked = wanted.scored(paging.score)
     else:
         raise UsageError("to sort by score, give the result's name as `score`")
     return f"SELECT id, {_ROUNDED.format('rank')} AS rank FROM ({ranked})"
@@ -239,12 +258,14 @@ def _first_scored(
         f"SELECT id FROM (FROM ({scored}) WHERE {_beyond(cursor, descending)} {query[1]} {4 * needed})",
         within={"spans": Among([]), "annotations": Between(0, cursor.last_annotation)},
     )
-    seqs = [seq for seq in members(reader, "trace", first["id"].to_pylist()) if seq <= cursor.last_span]
-    if _filters_large(reader, wanted, seqs):
-        return None
-    within = concerning(reader, seqs, until=cursor.last_annotation)
-    rows = reader.table(f"{query[0]} {query[1]} {needed}", within=within)
-    return rows if len(rows) == needed else None
+    for count in (needed, 4 * needed):  # some may be of another project or time, or not match
+        seqs = [seq for seq in members(reader, "trace", first["id"][:count].to_pylist()) if seq <= cursor.last_span]
+        if len(first) < needed or _filters_large(reader, wanted, seqs):
+            return None
+        within = concerning(reader, seqs, until=cursor.last_annotation)
+        if len(rows := reader.table(f"{query[0]} {query[1]} {needed}", within=within)) == needed:
+            return rows
+    return None
 
 
 def _stretch(reader: Reader, low: int, high: int, count: int, descending: bool) -> Between:

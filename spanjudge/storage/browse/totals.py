@@ -1,10 +1,14 @@
 """Totals for the list of projects and a project's overview."""
 
-from spanjudge.storage.browse.lists import COUNTED_SPANS, has_repeated_usage
+from spanjudge.storage.browse.usage import counted_usage
 from spanjudge.storage.filters import Filter
-from spanjudge.storage.reader import Reader, Row
+from spanjudge.storage.reader import InFiles, Reader, Row
+from spanjudge.storage.sampling import Window
+from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import HAS_USAGE
 from spanjudge.storage.views.spans import SANE_CLOCK, in_project, period_start_s
+
+END_FILES = 2
 
 PROJECTS = """SELECT project AS name, count(*) AS spans, count(*) FILTER (kind = 'LLM') AS model_calls,
                      count(*) FILTER (status = 'ERROR') AS errors, max(received_at) AS last_seen
@@ -32,12 +36,24 @@ def activity(reader: Reader, buckets: int) -> dict[str, list[int]]:
     return counts
 
 
-def extent_s(reader: Reader, where: Filter) -> tuple[int, int] | None:
-    """When the first and the last matching span started."""
-    (row,) = reader.rows(
-        f"SELECT min(start_ns) AS first, max(start_ns) AS last FROM {where.source} WHERE {where.sql} AND {SANE_CLOCK}"
-    )
-    return None if row["first"] is None else (row["first"] // 10**9, row["last"] // 10**9)
+def extent_s(reader: Reader, project: str | None, window: Window) -> tuple[int, int] | None:
+    """When the first and the last of these spans started. The files at either end rule out most of the others."""
+
+    def starts(files: InFiles) -> list[int]:
+        sql = f"""SELECT unnest([min(start_ns), max(start_ns)]) FROM span_rows
+                  WHERE {in_project(project)} AND {window.sql} AND {SANE_CLOCK}"""
+        return list(reader.table(sql, within={"spans": files})[0].drop_null().to_pylist())
+
+    def may_widen(file: DataFile) -> bool:
+        first, last = file.bounds["start_ns"]
+        return window.overlaps(first, last) and (not found or first < found[0] or last > found[1])
+
+    found: list[int] = []
+    files = list(filter(may_widen, reader.folder.tables["spans"].files()))
+    ends = {file.path for file in files[:END_FILES] + files[-END_FILES:]}
+    found = starts(InFiles(lambda file: file.path in ends))
+    every = found + starts(InFiles(may_widen))
+    return (min(every) // 10**9, max(every) // 10**9) if every else None
 
 
 def traffic(reader: Reader, project: str | None, window_sql: str, width_s: int) -> dict[int | None, Row]:
@@ -58,10 +74,11 @@ def traffic(reader: Reader, project: str | None, window_sql: str, width_s: int) 
 
 def usage(reader: Reader, where: Filter, width_s: int) -> list[Row]:
     """Calls, tokens and cost for each period and model. `where` may not read annotations."""
-    counted = f"(FROM {COUNTED_SPANS} WHERE counts)" if has_repeated_usage(reader) else "span_rows"
+    counted = counted_usage(reader)
     return reader.rows(
         f"""SELECT {period_start_s("start_ns", width_s)} AS at_s, model, count(*) AS calls, sum(cost_usd) AS cost_usd,
                    count(*) - count(cost_usd) AS unpriced,
                    coalesce(sum(prompt_tokens), 0) + coalesce(sum(completion_tokens), 0) AS tokens
-            FROM {counted} WHERE {where.sql} AND {SANE_CLOCK} AND {HAS_USAGE} GROUP BY ALL"""
+            FROM span_rows WHERE {where.sql} AND {SANE_CLOCK} AND {HAS_USAGE} AND {counted.sql} GROUP BY ALL""",
+        given=counted.given,
     )

@@ -15,7 +15,9 @@ _FROM_LOGS = ("input", "output", "input_messages", "output_messages", "tool_call
 JSON_COLUMNS = frozenset({*_FROM_LOGS[2:], "documents", "attributes", "resource", "events", "links", "otel"})
 
 RELEASE_KEYS = ("service.version", "langfuse.release", "release", "vcs.ref.head.revision")
-RELEASE = "coalesce({})".format(", ".join(f"""json_extract_string(resource, '$."{key}"')""" for key in RELEASE_KEYS))
+# The test for the key spares a parse of the whole resource.
+_IF_NAMED = """CASE WHEN contains(resource, '"{0}"') THEN json_extract_string(resource, '$."{0}"') END"""
+RELEASE = f"coalesce({', '.join(map(_IF_NAMED.format, RELEASE_KEYS))})"
 
 HAS_USAGE = "coalesce(prompt_tokens, completion_tokens, cost_usd) IS NOT NULL"
 
@@ -88,7 +90,20 @@ _REPEATS = f"""
 # Whether a span's usage counts, once `usage_repeats r` is joined onto it.
 USAGE_COUNTS = "r.past_tool IS NULL OR (r.past_tool AND kind = 'LLM')"
 
+# Many spans share a resource, so each distinct one is parsed once. A digest is taken of a file's dictionary alone.
+_DIGEST = "(md5_number(resource) >> 64)::UBIGINT"
+_RELEASED = f"""
+    SELECT span_rows.*, release FROM span_rows
+    JOIN (SELECT {_DIGEST} AS digest, {RELEASE} AS release FROM (SELECT DISTINCT resource FROM span_rows))
+    ON {_DIGEST} = digest
+"""
+
 _SESSION_OF_TRACE = f"SELECT trace_id, {SESSION_ID} AS session_id FROM span_rows GROUP BY trace_id"
+# The same for joining sessions' annotations. Where there are none, no span is read.
+_SESSION_OF_JUDGED = f"""
+    SELECT trace_id, {SESSION_ID} AS session_id
+    FROM span_rows, (SELECT true FROM annotation_rows WHERE scope = 'session' LIMIT 1) GROUP BY trace_id
+"""
 
 # A trace's answer is its root's output, or else that of the agent or model call that ended last, unless the trace went
 # on past it: to a call that failed or asked for tools, or to one whose reply was not recorded. A call without content
@@ -141,6 +156,8 @@ def definitions(*, with_logs: bool) -> dict[str, str]:
         "log_content": _LOG_CONTENT,
         "spans": _spans(with_logs=with_logs),
         "usage_repeats": _REPEATS,
+        "released_spans": _RELEASED,
         "session_of_trace": _SESSION_OF_TRACE,
+        "session_of_judged": _SESSION_OF_JUDGED,
         "traces": _TRACES,
     }

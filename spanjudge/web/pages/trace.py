@@ -17,6 +17,7 @@ from spanjudge.storage.annotations import IDS
 from spanjudge.storage.browse import lists as browse
 from spanjudge.storage.browse.search import read_box
 from spanjudge.storage.filters import Filter, FilterError
+from spanjudge.storage.lookup import members
 from spanjudge.storage.reader import Reader, Row
 from spanjudge.text import normal_id
 from spanjudge.web.listing import Offset
@@ -172,7 +173,9 @@ def load_targets(
     """Those of these targets that are stored, in the same order, with records that have the evaluator's fields."""
     scope = evaluator.spec.scope
     if evaluator.unit == "span":
-        keys: list[int] | list[str] = browse.seqs_of_spans(reader, [row["span_id"] for row in ids])
+        traces = {row.get("trace_id") for row in ids}
+        among = members(reader, "trace", traces) if all(traces) else None  # spares a pass over the store
+        keys: list[int] | list[str] = browse.seqs_of_spans(reader, [row["span_id"] for row in ids], among)
     else:
         keys = list({row.get(f"{evaluator.unit}_id") or "" for row in ids})
     units = load(

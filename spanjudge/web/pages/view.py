@@ -42,7 +42,7 @@ class ProjectView:
 
     def periods(self, workspace: FrontWorkspace) -> Periods | None:
         """None if no span is in view."""
-        if (extent := extent_s(workspace.reader, self.filter)) is None:
+        if (extent := extent_s(workspace.reader, self.project, self.window)) is None:
             return None
         began = tuple((each.began_s, each.name) for each in workspace.trends.releases(self.project))
         return replace(Periods.covering(*extent), releases=began)
