@@ -20,7 +20,7 @@ from spanjudge.evaluators.spec import EvaluatorSpec
 from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.execution.pools import inspect_evaluator
 from spanjudge.experiments.suites.spec import SuiteSpec
-from spanjudge.privacy.spec import RedactSpec, RetentionSpec
+from spanjudge.privacy.spec import BackupSpec, RedactSpec, RetentionSpec
 from spanjudge.scheduler.adoption import as_adopted, code_was_edited, identified
 from spanjudge.scheduler.monitor_evaluator import Cap, MonitorEvaluator
 from spanjudge.scheduler.recovery import recover, without_importing
@@ -29,7 +29,7 @@ from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec
 from spanjudge.scheduler.spending.budget import caps_for
 from spanjudge.scheduler.triggers import require_no_cycle
 from spanjudge.storage.filters import parse_filter
-from spanjudge.storage.history import Adoption, History, read_history
+from spanjudge.storage.history import Adoption, History, merged, read_history
 from spanjudge.storage.paths import local_path
 from spanjudge.yaml_files import located, read_model, validated
 
@@ -53,10 +53,12 @@ class Config(BaseModel):
     prices: PricesSpec = None
     retention: RetentionSpec = RetentionSpec()
     redact: RedactSpec = RedactSpec()
+    backup: BackupSpec | None = None
     suites: dict[str, SuiteSpec] = {}
 
     _path: Path = PrivateAttr(DEFAULT_PATH)
     _data: Path | None = PrivateAttr(None)  # the folder whose history gives the evaluators their ids
+    _others: tuple[Path, ...] = PrivateAttr(())  # folders that are read as one with it
     _infos: dict[str, EvaluatorInfo] = PrivateAttr(default_factory=dict)
     _saved: dict[str, SavedMonitor] = PrivateAttr(default_factory=dict)
     _unusable: dict[str, str] = PrivateAttr(default_factory=dict)
@@ -171,10 +173,10 @@ class Config(BaseModel):
         if name not in self._saved and (name in self.monitors or name in self.evaluators):
             raise UsageError(f"the config file has a monitor or an evaluator named {name!r}; choose another name")
 
-    def for_folder(self, data: Path) -> "Config":
+    def for_folder(self, data: Path, *others: Path) -> "Config":
         """A copy that has the folder's saved monitors, and knows its evaluators by the ids that they have there."""
         config = self.model_copy()
-        config._data = local_path(data)
+        config._data, config._others = local_path(data), others
         return config.with_saved(read_saved(data))
 
     def with_saved(self, monitors: Iterable[SavedMonitor]) -> "Config":
@@ -211,7 +213,7 @@ class Config(BaseModel):
 
     @property
     def _history(self) -> History:
-        return History() if self._data is None else read_history(self._data)
+        return History() if self._data is None else merged(map(read_history, (self._data, *self._others)))
 
     def _identified(
         self, monitor: str, spec: MonitorSpec, definition: EvaluatorDefinition, info: EvaluatorInfo
@@ -305,14 +307,14 @@ class Config(BaseModel):
             raise located(self._path, keys, str(error)) from None
 
 
-def load_config(path: Path | None, data: Path | None = None) -> Config:
+def load_config(path: Path | None, data: Path | None = None, *others: Path) -> Config:
     """The config at `path`, or else ./spanjudge.yaml, or else an empty one; with the monitors saved in `data`."""
     config = Config()
     if path is not None or DEFAULT_PATH.exists():
         config = read_model(path or DEFAULT_PATH, Config)
         config._path = path or DEFAULT_PATH
         config._check()
-    return config if data is None else config.for_folder(data)
+    return config if data is None else config.for_folder(data, *others)
 
 
 def _require(kind: str, name: str, known: Collection[str]) -> None:

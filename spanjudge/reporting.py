@@ -25,7 +25,7 @@ def report(
     since: str | None = None,
     until: str | None = None,
     where: str | None = None,
-    data: Store | Location | None = None,
+    data: Store | Location | Sequence[Location] | None = None,
     config: str | os.PathLike[str] | None = None,
 ) -> "pd.DataFrame":
     """What `spanjudge report --json` prints, with a row for each evaluator, version and group."""
@@ -45,7 +45,7 @@ def explain(
     where: str | None = None,
     between: str | None = None,
     label: str | None = None,
-    data: Store | Location | None = None,
+    data: Store | Location | Sequence[Location] | None = None,
     config: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """What `spanjudge explain --json` prints: the `change`, if there was one, and the `findings`."""
@@ -85,7 +85,7 @@ def topics(
     return frame
 
 
-def _workspace(data: Store | Location | None, config: str | os.PathLike[str] | None) -> Workspace:
+def _workspace(data: Store | Location | Sequence[Location] | None, config: str | os.PathLike[str] | None) -> Workspace:
     if isinstance(data, str | os.PathLike) and not server_url(data):
         require_folders(data)
     path = config or os.environ.get("SPANJUDGE_CONFIG")

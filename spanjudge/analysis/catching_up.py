@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spanjudge.analysis.shards import in_each_folder
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.reader import Reader
@@ -25,9 +26,15 @@ def with_rules_caught_up(
     So those that are done stand for those that wait. They need `target` and `stageN`. Also gives the changed groups.
     """
     waiting = targets["target"].filter(pc.equal(targets[f"stage{n}"].cast(pa.string()), "waiting"))
-    if not any(each.rule for each in state.probabilities.of(evaluator, waiting.to_pylist()).values()):
+    folders = in_each_folder(state, evaluator)
+    keys = [key // len(folders) if isinstance(key, int) else key for key in waiting.to_pylist()]  # see `target_status`
+    if not any(each.rule for own, known in folders for each in own.probabilities.of(known, keys).values()):
         return targets, set()
-    rules = state.probabilities.rules(evaluator)
+    rules = {
+        key * len(folders) + number if isinstance(key, int) else key: rule
+        for number, (own, known) in enumerate(folders)
+        for key, rule in own.probabilities.rules(known).items()
+    }
     given = {"targets": targets, "rules": pa.table({"target": list(rules), "rule": list(rules.values())})}
     w = weight(f"rate{n}")
     lags = reader.table(

@@ -7,6 +7,7 @@ from typing import Any
 
 from spanjudge.analysis.agreement import Agreement, agreement_of
 from spanjudge.analysis.grouping import NAMES, Grouping, by_category, by_names, by_width, combined, commonest, in_full
+from spanjudge.analysis.shards import require_one_view
 from spanjudge.analysis.statistics import Estimate, weighted_mean
 from spanjudge.analysis.tallies import Tally, tallies
 from spanjudge.analysis.votes import has_peoples_labels
@@ -61,6 +62,7 @@ def report(
     """
     by = [by] if isinstance(by, str) else list(by or ())
     full = in_full(reader, by)
+    require_one_view(reader, evaluators, by)
     rows = _rows(reader, state, evaluators, lambda scope: by_names(full, scope), window, where, several=len(by) > 1)
     if not by:
         empty = [
@@ -121,7 +123,7 @@ def _rows(
         raise UsageError(f"a report cannot filter on its own annotations: picking targets by {name} itself skews it")
     if window.since_us is not None and window.until_us is None:
         window = replace(window, until_us=int((state.folder.inbox.clock() + CLOCK_SKEW_S) * 1e6))
-    versions = [each for now in evaluators for each in (now, *earlier_versions(state.folder, now))]
+    versions = [each for now in evaluators for each in (now, *earlier_versions(state.folder, now, *reader.folders[1:]))]
     populations: dict[tuple[Scope, str], list[MonitorEvaluator]] = {}  # each takes a pass over the spans
     for each in versions:
         populations.setdefault((each.spec.scope, each.filter.meaning), []).append(each)
@@ -172,7 +174,8 @@ def rows_around(
     reads = evaluator.filter.beside(beside)
     whole_traces |= evaluator.spec.scope == "trace" or reads.reads_trace or bool(reads.results)
     since_ns = window.since_us * 1_000 - (TRACE_MARGIN_NS if whole_traces else 0)
-    files = reader.folder.tables["spans"].files()
+    files = [file for folder in reader.folders for file in folder.tables["spans"].files()]
+    files.sort(key=lambda file: file.bounds["seq"])
     first = next((file for file in files if file.bounds["start_ns"][1] >= since_ns), None)
     if first is None or first is files[0]:
         return None

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from spanjudge.analysis.catching_up import with_rules_caught_up
 from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping
+from spanjudge.analysis.shards import in_each_folder
 from spanjudge.analysis.statistics import Design, Sums
-from spanjudge.analysis.target_status import cascade_before, target_status
+from spanjudge.analysis.target_status import cascades_before, target_status
 from spanjudge.analysis.votes import standing_verdicts
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
@@ -75,13 +76,14 @@ def tallies(
     highest_rate = f"greatest({', '.join(f'rate{n}' for n in range(len(evaluators)))})"
     # Where each target has a probability of its own, those that were left out tell what the sample lacks.
     # Behind another sample, they are not known.
-    cascade = cascade_before(state, evaluators, *selections)
-    raised = [state.probabilities.any(each) and not cascade.steps for each in evaluators]
+    cascades = cascades_before(state, evaluators, *selections)
+    folders, is_behind = [in_each_folder(state, each) for each in evaluators], any(each.steps for each in cascades)
+    raised = [any(own.probabilities.any(each) for own, each in its) and not is_behind for its in folders]
     needed = f"{0 if any(raised) else 'sample_hash'} < {highest_rate}"
     if any(raised):
         columns.append(f"{target_column(evaluators[0].spec.scope)} AS target")
     statuses = target_status(
-        state, evaluators, START_VALUES | {**grouping.values}, beside=grouping.filter, cascade=cascade
+        state, evaluators, START_VALUES | {**grouping.values}, beside=grouping.filter, cascades=cascades
     )
     targets = reader.table(
         f"""SELECT {grouping.sql} AS "group", sample_hash, {", ".join(columns)}
@@ -95,7 +97,8 @@ def tallies(
         found.append(groups := _tally(reader, own, n, with_people=with_people))
         if raised[n]:
             # Calibration goes by who was sampled, which says little of a group whose scores are still to come.
-            calibrate = set(groups) - behind if state.probabilities.is_adaptive(evaluator) else set()
+            is_adaptive = any(its.probabilities.is_adaptive(each) for its, each in folders[n])
+            calibrate = set(groups) - behind if is_adaptive else set()
             _add_design(reader, own, n, groups, calibrate=calibrate)
     return found
 

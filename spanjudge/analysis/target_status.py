@@ -6,13 +6,14 @@ Nothing is counted as it happens, so no crash, resend or backfill can make the f
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
+from spanjudge.analysis.shards import in_each_folder
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
-from spanjudge.storage.annotations import IDS, SHORT_KEYS
+from spanjudge.storage.annotations import IDS, SHORT_KEYS, Scope
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.sampling import Covered, per_target, rate_in_force, with_raised
 from spanjudge.storage.views import literal, of_version
-from spanjudge.storage.weights import Cascade, Samples
+from spanjudge.storage.weights import Cascade, Samples, own_spans
 
 # In the order in which they decide a target's stage for the monitor as a whole, if its evaluators differ.
 STAGES = ("waiting", "failed", "scored", "skipped", "not_sampled", "filtered_out")
@@ -28,34 +29,66 @@ def target_status(
     values: Mapping[str, str] | None = None,
     *,
     beside: Filter = _NO_FILTER,
-    cascade: Cascade | None = None,
+    cascades: Sequence[Cascade] = (),
 ) -> str:
     """SQL with a row for every stored target of one monitor's scope.
 
     It has the columns of `per_target`. For evaluator N it has `rateN`, the target's probability of being sampled, and
     `stageN`, both null if the evaluator has not seen it; and `statusN`, `scoreN`, `labelN`, `explanationN`,
     `as_ofN` and `created_atN` from its own result, whatever people have said.
-    `values` may use the condition of `beside`. `cascade` is for a caller that selects targets by further results.
+    `values` may use the condition of `beside`. `cascades` are for a caller that selects targets by further results.
+    Of several folders, `target_seq` is a folder's own `seq` times the number of folders, plus that folder's number.
 
     For annotations from outside, a target that has one is seen at a rate of 1, with the result that counts.
     """
     scope, where = evaluators[0].spec.scope, evaluators[0].filter.beside(beside)
-    covered = [ranges(state, evaluator) for evaluator in evaluators]
-    rates = {f"rate{n}": rate_in_force(own, evaluators[n].filter.results) for n, own in enumerate(covered)}
-    cascade = cascade or cascade_before(state, evaluators)
-    where = reduce(Filter.beside, (step.where for step in cascade.steps), where)
-    targets = per_target(scope, where.source, {**rates, **cascade.values, **(values or {})}, matching=where.sql)
-    raised = {f"rate{n}": each.coverage_id for n, each in enumerate(evaluators) if state.probabilities.any(each)}
-    targets = cascade.capped(with_raised(targets, scope, raised), rates)
-    stages = ", ".join(_stage(n, own, is_outside=evaluators[n].is_outside) for n, own in enumerate(covered))
-    results = " ".join(_joined_result(n, evaluator) for n, evaluator in enumerate(evaluators))
+    cascades = cascades or cascades_before(state, evaluators)
+    folders = list(zip(*(in_each_folder(state, each) for each in evaluators), strict=True))
+    covered = [[ranges(*each) for each in folder] for folder in folders]
+
+    def with_rates(number: int, where: Filter, values: Mapping[str, str]) -> str:
+        own, cascade = folders[number], cascades[number]
+        rates = {
+            f"rate{n}": rate_in_force(each, evaluators[n].filter.results) for n, each in enumerate(covered[number])
+        }
+        where = reduce(Filter.beside, (step.where for step in cascade.steps), where)
+        source = where.source + own_spans(number, len(folders))
+        targets = per_target(scope, source, {**rates, **cascade.values, **values}, matching=where.sql)
+        raised = {f"rate{n}": each.coverage_id for n, (its, each) in enumerate(own) if its.probabilities.any(each)}
+        return cascade.capped(with_raised(targets, scope, raised, folder=number), rates)
+
+    if len(folders) == 1:
+        targets = with_rates(0, where, values or {})
+    else:
+        whole = per_target(scope, where.source, values or {}, matching=where.sql)
+        own = [with_rates(number, evaluators[0].filter, {}) for number in range(len(folders))]
+        targets = _at_highest_rates(whole, own, scope, len(evaluators))
+    stages = ", ".join(
+        _stage(n, [part for folder in covered for part in folder[n]], is_outside=each.is_outside)
+        for n, each in enumerate(evaluators)
+    )
+    results = " ".join(_joined_result(n, each, by_seq=len(folders) == 1) for n, each in enumerate(evaluators))
     return f"SELECT *, {stages} FROM ({targets}) {results}"
 
 
-def cascade_before(state: State, evaluators: Sequence[MonitorEvaluator], *selections: Filter) -> Cascade:
-    """The sampled results that the monitor's filter reads, or any of these others."""
-    scope, where = evaluators[0].spec.scope, evaluators[0].filter
-    return Samples(state.folder.path).cascade(scope, [where, *selections], [each.name for each in evaluators])
+def cascades_before(state: State, evaluators: Sequence[MonitorEvaluator], *selections: Filter) -> list[Cascade]:
+    """In each folder, the sampled results that the monitor's filter reads, or any of these others."""
+    scope, where, states = evaluators[0].spec.scope, evaluators[0].filter, (state, *state.others)
+    samples = (Samples(own.folder.path, number, own_spans(number, len(states))) for number, own in enumerate(states))
+    return [each.cascade(scope, [where, *selections], [evaluator.name for evaluator in evaluators]) for each in samples]
+
+
+def _at_highest_rates(whole: str, own: Sequence[str], scope: Scope, evaluators: int) -> str:
+    """Samples nest, so a target that several folders have was sampled at the highest of their rates."""
+    ids, rates = ", ".join(IDS[scope]), [f"rate{n}" for n in range(evaluators)]
+    parts = (
+        f"SELECT {ids}, target_seq * {len(own)} + {number} AS target_seq, {', '.join(rates)} FROM ({sql})"
+        for number, sql in enumerate(own)
+    )
+    highest = ", ".join(f"max({rate}) AS {rate}" for rate in rates)
+    return f"""FROM (SELECT * EXCLUDE (target_seq) FROM ({whole}))
+               JOIN (SELECT {ids}, min(target_seq) AS target_seq, {highest}
+                     FROM ({" UNION ALL ".join(parts)}) GROUP BY {ids}) USING ({ids})"""
 
 
 def ranges(state: State, evaluator: MonitorEvaluator) -> list[Covered]:
@@ -91,9 +124,9 @@ def _from_outside(evaluator: MonitorEvaluator) -> str:
                AND (status <> 'ok' OR score IS NOT NULL OR label IS NOT NULL)"""
 
 
-def _joined_result(n: int, evaluator: MonitorEvaluator) -> str:
+def _joined_result(n: int, evaluator: MonitorEvaluator, *, by_seq: bool) -> str:
     scope = evaluator.spec.scope
-    ids = SHORT_KEYS[scope]
+    ids = SHORT_KEYS[scope] if by_seq else ", ".join(IDS[scope])
     result = ", ".join(f"{name} AS {name}{n}" for name in _RESULT)
     rows = of_version(evaluator.name, scope, evaluator.version, key=ids)
     if evaluator.is_outside:

@@ -46,7 +46,7 @@ def votes_under(name: str, scope: Scope, choices: Mapping[str, float | None]) ->
               FROM (SELECT {ids}, reviewer, {NAME} AS spelled, identifier, at_random, status, label, score,
                            explanation, received_at, seq, {_said(choices)} AS said, min(seq) OVER own AS first_seq
                     FROM ({peoples_rows(name, scope)}) WINDOW own AS (PARTITION BY {ids}, reviewer, at_random)
-                    QUALIFY seq = max(seq) OVER own)
+                    QUALIFY row_number() OVER (own ORDER BY seq DESC) = 1)
               WHERE status = 'ok' AND (label IS NOT NULL OR score IS NOT NULL))"""
 
 

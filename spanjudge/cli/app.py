@@ -30,6 +30,7 @@ from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.open_files import raise_limit
 
 _OWN_PROCESS = "own process"  # and not a call from other Python, whose settings are not ours to change
+_READ_SEVERAL = ("sql", "report", "explain")
 _RUN_USERS_CODE = ("test", "benchmark", "align", "train", "dataset", "experiment")  # or read their files with pandas
 
 app = typer.Typer(
@@ -74,8 +75,11 @@ def _check_location(words: list[str]) -> None:
         for name, equals, value in [word.partition("=")]
         if name in ("--data", "--url")
     ]
-    if words[:1] != ["sql"] and len(given) > 1:  # `delete` would leave all but the last untouched without a word
-        raise UsageError("only `sql` reads several folders; give --data or --url once, and run the command for each")
+    if len(given) > 1 and words[0] not in _READ_SEVERAL:  # `delete` would leave all but the last untouched in silence
+        raise UsageError(
+            "only `sql`, `report` and `explain` read several folders; "
+            "give --data or --url once, and run the command for each"
+        )
     for name, value in given or [("SPANJUDGE_URL", os.environ.get("SPANJUDGE_URL", ""))]:
         if name != "--data" and value and not value.strip().lower().startswith(("http://", "https://")):
             raise UsageError(f"{name} must start with http:// or https://, not {value!r:.80}")

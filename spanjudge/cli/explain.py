@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, AsJson, ConfigFile, Data, Since, Until, Where
+from spanjudge.cli.options import AsJson, ConfigFile, SeveralData, Since, Until, Where
 
 commands = typer.Typer()
 
@@ -20,15 +20,15 @@ def explain(
         str | None, typer.Option(metavar="COLUMN=A,B", help="Compare two values, such as release=1.0,2.0.")
     ] = None,
     label: Annotated[str | None, typer.Option(help="Explain how often this label is given, not the score.")] = None,
-    data: Data = DEFAULT_DATA,
+    data: SeveralData = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Say when a score changed and which slice of traffic accounts for it, or else where failures concentrate."""
-    from spanjudge.cli.opening import open_workspace
+    from spanjudge.cli.opening import open_several
     from spanjudge.cli.output import print_json, say
 
-    found = open_workspace(data, config).causes.explain(
+    found = open_several(data, config).causes.explain(
         monitor, evaluator, since=since, until=until, where=where, between=between, label=label
     )
     if as_json:

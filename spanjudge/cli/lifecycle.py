@@ -67,9 +67,7 @@ def backup(
     lifecycle = open_existing(data).workspace.lifecycle
     if url := bucket_url(target):
         sent = lifecycle.back_up_to_bucket(url)
-        sizes = f"sent {sent.sent_bytes / 1e6:,.2f} of {sent.total_bytes / 1e6:,.2f} MB"
-        done = f"backed up {data} to {url}: {sizes}, and removed {sent.removed_objects:,} old objects"
-        print_json(sent) if as_json else say(done)
+        print_json(sent) if as_json else say(f"backed up {data} to {url}: {sent}")
     else:
         lifecycle.back_up(folder := Path(target))
         print_json({"folder": str(folder)}) if as_json else say(f"copied {data} to {folder}")

@@ -10,7 +10,7 @@ from spanjudge.cli.output import warn
 from spanjudge.errors import UsageError
 from spanjudge.storage.layout import is_data_folder
 from spanjudge.storage.paths import bucket_url
-from spanjudge.store import Store, require_folders, server_url
+from spanjudge.store import Store, default_location, require_folders, server_url
 from spanjudge.workspace import Workspace
 
 
@@ -56,3 +56,9 @@ def open_workspace(data: str, config: Path | None = None) -> Workspace:
     if store.url and config:
         warn(f"warning: {config} is not read: {store.url} runs the monitors of its own config")
     return Workspace(store, config)
+
+
+def open_several(data: list[str] | None, config: Path | None) -> Workspace:
+    """Like `open_workspace`, for a command that reads several folders as one."""
+    places = data or [default_location()]
+    return open_workspace(places[0], config) if len(set(places)) == 1 else Workspace(Store(places), config)

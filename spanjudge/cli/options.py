@@ -22,6 +22,12 @@ Data = Annotated[
         help="The data folder, or a server's address. Its token is SPANJUDGE_TOKEN.",
     ),
 ]
+SeveralData = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--data", "--url", metavar="DIR|URL", help="A server, a data folder or s3://BUCKET/PREFIX. Several read as one."
+    ),
+]
 ConfigFile = Annotated[
     Path | None,
     typer.Option(

@@ -12,6 +12,7 @@ from spanjudge.cli.options import (
     Data,
     MaxUsd,
     Monitor,
+    SeveralData,
     Since,
     Until,
     Where,
@@ -36,16 +37,16 @@ def report(
     since: Since = None,
     until: Until = None,
     where: Where = None,
-    data: Data = DEFAULT_DATA,
+    data: SeveralData = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a monitor's means and label shares with 95% intervals, weighted by the sample rate in force."""
-    from spanjudge.cli.opening import open_workspace
+    from spanjudge.cli.opening import open_several
     from spanjudge.cli.output import print_json, print_table, say, warn
 
     by = by or []
-    found = open_workspace(data, config).monitors.report(monitor, by=by, since=since, until=until, where=where)
+    found = open_several(data, config).monitors.report(monitor, by=by, since=since, until=until, where=where)
     lines = found.rows
     for warning in found.warnings:
         warn(warning)

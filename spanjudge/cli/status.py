@@ -17,11 +17,14 @@ def status(data: Data = DEFAULT_DATA, config: ConfigFile = None, as_json: AsJson
     """Show each monitor's ledger: seen = filtered out + not sampled + waiting + scored + skipped + failed."""
     from spanjudge.cli.opening import open_workspace
     from spanjudge.cli.output import print_json, say, warn
+    from spanjudge.durations import in_utc
 
     found = open_workspace(data, config).monitors.status()
     counted = (f"{name.replace('_', ' ')} {count:,}" for name, count in sorted(found.counters.items()) if count)
     server = "a server is running" if found.has_server else "no server is running"
     (warn if as_json else say)("; ".join([f"{found.spans:,} spans stored", server, *counted]))
+    for url, at_s in found.backed_up_s.items():
+        (warn if as_json else say)(f"last backed up to {url} at {in_utc(at_s)}")
     for warning in found.warnings:
         warn(warning)
     if as_json:

@@ -37,6 +37,10 @@ class Sent:
     sent_bytes: int
     removed_objects: int
 
+    def __str__(self) -> str:
+        sizes = f"{self.sent_bytes / 1e6:,.2f} of {self.total_bytes / 1e6:,.2f} MB"
+        return f"sent {sizes}, and removed {self.removed_objects:,} old objects"
+
 
 def back_up_to_bucket(folder: Folder, url: str, catch_up: Callable[[], None]) -> Sent:
     """The backup has all that was acknowledged before this call. `catch_up` is the writer's."""

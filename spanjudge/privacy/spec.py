@@ -1,4 +1,4 @@
-"""The `retention` and `redact` sections of the config, and how they become the data folder's policy."""
+"""The `retention`, `redact` and `backup` sections of the config. The first two become the data folder's policy."""
 
 import logging
 import re
@@ -12,6 +12,7 @@ from spanjudge.errors import UsageError
 from spanjudge.privacy.policy import Before, Policy, Redaction, RuleName, read_policy, write_policy
 from spanjudge.privacy.retention import overdue
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.paths import bucket_url
 from spanjudge.yaml_files import Section
 
 HOLD_S = 600
@@ -66,6 +67,23 @@ class RedactSpec(Section):
     def redaction(self) -> Redaction | None:
         rules, patterns = tuple(sorted(set(self.rules or ()))), tuple((self.patterns or {}).items())
         return Redaction(rules, patterns, self.before) if rules or patterns else None
+
+
+def _in_a_bucket(written: str) -> str:
+    if (url := bucket_url(written)) is None:
+        raise ValueError("write s3://BUCKET/PREFIX; a schedule cannot back up to a folder")
+    return url
+
+
+def _not_too_often(seconds: float) -> float:
+    if seconds < 60:
+        raise ValueError("give a minute or more, with its unit, such as 15m or 24h")
+    return seconds
+
+
+class BackupSpec(Section):
+    to: Annotated[str, AfterValidator(_in_a_bucket)]
+    every: Annotated[Seconds, AfterValidator(_not_too_often)] = 3_600
 
 
 def keep_policy(folder: Folder, retention: RetentionSpec, redact: RedactSpec, *, reloading: bool = False) -> None:

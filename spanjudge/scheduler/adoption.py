@@ -16,7 +16,7 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.spec import MonitorSpec
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.history import Adoption, History, changing, read_history
+from spanjudge.storage.history import Adoption, History, changing, merged, read_history
 
 
 def adopt_served(folder: Folder, evaluators: Iterable[MonitorEvaluator]) -> None:
@@ -63,18 +63,39 @@ def identified(data: Path, evaluator: MonitorEvaluator) -> MonitorEvaluator:
     return replace(evaluator, stored_coverage_id=next(same, evaluator.coverage_id))
 
 
-def earlier_versions(folder: Folder, evaluator: MonitorEvaluator) -> list[MonitorEvaluator]:
+def earlier_versions(folder: Folder, evaluator: MonitorEvaluator, *more: Folder) -> list[MonitorEvaluator]:
     """The evaluator under each other version, filter and scope that its monitor has run, newest first.
 
-    These sample nothing new.
+    These sample nothing new. `more` folders are read as one with the first.
     """
-    others: dict[str, Adoption] = {}
-    for each in reversed(read_history(folder.path).adoptions):
+    others: dict[object, Adoption] = {}
+    for each in reversed(merged(read_history(own.path) for own in (folder, *more)).adoptions):
         if (each.monitor, each.name) == (evaluator.monitor, evaluator.name):
-            others.setdefault(each.coverage_id, each)
-    others.pop(evaluator.coverage_id, None)
-    found = (as_adopted(each, evaluator.definition) for each in others.values())
-    return [replace(old, spec=old.spec.model_copy(update={"sample": 0})) for old in found]
+            # Each folder's id is that of its own first spelling of the filter.
+            others.setdefault(_sample_of(each) if more else each.coverage_id, each)
+    others.pop((evaluator.version_key, evaluator.filter.meaning) if more else evaluator.coverage_id, None)
+    return [_stopped(as_adopted(each, evaluator.definition)) for each in others.values()]
+
+
+def as_run_in(folder: Folder, evaluator: MonitorEvaluator) -> tuple[MonitorEvaluator, bool]:
+    """The same version and filter, with the coverage id and rate that they have in this one of several folders.
+
+    Also whether the folder still runs them.
+    """
+    history, wanted = read_history(folder.path), (evaluator.version_key, evaluator.filter.meaning)
+    for each in reversed(history.adoptions):
+        if each.monitor == evaluator.monitor and _sample_of(each) == wanted:
+            own = as_adopted(each, evaluator.definition)
+            return (own, True) if each in history.of(each.monitor) else (_stopped(own), False)
+    return _stopped(evaluator), False
+
+
+def _sample_of(adoption: Adoption) -> object:
+    return adoption.key, parse_filter(adoption.where).without_own_projects().meaning
+
+
+def _stopped(evaluator: MonitorEvaluator) -> MonitorEvaluator:
+    return replace(evaluator, spec=evaluator.spec.model_copy(update={"sample": 0}))
 
 
 def as_adopted(adoption: Adoption, definition: EvaluatorDefinition) -> MonitorEvaluator:

@@ -15,6 +15,7 @@ from spanjudge.collector.grpc_receiver import start_grpc
 from spanjudge.collector.intake import Intake
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.state import State
+from spanjudge.server.backups import keep_backing_up
 from spanjudge.server.health import Health
 from spanjudge.server.http_server import FINISH_REQUESTS_S, serving_http
 from spanjudge.server.monitoring import Monitoring
@@ -95,7 +96,8 @@ async def serving(
         monitoring.start()
         stack.push_async_callback(monitoring.stop)
         health = Health(store.folder, writer, monitoring)
-        for watch in (reloader.watch(monitoring), health.watch(), _watch_server_section(monitoring)):
+        backups = keep_backing_up(store.folder.path, lambda: monitoring.config.backup)
+        for watch in (reloader.watch(monitoring), health.watch(), backups, _watch_server_section(monitoring)):
             stack.callback(asyncio.create_task(watch).cancel)
 
         intake = Intake(store.folder.inbox, max_request_bytes=spec.max_request_mib << 20)

@@ -166,7 +166,7 @@ def _evaluators(monitors: Monitors) -> list[MonitorEvaluator]:
 
 
 def _in_force(config: Config, monitors: Monitors) -> object:
-    return config.model_dump(exclude={"evaluators", "monitors"}), _live(config, monitors)
+    return config.model_dump(exclude={"evaluators", "monitors", "backup"}), _live(config, monitors)
 
 
 def _log_start(config: Config, live: Monitors) -> None:

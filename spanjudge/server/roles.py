@@ -1,5 +1,6 @@
 """What each process that the supervisor starts does. Each imports only what it needs."""
 
+import logging
 import os
 import signal
 import sys
@@ -59,6 +60,20 @@ def backfill(line: Connection, data: Path, request: "BackfillRequest") -> None:
     carry_out(data, request, tell=lambda news: _tell(line, news))
 
 
+def back_up(line: Connection, data: Path, url: str) -> None:
+    from spanjudge.store import Store
+
+    os.nice(10)
+    _beat(line)
+    try:
+        sent = Store(data).workspace.lifecycle.back_up_to_bucket(url)
+    except (SpanjudgeError, OSError) as error:
+        _tell(line, str(error))
+    else:
+        logging.getLogger("spanjudge").info("backed up to %s: %s", url, sent)
+        _tell(line, "")
+
+
 def worker(line: Connection, data: Path, scratch: str, timeout_s: float) -> None:
     from spanjudge.server.worker import work
 
@@ -92,6 +107,7 @@ def _main(role: str, descriptor: str) -> None:
         "writer": write,
         "evaluation": evaluate,
         "backfill": backfill,
+        "backup": back_up,
         "worker": worker,
     }
     data, *arguments = line.recv()

@@ -35,6 +35,10 @@ def read_log(folder: Path) -> BackupLog:
         raise SpanjudgeError(f"{path} is damaged: {error}. Remove it, and back up to a new prefix") from None
 
 
+def outcome_of(folder: Path, url: str) -> Outcome:
+    return read_log(folder).outcomes.get(url, Outcome())
+
+
 @contextmanager
 def changing(folder: Path) -> Iterator[BackupLog]:
     path = folder / layout.BACKUP_LOG

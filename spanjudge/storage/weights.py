@@ -32,12 +32,16 @@ def weights(folders: Sequence[Path]) -> str:
     current = {each.key for each in merged(map(read_history, folders)).current()}
     samples = ["SELECT '' AS name, '' AS scope, '' AS target, '' AS monitor, 1::DOUBLE AS rate WHERE false"]
     for number, folder in enumerate(folders):
-        # A range of `seq` speaks only of its own folder's spans.
-        own = f" SEMI JOIN (FROM span_folders WHERE folder = {number}) USING (trace_id, span_id, seq)"
-        samples += _samples(Samples(folder, number, own if len(folders) > 1 else ""), current)
+        samples += _samples(Samples(folder, number, own_spans(number, len(folders))), current)
     return f"""SELECT name, scope, target, arg_max(monitor, (rate, monitor)) AS sampled_by,
                       {weight("max(rate)")} AS weight
                FROM ({" UNION ALL ".join(samples)}) GROUP BY name, scope, target"""
+
+
+def own_spans(folder: int, folders: int) -> str:
+    """A join that keeps the spans of one of the folders, since a range of `seq` speaks only of those."""
+    own = f" SEMI JOIN (FROM span_folders WHERE folder = {folder}) USING (trace_id, span_id, seq)"
+    return own if folders > 1 else ""
 
 
 def _samples(samples: "Samples", current: set[VersionKey]) -> list[str]:

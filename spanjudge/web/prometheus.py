@@ -14,6 +14,7 @@ from spanjudge.alerts.states import alert_states, with_stand_ins
 from spanjudge.analysis.ledger import Ledger, lag_s, ledger
 from spanjudge.analysis.target_status import STAGES
 from spanjudge.config import Monitors
+from spanjudge.storage.backup_log import outcome_of
 from spanjudge.storage.layout import dead_letters
 from spanjudge.web.workspace import FrontWorkspace
 
@@ -97,6 +98,10 @@ class _Figures(Collector):
         yield _gauges("alert_firing", "1 while the alert is firing.", ("alert", *_LANE), firing)
         yield _gauge("config_error", "1 while the config on disk is bad.", bool(state.config_error.get()))
         yield _gauge("forward_error", "1 while results cannot be forwarded.", bool(state.forward_error.get()))
+        if backup := monitoring.config.backup:
+            last = outcome_of(state.folder.path, backup.to)
+            yield _gauge("backup_error", "1 while the last scheduled backup has failed.", bool(last.error))
+            yield _gauge("backup_timestamp_seconds", "When the last good backup began, or 0.", last.succeeded_s or 0)
 
     def _recent_ledgers(self) -> list[Ledger]:
         workspace = self._workspace

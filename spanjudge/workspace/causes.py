@@ -1,6 +1,7 @@
 """Why a score moved."""
 
 from spanjudge.analysis.explain import Diagnosis, Sides, explain
+from spanjudge.analysis.shards import require_one_view
 from spanjudge.errors import UsageError
 from spanjudge.storage.sampling import Window
 from spanjudge.workspace.operations import Service, operation
@@ -28,6 +29,7 @@ class CauseService(Service):
             unknown = "" if named else f"there is no evaluator {evaluator!r:.80} here; "
             names = ", ".join(each.name for each in evaluators)
             raise UsageError(f"{unknown}name one evaluator of {monitor}: {names}")
+        require_one_view(workspace.reader, named[:1], [sides.column] if sides else [])
         return explain(
             workspace.reader, workspace.state, named[0], window=window, where=where, between=sides, label=label
         )

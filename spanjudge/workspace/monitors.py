@@ -12,9 +12,11 @@ from spanjudge.analysis.ledger import Ledger, ledger
 from spanjudge.analysis.reports import ReportRow, report
 from spanjudge.analysis.versions import Flips, flips
 from spanjudge.analysis.why import Explanation, why
+from spanjudge.durations import in_utc
 from spanjudge.errors import NotFound
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.annotations import Scope
+from spanjudge.storage.backup_log import outcome_of, read_log
 from spanjudge.storage.history import Adoption, read_history
 from spanjudge.storage.layout import dead_letters
 from spanjudge.storage.sampling import Window
@@ -30,6 +32,7 @@ class Status:
     counters: dict[str, int]  # of what was received and rejected
     ledgers: list[Ledger]
     warnings: list[str]
+    backed_up_s: dict[str, float]  # by a bucket's address, when the last good backup to it began
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,9 @@ class MonitorService(Service):
             counters=folder.inbox.counters(),
             ledgers=[self.ledger(name) for name in monitors],
             warnings=[*self._problems(list(monitors)), *self._edits(monitors)],
+            backed_up_s={
+                url: at_s for url, each in read_log(folder.path).outcomes.items() if (at_s := each.succeeded_s)
+            },
         )
 
     @operation("read", catch_up=False)
@@ -179,6 +185,8 @@ class MonitorService(Service):
                 yield f"alert {alert.alert} on {alert.monitor}/{alert.evaluator}: {alert.problem or 'firing'}"
         if self.workspace.config.forward and (error := state.forward_error.get()):
             yield f"results are not being forwarded: {error}"
+        if (backup := self.workspace.config.backup) and (last := outcome_of(folder.path, backup.to)).error:
+            yield f"the backup of {in_utc(last.failed_s or 0)} failed: {last.error}"
 
     def _edits(self, monitors: Iterable[str]) -> list[str]:
         return [

@@ -155,7 +155,7 @@ class Workspace:
     def state(self) -> "State":
         from spanjudge.scheduler.state import State
 
-        return State(self.store.folder)
+        return State(*self.reader.folders)
 
     @property
     def config(self) -> "Config":
@@ -195,7 +195,7 @@ class Workspace:
         from spanjudge.analysis.outside import stand_ins
         from spanjudge.storage.history import read_history
 
-        if name in self.config.monitors or read_history(self.store.folder.path).of(name):
+        if name in self.config.monitors or any(read_history(each.path).of(name) for each in self.reader.folders):
             return self.as_run(name)
         monitors = self.all_as_run()
         makers = [evaluator for own in monitors.values() for evaluator in own if evaluator.name == name]
@@ -217,4 +217,4 @@ class Workspace:
     def _config(self) -> "Config":
         from spanjudge.config import load_config
 
-        return load_config(self.config_path, self.store.folder.path)
+        return load_config(self.config_path, *(folder.path for folder in self.reader.folders))

@@ -116,3 +116,21 @@ def test_a_read_that_loses_its_backup_fails_and_says_why(project, s3, url, backe
     with pytest.raises(SpanjudgeError, match="A newer backup has probably replaced"):
         store.rows("SELECT max(input) FROM spans")
     assert Store(url).rows("SELECT count(*) AS n FROM spans") == [{"n": 270}]
+
+
+def test_backups_and_folders_read_as_one(project, url, backed_up):
+    project.cli("backup", "copy")
+    Path(".spanjudge").rename("first")
+    del project.store
+    project.configure(CONFIG.replace("0.5", "1"))
+    project.send(*(span(output="bad") for _ in range(50)))
+    project.cli("backfill", "m")
+    project.cli("backup", f"{url}-2")
+
+    expected = spanjudge.report("m", data=["first", ".spanjudge"])
+    assert expected.n[0] == spanjudge.report("m", data="first").n[0] + 50
+    for data in ([url, f"{url}-2"], [f"{url}/", "copy", ".spanjudge", url]):
+        found = spanjudge.report("m", data=data)
+        assert (found.n[0], found["mean"][0]) == (expected.n[0], pytest.approx(expected["mean"][0]))
+        assert Store(data).rows("SELECT count(*) AS n FROM spans") == [{"n": 350}]
+    assert project.cli("explain", "m", "--json", "--data", url, "--data", f"{url}-2").json["n"] == expected.n[0]

@@ -32,3 +32,12 @@ def test_bad_settings_are_refused_before_any_request(project, monkeypatch, env, 
         assert message in said
         assert "hush" not in said
     assert [path.name for path in project.path.iterdir()] == [".spanjudge"]
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [("{to: /backups}", "write s3://BUCKET/PREFIX"), ("{to: 's3://bk/p', every: 24}", "its unit")],
+)
+def test_a_bad_schedule_is_refused(project, section, message):
+    project.configure(f"backup: {section}")
+    assert message in project.cli("status", code=2).err

@@ -86,15 +86,21 @@ def read_traits(reader: Reader, row_of_trace: Mapping[str, int], *, judged: str)
     attributes = _Attributes(in_columns={key for _, keys in read_policy(reader.folder).attributes for key in keys})
     trace_ids = list(row_of_trace)
     for start in range(0, len(trace_ids), TRACES_AT_ONCE):
-        within: Within = {"spans": Among(members(reader, "trace", trace_ids[start : start + TRACES_AT_ONCE]))}
+        wanted = set(trace_ids[start : start + TRACES_AT_ONCE])
+        within: Within = {"spans": Among(members(reader, "trace", wanted))}
+
+        def own(sql: str, within: Within = within, wanted: set[str] = wanted) -> list[Row]:
+            """Another folder may have given the same `seq` to a span of another trace."""
+            return [row for row in reader.rows(sql, within=within) if row["trace_id"] in wanted]
+
         texts = {}
         shortened = f"left(input, {MAX_VALUE_CHARS}) AS input, left(output, {MAX_VALUE_CHARS}) AS output"
-        for trace in reader.rows(f"SELECT trace_id, {', '.join(_OF_TRACE)}, {shortened} FROM traces", within=within):
+        for trace in own(f"SELECT trace_id, {', '.join(_OF_TRACE)}, {shortened} FROM traces"):
             texts[trace["trace_id"]] = trace["input"], trace["output"]
             for column, trait in _OF_TRACE.items():
                 traits[trait].add(row_of_trace[trace["trace_id"]], trace[column])
         of_span = [(column, traits[trait]) for column, trait in _OF_SPAN.items()]
-        for span in reader.rows(_SPANS, within=within):
+        for span in own(_SPANS):
             row = row_of_trace[span["trace_id"]]
             for column, values in of_span:
                 values.add(row, span[column])

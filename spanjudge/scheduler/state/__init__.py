@@ -17,7 +17,9 @@ from spanjudge.storage.folder import Folder
 
 
 class State:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, *others: Folder) -> None:
+        """`others` are read as one with the folder. Each has a state of its own."""
+        self.others = [State(other) for other in others]
         self.folder = folder
         self.database = database = open_database(folder)
         self.coverage = Coverage(database)
