@@ -17,6 +17,10 @@ from pathlib import Path
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. By default it returns each batch's memory and faults it in again, which
+# can take a third of the time. `_free_by_the_clock` returns it instead.
+_MALLOC_OPTIONS = {-1: 256 << 20, -3: 32 << 20}
+
 _RUST_ALLOCATOR = "_RJEM_MALLOC_CONF"
 # Each library brings an allocator, which reads its settings when it is loaded.
 _ALLOCATORS = {
@@ -39,6 +43,9 @@ def run_lean() -> None:
     sys.meta_path.insert(0, _NoPandas())
     for variable, value in _ALLOCATORS.items():
         os.environ.setdefault(variable, value)
+    for option in _MALLOC_OPTIONS.items():
+        if _GLIBC:
+            _GLIBC.mallopt(*option)
     # A thread that calls Arrow or DuckDB waits this long for its turn after every call, while another decodes.
     sys.setswitchinterval(0.001)
     # Rows make containers by the million and no cycles. At the default threshold, a third of the time goes to looking.

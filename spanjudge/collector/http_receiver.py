@@ -89,7 +89,7 @@ class HttpReceiver:
             raise _Unsupported("the Content-Encoding must be gzip, zstd, deflate or none")
         inflater = None if compression in (b"", b"identity") else Inflater(compression)
         self._intake.check_size(int(headers.get(b"content-length", 0)))
-        body = bytearray()
+        pieces: list[bytes] = []
         received, more = 0, True
         try:
             async with asyncio.timeout(self._intake.upload_timeout_s):
@@ -102,12 +102,12 @@ class HttpReceiver:
                     self._intake.check_size(received)
                     for piece in inflater.inflate(chunk) if inflater else (chunk,):
                         hold(len(piece))
-                        body += piece
+                        pieces.append(piece)
         except TimeoutError:
             raise _Stalled(f"the request did not arrive within {self._intake.upload_timeout_s:g} seconds") from None
         if inflater and inflater.unfinished:
             raise BadRequest("the compressed body is cut short")
-        return bytes(body)
+        return b"".join(pieces)
 
 
 def denial(headers: dict[bytes, bytes], status: int, reason: str) -> tuple[bytes, bytes]:

@@ -1,11 +1,13 @@
 """The durable queue between whoever has rows and the one writer. What `put` has taken is never lost."""
 
-import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+import pyarrow as pa
 
 from spanjudge.errors import StorageUnavailable
 from spanjudge.storage.schema import TableName
@@ -13,6 +15,8 @@ from spanjudge.storage.sqlite import Database
 
 MAX_BYTES = 512 << 20
 IDLE_BYTES = 1 << 20
+# SQLite writes each byte twice. A batch of spans repeats itself so much that compressing it first takes far less time.
+COMPRESSED_FROM_BYTES = 64 << 10
 
 Encoding = Literal["protobuf", "json", "arrow"]
 Clock = Callable[[], float]
@@ -20,10 +24,13 @@ Clock = Callable[[], float]
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS entries (
         last_seq INTEGER PRIMARY KEY, received_us INTEGER, "table" TEXT, encoding TEXT, count INTEGER,
-        imported INTEGER, body BLOB);
+        imported INTEGER, body BLOB, size INTEGER);  -- a body that is shorter than its size is compressed
     CREATE TABLE IF NOT EXISTS head AS SELECT 0 AS last_seq, 0 AS written_seq, 0 AS bytes;
     CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, value INTEGER);
 """
+_UPGRADE = "ALTER TABLE entries ADD COLUMN size INTEGER; UPDATE entries SET size = length(body)"
+_INSERT = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_ZSTD = pa.Codec("zstd", -1)
 
 
 class InboxFull(StorageUnavailable):
@@ -51,6 +58,15 @@ class Queued:
 
 
 @dataclass(frozen=True, slots=True)
+class Stretch:
+    """The entries with `after < last_seq <= through`."""
+
+    after: int
+    through: int
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
 class WriterProgress:
     """How far the writer has come."""
 
@@ -62,7 +78,7 @@ class WriterProgress:
 
 class Inbox:
     def __init__(self, path: Path, *, max_bytes: int = MAX_BYTES, clock: Clock = time.time) -> None:
-        self.database = Database(path, _SCHEMA, durable=True, page_bytes=32_768)
+        self.database = Database(path, _SCHEMA, upgrade=_UPGRADE, durable=True, page_bytes=32_768)
         self._max_bytes = max_bytes
         self.clock = clock
 
@@ -71,6 +87,7 @@ class Inbox:
 
         Raises `StorageUnavailable` if nothing was stored.
         """
+        stored = [_stored(entry) for entry in entries]
         with self.database.transaction() as db:
             seq, waiting = db.execute("SELECT last_seq, bytes FROM head").fetchone()
             # Annotations have room of their own, so that a flood of spans cannot keep out work already paid for.
@@ -78,11 +95,11 @@ class Inbox:
             if entries and waiting >= limit:
                 raise InboxFull(f"the inbox holds {waiting >> 20} MiB that the writer has yet to store; try again")
             now_us = int(self.clock() * 1e6)
-            for entry in entries:
+            for entry, columns in zip(entries, stored, strict=True):
                 # Never below the clock, so an inbox that was lost or restored cannot reuse numbers in the tables.
                 seq = max(seq, now_us) + max(entry.count, 1)
                 waiting += len(entry.body)
-                _insert(db, Queued(entry, seq, now_us))
+                db.execute(_INSERT, (seq, now_us, *columns))
             db.execute("UPDATE head SET last_seq = ?, bytes = ?", (seq, waiting))
             db.executemany(
                 "INSERT INTO counters VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
@@ -94,20 +111,31 @@ class Inbox:
         """Add an entry of no rows, even to a full inbox, and return its `seq`: one past `after` and all so far."""
         with self.database.transaction() as db:
             ((seq,),) = db.execute("UPDATE head SET last_seq = max(last_seq, ?) + 1 RETURNING last_seq", (after,))
-            db.execute(
-                "INSERT INTO entries VALUES (?, ?, 'spans', 'protobuf', 0, 0, x'')", (seq, int(self.clock() * 1e6))
-            )
+            db.execute(_INSERT, (seq, int(self.clock() * 1e6), *_stored(Entry("spans", "protobuf", b"", 0))))
         return int(seq)
 
-    def read(self, *, after: int, max_bytes: int) -> list[Queued]:
+    def read(self, *, after: int, max_bytes: int, through: int = 2**63 - 1) -> list[Queued]:
         """The oldest entries past `after`: at least one if there is any, and no more once `max_bytes` is reached."""
         batch: list[Queued] = []
-        with self.database.scan("SELECT * FROM entries WHERE last_seq > ? ORDER BY last_seq", (after,)) as rows:
-            for last_seq, received_us, table, encoding, count, imported, body in rows:
-                batch.append(Queued(Entry(table, encoding, body, count, bool(imported)), last_seq, received_us))
-                if (max_bytes := max_bytes - len(body)) <= 0:
+        sql = "SELECT * FROM entries WHERE last_seq > ? AND last_seq <= ? ORDER BY last_seq"
+        with self.database.scan(sql, (after, through)) as rows:
+            for last_seq, received_us, table, encoding, count, imported, body, size in rows:
+                entry = Entry(table, encoding, _inflated(body, size), count, bool(imported))
+                batch.append(Queued(entry, last_seq, received_us))
+                if (max_bytes := max_bytes - size) <= 0:
                     break
         return batch
+
+    def stretch(self, *, after: int, max_bytes: int) -> Stretch | None:
+        """The entries that `read` would give, without reading them."""
+        through, total = after, 0
+        sql = "SELECT last_seq, size FROM entries WHERE last_seq > ? ORDER BY last_seq"
+        with self.database.scan(sql, (after,)) as rows:
+            for last_seq, size in rows:
+                through, total = last_seq, total + size
+                if total >= max_bytes:
+                    break
+        return Stretch(after, through, total) if through > after else None
 
     def copy_to(self, copy: "Inbox", rewrite: Callable[[Queued], Entry]) -> None:
         """Fill a new inbox with what now waits in this one, less what reaches the tables meanwhile."""
@@ -118,7 +146,7 @@ class Inbox:
                 for queued in batch:
                     entry, reached = rewrite(queued), queued.last_seq
                     waiting += len(entry.body)
-                    _insert(db, Queued(entry, reached, queued.received_us))
+                    db.execute(_INSERT, (reached, queued.received_us, *_stored(entry)))
             head = (max(reached, progress.last_seq), progress.written_seq, waiting)
             db.execute("UPDATE head SET last_seq = ?, written_seq = ?, bytes = ?", head)
             db.executemany("INSERT INTO counters VALUES (?, ?)", self.counters().items())
@@ -126,7 +154,7 @@ class Inbox:
     def discard(self, *, through: int) -> None:
         """Drop entries whose rows are in the tables."""
         with self.database.transaction() as db:
-            (size,) = db.execute("SELECT total(length(body)) FROM entries WHERE last_seq <= ?", (through,)).fetchone()
+            (size,) = db.execute("SELECT total(size) FROM entries WHERE last_seq <= ?", (through,)).fetchone()
             db.execute("DELETE FROM entries WHERE last_seq <= ?", (through,))
             db.execute("UPDATE head SET written_seq = max(written_seq, ?), bytes = bytes - ?", (through, int(size)))
 
@@ -149,7 +177,15 @@ class Inbox:
         return dict(self.database.rows("SELECT name, value FROM counters"))
 
 
-def _insert(db: sqlite3.Connection, queued: Queued) -> None:
-    entry = queued.entry
-    row = (queued.last_seq, queued.received_us, entry.table, entry.encoding, entry.count, entry.imported, entry.body)
-    db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+def _stored(entry: Entry) -> tuple[object, ...]:
+    body, size = entry.body, len(entry.body)
+    if size >= COMPRESSED_FROM_BYTES:
+        body = min(body, _ZSTD.compress(body, asbytes=True), key=len)
+    return entry.table, entry.encoding, entry.count, entry.imported, body, size
+
+
+def _inflated(body: bytes, size: int) -> bytes:
+    if len(body) < size:
+        with suppress(OSError):  # a damaged body goes on to become a dead letter, and holds up no other
+            body = _ZSTD.decompress(body, size, asbytes=True)
+    return body
