@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import (
     agents,
+    clickhouse,
     conventions,
     evaluators,
     experiments,
@@ -41,6 +42,10 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
     found["ingest"] = lambda: ingest.batches(size(500_000), seed)
     if options.phoenix:
         found["phoenix"] = lambda: peers.phoenix(options.phoenix.absolute(), size(5_000), seed)
+    if venv := options.clickhouse:
+        found["clickhouse"] = lambda: clickhouse.workload(venv.absolute(), size(200_000), seed)
+        if options.agent_runs:
+            found["clickhouse_agents"] = lambda: clickhouse.agent_traffic(venv.absolute(), options.agent_runs, size(16))
     if intents := options.intents:
         found["topic_quality"] = lambda: topics.quality(intents, seed)
         found["topic_scale"] = lambda: topics.scale(intents, size(100_000), seed)
@@ -90,6 +95,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="by default, a new one")
     parser.add_argument("--mlflow", type=Path, metavar="VENV", help="an environment with mlflow")
     parser.add_argument("--phoenix", type=Path, metavar="VENV", help="one with arize-phoenix, openai and psutil")
+    parser.add_argument("--clickhouse", type=Path, metavar="VENV", help="one for clickhouse_peer.py")
     parser.add_argument("--agent-runs", type=Path, metavar="FILE", help="τ-bench's gpt-4o-airline.json, or its .gz")
     parser.add_argument("--intents", type=Path, metavar="FILE", help="gzipped JSON Lines of input and expected_label")
     parser.add_argument("--labelled", type=Path, metavar="DIR", help="with hallucination and correctness.jsonl.gz")
@@ -101,7 +107,7 @@ def main() -> None:
     if len(names) > 1:  # each in a process of its own, since what one leaves on the heap slows the next
         given = {"--seed": options.seed, "--mlflow": options.mlflow, "--phoenix": options.phoenix}
         given |= {"--agent-runs": options.agent_runs, "--intents": options.intents}
-        given["--labelled"] = options.labelled
+        given |= {"--labelled": options.labelled, "--clickhouse": options.clickhouse}
         flags = [f"{flag}={value}" for flag, value in given.items() if value is not None] + ["--small"] * options.small
         for name in names:
             subprocess.run([sys.executable, "-m", "benchmarks", name, *flags], check=True)
