@@ -1,4 +1,4 @@
-"""How our processes set themselves up."""
+"""How our processes start and set themselves up."""
 
 import atexit
 import ctypes
@@ -7,6 +7,7 @@ import itertools
 import logging
 import os
 import platform
+import subprocess
 import sys
 import threading
 import time
@@ -14,6 +15,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.abc import MetaPathFinder
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
@@ -36,6 +41,20 @@ class _NoPandas(MetaPathFinder):
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name == "pandas":
             raise ModuleNotFoundError("this process runs without pandas", name=name)
+
+
+def spawn(module: str, *arguments: str) -> tuple[subprocess.Popen[bytes], "Connection"]:
+    """A module's process, and a line to it, whose descriptor is its last argument.
+
+    Not through multiprocessing, which would run the user's main script again, and add a resource tracker.
+    """
+    from multiprocessing import Pipe
+
+    line, theirs = Pipe()
+    with theirs:
+        # -P: a user's file in the current folder must not stand in for a library.
+        command = [sys.executable, "-P", "-m", module, *arguments, str(theirs.fileno())]
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]), line
 
 
 def run_lean() -> None:

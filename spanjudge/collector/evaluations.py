@@ -104,6 +104,7 @@ class ResentEvaluations:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._deduplicator = Deduplicator(folder.tables["annotations"], ["digest"], "seq")
+        self.columns = [*self._deduplicator.columns, "identifier"]
 
     def unseen(self, rows: pa.Table) -> pa.Table:
         is_event = pc.starts_with(pc.field("identifier"), FROM_EVENT) & pc.field("digest").is_valid()

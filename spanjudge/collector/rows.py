@@ -10,6 +10,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spanjudge.collector.attribute_index import index_of
 from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
 from spanjudge.collector.id_attributes import redacted_attribute
 from spanjudge.collector.limits import MAX_REPEATED_BYTES
@@ -27,7 +28,9 @@ Row = tuple[Any, ...]
 INT64_MAX = 2**63 - 1
 EARLIEST_NS = 10**17  # March 1973. A present-day time in seconds, milliseconds or microseconds is below it.
 DAY_NS = 86_400 * 10**9
-ROWS_AT_ONCE = 2_000  # held as Python objects, which take several times the memory of their columns
+BYTES_AT_ONCE = 3 << 20  # of requests whose rows are held as Python objects, which take several times the memory
+
+_SPAN_ROW = pa.schema([*schema.SPANS, *schema.SPAN_INDEX])
 
 log = logging.getLogger(__name__)
 _json = msgspec.json.Encoder().encode
@@ -58,17 +61,17 @@ def span_rows(
     """
     parts: list[pa.Table] = []
     rows: list[Row] = []
-    repeated_bytes = 0
+    repeated_bytes = held_bytes = 0
     for index, item in enumerate(queued):
         for origin, own in _spans(item, redact, policy or Policy()):
             rows += own
             repeated_bytes += origin.size * len(own)
         if index and repeated_bytes > MAX_REPEATED_BYTES:  # so far, the rows only point to what they share
             raise BatchTooLarge(queued[index - 1].last_seq)
-        if len(rows) >= ROWS_AT_ONCE:
-            parts.append(_table(rows, schema.SPANS))
-            rows = []
-    return pa.concat_tables([*parts, _table(rows, schema.SPANS)])
+        if (held_bytes := held_bytes + len(item.entry.body)) >= BYTES_AT_ONCE:
+            parts.append(_table(rows, _SPAN_ROW))
+            rows, held_bytes = [], 0
+    return pa.concat_tables([*parts, _table(rows, _SPAN_ROW)])
 
 
 def log_rows(queued: Sequence[Queued], *, redact: StorageRedactor | None = None) -> pa.Table:
@@ -230,6 +233,7 @@ def _span(
         span.dropped_attributes_count,
         warning,
         fields.awaits_logs,
+        *index_of(attributes, origin.scope_name),
     )
 
 

@@ -1,31 +1,34 @@
 """The one writer: moves entries from the inbox into the tables. Safe to kill at any line."""
 
-import gc
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack
 from functools import partial
 
 import pyarrow as pa
 from filelock import Timeout
 
 from spanjudge.collector import rereading
-from spanjudge.collector.dead_letters import DeadLetters, Decode
+from spanjudge.collector.attribute_index import with_index
+from spanjudge.collector.dead_letters import DeadLetters
+from spanjudge.collector.decode_pool import DecodePool, Staged
+from spanjudge.collector.decoding import Rows, decode_batch
 from spanjudge.collector.evaluations import ResentEvaluations
-from spanjudge.collector.rows import BatchTooLarge, log_rows, span_rows
+from spanjudge.collector.rows import BatchTooLarge
 from spanjudge.errors import StorageUnavailable
 from spanjudge.privacy.orders import Eraser, is_erasing
 from spanjudge.privacy.policy import read_policy
 from spanjudge.privacy.retention import Retention
-from spanjudge.privacy.screening import PrivacyFilter, redacted_annotations
+from spanjudge.privacy.screening import PrivacyFilter
 from spanjudge.storage import compaction
-from spanjudge.storage.annotations import decode_annotations
 from spanjudge.storage.deduplication import Deduplicator
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.inbox import Queued
+from spanjudge.storage.inbox import Stretch
+from spanjudge.storage.parquet import read_file
 from spanjudge.storage.schema import KEYS, TableName
 
 FLUSH_BYTES = 24 << 20
@@ -38,8 +41,6 @@ STUCK_AFTER_S = 60
 
 log = logging.getLogger(__name__)
 
-Rows = dict[TableName, pa.Table]
-
 
 class Writer:
     def __init__(self, folder: Folder) -> None:
@@ -48,6 +49,8 @@ class Writer:
         self._turn = threading.Lock()
         self._privacy = PrivacyFilter(folder)
         self._dead_letters = DeadLetters(folder, self._privacy)
+        self._decoding = threading.Lock()  # the marks that count deaths allow one decoding at a time
+        self._pool = DecodePool(folder)
         self._eraser, self._retention = Eraser(folder), Retention(folder)
         self._deduplicators: dict[TableName, Deduplicator | ResentEvaluations] = {
             "spans": Deduplicator(folder.tables["spans"], KEYS["spans"], "start_ns"),
@@ -104,12 +107,14 @@ class Writer:
                 self._tidy(grace_s=0)
                 self._privacy.scrub_inbox(now=True)
             finally:
+                self._pool.stop()
                 self._lock.release()
         return True
 
     def run(self, stop: threading.Event) -> None:
         """Be the writer until told to stop. A failure, such as a full disk, loses nothing and is tried again."""
-        with self._lock, ThreadPoolExecutor(1, "compaction") as compactor:
+        with self._lock, ThreadPoolExecutor(1, "compaction") as compactor, ExitStack() as ending:
+            ending.callback(self._pool.stop)
             compacting, upkept, active = compactor.submit(bool), 0.0, 0.0
             while not stop.is_set():
                 began = time.monotonic()
@@ -119,7 +124,9 @@ class Writer:
                         wait([compacting])
                         self._eraser.work(self._drain_through)
                     self._privacy.scrub_inbox(now=False)
-                    if compacting.done() and began - upkept > UPKEEP_EVERY_S:
+                    self._pool.stop_if_idle()
+                    has_more = compacting.done() and not compacting.exception() and compacting.result()
+                    if has_more or (compacting.done() and began - upkept > UPKEEP_EVERY_S):
                         finished, compacting, upkept = compacting, compactor.submit(bool), began
                         finished.result()
                         self._tidy(grace_s=compaction.GRACE_S)
@@ -141,64 +148,90 @@ class Writer:
 
     def _drain(self, enough: Callable[[int], bool]) -> bool:
         """Write entries until the inbox holds no backlog, or `enough` of it is done. Returns whether there were any."""
-        progress = self.folder.inbox.progress()
+        inbox = self.folder.inbox
+        progress = inbox.progress()
         if progress.written_seq == progress.last_seq:
             return False
         # A table's position commits with its rows, so it tells what an earlier writer stored just before it died.
         done = {name: table.position() for name, table in self.folder.tables.items()}
-        reached, storing = progress.written_seq, None
+        reached = progress.written_seq
         # Storing releases the GIL, so it runs beside the decoding of the next batch.
-        with ThreadPoolExecutor(1, "store") as storer:
-            while batch := self.folder.inbox.read(after=reached, max_bytes=FLUSH_BYTES):
-                backlog = sum(len(queued.entry.body) for queued in batch) >= FLUSH_BYTES
-                unwritten = [queued for queued in batch if queued.last_seq > done[queued.entry.table]]
-                try:
-                    reached, rows = batch[-1].last_seq, self._decode(unwritten)
-                except BatchTooLarge as too_large:
-                    reached, backlog = too_large.fitting_seq, True
-                    rows = self._decode([queued for queued in unwritten if queued.last_seq <= reached])
-                _finish(storing)
-                storing = storer.submit(self._store, rows, reached)
-                if not backlog or enough(reached):
-                    break
-            _finish(storing)
+        with _InOrder() as storing:
+            try:
+                while stretch := inbox.stretch(after=reached, max_bytes=FLUSH_BYTES):
+                    self._pool.fit(inbox.progress().waiting_bytes)
+                    if self._pool.ready and reached >= max(done.values()):
+                        storing.wait(leaving=len(self._pool.ready) + 1)
+                        storing.add(partial(self._commit, self._pool.submit(stretch), stretch))
+                    else:
+                        for rows, position in self._decode(stretch, done):
+                            storing.wait(leaving=0)
+                            storing.add(partial(self._store, rows, position))
+                    reached = stretch.through
+                    if stretch.size < FLUSH_BYTES or enough(reached):
+                        break
+                storing.wait(leaving=0)
+            except BaseException:
+                self._pool.stop()
+                raise
         return True
 
-    def _decode(self, batch: Sequence[Queued]) -> Rows:
-        redact = self._privacy.redactor()
-        decoders: dict[TableName, Decode] = {
-            "logs": partial(log_rows, redact=redact),
-            "spans": partial(span_rows, redact=redact, policy=read_policy(self.folder)),
-            "annotations": lambda entries: redacted_annotations(decode_annotations(entries), redact),
-        }
-        rows: Rows = {}
-        with _no_cyclic_gc():
-            for name, decode in decoders.items():
-                entries = [queued for queued in batch if queued.entry.table == name and queued.entry.count]
-                if entries and (decoded := self._dead_letters.decode(entries, decode)):
-                    rows[name] = pa.concat_tables(decoded)
-        return rows
+    def _decode(self, stretch: Stretch, done: Mapping[TableName, int]) -> Iterator[tuple[Rows, int]]:
+        """The rows that their tables lack, each time with the inbox position that they reach."""
+        left = [each for each in self.folder.inbox.entries(stretch) if each.last_seq > done.get(each.entry.table, 0)]
+        reached = stretch.after
+        while reached < stretch.through:
+            with self._decoding:
+                decode = partial(decode_batch, self.folder, self._privacy, attempt=self._dead_letters.decode)
+                try:
+                    reached, rows = stretch.through, decode(left)
+                except BatchTooLarge as too_large:
+                    reached = too_large.fitting_seq
+                    rows = decode([queued for queued in left if queued.last_seq <= reached])
+            left = [queued for queued in left if queued.last_seq > reached]
+            yield rows, reached
 
     def _store(self, rows: Rows, position: int) -> None:
         for name, arrived in rows.items():
-            fresh = self._privacy.without_erased(arrived)
-            if fresh.num_rows:
-                fresh = self._deduplicators[name].unseen(fresh)
-            if fresh.num_rows:
-                self.folder.tables[name].append(fresh, position=position)
+            self._append(name, self._privacy.without_erased(arrived), position)
         self.folder.inbox.discard(through=position)
 
+    def _append(self, name: TableName, rows: pa.Table, position: int) -> None:
+        if rows.num_rows and (fresh := self._deduplicators[name].unseen(rows)).num_rows:
+            self.folder.tables[name].append(fresh, position=position)
+
+    def _commit(self, decoded: Future[Staged | None], stretch: Stretch) -> None:
+        """Commit a decoder's files as they are, unless they hold repeats."""
+        if (staged := decoded.result()) is None:
+            for rows, position in self._decode(stretch, {}):
+                self._store(rows, position)
+            return
+        if staged.screened:
+            self._privacy.scrub_soon()
+        for name, path in staged.files.items():
+            keys = pa.concat_tables(read_file(path, self._deduplicators[name].columns))
+            if self._deduplicators[name].unseen(keys).num_rows == keys.num_rows:
+                self.folder.tables[name].append(path, position=stretch.through)
+            else:
+                self._append(name, pa.concat_tables(read_file(path)), stretch.through)
+                path.unlink()
+        self.folder.inbox.discard(through=stretch.through)
+
     def _upkeep(self) -> bool:
+        """Returns whether there may be more to do."""
         rereading.reread(self.folder)
         self._expire()
-        return self._compact()
+        inbox, tables = self.folder.inbox, self.folder.tables.values()
+        if inbox.progress().waiting_bytes >= FLUSH_BYTES or compaction.is_flood(tables, now_s=inbox.clock()):
+            return self._compact(patience=compaction.FLOOD_PATIENCE)
+        return sum(compaction.tighten(table, with_index) or compaction.compact(table) for table in tables) > 0
 
     def _expire(self) -> None:
         if self._retention.apply(read_policy(self.folder)):
             self._privacy.scrub_soon()
 
-    def _compact(self) -> bool:
-        return sum(compaction.compact(table) for table in self.folder.tables.values()) > 0
+    def _compact(self, *, patience: int = 1) -> bool:
+        return sum(compaction.compact(table, patience=patience) for table in self.folder.tables.values()) > 0
 
     def _tidy(self, *, grace_s: float) -> None:
         self._dead_letters.move_format_1_letters()
@@ -206,18 +239,23 @@ class Writer:
         self.folder.inbox.shrink(quiet_s=min(grace_s, UPKEEP_EVERY_S))
 
 
-def _finish(work: Future[None] | None) -> None:
-    if work is not None:
-        work.result()
+class _InOrder(ThreadPoolExecutor):
+    """Runs steps in turn in a thread, and none after a failure, since that would move the inbox past unstored rows."""
 
+    def __init__(self) -> None:
+        super().__init__(1, "store")
+        self._steps: deque[Future[None]] = deque()
 
-@contextmanager
-def _no_cyclic_gc() -> Iterator[None]:
-    """Decoding makes millions of containers and no cycles; looking for some would double its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+    def add(self, step: Callable[[], None]) -> None:
+        before = self._steps[-1] if self._steps else None
+
+        def run() -> None:
+            if before:
+                before.result()
+            step()
+
+        self._steps.append(self.submit(run))
+
+    def wait(self, *, leaving: int) -> None:
+        while len(self._steps) > leaving:
+            self._steps.popleft().result()

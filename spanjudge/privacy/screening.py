@@ -52,6 +52,11 @@ class PrivacyFilter:
             self.scrub_soon()
         return redact
 
+    @property
+    def has_screened(self) -> bool:
+        """Whether it has kept out something that the inbox's file may still hold."""
+        return self._is_clean is False
+
     def scrub_soon(self) -> None:
         self._is_clean = False
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import multiprocessing
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Literal
+
+from spanjudge import processes
 
 RESTART_AFTER_S = 0.5
 STOP_WITHIN_S = 4
@@ -17,12 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def spawn(role: str) -> tuple[subprocess.Popen[bytes], Connection]:
-    """A role's process, and the line to it. Not through multiprocessing, whose resource tracker would be one more."""
-    line, theirs = multiprocessing.Pipe()
-    with theirs:
-        # -P: a user's file in the current folder must not stand in for a library.
-        command = [sys.executable, "-P", "-m", "spanjudge.server.roles", role, str(theirs.fileno())]
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]), line
+    return processes.spawn("spanjudge.server.roles", role)
 
 
 def send_arguments(line: Connection, *arguments: object) -> None:

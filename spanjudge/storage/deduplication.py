@@ -23,6 +23,7 @@ class Deduplicator:
 
     def __init__(self, table: Table, key: list[str], time: str) -> None:
         self._table, self._key, self._time = table, key, time
+        self.columns = list(dict.fromkeys(["seq", *key, time]))  # all that `unseen` reads
         self._runs: list[pa.Array] = []  # each one sorted
         self._learned_seq = -1
 

@@ -114,20 +114,24 @@ class Inbox:
             db.execute(_INSERT, (seq, int(self.clock() * 1e6), *_stored(Entry("spans", "protobuf", b"", 0))))
         return int(seq)
 
-    def read(self, *, after: int, max_bytes: int, through: int = 2**63 - 1) -> list[Queued]:
-        """The oldest entries past `after`: at least one if there is any, and no more once `max_bytes` is reached."""
-        batch: list[Queued] = []
+    def read(self, *, after: int, max_bytes: int) -> list[Queued]:
+        """The entries of the next `stretch`, or of a later one if the writer has just stored those."""
+        while stretch := self.stretch(after=after, max_bytes=max_bytes):
+            if entries := self.entries(stretch):
+                return entries
+        return []
+
+    def entries(self, stretch: Stretch) -> list[Queued]:
         sql = "SELECT * FROM entries WHERE last_seq > ? AND last_seq <= ? ORDER BY last_seq"
-        with self.database.scan(sql, (after, through)) as rows:
-            for last_seq, received_us, table, encoding, count, imported, body, size in rows:
-                entry = Entry(table, encoding, _inflated(body, size), count, bool(imported))
-                batch.append(Queued(entry, last_seq, received_us))
-                if (max_bytes := max_bytes - size) <= 0:
-                    break
-        return batch
+        return [
+            Queued(Entry(table, encoding, _inflated(body, size), count, bool(imported)), last_seq, received_us)
+            for last_seq, received_us, table, encoding, count, imported, body, size in self.database.rows(
+                sql, (stretch.after, stretch.through)
+            )
+        ]
 
     def stretch(self, *, after: int, max_bytes: int) -> Stretch | None:
-        """The entries that `read` would give, without reading them."""
+        """The oldest entries past `after`: at least one if there is any, and no more once `max_bytes` is reached."""
         through, total = after, 0
         sql = "SELECT last_seq, size FROM entries WHERE last_seq > ? ORDER BY last_seq"
         with self.database.scan(sql, (after,)) as rows:

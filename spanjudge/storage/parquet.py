@@ -11,14 +11,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from spanjudge.storage import damage
+from spanjudge.storage.attribute_index import LeftOut
 from spanjudge.storage.durable import sync
+from spanjudge.storage.schema import SPAN_INDEX
 
 # A row group is what a reader skips or decodes, and what a rewrite holds in memory.
 ROW_GROUP_ROWS = 100_000
-ROW_GROUP_BYTES = 48 << 20
 # A reader holds several copies of a page, and a page ends only every 128 rows. So large rows get small groups.
 LARGE_ROW_BYTES = 1 << 20
 LARGE_GROUP_BYTES = 8 << 20
+READ_BYTES = 64 << 20
 
 
 class Compression(NamedTuple):
@@ -27,10 +29,12 @@ class Compression(NamedTuple):
     level: int
     page_bytes: int
     page_rows: int
+    group_bytes: int
 
 
-QUICK = Compression(level=2, page_bytes=2 << 20, page_rows=2_048)
-TIGHT = Compression(level=9, page_bytes=8 << 20, page_rows=20_000)  # four times as slow, and nearly a third smaller
+QUICK = Compression(level=2, page_bytes=2 << 20, page_rows=2_048, group_bytes=48 << 20)
+# Three times as slow, and a third to a half smaller.
+TIGHT = Compression(level=10, page_bytes=12 << 20, page_rows=20_000, group_bytes=256 << 20)
 
 # Text with few distinct values: a dictionary pays, and a row group's bounds can rule it out.
 _REPETITIVE = {
@@ -38,13 +42,13 @@ _REPETITIVE = {
     *("version", "scope", "label", "annotator", "monitor"),
 }
 # Text that several rows share. A search for an id then looks at each once.
-_SHARED = ("trace_id", "session_id", "resource", "otel")
+_SHARED = ("trace_id", "session_id", "resource", "otel", "long_keys")
+_RISING = ("seq", "received_at", "start_time", "end_time", "start_ns", "end_ns", "time_ns", "target_seq", "as_of")
 
 
-def write_file(
-    path: Path, schema: pa.Schema, parts: Iterable[pa.Table], compression: Compression = QUICK
-) -> pq.FileMetaData:
+def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table], compression: Compression = QUICK) -> None:
     """Write the rows and make them safe from a power cut, or leave no file."""
+    left_out = LeftOut()
     small = [field.name for field in schema if field.type != pa.string() or field.name in _REPETITIVE]
     try:
         with pq.ParquetWriter(
@@ -53,6 +57,7 @@ def write_file(
             compression="zstd",
             compression_level=compression.level,
             use_dictionary=[*_REPETITIVE, *_SHARED],
+            column_encoding={name: "DELTA_BINARY_PACKED" for name in _RISING if name in schema.names},
             write_statistics=small,
             write_batch_size=128,  # a page ends only between batches, and prompts are large
             data_page_size=compression.page_bytes,
@@ -61,23 +66,27 @@ def write_file(
             write_page_checksum=True,
             store_schema=False,
         ) as writer:
-            for group in _row_groups(parts):
+            for group in _row_groups((_in_schema(part, schema) for part in parts), compression.group_bytes):
+                left_out.add(group)
                 for rows in _large_rows_apart(group):
                     writer.write_table(rows)
+                del group, rows  # before the next one is gathered
+            writer.add_key_value_metadata(left_out.as_metadata())
         sync(path)
         sync(path.parent)
     except BaseException:
         path.unlink(missing_ok=True)
         raise
-    return pq.read_metadata(path)
 
 
 def read_file(path: Path, columns: list[str] | None = None) -> Iterator[pa.Table]:
-    """A file's rows, a row group at a time. Raises `DamagedFile`, having marked it, if they cannot be decoded."""
+    """A file's rows, in parts. Raises `DamagedFile`, having marked it, if they cannot be decoded."""
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             for group in range(file.num_row_groups):
-                yield file.read_row_group(group, columns, use_threads=False)
+                sizes = file.metadata.row_group(group)
+                rows = -(-sizes.num_rows // (1 if columns else sizes.total_byte_size // READ_BYTES + 1))
+                yield from map(pa.table, file.iter_batches(rows, [group], columns, use_threads=False))
     except (OSError, pa.ArrowInvalid) as error:
         if getattr(error, "errno", None) not in (None, errno.ENOENT):  # such as too many open files, which passes
             raise
@@ -105,6 +114,14 @@ def null_count(file: pq.FileMetaData, column: str) -> int:
     return sum(file.row_group(group).column(index).statistics.null_count for group in range(file.num_row_groups))
 
 
+def _in_schema(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Rows of format 1 have no index."""
+    for field in schema:
+        if field.name in SPAN_INDEX.names and field.name not in rows.column_names:
+            rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
+    return rows
+
+
 def _large_rows_apart(group: pa.Table) -> Iterator[pa.Table]:
     if group.nbytes < LARGE_ROW_BYTES:
         yield group
@@ -121,17 +138,17 @@ def _large_rows_apart(group: pa.Table) -> Iterator[pa.Table]:
     yield from filter(len, (group[start:end], group[end:]))
 
 
-def _row_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _row_groups(parts: Iterable[pa.Table], group_bytes: int) -> Iterator[pa.Table]:
     held: list[pa.Table] = []
     rows = size = 0
     for part in parts:
-        if held and part.nbytes >= ROW_GROUP_BYTES:  # else each merge would add to a group that is full already
+        if held and part.nbytes >= group_bytes:  # else each merge would add to a group that is full already
             yield pa.concat_tables(held)
             held, rows, size = [], 0, 0
         if part.num_rows:
             held.append(part)
             rows, size = rows + part.num_rows, size + part.nbytes
-        if rows >= ROW_GROUP_ROWS or size >= ROW_GROUP_BYTES:
+        if rows >= ROW_GROUP_ROWS or size >= group_bytes:
             yield pa.concat_tables(held)
             held, rows, size = [], 0, 0
     if held:

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from spanjudge.storage.parquet import LARGE_ROW_BYTES
 from spanjudge.storage.reader import Among, Reader
 from spanjudge.storage.schema import TableName
-from spanjudge.storage.tables import Remote
+from spanjudge.storage.tables import DataFile
 
 USUAL_ROW_BYTES = 16 << 10  # callers bound the number of rows, so only what lies beyond this counts
 PART_BYTES = 16 << 20
@@ -61,16 +58,13 @@ def _excess(groups: Sequence[RowGroup], seqs: Sequence[int]) -> np.ndarray:
 
 def _wide_groups(reader: Reader, table: TableName, among: Among | None) -> list[RowGroup]:
     files = (file for folder in reader.folders for file in folder.tables[table].files())
-    sources = (file.remote or file.path for file in files if among is None or among.touches(file))
-    return [group for source in sources for group in _wide_groups_of(source)]
+    return [group for file in files if among is None or among.touches(file) for group in _wide_groups_of(file)]
 
 
 @lru_cache(maxsize=4_096)
-def _wide_groups_of(source: Path | Remote) -> list[RowGroup]:
+def _wide_groups_of(data_file: DataFile) -> list[RowGroup]:
     """Large rows have row groups of their own, so a group's mean is a fair guess at each of its rows."""
-    try:
-        file = pq.read_metadata(source if isinstance(source, Path) else source.open())
-    except (OSError, pa.ArrowInvalid):  # replaced or damaged, which the read itself will find
+    if (file := data_file.footer()) is None:
         return []
     column, wide = file.schema.names.index("seq"), []
     for group in map(file.row_group, range(file.num_row_groups)):

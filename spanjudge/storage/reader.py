@@ -7,10 +7,10 @@ import re
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from spanjudge.errors import QueryError, SpanjudgeError, StorageUnavailable
 from spanjudge.storage import views
+from spanjudge.storage.attribute_index import STAND_IN, is_attributes, left_out_of, picked_by_us, picked_by_user
 from spanjudge.storage.filters.in_sql import with_attribute_paths
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.history import merged, read_history
@@ -29,14 +30,15 @@ from spanjudge.storage.sampling import RAISED_VIEW, read_raised
 from spanjudge.storage.schema import KEYS, TableName
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import literal
-from spanjudge.storage.views_only import require_views_only
+from spanjudge.storage.views_only import require_views_only, syntax_tree
 from spanjudge.storage.weights import weights
 
 Row = dict[str, Any]
 Values = Sequence[object] | Mapping[str, object]
 
 Views = Mapping[str, str]  # each one's SQL, after the views that it names
-Query = Callable[[duckdb.DuckDBPyConnection, Views], duckdb.DuckDBPyRelation]
+Picked = set[str] | None  # the keys that a query takes from `attributes`, if it does no more with that column
+Query = Callable[[duckdb.DuckDBPyConnection, Callable[[Picked], Views]], duckdb.DuckDBPyRelation]
 
 # DuckDB keeps a note of each block that a query has freed, about 10 KB a query, until it has tens of megabytes of them.
 QUERIES_PER_DATABASE = 200
@@ -49,6 +51,7 @@ _OF_THOSE_SPANS = {
     "annotations": "trace_id IS NULL OR trace_id IN (SELECT trace_id FROM span_rows)",
 }
 _OF_DATA = {*ROWS.values(), "span_folders", "known_versions", "known_choices"}  # they hold names, but name no view
+_PASS_ATTRIBUTES_ON = {"spans", "traces"}
 
 
 class QueryTimeout(SpanjudgeError):
@@ -147,10 +150,11 @@ class Reader:
         if views_only:
             require_views_only(sql)
 
-        def query(cursor: duckdb.DuckDBPyConnection, needed: Views) -> duckdb.DuckDBPyRelation:
+        def query(cursor: duckdb.DuckDBPyConnection, needed: Callable[[Picked], Views]) -> duckdb.DuckDBPyRelation:
             if [statement.type for statement in cursor.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
                 raise QueryError("give one SELECT statement: the views cannot be changed through SQL")
-            for name, body in needed.items():
+            picked = picked_by_user(syntax_tree(cursor, sql)) if "attributes" in sql else None
+            for name, body in needed(picked).items():
                 cursor.execute(f"CREATE TEMP VIEW {name} AS {body}")
             # As a subquery it cannot hide a write in a WITH clause. query() also takes SHOW, but no values.
             if values:
@@ -197,7 +201,7 @@ class Reader:
                 try:
                     for name, table in given.items():
                         cursor.register(name, table)
-                    needed = self._views(cursor, sql, within, used)
+                    needed = partial(self._views, cursor, sql, within, used)
                     if timeout_s is not None:
                         timer = threading.Timer(timeout_s, cursor.interrupt)
                         stack.callback(timer.cancel)
@@ -230,13 +234,16 @@ class Reader:
         files = (file for folder in self.folders for file in folder.tables[name].files())
         return [file for file in files if part is None or part.touches(file)]
 
-    def _views(self, cursor: duckdb.DuckDBPyConnection, sql: str, within: Within, used: list[DataFile]) -> Views:
+    def _views(
+        self, cursor: duckdb.DuckDBPyConnection, sql: str, within: Within, used: list[DataFile], picked: Picked
+    ) -> Views:
         """The views that `sql` names, and those that they name."""
         paths = [folder.path for folder in self.folders]
         fixed = views.definitions(with_logs=bool(self._files("logs", None)))
         # These cost a look at the folders, so each is made only for a query that needs it.
         made: dict[str, Callable[[], str]] = {
             **{rows: partial(self._stored_rows, cursor, name, within, used) for name, rows in ROWS.items()},
+            "span_rows": str,  # made last, once it is known which attributes the other views read
             "known_versions": lambda: views.known_versions(merged(map(read_history, paths))),
             "known_choices": lambda: views.known_choices(merged(map(read_history, paths))),
             "weights": lambda: weights(paths),
@@ -257,6 +264,10 @@ class Reader:
                     needed[view] = body
 
         add(sql)
+        if "span_rows" in needed:
+            others = picked_by_us(" ".join(needed[view] for view in needed.keys() - _OF_DATA - _PASS_ATTRIBUTES_ON))
+            keys = set() if picked is None or others is None else picked | others
+            needed["span_rows"] = self._stored_rows(cursor, "spans", within, used, keys)
         return needed
 
     def _span_folders(self) -> str:
@@ -267,20 +278,25 @@ class Reader:
                 parts.append(f"SELECT trace_id, span_id, seq, {number} {_read_files(files)}")
         return " UNION ALL ".join(parts)
 
-    def _first_copies(self, name: TableName, used: list[DataFile]) -> str:
+    def _first_copies(self, name: TableName, columns: str, used: list[DataFile]) -> str:
         """The rows of all the folders, less those that an earlier folder holds too."""
         earlier: list[DataFile] = []
         parts = []
         for files in filter(None, (folder.tables[name].files() for folder in self.folders)):
             key = ", ".join(KEYS[name])
             repeats = f" ANTI JOIN (SELECT {key} {_read_files(earlier)}) USING ({key})" if earlier else ""
-            parts.append(_read_files(files) + repeats)
+            parts.append(f"SELECT {columns} {_read_files(files)}{repeats}")
             earlier += files
         used += earlier
-        return f"FROM ({' UNION ALL '.join(parts)})"
+        return " UNION ALL ".join(parts)
 
     def _stored_rows(
-        self, cursor: duckdb.DuckDBPyConnection, name: TableName, within: Within, used: list[DataFile]
+        self,
+        cursor: duckdb.DuckDBPyConnection,
+        name: TableName,
+        within: Within,
+        used: list[DataFile],
+        keys: Set[str] = frozenset(),
     ) -> str:
         table, part = self.folder.tables[name], within.get(name)
         files = self._files(name, part)
@@ -289,20 +305,43 @@ class Reader:
             cursor.register(f"no_{name}", table.schema.empty_table())
             return f"SELECT *, '' AS filename FROM no_{name}" if isinstance(part, InFiles) else f"FROM no_{name}"
         is_plain = len(self.folders) == 1 or name not in KEYS or isinstance(part, InFiles)
-        source = _read_files(files) if is_plain else self._first_copies(name, used)
+        columns = ", ".join([*table.schema.names, *["filename"] * isinstance(part, InFiles)])  # and not the index
+        source = f"FROM ({_selected(files, columns, keys) if is_plain else self._first_copies(name, columns, used)})"
         if isinstance(spans := within.get("spans"), Shortened) and name != "annotations":
             source = f"FROM (SELECT * REPLACE ({spans.replacements}) {source})"
         if isinstance(part, InFiles):
-            return f"SELECT *, filename {source}"
+            return source
         if part is not None:
             return f"{source} WHERE {part.sql(name, cursor)}"
         return f"{source} WHERE {_OF_THOSE_SPANS[name]}" if "spans" in within else source
 
 
-def _own_query(sql: str, values: Values, cursor: duckdb.DuckDBPyConnection, needed: Views) -> duckdb.DuckDBPyRelation:
-    # Creating a view binds it and all those below it, which can take longer than the query.
-    inlined = ", ".join(f"{name} AS NOT MATERIALIZED ({body})" for name, body in needed.items())
-    return cursor.sql(f"WITH {inlined} FROM ({sql})" if needed else sql, params=values)
+def _own_query(
+    sql: str, values: Values, cursor: duckdb.DuckDBPyConnection, needed: Callable[[Picked], Views]
+) -> duckdb.DuckDBPyRelation:
+    def bound(defined: Views) -> duckdb.DuckDBPyRelation:
+        # Creating a view binds it and all those below it, which can take longer than the query.
+        inlined = ", ".join(f"{name} AS NOT MATERIALIZED ({body})" for name, body in defined.items())
+        return cursor.sql(f"WITH {inlined} FROM ({sql})" if defined else sql, params=values)
+
+    result = bound(defined := needed(picked_by_us(sql)))
+    if STAND_IN in defined.get("span_rows", "") and any(map(is_attributes, result.columns)):
+        return bound(needed(None))
+    return result
+
+
+def _selected(files: Sequence[DataFile], columns: str, keys: Set[str]) -> str:
+    """With `keys`, a file's short attributes stand in for the whole ones if they have all those keys."""
+    arms: dict[str, list[DataFile]] = {}
+    for file in files:
+        is_enough = keys and (left_out := _left_out(file)) is not None and left_out.isdisjoint(keys)
+        arms.setdefault(columns.replace(" attributes,", f" {STAND_IN},") if is_enough else columns, []).append(file)
+    return " UNION ALL ".join(f"SELECT {selected} {_read_files(some)}" for selected, some in arms.items())
+
+
+@lru_cache(maxsize=4_096)
+def _left_out(file: DataFile) -> frozenset[str] | None:
+    return left_out_of(footer.metadata) if (footer := file.footer()) else None
 
 
 def _raised(cursor: duckdb.DuckDBPyConnection, folder: Path, coverage_id: str, view: str, within: Within) -> str:

@@ -67,6 +67,14 @@ SPANS = pa.schema(
     ]
 )
 
+# The spans' files have these too. The Delta table does not list them, and `attribute_index.py` says what they are for.
+SPAN_INDEX = pa.schema(
+    [
+        ("short_attributes", _JSON),  # `attributes` without content and long values; null in rows of format 1
+        ("long_keys", _JSON),  # the keys that it leaves out, each as far as its first index
+    ]
+)
+
 # One row per log record that names a span. The `spans` view joins their messages onto it.
 LOGS = pa.schema(
     [

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
@@ -19,10 +19,11 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import damage
-from spanjudge.storage.parquet import QUICK, Compression, column_bounds, is_damaged, null_count, write_file
-from spanjudge.storage.schema import ARRIVAL, CONTENT, TableName
+from spanjudge.storage.parquet import QUICK, TIGHT, Compression, column_bounds, is_damaged, null_count, write_file
+from spanjudge.storage.schema import ARRIVAL, CONTENT, SPAN_INDEX, TableName
 
 _APP_ID = "spanjudge-inbox"
+_TIGHT_MARK = "-tight"
 # Only these have their bounds in the log. Text there would outlive its erasure.
 _BOUNDED = ("seq", "start_ns", "time_ns", "target_seq")
 _LOG_SETTINGS = {
@@ -48,8 +49,19 @@ class DataFile:
     path: Path
     rows: int
     size: int
-    bounds: Mapping[str, tuple[int, int]]  # lowest and highest value; a column of nulls has none
+    bounds: Mapping[str, tuple[int, int]] = field(hash=False)  # lowest and highest value; a column of nulls has none
     remote: Remote | None = None  # then `path` only names it
+
+    @property
+    def is_tight(self) -> bool:
+        return self.path.stem.endswith(_TIGHT_MARK)
+
+    def footer(self) -> pq.FileMetaData | None:
+        """None if the file was replaced or is damaged, which a read of its rows will find."""
+        try:
+            return pq.read_metadata(self.remote.open() if self.remote else self.path)
+        except (OSError, pa.ArrowInvalid):
+            return None
 
 
 class Table:
@@ -58,6 +70,7 @@ class Table:
     def __init__(self, path: Path, name: TableName) -> None:
         self.path = path
         self.schema = pa.schema([*ARRIVAL, *CONTENT[name]])
+        self._file_schema = pa.schema([*self.schema, *SPAN_INDEX]) if name == "spans" else self.schema
         self._bounded = [column for column in _BOUNDED if column in self.schema.names]
         self._lock = threading.RLock()
         self._handle: DeltaTable | None = None
@@ -89,9 +102,16 @@ class Table:
         with self._delta() as delta:
             return delta.transaction_version(_APP_ID) or 0
 
-    def append(self, rows: pa.Table, *, position: int) -> None:
-        """Commit the rows and the inbox position together."""
-        self._commit(self._write([rows], data_change=True), [Transaction(_APP_ID, position)])
+    def stage(self, parts: Iterable[pa.Table], compression: Compression = QUICK) -> Path:
+        """Write a file that the table does not hold yet."""
+        path = self.path / f"part-{uuid.uuid4().hex}{_TIGHT_MARK if compression == TIGHT else ''}.parquet"
+        write_file(path, self._file_schema, parts, compression)
+        return path
+
+    def append(self, rows: pa.Table | Path, *, position: int) -> None:
+        """Commit the rows, or a staged file, and the inbox position together."""
+        path = rows if isinstance(rows, Path) else self.stage([rows])
+        self._commit(self._unless_empty(path, data_change=True), [Transaction(_APP_ID, position)])
 
     def replace(
         self,
@@ -102,7 +122,7 @@ class Table:
         compression: Compression = QUICK,
     ) -> None:
         """Swap files for one that holds `rows`. The old ones stay on disk for readers."""
-        added = self._write(rows, data_change=data_change, compression=compression)
+        added = self._unless_empty(self.stage(rows, compression), data_change=data_change)
         now_ms = int(time.time() * 1_000)
         for file in files:
             if file.path.exists():
@@ -181,11 +201,8 @@ class Table:
         }
         return DataFile(self.path / action["path"], action["num_records"], action["size_bytes"], bounds)
 
-    def _write(
-        self, parts: Iterable[pa.Table], *, data_change: bool, compression: Compression = QUICK
-    ) -> list[AddAction]:
-        path = self.path / f"part-{uuid.uuid4().hex}.parquet"
-        written = write_file(path, self.schema, parts, compression)
+    def _unless_empty(self, path: Path, *, data_change: bool) -> list[AddAction]:
+        written = pq.read_metadata(path)
         if not written.num_rows:
             path.unlink()
             return []

@@ -13,17 +13,25 @@ import duckdb
 from spanjudge.errors import UsageError
 from spanjudge.storage.views import PUBLIC
 
+_TOO_DEEP = "the query is nested too deeply"
 _CATALOGUE = {"information_schema.tables", "information_schema.columns"}
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 # These tell of the server, or bind a query of their own.
 _REFUSED_FUNCTIONS = re.compile(r"current_(setting|query)|getenv|getvariable|write_log|(pg|duckdb|json_serialize)_.*")
 
 
+def syntax_tree(parser: duckdb.DuckDBPyConnection, sql: str) -> Any:
+    ((text,),) = parser.execute("SELECT json_serialize_sql(?, skip_null := true)", [sql]).fetchall()
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise UsageError(_TOO_DEEP) from None
+
+
 def require_views_only(sql: str) -> None:
     with duckdb.connect(config={"enable_external_access": False, "threads": 1}) as parser:
-        ((text,),) = parser.execute("SELECT json_serialize_sql(?, skip_null := true)", [sql]).fetchall()
+        tree = syntax_tree(parser, sql)
     try:
-        tree = json.loads(text)
         if tree["error"]:
             is_typo = tree["error_type"] == "parser"
             raise UsageError(
@@ -33,7 +41,7 @@ def require_views_only(sql: str) -> None:
             )
         _check(tree["statements"], frozenset(PUBLIC))
     except RecursionError:
-        raise UsageError("the query is nested too deeply") from None
+        raise UsageError(_TOO_DEEP) from None
 
 
 def _check(node: Any, names: frozenset[str]) -> None:

@@ -63,7 +63,7 @@ def nested(levels):
 
 def test_tables_have_the_schema_even_when_empty():
     assert span_rows([]).schema == span_rows([queued(request(span()))]).schema
-    assert span_rows([]).schema == pa.schema([*schema.ARRIVAL, *schema.SPANS])
+    assert span_rows([]).schema == pa.schema([*schema.ARRIVAL, *schema.SPANS, *schema.SPAN_INDEX])
     assert log_rows([]).schema == pa.schema([*schema.ARRIVAL, *schema.LOGS])
 
 

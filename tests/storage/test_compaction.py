@@ -1,10 +1,10 @@
 import random
 
 import pyarrow as pa
-import pytest
 
+from spanjudge.collector.attribute_index import with_index
 from spanjudge.storage import compaction
-from spanjudge.storage.parquet import QUICK, ROW_GROUP_BYTES, TIGHT, read_file, write_file
+from spanjudge.storage.parquet import QUICK, read_file, write_file
 from tests.otlp import span
 
 
@@ -26,30 +26,40 @@ def test_a_trickle_does_not_rewrite_a_larger_file_again_and_again(project):
     assert len(table.files()) == 2
 
 
-@pytest.mark.parametrize(("apart_us", "compression"), [(10**6, TIGHT), (1, QUICK)])
-def test_the_last_merge_is_tight_only_for_rows_that_came_at_leisure(project, tmp_path, apart_us, compression):
-    project.send(span(kind="TOOL", output=noise(compaction.FULL_BYTES // 10)))
+def test_tightening_keeps_every_row_is_done_once_and_joins_only_neighbours(project):
     table = project.store.folder.tables["spans"]
-    (row,) = read_file(table.files()[0].path)
-    seqs = [row["seq"][0].as_py() + number * apart_us for number in range(compaction.TIERS[0].files)]
-    rows = [row.set_column(row.column_names.index("seq"), row.field("seq"), [[seq]]) for seq in seqs]
-    for seq, each in zip(seqs[1:], rows[1:], strict=True):
-        table.append(each, position=seq)
-    sizes = {}
-    for each in (QUICK, TIGHT):
-        write_file(tmp_path / "alone.parquet", table.schema, rows, each)
-        sizes[each] = (tmp_path / "alone.parquet").stat().st_size
 
-    assert compaction.compact(table)
+    def send_and_tighten(seed):
+        project.send(span(kind="TOOL", output=random.Random(seed).randbytes(compaction.TIGHTENED_FROM_BYTES).hex()))
+        rows = project.sql("FROM spans ORDER BY seq")
+        while compaction.tighten(table, with_index):
+            pass
+        assert project.sql("FROM spans ORDER BY seq") == rows
 
-    (merged,) = table.files()
-    assert merged.size == sizes[compression]
-    assert sizes[TIGHT] != sizes[QUICK]
-    assert pa.concat_tables(read_file(merged.path)) == pa.concat_tables(rows)
+    send_and_tighten(1)
+    send_and_tighten(2)
+    oldest, middle = table.files()
+    table.replace([oldest], read_file(oldest.path), data_change=True)  # as an erasure does
+    send_and_tighten(3)
+
+    assert [(file.rows, file.is_tight) for file in table.files()] == [(1, True)] * 3
+    assert table.files()[1] == middle
+
+
+def test_a_flood_ends_when_its_rows_are_no_longer_recent(project):
+    tables = project.store.folder.tables.values()
+    project.send(span())
+    assert not compaction.is_flood(tables, now_s=project.store.folder.inbox.clock() + 1)
+
+    project.send(*(span(kind=None) for _ in range(compaction.FLOOD_ROWS_PER_S * compaction.FLOOD_S)))
+    arrived_s = project.store.folder.tables["spans"].newest_seq() / 1e6
+
+    assert compaction.is_flood(tables, now_s=arrived_s)
+    assert not compaction.is_flood(tables, now_s=arrived_s + compaction.FLOOD_S)
 
 
 def test_a_value_larger_than_a_page_survives_a_merge(project):
-    text = "long " * (TIGHT.page_bytes // 4)
+    text = "long " * (QUICK.page_bytes // 4)
     for number in range(compaction.TIERS[0].files):
         project.send(span(kind="TOOL", output=text if number == 1 else "short"))
 
@@ -68,7 +78,7 @@ def test_a_long_trickle_leaves_few_small_files_and_every_row(project):
 
 
 def test_row_groups_do_not_grow_from_one_merge_to_the_next(tmp_path):
-    half, full = (pa.table({"text": ["x" * (ROW_GROUP_BYTES // 100)] * count}) for count in (50, 100))
+    half, full = (pa.table({"text": ["x" * (QUICK.group_bytes // 100)] * count}) for count in (50, 100))
 
     write_file(tmp_path / "merged.parquet", full.schema, [half, full, half, half])
 

@@ -1,0 +1,139 @@
+"""Processes that decode a backlog for the writer. Each turns a stretch of the inbox into files, and commits nothing."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from spanjudge.collector.decoding import decode_batch
+from spanjudge.errors import UsageError
+from spanjudge.privacy.screening import PrivacyFilter
+from spanjudge.processes import run_lean, spawn
+from spanjudge.storage.folder import Folder
+from spanjudge.storage.inbox import Stretch
+from spanjudge.storage.schema import TableName
+
+FIXED_SIZE = "SPANJUDGE_DECODERS"
+BACKLOG_BYTES = 96 << 20
+GROW_AFTER_S = 3  # a process takes half a second of CPU time to start, which a short burst would not repay
+STOP_AFTER_S = 10
+MAX_DECODERS = 16  # a full inbox has a batch for each
+
+
+class Staged(NamedTuple):
+    files: dict[TableName, Path]
+    screened: bool  # the inbox still holds something that the files must not
+
+
+def fixed_size() -> int | None:
+    given = os.environ.get(FIXED_SIZE, "").strip()
+    if given and not (given.isdecimal() and int(given) <= MAX_DECODERS):
+        raise UsageError(f"{FIXED_SIZE} must be a whole number from 0 to {MAX_DECODERS}, not {given!r:.40}")
+    return int(given) if given else None
+
+
+class DecodePool:
+    """Empty until a backlog lasts. It then doubles, up to the number of cores, for as long as the backlog does."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.ready: list[Connection] = []
+        self._folder = folder
+        self._processes: list[tuple[subprocess.Popen[bytes], Connection]] = []
+        self._idle: SimpleQueue[Connection] = SimpleQueue()
+        self._callers = ThreadPoolExecutor(MAX_DECODERS, "decoder")
+        self._behind_since: float | None = None
+        self._behind_at = 0.0
+
+    def fit(self, waiting_bytes: int) -> None:
+        """Start the processes that this backlog calls for, and take on those that have started."""
+        with suppress(OSError, EOFError):  # the writer decodes what no other process can
+            for _ in range(self._wanted(waiting_bytes) - len(self._processes)):
+                self._processes.append(spawn(__name__, str(self._folder.path)))
+            for _, line in self._processes:
+                if line not in self.ready and line.poll() and line.recv():
+                    self.ready.append(line)
+                    self._idle.put(line)
+
+    def submit(self, stretch: Stretch) -> Future[Staged | None]:
+        """Gives None if the decoder failed or died. The writer then decodes the stretch, and finds the cause."""
+        return self._callers.submit(self._call, self._idle, stretch)
+
+    def stop_if_idle(self) -> None:
+        has_died = any(process.poll() is not None for process, _ in self._processes)
+        if has_died or (not fixed_size() and time.monotonic() - self._behind_at > STOP_AFTER_S):
+            self.stop()
+
+    def stop(self) -> None:
+        """Once this returns, no decoder writes a file. The pool can be used again."""
+        if not self._processes:
+            return
+        for process, _ in self._processes:
+            process.kill()
+            process.wait()
+        self._callers.shutdown()
+        for _, line in self._processes:
+            line.close()
+        self.ready, self._processes, self._idle, self._behind_since = [], [], SimpleQueue(), None
+        self._callers = ThreadPoolExecutor(MAX_DECODERS, "decoder")
+
+    def _wanted(self, waiting_bytes: int) -> int:
+        if (fixed := fixed_size()) is not None:
+            return fixed
+        if waiting_bytes < BACKLOG_BYTES:
+            self._behind_since = None
+            return 0
+        self._behind_at = now = time.monotonic()
+        self._behind_since = self._behind_since or now
+        if now - self._behind_since < GROW_AFTER_S:
+            return 0
+        from joblib import cpu_count  # unlike the standard library's, it knows a container's quota
+
+        self._behind_since, cores = now, cpu_count()
+        return min(max(2 * len(self._processes), 4), cores, MAX_DECODERS) if cores > 1 else 0
+
+    @staticmethod
+    def _call(idle: SimpleQueue[Connection], stretch: Stretch) -> Staged | None:
+        line = idle.get()
+        try:
+            line.send(stretch)
+            reply = line.recv()
+            return Staged(*reply) if reply else None
+        except (OSError, EOFError):
+            return None
+        finally:
+            idle.put(line)
+
+
+def _stage(folder: Folder, stretch: Stretch) -> Staged:
+    privacy, files = PrivacyFilter(folder), {}
+    for name, arrived in decode_batch(folder, privacy, folder.inbox.entries(stretch)).items():
+        if (rows := privacy.without_erased(arrived)).num_rows:
+            files[name] = folder.tables[name].stage([rows])
+    return Staged(files, privacy.has_screened)
+
+
+def _main(data: str, descriptor: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the writer
+    run_lean()
+    line, folder, worker = Connection(int(descriptor)), Folder(Path(data)), ThreadPoolExecutor(1)
+
+    def reply(done: Future[Staged]) -> None:
+        with suppress(OSError):
+            line.send(None if done.exception() else tuple(done.result()))
+
+    with suppress(OSError, EOFError):
+        line.send(True)
+        while True:  # it listens while it works, so that it writes nothing once the writer has died
+            worker.submit(_stage, folder, line.recv()).add_done_callback(reply)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])
