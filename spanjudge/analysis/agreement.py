@@ -1,5 +1,7 @@
 """How an evaluator's results compare with people's labels."""
 
+import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,6 +38,7 @@ class Agreement:
     corrected_labels: dict[str, Estimate]  # the same for each label's share
     declined: str | None  # why there is no corrected rate
     disputed: int  # targets on which reviewers differ
+    is_weighted: bool = False  # whether their weights differ, so that the figures are not those of `confusion`
 
 
 def agreement_of(tally: Tally, info: EvaluatorInfo) -> Agreement | None:
@@ -66,7 +69,10 @@ def agreement_of(tally: Tally, info: EvaluatorInfo) -> Agreement | None:
             mean = correct(tally.scores, _score_confusion(labels, scores), "1")
     cells = [Cell(*pair, count) for pair, count in sorted(labels.counts.items())]
     declined = reasons[0] if reasons and not mean else None
-    return Agreement(labels.n, labels.accuracy, labels.kappa, cells, mean, shares, declined, tally.disputed)
+    is_weighted = not math.isclose(labels.share(operator.eq).effective_clusters, labels.n)
+    return Agreement(
+        labels.n, labels.accuracy, labels.kappa, cells, mean, shares, declined, tally.disputed, is_weighted
+    )
 
 
 def label_confusion(reviewed: Reviewed, scores: Mapping[str, float | None], mark: PassMark) -> Confusion[str]:

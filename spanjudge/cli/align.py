@@ -50,6 +50,7 @@ def align(
     from spanjudge.experiments.benchmark.measure import read_labelled
     from spanjudge.storage.durable import replacing
     from spanjudge.store import Store
+    from spanjudge.text import plural
 
     if file and labels:
         raise UsageError("give either a file of labelled examples, or --from NAME for stored labels")
@@ -72,7 +73,7 @@ def align(
     else:
         say(f"{evaluator} disagreed with people on {found.disagreements:,} of the {found.studied:,} labels studied.")
         if found.comparison:
-            say(f"Wrote {out}, with {len(found.rules)} rules and {len(found.examples)} examples.\n")
+            say(f"Wrote {out}, with {plural(len(found.rules), 'rule')} and {plural(len(found.examples), 'example')}.\n")
             _print(found.comparison)
             say(f"Nothing was adopted. To use the candidate, give {evaluator} `metric: {out}` in place of its prompt.")
         else:

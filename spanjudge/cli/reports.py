@@ -141,6 +141,8 @@ def _print_agreement(title: str, agreement: "Agreement") -> None:
     kappa = "" if agreement.kappa is None else f", kappa {agreement.kappa:.2f}"
     say(f"\n{title} against people's labels on {agreement.n:,}: agreement {_interval(agreement.accuracy)}{kappa}")
     print_table(map(asdict, agreement.confusion))
+    if agreement.is_weighted:
+        say("the counts are plain, and the other figures are weighted by each target's chance of being sampled")
     if agreement.disputed:
         say(f"reviewers differ on {agreement.disputed:,}; the commonest label counts, and in a tie the first")
     rates = {"mean": agreement.corrected} if agreement.corrected else agreement.corrected_labels

@@ -18,7 +18,7 @@ from spanjudge.evaluators.learning.training import Examples, fit_model
 from spanjudge.evaluators.metric import BUILT_IN_METRICS, built_in_metric
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.experiments.benchmark.measure import plain_label, read_labelled
-from spanjudge.experiments.benchmark.stored import with_targets
+from spanjudge.experiments.benchmark.stored import label_of, peoples_verdicts, target_of, with_targets
 from spanjudge.experiments.datasets.files import column_key
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.browse.annotations import stored_names
@@ -90,6 +90,7 @@ def stored_examples(reader: Reader, name: str, *, mapping: Mapping[str, str], po
     """From the results that count under this name: people's, where there are any, and else the current version's."""
     adoption = read_history(reader.folder.path).newest().get(name)
     scope, results = _verdicts(reader, name, adoption.scope if adoption else None)
+    results = _as_people_settled(reader, name, scope, results, adoption.choices if adoption else {})
     own = ((adoption and adoption.evaluator_spec) or {}).get("input_mapping", {}) | dict(mapping)
     usual = ("document", "query") if scope == "document" else ("conversation",) if scope == "session" else None
     bind = inputs_of(adoption.fields if adoption else usual, own)
@@ -109,6 +110,22 @@ def stored_examples(reader: Reader, name: str, *, mapping: Mapping[str, str], po
         scores, direction = {label: fmean(each) for label, each in given.items()}, mark.direction
     sources = {key: str(path) for key, path in bind.sources.items() if any(key in each for each in inputs)}
     return Examples(inputs, labels, [row["weight"] or 1.0 for row in rows], sources, scores, direction)
+
+
+def _as_people_settled(
+    reader: Reader, name: str, scope: Scope, results: list[Row], choices: Mapping[str, float | None]
+) -> list[Row]:
+    """`results` has the newest person's verdict. Where reviewers differ, a model learns the one that stands."""
+    worths = {plain_label(label): score for label, score in choices.items()}
+    settled = {}
+    for row in peoples_verdicts(reader, name, scope, choices):
+        label, score = row["label"], row["score"]
+        if score is None:
+            score = worths.get(plain_label(label))
+        elif not plain_label(label) and label_of(score, choices) in worths:
+            label = label_of(score, choices)
+        settled[target_of(row, scope)] = {"label": label, "score": score}
+    return [row | settled[key] if (key := target_of(row, scope)) in settled else row for row in results]
 
 
 def _checked(names: Collection[str], mapping: Mapping[str, str]) -> list[str]:

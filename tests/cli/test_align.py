@@ -127,3 +127,23 @@ def test_a_reviewer_who_is_outvoted_does_not_set_the_truth_by_coming_last(labell
         )
 
     assert measured() == alone
+
+
+def test_labels_on_an_uneven_sample_are_weighted_as_in_the_report(labelled):
+    rule = """sample: 0.25, oversample: [{where: "output LIKE '%sarcastic%'"}], evaluators: [polite]"""
+    labelled.configure(labelled.settings.replace("evaluators: [polite]", rule))
+    labelled.cli("backfill", "m")
+    judged = {id for (id,) in labelled.sql("SELECT trace_id FROM annotations WHERE annotator <> 'human'")}
+    for id in {f"{n:032x}" for n in range(1, 61)} - judged:
+        labelled.store.delete_annotations("polite", trace_id=id)
+
+    measured = labelled.cli("benchmark", "polite", "--from", "polite", "--min-accuracy", 0.5, "--json").json
+    found = labelled.cli("align", "polite", "--json").json["comparison"]
+
+    agreement = labelled.cli("report", "m", "--json").json[0]["agreement"]
+    fair = agreement["accuracy"]["mean"]
+    assert agreement["is_weighted"]
+    assert measured["accuracy"] == pytest.approx(fair) == 1 - 20 / (20 + 4 * (len(judged) - 20))
+    right = found["before"]["n"] * found["before"]["mean"] / (4 - 3 * found["before"]["mean"])
+    assert right == pytest.approx(round(right))  # each that it got right counts four times
+    assert found["difference"]["mean"] == pytest.approx(1 - found["before"]["mean"])

@@ -109,6 +109,17 @@ def test_a_model_from_stored_results_takes_peoples_labels_and_the_evaluators_map
     assert not peoples["is_better"]
 
 
+def test_where_reviewers_differ_a_model_learns_the_commonest_label_and_not_the_newest(project):
+    send(project, list(examples(20)))
+    for reviewer, labels in (("ann", "ab"), ("bo", "ab"), ("cy", "cd")):
+        said = {"name": "tone", "scope": "trace", "annotator": "human", "identifier": reviewer}
+        project.store.annotate([Annotation(trace_id=f"{n:032x}", label=labels[n % 2], **said) for n in range(1, 21)])
+
+    trained = project.cli("train", "tone.json", "--from", "tone", "--json").json
+
+    assert [label["label"] for label in trained["labels"]] == ["a", "b"]
+
+
 def test_an_input_that_reads_another_result_is_learned_from(project):
     project.send(*(answer(n) for n in range(1, 41)))
     project.store.annotate(

@@ -154,14 +154,14 @@ async def _compare(before: Trial, after: Trial, examples: Sequence[Labelled]) ->
         if stopped:
             break
     both = [row for row in rows if isinstance(row[1], Scored) and isinstance(row[2], Scored)]
-    units = [each.unit or "" for each, _, _ in both]
+    units, weights = [each.unit or "" for each, _, _ in both], [each.weight for each, _, _ in both]
     difference = _difference(both)
     # A prompt must not win by failing on the hard cases, so the verdict also has to hold with failures as misses.
     bounds = [(found.low or 0, found.high or 0) if found else (0, 0) for found in (difference, _difference(rows))]
     is_better, is_worse = all(low > 0 for low, _ in bounds), all(high < 0 for _, high in bounds)
     return Comparison(
-        before=weighted_mean(Sums.of([_agrees(each, old) for each, old, _ in both], clusters=units)),
-        after=weighted_mean(Sums.of([_agrees(each, new) for each, _, new in both], clusters=units)),
+        before=weighted_mean(Sums.of([_agrees(each, old) for each, old, _ in both], weights, clusters=units)),
+        after=weighted_mean(Sums.of([_agrees(each, new) for each, _, new in both], weights, clusters=units)),
         difference=difference,
         failed_before=sum(not isinstance(row[1], Scored) for row in rows),
         failed_after=sum(not isinstance(row[2], Scored) for row in rows),
@@ -179,6 +179,7 @@ def _difference(rows: Sequence[tuple[Labelled, Outcome, Outcome]]) -> Estimate |
     """The labels of one unit are not independent, so each unit is one pair."""
     units = defaultdict(list)
     for each, old, new in rows:
-        units[each.unit].append((_agrees(each, old), _agrees(each, new)))
-    old_means, new_means = ([fmean(pair[side] for pair in own) for own in units.values()] for side in (0, 1))
-    return paired_difference(old_means, new_means, [len(own) for own in units.values()])
+        units[each.unit].append((_agrees(each, old), _agrees(each, new), each.weight))
+    columns = [list(zip(*own, strict=True)) for own in units.values()]
+    old_means, new_means = ([fmean(own[side], own[2]) for own in columns] for side in (0, 1))
+    return paired_difference(old_means, new_means, [sum(own[2]) for own in columns])

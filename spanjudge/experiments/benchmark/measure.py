@@ -1,9 +1,10 @@
 """How often an evaluator gives the label that labelled examples expect."""
 
+import operator
 import random
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -39,6 +40,7 @@ class Labelled:
     unit: str | None = None  # the session or trace that it shares with others
     trace_ids: list[str] | None = None  # these two: of a stored target, for the cache of replies
     seq: int | None = None
+    weight: float = 1.0  # how much traffic it stands for, beside the others
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Benchmark:
     misses: list[Miss]
     skipped: Counter[str]
     failed: Counter[str]
+    weight: float  # of all examples, with a label or without
 
     @property
     def accuracy(self) -> Estimate | None:
@@ -103,9 +106,10 @@ class Benchmark:
         """Passed or failed only if that would hold whatever labels the examples without one had got."""
         if not self.confusion.n:
             return "inconclusive"
-        if (self.confusion.n - len(self.misses)) / self.examples >= min_accuracy:
+        agreed = self.confusion.share(operator.eq)
+        if agreed.y / self.weight >= min_accuracy:
             return "passed"
-        return "failed" if (self.examples - len(self.misses)) / self.examples < min_accuracy else "inconclusive"
+        return "failed" if (self.weight - agreed.w + agreed.y) / self.weight < min_accuracy else "inconclusive"
 
 
 def shipped_sets() -> dict[str, Path]:
@@ -199,18 +203,25 @@ def _tally(
     scored = [(each, end.result) for each, end in zip(examples, outcomes, strict=True) if isinstance(end, Scored)]
     skipped = Counter(outcome.reason for outcome in outcomes if isinstance(outcome, Skipped))
     failed = Counter(outcome.error for outcome in outcomes if isinstance(outcome, Failed))
-    pairs: dict[str, Counter[tuple[str, str]]] = {example.category: Counter() for example in examples}
+    labelled: list[tuple[Labelled, str]] = []
     misses = []
     for (example, result), label in zip(scored, rule.labels([result for _, result in scored], expected), strict=True):
         if label is None:
             failed[f"the evaluator gave no {'label' if rule.positive is None else 'score'}"] += 1
             continue
-        pairs[example.category][example.label, label] += 1
+        labelled.append((example, label))
         if label != example.label:
             misses.append(Miss(example.place, example.label, label, result.explanation))
-    overall: Counter[tuple[str, str]] = Counter()
-    for counts in pairs.values():
-        overall.update(counts)
-    return Benchmark(
-        Confusion(overall), {name: Confusion(pairs[name]) for name in sorted(pairs)}, misses, skipped, failed
-    )
+    by_category: dict[str, list[tuple[Labelled, str]]] = {example.category: [] for example in examples}
+    for each in labelled:
+        by_category[each[0].category].append(each)
+    categories = {name: _confusion(by_category[name]) for name in sorted(by_category)}
+    return Benchmark(_confusion(labelled), categories, misses, skipped, failed, sum(each.weight for each in examples))
+
+
+def _confusion(labelled: Sequence[tuple[Labelled, str]]) -> Confusion[str]:
+    cells = defaultdict(list)
+    for example, label in labelled:
+        cells[example.label, label].append(example.weight)
+    weights = {pair: (sum(own), sum(w * w for w in own)) for pair, own in cells.items()}
+    return Confusion({pair: len(own) for pair, own in cells.items()}, weights)

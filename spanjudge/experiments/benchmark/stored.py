@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+
 from spanjudge.analysis.votes import votes_under
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.judge.client import Judge
@@ -24,8 +26,12 @@ from spanjudge.storage.annotations import IDS, Scope
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import read_history
 from spanjudge.storage.reader import Reader, Row
+from spanjudge.storage.sampling import weight
+from spanjudge.storage.weights import Samples
 
 UNITS_AT_ONCE = 500
+
+_SAYS_SOMETHING = "(trim(label) <> '' OR score IS NOT NULL)"
 
 
 def with_targets(
@@ -33,7 +39,7 @@ def with_targets(
 ) -> Iterator[tuple[Row, TargetGroup, Target]]:
     """Each result whose target is still stored. The records do not show the results under `name`."""
     unit: Any = "session" if scope == "session" else "trace"
-    wanted = {tuple(row[id] for id in IDS[scope]): row for row in results}
+    wanted = {target_of(row, scope): row for row in results}
     keys = list(dict.fromkeys(filter(None, (row[f"{unit}_id"] for row in results))))
     fields = ALL_FIELDS if fields is None else {*ALL_FIELDS, "annotations"}.intersection(fields)
     for start in range(0, len(keys), UNITS_AT_ONCE):
@@ -44,14 +50,27 @@ def with_targets(
                     yield row, group, target
 
 
+def target_of(row: Row, scope: Scope) -> tuple[Any, ...]:
+    return tuple(row[id] for id in IDS[scope])
+
+
+def peoples_verdicts(reader: Reader, name: str, scope: Scope, choices: Mapping[str, float | None]) -> list[Row]:
+    """Each target's verdict that `stands` in the agreement figures, or else the newest of those picked by hand."""
+    ids = ", ".join(IDS[scope])
+    return reader.rows(
+        f"""SELECT {ids}, label, score, explanation, stands FROM ({votes_under(name, scope, choices)})
+            WHERE {_SAYS_SOMETHING}
+            QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY stands DESC, seq DESC) = 1 ORDER BY {ids}"""
+    )
+
+
 def peoples_labels(reader: Reader, name: str, info: EvaluatorInfo, *, limit: int | None) -> list[Labelled]:
-    """Each target's verdict that stands in the agreement figures, or else the newest of those picked by hand.
+    """`peoples_verdicts` as examples, weighted as in the agreement figures.
 
     They are at the scope of the monitor that gives this name, or else the commonest. `limit` takes a fixed sample.
     """
-    says_something = "(trim(label) <> '' OR score IS NOT NULL)"
     by_count = f"""SELECT scope FROM chosen_results
-                   WHERE name = ? AND annotator = 'human' AND status = 'ok' AND {says_something}
+                   WHERE name = ? AND annotator = 'human' AND status = 'ok' AND {_SAYS_SOMETHING}
                    GROUP BY scope ORDER BY count(*) DESC, scope"""
     adoption = read_history(reader.folder.path).newest().get(name)
     scopes = [row["scope"] for row in reader.rows(by_count, [name])]
@@ -59,24 +78,21 @@ def peoples_labels(reader: Reader, name: str, info: EvaluatorInfo, *, limit: int
         known = reader.table("SELECT DISTINCT name FROM annotation_rows WHERE annotator = 'human'")["name"].to_pylist()
         raise UsageError(f"people have stored no labels named {name!r:.80}{suggestion(name, set(known) - {name})}")
     scope = adoption.scope if adoption and adoption.scope in scopes else scopes[0]
-    ids = ", ".join(IDS[scope])
-    rows = reader.rows(
-        f"""SELECT {ids}, label, score, explanation FROM ({votes_under(name, scope, info.choices)})
-            WHERE {says_something}
-            QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY stands DESC, seq DESC) = 1 ORDER BY {ids}"""
-    )
+    rows = peoples_verdicts(reader, name, scope, info.choices)
     if limit is not None and limit < len(rows):
         rows = random.Random(0).sample(rows, limit)
+    weights = _weights(reader, name, scope, [row for row in rows if row["stands"]])
     examples = [
         Labelled(
             place=f"{scope} {'/'.join(str(row[id]) for id in IDS[scope])}",
             record=target.record,
-            label=plain_label(row["label"]) or _label_of(row["score"], info.choices),
+            label=plain_label(row["label"]) or label_of(row["score"], info.choices),
             category=NO_CATEGORY,
             note=row["explanation"],
             unit=target.session_id or target.trace_id,
             trace_ids=list(group.trace_ids),
             seq=target.seq,
+            weight=weights.get(target_of(row, scope), 1.0),
         )
         for row, group, target in with_targets(reader, name, scope, rows, info.fields)
     ]
@@ -85,7 +101,25 @@ def peoples_labels(reader: Reader, name: str, info: EvaluatorInfo, *, limit: int
     return examples
 
 
-def _label_of(score: float, choices: Mapping[str, float | None]) -> str:
+def _weights(reader: Reader, name: str, scope: Scope, rows: Sequence[Row]) -> dict[tuple[Any, ...], float]:
+    """Each target's, from the newest sample that has it, scaled so that the lightest is 1.
+
+    People label what was judged, and rules and adaptive sampling judge far more than a fair share of the hard cases.
+    """
+    samples, ids = Samples(reader.folder.path), ", ".join(IDS[scope])
+    own = [each for each in reversed(samples.history.adoptions) if (each.name, each.scope) == (name, scope)]
+    found: dict[tuple[Any, ...], float] = {}
+    for adoption in {each.coverage_id: each for each in own}.values():
+        if len(found) < len(rows) and samples.exist:
+            sql = f"""SELECT {ids}, {weight("rate0")} AS weight FROM ({samples.targets([adoption])})
+                      SEMI JOIN labelled USING ({ids}) WHERE sample_hash < rate0"""
+            given = {"labelled": pa.Table.from_pylist(rows).select(IDS[scope])}
+            found = {target_of(row, scope): row["weight"] for row in reader.rows(sql, given=given)} | found
+    lightest = min(found.values(), default=1.0)
+    return {target: each / lightest for target, each in found.items()}
+
+
+def label_of(score: float, choices: Mapping[str, float | None]) -> str:
     labels = [label for label, worth in (choices or {"true": 1, "false": 0}).items() if worth == score]
     return plain_label(labels[0] if len(labels) == 1 else score)
 
