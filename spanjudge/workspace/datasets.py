@@ -13,7 +13,8 @@ from typing_extensions import TypedDict
 
 from spanjudge.errors import UnknownName, UsageError
 from spanjudge.experiments.database import erased_among, open_database
-from spanjudge.experiments.datasets.examples import COLUMN_OPTIONS, Example, Keys, read_examples
+from spanjudge.experiments.datasets.examples import Example, Keys, read_examples
+from spanjudge.experiments.datasets.files import NoHeader
 from spanjudge.experiments.datasets.from_traces import EXAMPLE_FIELDS, example_of
 from spanjudge.experiments.datasets.history import EXAMPLES, DatasetHistory
 from spanjudge.experiments.datasets.versions import Addition, ExampleRow
@@ -127,8 +128,9 @@ class DatasetService(Service):
             try:
                 examples = read_examples(path, input_keys=input_keys, expected_keys=expected_keys)
             except UsageError as error:
-                said = str(error).replace(COLUMN_OPTIONS, ", or name the input column and the expected column")
-                raise UsageError(said.replace(str(path), "the file")) from None
+                if isinstance(error, NoHeader):
+                    error = NoHeader(error.cause, "name the input column and the expected column")
+                raise UsageError(str(error).replace(str(path), "the file")) from None
         if not examples:
             raise UsageError("the file has no rows")
         return self.extend(name, [*map(ExampleRow.of, examples)], replace=replace, based_on=based_on)
@@ -175,6 +177,8 @@ class DatasetService(Service):
     @operation("experiment")
     def add_traces(self, name: str, where: str | None, *, limit: int | None = None) -> Addition:
         """Add an example for each trace that matches a filter, unless the dataset has it already."""
+        if where is not None and not where.strip():  # as from a shell variable that is not set
+            raise UsageError("the filter is empty; to add every trace, give the filter true")
         return self._add(name, parse_filter(where).without_own_projects(), limit)
 
     @operation("experiment")

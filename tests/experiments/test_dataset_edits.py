@@ -75,6 +75,28 @@ def test_experiments_follow_a_rename_and_go_with_a_delete_only_on_request(projec
     assert len(create_dataset("help", ROWS[:1], store=project.store)) == 1
 
 
+def test_a_dataset_renamed_to_a_deleted_ones_name_is_not_taken_for_it(project, faq):
+    project.cli("dataset", "delete", "faq", "--yes")
+    ran = run_experiment(create_dataset("new", ROWS[:2], store=project.store), lambda input: input).id
+    project.cli("dataset", "remove", "new", "a")
+
+    project.cli("dataset", "rename", "new", "faq")
+
+    assert (shown(project, 2), shown(project, 3)) == ([("a", "a!"), ("b", "b!")], [("b", "b!")])
+    assert len(get_experiment(ran, store=project.store).to_dataframe()) == 2
+    with pytest.raises(UsageError, match="renamed or deleted"):
+        run_experiment(faq, lambda input: input)
+    with pytest.raises(Conflict, match="renamed or deleted"):
+        project.store.workspace.datasets.edit("faq", [{"id": "b", "expected": "stale"}], based_on=faq.version)
+
+
+def test_an_empty_filter_adds_no_trace(project):
+    project.send(span(input="Hi"))
+
+    assert "the filter is empty" in project.cli("dataset", "add", "all", "--where", " ", code=2).err
+    assert project.cli("dataset", "list", "--json").json == []
+
+
 @pytest.mark.parametrize("how", [("delete", "faq", "--yes"), ("rename", "faq", "old")], ids=lambda how: how[0])
 def test_a_new_dataset_is_not_taken_for_the_one_that_had_its_name(project, faq, how):
     stored = project.store.workspace.datasets

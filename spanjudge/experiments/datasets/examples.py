@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from spanjudge.errors import UsageError
 from spanjudge.experiments.database import to_json
-from spanjudge.experiments.datasets.files import Row, column_key, read_rows
+from spanjudge.experiments.datasets.files import NoHeader, Row, column_key, read_rows
 from spanjudge.text import jsonable, normal_id, well_formed
 
 if TYPE_CHECKING:
@@ -28,8 +28,8 @@ Keys: TypeAlias = str | Sequence[str] | None
 
 EXPECTED_NAMES = ("expected", "expected_output", "output")  # the first that the rows have is the ground truth
 
-COLUMN_OPTIONS = (
-    ", or say which is which with --input and --expected (in Python and the config, input_keys and expected_keys)"
+_COLUMN_OPTIONS = (
+    "say which is which with --input and --expected (in Python and the config, input_keys and expected_keys)"
 )
 
 FIELDS = ("id", "input", "expected", "metadata", "trace_id")
@@ -120,7 +120,10 @@ def _names(keys: Keys) -> Sequence[str]:
 
 def _rows(source: Any, header_names: set[str]) -> list[Row]:
     if isinstance(source, str | os.PathLike):
-        return read_rows(Path(source), header_names, advice=COLUMN_OPTIONS)
+        try:
+            return read_rows(Path(source), header_names)
+        except NoHeader as error:
+            raise NoHeader(error.cause, _COLUMN_OPTIONS) from None
     if (pandas := sys.modules.get("pandas")) and isinstance(source, pandas.DataFrame):
         frame = source.reset_index() if any(source.index.names) and source.index.name not in source else source
         if frame.columns.has_duplicates:

@@ -28,16 +28,21 @@ _FIGURE = re.compile(r"\W*\d[\d\W]*")
 Row = tuple[str, Any]  # where it stands, for messages, and what it holds
 
 
+class NoHeader(UsageError):
+    """No line of a CSV file names a column that is looked for. `remedy` is the caller's way to name others."""
+
+    def __init__(self, cause: str, remedy: str | None = None) -> None:
+        super().__init__(f"{cause}, or {remedy}" if remedy else cause)
+        self.cause = cause
+
+
 def column_key(name: object) -> str:
     """One spelling for `Expected Output`, `expected-output` and `expected_output`."""
     return re.sub(r"[\s-]+", "_", str(name).strip().lower())
 
 
-def read_rows(path: Path, header_names: Collection[str], *, advice: str = "") -> list[Row]:
-    """Every row of the file. A CSV file's header is its first line that holds one of `header_names`.
-
-    `advice` ends the message that there is no such line.
-    """
+def read_rows(path: Path, header_names: Collection[str]) -> list[Row]:
+    """Every row of the file. A CSV file's header is its first line that holds one of `header_names`."""
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
     if path.stat().st_size > MAX_FILE_BYTES:
@@ -45,7 +50,7 @@ def read_rows(path: Path, header_names: Collection[str], *, advice: str = "") ->
     names = {column_key(name) for name in header_names}
     match path.suffix.lower():
         case ".csv" | ".tsv":
-            return _without_totals(list(_csv_rows(path, names, advice)))
+            return _without_totals(list(_csv_rows(path, names)))
         case ".jsonl" | ".ndjson" | ".json":
             return _json_rows(path, names)
         case ".parquet":
@@ -124,10 +129,10 @@ def _parquet_rows(path: Path) -> list[Row]:
     return [(f"{path}, row {number}", row) for number, row in enumerate(table.to_pylist(maps_as_pydicts="lossy"), 1)]
 
 
-def _csv_rows(path: Path, header_names: set[str], advice: str) -> Iterator[Row]:
+def _csv_rows(path: Path, header_names: set[str]) -> Iterator[Row]:
     lines = io.StringIO(unicodedata.normalize("NFC", _text(path))).readlines()
     csv.field_size_limit(MAX_FILE_BYTES)
-    above, separator, names = _find_header(path, lines, header_names, advice)
+    above, separator, names = _find_header(path, lines, header_names)
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise UsageError(f"{path}, line {above + 1}: more than one column is named {repeated[0]!r}")
     fences = [number for number, line in enumerate(lines) if line.startswith("```")]  # as copied from a chat
@@ -180,7 +185,7 @@ def _sums_up(row: dict[str, str | None], others: list[dict[str, str | None]]) ->
     return False
 
 
-def _find_header(path: Path, lines: list[str], header_names: set[str], advice: str) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, lines: list[str], header_names: set[str]) -> tuple[int, str, list[str]]:
     """How many lines stand above the header, the separator, and the columns' names."""
     for above, line in enumerate(lines[:MAX_LINES_ABOVE_HEADER]):
         splits = {
@@ -194,7 +199,7 @@ def _find_header(path: Path, lines: list[str], header_names: set[str], advice: s
     first = next((line.strip() for line in lines if line.strip()), None)
     if first is None:
         raise UsageError(f"{path} is empty")
-    raise UsageError(
+    raise NoHeader(
         f"{path}: no header names any of the columns {', '.join(sorted(header_names))}. The first line is "
-        f"{first!r:.120}. Rename a column{advice}"
+        f"{first!r:.120}. Rename a column"
     )

@@ -93,11 +93,18 @@ class DatasetHistory:
         return self._description(self.version)
 
     def rename(self, to: str) -> None:
-        if to != self.name:
-            DatasetHistory(self.db, to).refuse_unseen((), based_on=0)
-            self._retire()
-        for table in ("versions", "examples", "experiments"):
-            self.db.execute(f"UPDATE {table} SET dataset = ? WHERE dataset = ?", (to, self.name))
+        """If another dataset had that name, the versions are renumbered to follow its last."""
+        if to == self.name:
+            return
+        (other := DatasetHistory(self.db, to)).refuse_unseen((), based_on=0)
+        self._retire()
+        (first,) = self.db.execute("SELECT min(version) FROM versions WHERE dataset = ?", (self.name,)).fetchone()
+        values = (to, self.name, max(other._last_used() + 1 - first, 0))
+        for table in ("versions", "experiments"):
+            self.db.execute(f"UPDATE {table} SET dataset = ?1, version = version + ?3 WHERE dataset = ?2", values)
+        self.db.execute(
+            "UPDATE examples SET dataset = ?1, added = added + ?3, removed = removed + ?3 WHERE dataset = ?2", values
+        )
 
     def delete(self, *, with_experiments: bool, based_on: int | None) -> None:
         """`task_traces` stays, so that erasing an example's trace still reaches the traces of its runs."""
