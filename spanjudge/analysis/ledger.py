@@ -35,7 +35,7 @@ class Reason:
 class EvaluatorLedger(Counts):
     name: str
     version: str
-    sample: float | None  # the mean rate last in force for new spans, rules apart; pacing may have lowered it
+    sample: float  # the mean rate for new spans, after pacing and rules apart; if never live, its largest backfill's
     lag_s: float
     held: str | None  # why its work waits, if it cannot go on
     shed: Shed | None  # the last time that its backlog was thinned; what went counts as not sampled
@@ -111,12 +111,13 @@ def _evaluator_ledger(
         stages[group[f"stage{n}"]] += group["count"]
         if group[f"reason{n}"] is not None:
             reasons[group[f"reason{n}"]] += group["count"]
-    live = [part.rate for part in ranges(state, evaluator) if part.live]
+    covered = ranges(state, evaluator)
+    rates = [part.rate for part in covered if part.live][-2:] or sorted(part.rate for part in covered)[-1:]
     return EvaluatorLedger(
         **_counts(stages),
         name=evaluator.name,
         version=evaluator.version,
-        sample=evaluator.spec.mean_rate(min(live[-2:])) if live else None,
+        sample=evaluator.spec.mean_rate(min(rates)) if rates else evaluator.spec.sample,
         lag_s=lag_s(reader, state, evaluator),
         held=state.held.get(evaluator.queue_id),
         shed=state.shed.get(evaluator.coverage_id),

@@ -76,7 +76,8 @@ def _print_ledger(ledger: "Ledger") -> None:
     )
     if ledger.caps:
         caps = "; ".join(f"{cap} ({used:.0%} used)" for cap, used in ledger.caps_used.items())
-        say(f"spent today: {ledger.usd_today:.4f} USD in {ledger.calls_today:,} calls; caps: {caps}")
+        usd = f"{ledger.usd_today:.4f} USD in " if ledger.usd_today else ""  # a judge with no price is not free
+        say(f"spent today: {usd}{ledger.calls_today:,} calls; caps: {caps}")
     if ledger.not_seen:
         say(f"{ledger.not_seen:,} were imported or came earlier; `spanjudge backfill {ledger.monitor}` covers them")
     if ledger.seen and ledger.seen == ledger.filtered_out:

@@ -72,7 +72,7 @@ class _Figures(Collector):
             (*_LANE, "stage"),
             {(*key, stage): getattr(evaluator, stage) for key, evaluator in evaluators for stage in STAGES},
         )
-        rates = {key: evaluator.sample for key, evaluator in evaluators if evaluator.sample is not None}
+        rates = {key: evaluator.sample for key, evaluator in evaluators}
         yield _gauges("sample_rate", "The rate in force, which pacing may have lowered.", _LANE, rates)
         for name, field, text in (
             ("monitor_seen", "seen", "Targets that the monitor has seen."),

@@ -80,7 +80,7 @@ class MonitorService(Service):
             has_server=folder.has_server(),
             counters=folder.inbox.counters(),
             ledgers=[self.ledger(name) for name in monitors],
-            warnings=[*self._problems(list(monitors)), *self._edits(monitors)],
+            warnings=[*self._problems(), *self._edits(monitors)],
             backed_up_s={
                 url: at_s for url, each in read_log(folder.path).outcomes.items() if (at_s := each.succeeded_s)
             },
@@ -93,10 +93,14 @@ class MonitorService(Service):
         return workspace.total(("ledger", monitor), lambda: ledger(workspace.reader, workspace.state, evaluators))
 
     @operation("read", catch_up=False)
-    def alerts(self, monitors: list[str]) -> list[AlertStatus]:
-        """Each alert on these monitors, once for each evaluator that it watches."""
-        evaluators = [evaluator for name in monitors for evaluator in self.workspace.as_run(name)]
-        return alert_states(self.workspace.state, self.workspace.config.alerts, evaluators)
+    def alerts(self, monitors: list[str] | None = None) -> list[AlertStatus]:
+        """Each alert on these monitors, once for each evaluator that it watches. By default all, also on feedback."""
+        workspace, alerts = self.workspace, self.workspace.config.alerts
+        names = workspace.all_as_run() if monitors is None else monitors
+        evaluators = [evaluator for name in names for evaluator in workspace.as_run(name)]
+        if monitors is None:
+            evaluators = with_stand_ins(alerts, evaluators)
+        return alert_states(workspace.state, alerts, evaluators)
 
     @operation("read")
     def report(
@@ -172,15 +176,13 @@ class MonitorService(Service):
     def flips(self, before: Adoption, after: Adoption, *, offset: int, limit: int) -> Flips:
         return flips(self.workspace.reader, before, after, offset=offset, limit=limit)
 
-    def _problems(self, monitors: list[str]) -> Iterator[str]:
+    def _problems(self) -> Iterator[str]:
         folder, state = self.workspace.store.folder, self.workspace.state
         for path in dead_letters(folder.path):
             yield f"a request could not be stored, and is kept as the dead letter {path}"
         if folder.has_server() and (error := state.config_error.get()):
             yield f"the server still runs its old config: {error}"
-        alerts = self.workspace.config.alerts
-        evaluators = [evaluator for name in monitors for evaluator in self.workspace.as_run(name)]
-        for alert in alert_states(state, alerts, with_stand_ins(alerts, evaluators)):
+        for alert in self.alerts():
             if alert.firing or alert.problem:
                 yield f"alert {alert.alert} on {alert.monitor}/{alert.evaluator}: {alert.problem or 'firing'}"
         if self.workspace.config.forward and (error := state.forward_error.get()):

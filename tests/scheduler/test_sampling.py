@@ -115,6 +115,7 @@ def test_complaints_that_wait_for_the_budget_still_count_in_the_mean(project, ju
     assert line["waiting"] > 10
     assert (line["mean"], line["labels"]["hallucinated"]["mean"]) == (fair, fair)
     assert project.cli("explain", "m", "--json").json["mean"] == fair
+    assert f"spent today: {len(judged)} calls;" in project.cli("status").out  # not 0 USD: the judge has no price
 
 
 def test_a_rule_raises_nothing_where_the_others_had_no_chance(project):

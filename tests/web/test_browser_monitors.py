@@ -89,6 +89,35 @@ def test_an_edit_outlives_a_reload_overwrites_none_unseen_and_shows_what_it_flip
     see(page, "Is it kind? {{output}}")
 
 
+def test_a_monitor_goes_back_to_an_earlier_version_with_its_results_but_not_over_an_unseen_edit(site, page):
+    name = unique("reverted")
+    path = f"/v1/monitors/{name}"
+    site.send(span(output="Hello"), project=name)
+    first = {"name": name, "evaluator": judge_of("Is it kind? {{output}}"), "where": f"project = '{name}'"}
+    made = site.post("/v1/monitors", first, status=201)
+    version = site.finished(site.post("/v1/backfills", {"monitor": name}, status=202))["evaluators"][0]["version"]
+    page.goto(f"/monitors/{name}/history/1")
+    assert not page.get_by_role("button", name="Revert to this").count()
+    made = site.call("PUT", path, made | {"evaluator": judge_of("Is it rude? {{output}}"), "sample": 0.5})
+    page.goto(f"/monitors/{name}")
+    page.get_by_role("cell", name="50%", exact=True).wait_for()  # the sample, though it has never been live
+
+    page.goto(f"/monitors/{name}/history/1")
+    check_screen(page)
+    site.call("PUT", path, made | {"alerts": [{"lag": "1h"}]})
+    click(page, "Revert to this")
+    see(page, re.compile("Someone has changed"), within="#toast")
+    page.reload()
+    click(page, "Revert to this")
+    see(page, "Is it kind?")
+    page.wait_for_url(f"**/monitors/{name}")
+
+    (line,) = site.get(f"{path}/report")["data"]
+    saved = site.get(path)["saved"]
+    assert (line["version"], line["current"], line["n"]) == (version, True, 1)
+    assert (saved["sample"], saved["alerts"], saved["live"]) == (1, [{"lag": "1h"}], False)
+
+
 def test_the_form_names_each_mistake_and_a_hanging_judge_can_be_left(site, page, scripted):
     name, answered = unique("hanging"), threading.Event()
     site.send(picked := span(output=name), project=name)

@@ -1,5 +1,8 @@
 """Monitors that are saved on the server: their revisions, rules and alerts."""
 
+import json
+from urllib.request import urlopen
+
 import pytest
 
 from spanjudge.config import load_config
@@ -45,6 +48,17 @@ def test_bad_settings_are_refused_in_plain_words(site, settings, status, message
     refusal = site.post("/v1/monitors", {"name": "m", "evaluator": KEYWORD} | settings, status=status)
 
     assert message in refusal["detail"]
+
+
+@pytest.mark.slow
+def test_an_alert_on_feedback_is_listed_beside_those_on_monitors(project):
+    project.configure("alerts: {unhappy: {monitor: thumbs, threshold: 0.8}}")
+    server = project.serve()
+
+    (alert,) = json.loads(urlopen(f"{server.url}/v1/alerts").read())["data"]
+
+    assert (alert["alert"], alert["monitor"]) == ("unhappy", "thumbs")
+    assert 'href="/explain?monitor=thumbs"' in urlopen(f"{server.url}/monitors").read().decode()
 
 
 def test_the_configs_alerts_may_watch_a_saved_monitor_and_no_rule_may_read_a_sampled_one(tmp_path):

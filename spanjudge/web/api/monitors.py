@@ -114,7 +114,7 @@ def get_report(workspace: Querying, name: str, wanted: Annotated[Report, Query()
 @router.get("/alerts", response_model=Alerts)
 def list_alerts(workspace: Using) -> Json:
     """Each alert, once for each evaluator that it watches."""
-    return Json({"data": workspace.monitors.alerts([*workspace.all_as_run()])})
+    return Json({"data": workspace.monitors.alerts()})
 
 
 @router.get("/backfills", response_model=Backfills)

@@ -4,12 +4,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 from fastapi.responses import HTMLResponse
+from pydantic import ValidationError
 
 from spanjudge.errors import NotFound
 from spanjudge.evaluators.judge.client import Judge
-from spanjudge.scheduler.saved import as_yaml
+from spanjudge.scheduler.saved import SavedMonitor, as_yaml
 from spanjudge.storage.browse.annotations import versions
 from spanjudge.storage.filters import quoted
+from spanjudge.storage.history import Adoption
 from spanjudge.web.pages.changes import changes, differing, settings_of
 from spanjudge.web.pages.rendering import render, url
 from spanjudge.web.routing import Querying, Route, Using
@@ -32,7 +34,7 @@ def monitors(workspace: Using) -> HTMLResponse:
         unusable=monitoring.config.unusable,
         saved=monitoring.config.all_saved,
         config_error=workspace.state.config_error.get(),
-        alerts=workspace.monitors.alerts([*monitoring.monitors]),
+        alerts=workspace.monitors.alerts(),
         backfills=monitoring.backfills.runs(),
     )
 
@@ -64,6 +66,7 @@ def history_step(workspace: Using, name: str, number: int) -> HTMLResponse:
         "version.html",
         step=step,
         settings=now,
+        reverted=_reverted(workspace.config.all_saved.get(name), step.now),
         changes=changes(settings_of(step.before), now) if step.before else [],
         siblings=[each for each in workspace.monitors.history(name) if each.now.name == step.now.name],
     )
@@ -120,6 +123,19 @@ def backfill(workspace: Using, id: str) -> HTMLResponse:
     return render(
         "backfill.html", run=run, can_resume=evaluators is not None, results=url(table, q=run.where or judged)
     )
+
+
+def _reverted(saved: SavedMonitor | None, to: Adoption) -> SavedMonitor | None:
+    """The monitor with those settings, if they differ and it can take them. Its alerts stay, and whether it is live."""
+    if saved is None or to.evaluator_spec is None:
+        return None
+    kept = saved.model_dump(include={"name", "live", "alerts", "revision"})
+    settings = {key: value for key, value in to.monitor_spec.items() if key != "evaluators"}
+    try:
+        then = SavedMonitor.model_validate(kept | settings | {"evaluator": to.evaluator_spec})
+    except ValidationError:  # it was the config file's then, with what only that can hold
+        return None
+    return None if (then.evaluator_spec, then.monitor_spec) == (saved.evaluator_spec, saved.monitor_spec) else then
 
 
 def _runs(workspace: FrontWorkspace, monitor: str) -> list[BackfillRun]:
