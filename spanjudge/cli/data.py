@@ -12,25 +12,25 @@ commands = typer.Typer()
 
 @commands.command("import")
 def import_files(
-    files: Annotated[
-        list[Path], typer.Argument(help="OTLP protobuf, JSON or JSON Lines; traces or logs; gzipped or not.")
-    ],
+    files: Annotated[list[Path], typer.Argument(help="OTLP, or exports of spanjudge, Phoenix, Langfuse or Jaeger.")],
+    project: Annotated[str | None, typer.Option(help="For the spans of Phoenix, Langfuse and Jaeger.")] = None,
     data: Data = DEFAULT_DATA,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Store spans from files. Live monitors leave them alone; a backfill evaluates them."""
+    """Store spans and their scores from files. Live monitors leave them alone; a backfill evaluates them."""
     from spanjudge.cli.output import print_json, say, warn
     from spanjudge.store import Store
     from spanjudge.workspace import Workspace
 
-    imported = Workspace(Store(data), config).lifecycle.import_files(files)
+    imported = Workspace(Store(data), config).lifecycle.import_files(files, project)
     for problem in imported.warnings + imported.errors:
         warn(f"{'error' if problem in imported.errors else 'warning'}: {problem}")
     if as_json:
         print_json(imported)
     else:
-        say(f"read {imported.spans:,} spans and {imported.logs:,} log records; repeats are stored once")
+        counts = f"{imported.spans:,} spans, {imported.logs:,} log records and {imported.evaluations:,} evaluations"
+        say(f"read {counts}; repeats are stored once")
     raise typer.Exit(FAILED if imported.errors else 0)
 
 
@@ -64,7 +64,7 @@ def export(
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write spans to a file, one row each, with their results as eval.NAME.score, .label and .explanation."""
+    """Write spans to a file, one row each, with their results as eval.NAME.* columns. `import` reads it."""
     from spanjudge.cli.opening import open_to_query
     from spanjudge.cli.output import print_json, say
     from spanjudge.errors import UsageError
@@ -73,5 +73,5 @@ def export(
     if (path := file or output) is None:
         raise UsageError("name the file to write, as in `spanjudge export spans.parquet`")
     export.writer_for(file_format or path.suffix.removeprefix("."))  # before a long download
-    rows = export.export(open_to_query(data, config).workspace.queries.spans(where), path, file_format)
+    rows = export.export(open_to_query(data, config).workspace.queries.export(where), path, file_format)
     print_json({"file": str(path), "spans": rows}) if as_json else say(f"wrote {rows:,} spans to {path}")

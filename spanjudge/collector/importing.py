@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from spanjudge.collector.files import read_file
+from spanjudge.collector.formats.batch import Results
+from spanjudge.collector.logged_results import ImportedResult
 from spanjudge.errors import SpanjudgeError
 from spanjudge.storage.inbox import Entry
 
@@ -15,17 +17,25 @@ PUT_BYTES = 8 << 20
 class Imported:
     spans: int = 0
     logs: int = 0
-    evaluations: int = 0  # events
-    warnings: list[str] = field(default_factory=list)  # spans that were rejected
+    evaluations: int = 0  # annotations, and evaluation events
+    warnings: list[str] = field(default_factory=list)  # what was rejected or left out
     errors: list[str] = field(default_factory=list)  # files that could not be read to the end, or had no valid span
 
 
-def import_files(store: Callable[[list[Entry]], object], paths: Iterable[Path]) -> Imported:
-    """Hand the files' requests to `store`, a few at a time. A bad file does not stop the others."""
+def import_files(
+    store: Callable[[list[Entry]], object],
+    store_results: Callable[[list[ImportedResult]], object],
+    paths: Iterable[Path],
+    project: str | None = None,
+) -> Imported:
+    """Hand over the files' requests and results, a few at a time. A bad file does not stop the others."""
     imported = Imported()
     held: list[Entry] = []
     size = 0
-    for entry in _entries(paths, imported):
+    for entry in _entries(paths, project, imported):
+        if isinstance(entry, list):
+            store_results(entry)
+            continue
         if held and size + len(entry.body) > PUT_BYTES:
             store(held)
             held, size = [], 0
@@ -35,11 +45,17 @@ def import_files(store: Callable[[list[Entry]], object], paths: Iterable[Path]) 
     return imported
 
 
-def _entries(paths: Iterable[Path], imported: Imported) -> Iterator[Entry]:
+def _entries(paths: Iterable[Path], project: str | None, imported: Imported) -> Iterator[Entry | list[ImportedResult]]:
     for path in paths:
         received = rejected = 0
         try:
-            for checked in read_file(path):
+            for checked in read_file(path, project):
+                if isinstance(checked, Results):
+                    imported.warnings += [f"{path}: {warning}" for warning in checked.warnings]
+                    imported.evaluations += len(checked.results)
+                    if checked.results:
+                        yield checked.results
+                    continue
                 received, rejected = received + len(checked.entries), rejected + checked.rejected
                 if checked.rejected:
                     imported.warnings.append(f"{path}: {checked.message}")

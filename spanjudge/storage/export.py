@@ -67,4 +67,14 @@ def _csv(parts: Iterator[pa.Table], file: BinaryIO) -> None:
 
 
 def _as_text(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+    return f"'{value}" if isinstance(value, str) and _needs_escape(value) else value
+
+
+def unescaped(cell: str) -> str:
+    """The text that was written to this cell of a CSV file."""
+    return cell[1:] if cell.startswith("'") and _needs_escape(cell) else cell
+
+
+def _needs_escape(text: str) -> bool:
+    """So does text that only looks escaped, or it could not be read back."""
+    return text.lstrip("' ").startswith(_FORMULA_STARTS)

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 
 from spanjudge.errors import SpanjudgeError
-from spanjudge.web.api import annotations, datasets, evaluators, monitors, traces
+from spanjudge.web.api import annotations, datasets, evaluators, langfuse, monitors, phoenix, traces
 from spanjudge.web.api.operations import operation_routes
 from spanjudge.web.pages import add_evaluator, causes, experiments, lists, overview, review, session, trace, trends
 from spanjudge.web.pages import datasets as dataset_pages
@@ -46,7 +46,8 @@ def make_site(workspace: FrontWorkspace) -> FastAPI:
     }
     for api in (traces, annotations, evaluators, monitors, datasets):
         site.include_router(api.router, prefix="/v1", responses=problems)
-    site.include_router(operation_routes(workspace), responses=problems)
+    for router in (phoenix.router, langfuse.router, operation_routes(workspace)):
+        site.include_router(router, responses=problems)
     for pages in (
         overview,
         trends,

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 from pydantic import AfterValidator, Field
-from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
 
+from spanjudge.collector.logged_results import ImportedResult, LoggedResult, consistent, imported_entry
 from spanjudge.errors import UsageError
-from spanjudge.storage.annotations import IDS, Annotation, Annotator, Scope, Status, annotation_entry
+from spanjudge.storage.annotations import Annotation, Annotator, annotation_entry
 from spanjudge.storage.reader import Row
 from spanjudge.storage.views import TARGET_KEY
 from spanjudge.text import metadata_json, normal_id, well_formed
@@ -24,36 +24,6 @@ ROWS_PER_UPLOAD = 5_000
 
 _KEY = f"to_json([name, scope, {TARGET_KEY}, annotator, identifier])"
 
-Id = Annotated[str, AfterValidator(normal_id)]
-
-
-class LoggedResult(TypedDict):
-    """It has no version or monitor, so it cannot pass for a monitor's own."""
-
-    name: Annotated[str, Field(min_length=1)]
-    scope: Scope
-    annotator: Annotator
-    identifier: NotRequired[str]
-    trace_id: NotRequired[Id | None]
-    span_id: NotRequired[Id | None]
-    position: NotRequired[Annotated[int, Field(ge=0, lt=2**31)] | None]
-    session_id: NotRequired[str | None]
-    status: NotRequired[Status]
-    score: NotRequired[Annotated[float, Field(allow_inf_nan=False)] | None]
-    label: NotRequired[str | None]
-    explanation: NotRequired[str | None]
-    metadata: NotRequired[dict[str, Any] | None]
-
-
-def _consistent(result: LoggedResult) -> LoggedResult:
-    given = {id for id in ("trace_id", "span_id", "position") if result.get(id) is not None}
-    *_, last = own = IDS[result["scope"]]
-    if result.get(last) is None or not set(own[1:]) <= given <= set(own):  # a span may be named without its trace
-        raise ValueError(f"an annotation of a {result['scope']} has the ids {', '.join(IDS[result['scope']])}")
-    if result.get("status", "ok") != "ok" and (result.get("score"), result.get("label")) != (None, None):
-        raise ValueError("only an annotation whose status is ok has a score or a label")
-    return result
-
 
 def _check_annotator(annotator: str) -> None:
     if annotator not in get_args(Annotator):
@@ -62,13 +32,31 @@ def _check_annotator(annotator: str) -> None:
 
 class AnnotationService(Service):
     @operation("feedback", catch_up=False)
-    def add(self, results: Sequence[Annotated[LoggedResult, AfterValidator(_consistent)]]) -> list[int]:
+    def add(self, results: Sequence[Annotated[LoggedResult, AfterValidator(consistent)]]) -> list[int]:
         """Store results, and return their ids. Each replaces any with its name, target, annotator and identifier."""
         if not results:
             return []
         last = self.workspace.store.folder.inbox.put([annotation_entry([Annotation(**each) for each in results])])
         self.workspace.catch_up()
         return list(range(last - len(results) + 1, last + 1))
+
+    @operation("feedback", catch_up=False)
+    def add_imported(self, results: Sequence[Annotated[ImportedResult, AfterValidator(consistent)]]) -> None:
+        """Store results from a file, each once. None replaces a newer one."""
+        if any(each.get("version") is not None or each.get("monitor") is not None for each in results):
+            raise UsageError("a result with a version or a monitor needs `restore`, and the admin token")
+        self._put_imported(results)
+
+    @operation("admin", catch_up=False)
+    def restore(self, results: Sequence[Annotated[ImportedResult, AfterValidator(consistent)]]) -> None:
+        """As `add_imported`, for an export that has the results of monitors."""
+        self.workspace.store.folder.require_writable()
+        self._put_imported(results)
+
+    def _put_imported(self, results: Sequence[ImportedResult]) -> None:
+        if results:
+            inbox = self.workspace.store.folder.inbox
+            inbox.put([imported_entry(results, int(inbox.clock() * 1e6))])
 
     @operation("annotate")
     def delete(

@@ -9,6 +9,7 @@ from spanjudge.collector.checking import check
 from spanjudge.collector.evaluations import may_hold_evaluations
 from spanjudge.collector.importing import Imported, import_files
 from spanjudge.collector.limits import BadRequest
+from spanjudge.collector.logged_results import ImportedResult
 from spanjudge.errors import UsageError
 from spanjudge.privacy.backup import back_up
 from spanjudge.privacy.orders import ErasureOrder, erase
@@ -43,18 +44,24 @@ class LifecycleService(Service):
         if wait or inbox.progress().waiting_bytes >= AHEAD_BYTES:
             self.workspace.catch_up()
 
-    def import_files(self, paths: Iterable[Path]) -> Imported:
-        """Store the spans in files on this machine, under the config's redaction and retention."""
+    def import_files(self, paths: Iterable[Path], project: str | None = None) -> Imported:
+        """Store the spans and results in files on this machine, under the config's redaction and retention."""
         workspace = self.workspace
         if not workspace.client:
             workspace.store.folder.require_writable()
         if has_policy := not workspace.client and (workspace.config_path or Path("spanjudge.yaml").exists()):
             workspace.apply_policy()
-        imported = import_files(self.store_requests, paths)
+        imported = import_files(self.store_requests, self._store_results, paths, project)
         self.store_requests([], wait=True)
         if has_policy:
             workspace.store.writer.write_if_free(through=0, expire=True)
         return imported
+
+    def _store_results(self, results: list[ImportedResult]) -> None:
+        annotations = self.workspace.annotations
+        of_monitors = any("version" in each or "monitor" in each for each in results)
+        (annotations.restore if of_monitors else annotations.add_imported)(results)
+        self.store_requests([])  # which lets the writer keep up
 
     @operation("admin")
     def select(self, where: str) -> Selected:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from spanjudge.errors import UsageError
 from spanjudge.storage.annotations import IDS, Scope
+from spanjudge.storage.exported import exported_spans
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.reader import Row
@@ -34,6 +35,11 @@ class QueryService(Service):
     def spans(self, where: str | None = None) -> Iterator[pa.Table]:
         """The spans that match a filter, in order of arrival, with their results as `eval.<name>.*` columns."""
         return joined_spans(self.workspace.reader, parse_filter(where))
+
+    @operation("read")
+    def export(self, where: str | None = None) -> Iterator[pa.Table]:
+        """`spans`, with the further columns that `import` needs to bring them back whole."""
+        return exported_spans(self.workspace.reader, parse_filter(where))
 
     @operation("read", time_limit=True)
     def traces(self, where: str | None = None) -> Iterator[pa.Table]:

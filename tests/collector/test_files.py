@@ -1,5 +1,8 @@
 import gzip
+import io
 import json
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -52,9 +55,19 @@ def test_lines_are_yielded_before_the_rest_is_read(tmp_path):
         next(requests)
 
 
+def zipped(name):
+    with zipfile.ZipFile(held := io.BytesIO(), "w") as archive:
+        archive.writestr(name, LINE)
+    return held.getvalue()
+
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 FAULTS = {
     "empty": (b"", "the file is empty"),
-    "a line of something else": (LINE + b'\n\n{"name": "chat"}\n', "line 3: not OTLP traces or logs"),
+    "a line of something else": (
+        LINE + b'\n\n{"name": "chat"}\n',
+        "line 3: this has the fields 'name', which no known export has",
+    ),
     "a line cut short": (LINE + b"\n" + LINE[:19] + b"\n" + LINE, "line 2: not JSON"),
     "a slip in a pretty file": (
         PRETTY.replace('"resource": {', '"resource" {').encode(),
@@ -62,9 +75,19 @@ FAULTS = {
     ),
     "a field of the wrong type": (b'\n{\n"resourceSpans": 3}', "line 2: .*resourceSpans"),
     "spans in an unknown wrapper": (b'{"found": [' + LINE + b"]}", "line 1: its spans are not where OTLP has them"),
-    "metrics": (b'{"resourceMetrics": []}', "line 1: not OTLP traces or logs"),
-    "csv": (b"name,input\nchat,Hi\n", "line 1, column 1: not JSON"),
-    "a picture": (b"\x89PNG\r\n\x1a\n\xff", "neither OTLP protobuf nor JSON"),
+    "metrics": (b'{"resourceMetrics": []}', "line 1: this looks like OTLP metrics"),
+    "a dataset": (b"name,input\nchat,Hi\n", "looks like a dataset"),
+    "a dataset in lines": (b'{"question": "Hi", "answer": "Hello"}\n', "line 1: this looks like a dataset"),
+    "scores": (b"span_id;score\n01;1\n", "looks like a file of evaluations"),
+    "saved evaluations": (next(FIXTURES.glob("phoenix/*.parquet")).read_bytes(), "looks like a file of evaluations"),
+    "Zipkin": (b'[[{"traceId": "a", "id": "b", "timestamp": 1, "duration": 1}]]', "looks like Zipkin"),
+    "a zip": (zipped("traces.json"), "looks like a zip archive"),
+    "a workbook": (zipped("xl/workbook.xml"), "looks like a spreadsheet"),
+    "a login page": (b"<!doctype html>", "looks like a web page"),
+    "a log": (b"started\nstopped\n", "looks like plain text"),
+    "a picture": (b"\x89PNG\r\n\x1a\n\xff", "looks like a picture"),
+    "other bytes": (b"\x80\x81\xff", "neither OTLP protobuf, Parquet nor text"),
+    "Parquet cut short": (b"PAR1" + bytes(40), "damaged or cut short"),
     "protobuf cut short": (SPANS[:-5], "not OTLP protobuf"),
     "gzip cut short": (gzip.compress(LINE)[:-12], "ended before"),
 }
@@ -83,6 +106,16 @@ def test_an_import_fails_if_every_span_of_a_file_is_rejected(project):
     (project.path / "bad.pb").write_bytes(request(span(trace_id=0)))
 
     assert "nothing was imported" in project.cli("import", "bad.pb", code=1).err
+
+
+def test_evaluation_events_in_a_file_are_stored_and_counted(project):
+    stated = {"gen_ai.evaluation.name": "tone", "gen_ai.evaluation.score.value": 0.5}
+    (project.path / "spans.pb").write_bytes(request(span(events=[("gen_ai.evaluation.result", stated)])))
+    record = log_record("gen_ai.evaluation.result", trace_id=1, span_id=1, attributes=stated)
+    (project.path / "logs.pb").write_bytes(logs_request(record))
+
+    assert "1 spans, 0 log records and 2 evaluations" in project.cli("import", "spans.pb", "logs.pb").out
+    assert project.sql("SELECT name, score FROM results") == [("tone", 0.5)] * 2
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -24,7 +24,12 @@ _PERSON, _CURRENT, _OUTSIDE, _OLDER, _UNKNOWN, _NOTE = 0, 1, 2, 3, 2**30, 2**30 
 # Results that may be averaged have the same: all that are current, or those of one older version.
 GENERATION = f"greatest(rank, {_OUTSIDE})"
 
-_NEWEST_FIRST = "as_of DESC, seq DESC"  # by their inputs, even if a slow judge stored an older one later
+# By their inputs, even if a slow judge stored an older one later, and an imported one by when it was made.
+_AS_OF = "coalesce(as_of, seq)"
+_NEWEST_FIRST = f"monitor IS NULL, {_AS_OF} DESC, seq DESC"
+
+# The `as_of` that an imported copy of a ranked row needs to take the same place. Below 0, its version is outdated.
+EXPORTED_AS_OF = f"if(current OR as_of < 0, {_AS_OF}, -rank)"
 
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}  # the labels of an evaluator that returns a bool
 
@@ -62,7 +67,7 @@ def of_people(name: str, scope: str) -> str:
     """The verdicts of people that are in `results`, found without a look at the evaluator's."""
     return f"""FROM ranked_annotations WHERE annotator = 'human' AND rank = {_PERSON} AND status = 'ok'
                AND scope = '{scope}' AND name = {literal(name)}
-               QUALIFY row_number() OVER (PARTITION BY {_TARGET} ORDER BY seq DESC) = 1"""
+               QUALIFY row_number() OVER (PARTITION BY {_TARGET} ORDER BY {_NEWEST_FIRST}) = 1"""
 
 
 def known_versions(history: History) -> str:
@@ -108,7 +113,7 @@ def _ranked(rows: str) -> str:
     return f"""
     SELECT a.*, CASE WHEN status = 'ok' AND monitor IS NULL AND score IS NULL AND label IS NULL THEN {_NOTE}
                      WHEN annotator = 'human' THEN {_PERSON} WHEN known_rank IS NOT NULL THEN known_rank
-                     WHEN a.version IS NOT NULL AND monitored.name IS NOT NULL THEN {_UNKNOWN}
+                     WHEN a.version IS NOT NULL AND (monitored.name IS NOT NULL OR as_of < 0) THEN {_UNKNOWN}
                      ELSE {_OUTSIDE} END AS rank,
            rank NOT BETWEEN {_OLDER} AND {_UNKNOWN} AS current
     FROM ({rows}) a

@@ -13,12 +13,15 @@ from spanjudge.collector.server_spec import Right, ServerSpec
 from spanjudge.server.tokens import Rights, Tokens, is_loopback
 from spanjudge.web.access import login
 from spanjudge.web.access.logins import Logins
+from spanjudge.web.api import phoenix
 from spanjudge.web.api.operations import OPERATIONS
 from spanjudge.web.pages.rendering import reader_rights
 from spanjudge.workspace import protocol
 
 _READING = ("GET", "HEAD")
-_ANNOTATING = ("/v1/span_annotations", "/v1/annotations")
+_ANNOTATING = re.compile(r"/v1/(annotations|(span|document|trace|session)_(annotations|notes))")
+# A Langfuse client has one key for its traces and its scores. Like evaluation events, they never count as a person's.
+_OF_LANGFUSE = ("/api/public/scores", "/api/public/ingestion", "/api/public/projects")
 _BROWSER_HEADERS = [
     (b"content-security-policy", b"default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"),
     (b"x-content-type-options", b"nosniff"),
@@ -66,7 +69,8 @@ class _Guard:
             if method not in _READING:
                 self._check_origin(headers)
             if self._tokens and right:
-                rights = await self._check_right(headers, right, login.sender_of(scope))
+                other: Right = "ingest" if path in _OF_LANGFUSE else right
+                rights = await self._check_right(headers, right, other, login.sender_of(scope))
         except _Refused as refusal:
             await _response(Request(scope), refusal)(scope, receive, send)
             return
@@ -88,7 +92,7 @@ class _Guard:
         if _is_from_another_site(headers) and headers[b"origin"].decode("latin-1") not in self._spec.cors_origins:
             raise _Refused(403, "a page of another site sent this request; list its origin in server.cors_origins")
 
-    async def _check_right(self, headers: Headers, right: Right, sender: str) -> Rights:
+    async def _check_right(self, headers: Headers, right: Right, other: Right, sender: str) -> Rights:
         rights: Rights = frozenset()
         # A listed origin brings a token of its own: it may not act as whoever is logged in.
         if not _is_from_another_site(headers):
@@ -98,21 +102,23 @@ class _Guard:
             rights |= await self._tokens.header_rights(headers.get(b"authorization", b"").decode("latin-1"), sender)
         if not rights:
             raise _Refused(401, "send a valid token as `Authorization: Bearer ...`")
-        if right not in rights:
+        if right not in rights and other not in rights:
             raise _Refused(403, f"this needs the {'feedback or the annotate' if right == 'feedback' else right} token")
         return rights
 
 
 def _needed(method: str, path: str) -> Right | None:
-    if path == login.PATH:
+    if path in (login.PATH, phoenix.VERSION_PATH):
         return None
+    if path in _OF_LANGFUSE:
+        return "feedback"
     if method in _READING:
         return None if path == "/healthz" or path.startswith("/static/") else "read"
     if method == "POST" and path in http_receiver.PATHS:
         return "ingest"
     if method == "POST" and path.startswith(f"{protocol.PREFIX}/"):
         return OPERATIONS[path].right if path in OPERATIONS else "read"  # which is then told that there is none
-    if method == "POST" and path in _ANNOTATING:
+    if method == "POST" and _ANNOTATING.fullmatch(path):
         return "feedback"
     if method == "DELETE" and re.fullmatch(r"/v1/annotations(/\d+)?", path):
         return "annotate"

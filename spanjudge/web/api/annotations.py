@@ -27,8 +27,6 @@ TraceId = Annotated[str, Field(pattern=r"^(0x)?[0-9a-fA-F]{32}$"), AfterValidato
 Name = Annotated[str, Field(min_length=1, max_length=256)]
 Identifier = Annotated[str, Field(max_length=256, description="Keeps several people's labels apart.")]
 
-_PHOENIX_ANNOTATORS: dict[str, Annotator] = {"LLM": "llm", "CODE": "code", "HUMAN": "human"}
-
 
 class Result(BaseModel):
     score: float | None = Field(default=None, allow_inf_nan=False)
@@ -74,21 +72,6 @@ class NewAnnotation(Result):
 
 class NewAnnotations(BaseModel):
     data: list[NewAnnotation] = Field(max_length=MAX_ANNOTATIONS)
-
-
-class SpanAnnotation(BaseModel):
-    """An annotation as Phoenix's clients send it."""
-
-    span_id: SpanId
-    name: Name
-    annotator_kind: Literal["LLM", "CODE", "HUMAN"] = "HUMAN"
-    result: Result
-    metadata: dict[str, Any] | None = None
-    identifier: Identifier | None = None
-
-
-class SpanAnnotations(BaseModel):
-    data: list[SpanAnnotation] = Field(max_length=MAX_ANNOTATIONS)
 
 
 class Receipt(BaseModel):
@@ -144,7 +127,7 @@ def list_results(workspace: Querying, wanted: Annotated[Wanted, Query()]) -> Jso
 @router.post("/annotations", response_model=Receipts)
 async def add_annotations(workspace: Using, body: NewAnnotations) -> Json:
     """Store results for spans, documents, traces or sessions, which need not have arrived yet."""
-    return await _store(workspace, [vars(each) for each in body.data])
+    return Json({"data": await receipts(workspace, [vars(each) for each in body.data])})
 
 
 @router.delete("/annotations", response_model=Deleted)
@@ -161,24 +144,6 @@ async def delete_annotation(workspace: Using, id: Annotated[int, Path(ge=0, lt=2
     raise NotFound(f"there is no annotation with the id {id}")
 
 
-@router.post("/span_annotations", response_model=Receipts)
-async def add_span_annotations(workspace: Using, body: SpanAnnotations) -> Json:
-    """Store results for spans, in the form that Phoenix takes."""
-    annotations = [
-        dict(
-            name=each.name,
-            scope="span",
-            span_id=each.span_id,
-            annotator=_PHOENIX_ANNOTATORS[each.annotator_kind],
-            identifier=each.identifier or "",
-            metadata=each.metadata,
-            **vars(each.result),
-        )
-        for each in body.data
-    ]
-    return await _store(workspace, annotations)
-
-
 def _page(workspace: FrontWorkspace, wanted: Wanted, *, only_results: bool) -> Json:
     equal = wanted.model_dump(exclude_none=True, exclude={"limit", "cursor"})
     rows, cursor = annotation_page(
@@ -187,12 +152,12 @@ def _page(workspace: FrontWorkspace, wanted: Wanted, *, only_results: bool) -> J
     return Json({"data": rows, "next_cursor": None if cursor is None else str(cursor)})
 
 
-async def _store(workspace: FrontWorkspace, annotations: Sequence[Any]) -> Json:
-    """Reply once they are safe and, unless the writer is far behind, can be read back."""
+async def receipts(workspace: FrontWorkspace, annotations: Sequence[Any]) -> list[dict[str, str]]:
+    """Store them, and return once they are safe and, unless the writer is far behind, can be read back."""
     if not annotations:
-        return Json({"data": []})
+        return []
     inbox, deadline = workspace.store.folder.inbox, time.monotonic() + WAIT_FOR_WRITER_S
     ids = await asyncio.to_thread(workspace.annotations.add, annotations)
     while (await asyncio.to_thread(inbox.progress)).written_seq < ids[-1] and time.monotonic() < deadline:
         await asyncio.sleep(0.02)
-    return Json({"data": [{"id": str(id)} for id in ids]})
+    return [{"id": str(id)} for id in ids]

@@ -16,8 +16,8 @@ from spanjudge.storage.browse import totals as browse_totals
 from spanjudge.storage.browse.annotations import Unit
 from spanjudge.storage.browse.lists import count_spans
 from spanjudge.storage.export import export
+from spanjudge.storage.exported import exported_spans
 from spanjudge.storage.filters import Filter
-from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.reader import Row
 from spanjudge.web.api.rows import Listed, ProjectRow, RowPage, Rows, SpanRow, TraceRow
 from spanjudge.web.listing import Limit, Listing, Offset, Selection, next_offset
@@ -126,4 +126,4 @@ def _page(workspace: Workspace, listing: Listing, unit: Unit) -> Json:
 
 
 def _export(where: Filter, path: Path, workspace: Workspace) -> None:
-    export(joined_spans(workspace.reader, where), path)
+    export(exported_spans(workspace.reader, where), path)

@@ -1,0 +1,73 @@
+"""The rows of Parquet and CSV files, a few at a time, each with its place in the file."""
+
+import csv
+import io
+import itertools
+from collections.abc import Iterator
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from spanjudge.collector import formats
+from spanjudge.collector.formats import lookalikes
+from spanjudge.collector.formats.cells import CsvRow, Record
+from spanjudge.collector.limits import BadRequest
+
+ROWS_AT_ONCE = 128
+MAX_LINES_ABOVE_HEADER = 50
+MAX_HEADER_CHARS = 1 << 20
+SEPARATORS = ",;\t|"
+
+
+def parquet_rows(file: io.BufferedIOBase) -> Iterator[tuple[str, Record]]:
+    try:
+        parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        if not formats.reader_for(names := tuple(parquet.schema_arrow.names)):
+            raise BadRequest(lookalikes.refusal(names))
+        parts = parquet.iter_batches(ROWS_AT_ONCE, use_threads=False)
+        rows = (row for part in parts for row in part.to_pylist(maps_as_pydicts="lossy"))
+        for number, row in enumerate(rows, 1):
+            yield f"row {number}", row
+    except pa.ArrowException as error:
+        raise BadRequest(f"the Parquet file is damaged or cut short ({error})") from error
+
+
+def csv_rows(file: IO[str], max_row_chars: int) -> Iterator[tuple[str, Record]]:
+    lines = iter(lambda: file.readline(max_row_chars), "")
+    above, separator, names = _header(lines)
+    csv.field_size_limit(max(csv.field_size_limit(), max_row_chars))
+    reader = csv.reader(lines, delimiter=separator, strict=True)
+    while True:
+        place = f"line {above + reader.line_num + 1}"
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            raise BadRequest(f"{place}: a quote is out of place, or the file is cut short ({error})") from error
+        if cells is None:
+            return
+        if not any(map(str.strip, cells)) or _names(cells) == names:  # files joined end to end repeat the header
+            continue
+        if len(cells) < len(names) or any(cells[len(names) :]):
+            raise BadRequest(f"{place} has {len(cells)} cells, and the header {len(names)}")
+        yield place, CsvRow((name, cell or None) for name, cell in zip(names, cells, strict=False))
+
+
+def _header(lines: Iterator[str]) -> tuple[int, str, tuple[str, ...]]:
+    """The header's line, its separator and the columns' names."""
+    first: tuple[str, ...] = ()
+    for number, line in enumerate(itertools.islice(lines, MAX_LINES_ABOVE_HEADER), 1):
+        start = line[: min(MAX_HEADER_CHARS, csv.field_size_limit())]
+        splits = {each: _names(next(csv.reader([start], delimiter=each), [])) for each in SEPARATORS}
+        separator, names = max(splits.items(), key=lambda split: len(split[1]))
+        if formats.reader_for(names):
+            return number, separator, names
+        first = first if any(first) else names
+    raise BadRequest(lookalikes.refusal(first if len(first) > 1 else None))
+
+
+def _names(cells: list[str]) -> tuple[str, ...]:
+    names = [cell.strip("\ufeff \t") for cell in cells]
+    while names and not names[-1]:
+        names.pop()
+    return tuple(names)

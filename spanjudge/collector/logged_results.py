@@ -1,0 +1,66 @@
+"""What a result that was made outside this folder's monitors may hold."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, NotRequired, TypeVar
+
+import msgspec
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
+
+from spanjudge.storage.annotations import IDS, Annotation, Annotator, Scope, Status, annotation_entry
+from spanjudge.storage.inbox import Entry
+from spanjudge.text import normal_id
+
+Id = Annotated[str, AfterValidator(normal_id)]
+
+
+class LoggedResult(TypedDict):
+    """It has no version or monitor, so it cannot pass for a monitor's own."""
+
+    name: Annotated[str, Field(min_length=1)]
+    scope: Scope
+    annotator: Annotator
+    identifier: NotRequired[str]
+    trace_id: NotRequired[Id | None]
+    span_id: NotRequired[Id | None]
+    position: NotRequired[Annotated[int, Field(ge=0, lt=2**31)] | None]
+    session_id: NotRequired[str | None]
+    status: NotRequired[Status]
+    score: NotRequired[Annotated[float, Field(allow_inf_nan=False)] | None]
+    label: NotRequired[str | None]
+    explanation: NotRequired[str | None]
+    metadata: NotRequired[dict[str, Any] | None]
+
+
+class ImportedResult(LoggedResult):
+    """From a file. It takes its place among the others by `as_of`, the microsecond at which it was made."""
+
+    version: NotRequired[str | None]
+    monitor: NotRequired[str | None]
+    as_of: NotRequired[Annotated[int, Field(gt=-(2**63), lt=2**63)] | None]  # below 0 if its version was outdated
+
+
+AnyResult = TypeVar("AnyResult", bound=LoggedResult)
+
+
+def consistent(result: AnyResult) -> AnyResult:
+    given = {id for id in ("trace_id", "span_id", "position") if result.get(id) is not None}
+    *_, last = own = IDS[result["scope"]]
+    if result.get(last) is None or not set(own[1:]) <= given <= set(own):  # a span may be named without its trace
+        raise ValueError(f"an annotation of a {result['scope']} has the ids {', '.join(IDS[result['scope']])}")
+    if result.get("status", "ok") != "ok" and (result.get("score"), result.get("label")) != (None, None):
+        raise ValueError("only an annotation whose status is ok has a score or a label")
+    return result
+
+
+def imported_entry(results: Sequence[ImportedResult], now_us: int) -> Entry:
+    """Each has a digest of what it says, by which the writer knows it when it is imported again."""
+    annotations = [Annotation(**each) for each in results]
+    for each in annotations:
+        sameness = hashlib.blake2b(msgspec.json.encode(each, order="sorted"), digest_size=8)
+        each.digest = int.from_bytes(sameness.digest(), signed=True)
+        if each.as_of and each.as_of > 0:  # just before, so that it replaces neither its original nor a later one
+            each.as_of = min(each.as_of, now_us) - 1
+    return replace(annotation_entry(annotations), imported=True)

@@ -1,0 +1,61 @@
+"""The rows of `spanjudge export`: spans with their results beside them, and all else that `import` needs."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from spanjudge.storage.filters import Filter
+from spanjudge.storage.joined import joined_spans
+from spanjudge.storage.reader import Among, Reader
+from spanjudge.storage.views.results import EXPORTED_AS_OF
+
+_LOG_RECORDS = """
+    SELECT s.seq, to_json(list({'record_id': record_id, 'time_ns': time_ns, 'event_name': event_name,
+                                'body': body::JSON, 'attributes': l.attributes::JSON} ORDER BY l.seq)) AS log_records
+    FROM log_rows l JOIN span_rows s USING (trace_id, span_id) GROUP BY s.seq
+"""
+
+_FIELDS = ("name", "version", "scope", "position", "session_id", "status", "explanation", "annotator", "identifier")
+_ANNOTATIONS = f"""
+    SELECT carrier AS seq, to_json(list({{{", ".join(f"'{name}': a.{name}" for name in (*_FIELDS, "monitor"))},
+               'trace_id': c.trace_id, 'span_id': a.span_id, 'score': c.score, 'label': c.label,
+               'metadata': a.metadata::JSON, 'as_of': c.as_of}} ORDER BY a.seq)) AS annotations
+    FROM annotation_rows a JOIN carried c USING (seq) GROUP BY carrier
+"""
+
+
+def exported_spans(reader: Reader, where: Filter) -> Iterator[pa.Table]:
+    """`joined_spans`, with the JSON columns `log_records` and `annotations`. Each annotation is on one row."""
+    carried = reader.table(_carried(where))
+    for part in joined_spans(reader, where):
+        seqs = part["seq"].combine_chunks()
+        own = carried.filter(pc.is_in(carried["carrier"], seqs))
+        rest = reader.table(
+            f"""SELECT log_records, annotations FROM wanted LEFT JOIN ({_LOG_RECORDS}) USING (seq)
+                LEFT JOIN ({_ANNOTATIONS}) USING (seq) ORDER BY place""",
+            within={"spans": Among(seqs.to_pylist()), "annotations": Among(own["seq"].to_pylist())},
+            given={"wanted": pa.table({"seq": seqs, "place": pa.arange(0, len(seqs))}), "carried": own},
+        )
+        yield pa.Table.from_arrays([*part.columns, *rest.columns], schema=pa.schema([*part.schema, *rest.schema]))
+
+
+def _carried(where: Filter) -> str:
+    """Each annotation of the matching spans, with the `seq` of the first of them that it is about.
+
+    A label has the score that `results` gives it, since the evaluator's choices are not exported.
+    """
+    return f"""
+    WITH matching AS MATERIALIZED (SELECT seq AS span_seq, trace_id, span_id FROM {where.source} WHERE {where.sql}),
+    carriers AS (
+        SELECT 'span/' || trace_id || span_id AS target, span_seq AS carrier FROM matching
+        UNION ALL SELECT 'trace/' || trace_id, min(span_seq) FROM matching GROUP BY 1
+        UNION ALL SELECT 'session/' || session_id, min(span_seq)
+                  FROM matching JOIN session_of_trace USING (trace_id) GROUP BY 1)
+    SELECT a.seq, carrier, a.trace_id, a.as_of, coalesce(r.score, a.score) AS score, coalesce(r.label, a.label) AS label
+    FROM (SELECT seq, scope, trace_id, span_id, session_id, score, label, {EXPORTED_AS_OF} AS as_of
+          FROM ranked_annotations) a
+    JOIN carriers ON target = CASE scope WHEN 'session' THEN 'session/' || session_id
+                                         WHEN 'trace' THEN 'trace/' || a.trace_id
+                                         ELSE 'span/' || a.trace_id || span_id END
+    LEFT JOIN (SELECT DISTINCT seq, score, label FROM chosen_results WHERE monitor IS NULL) r USING (seq)"""
