@@ -103,6 +103,8 @@ def test_users_are_not_grouped_across_folders_whose_keys_differ(project, caplog)
 
     assert spanjudge.report("m", where="user_id = 'ann@example.com'", data=[a, b]).n.tolist() == [2]
     assert "do not share one id.key" in project.cli("report", "m", "--by", "user_id", *both(a, b), code=2).err
+    project.cli("sql", "SELECT count(DISTINCT user_id) FROM spans", *both(a, b))
+    assert "do not share one id.key" in caplog.text
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from spanjudge.cli.options import DEFAULT_DATA, FAILED, AsJson, ConfigFile, Data, Where
+from spanjudge.cli.options import DEFAULT_DATA, FAILED, AsJson, ConfigFile, Data, SeveralData, Where
 
 commands = typer.Typer()
 
@@ -37,10 +37,7 @@ def import_files(
 @commands.command()
 def sql(
     query: str,
-    data: Annotated[
-        list[str] | None,
-        typer.Option("--data", "--url", metavar="DIR|URL", help="A server, or the data folder. Several read as one."),
-    ] = None,
+    data: SeveralData = None,
     config: ConfigFile = None,
     as_json: AsJson = False,
 ) -> None:

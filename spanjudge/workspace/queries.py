@@ -29,6 +29,10 @@ class QueryService(Service):
     @operation("read", time_limit=True)
     def sql(self, query: str, values: Mapping[str, SqlValue] | Sequence[SqlValue] = ()) -> Iterator[pa.Table]:
         """One SELECT over the views. `values` fill its `?` or `$name` places."""
+        if len(self.workspace.reader.folders) > 1:
+            from spanjudge.analysis.shards import warn_of_unlike_ids
+
+            warn_of_unlike_ids(self.workspace.reader, query)
         return self.workspace.reader.free_sql(query, without_numpy(values), views_only=self.workspace.is_served)
 
     @operation("read")
