@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.execution import memory
+from spanjudge.progress import listener
 from spanjudge.server.workspace import ServedWorkspace, TimedReader
 from spanjudge.store import Store
 from spanjudge.workspace import Workspace, protocol
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from spanjudge.config import Config, Monitors
 
 # Each message to the front starts with one of these.
-DATA, DONE, FAILED = b"d", b".", b"!"
+DATA, STAGE, DONE, FAILED = b"d", b"s", b".", b"!"
 CHUNK_BYTES = 512 << 10  # the most of a reply that the front holds at once
 SPILL_FACTOR = 8  # a query may use this many times its memory on disk
 
@@ -75,6 +76,7 @@ def work(line: Connection, data: Path, scratch: str, timeout_s: float) -> None:
     store.reader.SETTINGS += (
         f"SET memory_limit = '{limit // 2}B'; SET max_temp_directory_size = '{limit * SPILL_FACTOR}B';"
     )
+    listener.set(lambda words: line.send_bytes(STAGE + words.encode()))
     with suppress(EOFError, OSError):
         line.send_bytes(DONE)
         while True:

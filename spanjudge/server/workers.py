@@ -16,8 +16,9 @@ from typing import TypeVar
 
 from spanjudge.errors import SpanjudgeError, StorageUnavailable
 from spanjudge.execution import memory
+from spanjudge.progress import stage
 from spanjudge.server.supervisor import spawn
-from spanjudge.server.worker import DATA, FAILED, Job, pickled
+from spanjudge.server.worker import DATA, FAILED, STAGE, Job, pickled
 from spanjudge.server.workspace import InForce
 from spanjudge.workspace import Workspace, protocol
 
@@ -58,9 +59,12 @@ class Workers:
                     async with asyncio.timeout(left_s if time_limit else None):
                         message = await worker.receive()
                     left_s -= time.monotonic() - asked
-                    if not message.startswith(DATA):
+                    if message.startswith(STAGE):
+                        stage(message[1:].decode())
+                    elif message.startswith(DATA):
+                        yield message[1:]
+                    else:
                         break
-                    yield message[1:]
                 is_free = True
             except TimeoutError:
                 raise SpanjudgeError(

@@ -2,11 +2,14 @@
 
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from types import SimpleNamespace
 
 import pytest
 
 from spanjudge.analysis.grouping import MAX_VALUES, OTHERS
+from spanjudge.progress import listener
 from tests.otlp import new_trace_id, request, span
 from tests.web.browser import check_accessible, check_fits_a_phone, click, failing, see, settle
 from tests.web.site import MARKUP, unique
@@ -79,8 +82,9 @@ def test_a_fall_in_feedback_is_explained_and_its_failures_become_a_dataset(site,
     assert page.locator(".scores .legend bdi").all_inner_texts() == sorted(tenant[:60] for tenant in TENANTS)
 
     page.route("**/parts/findings*", lambda route: None)
+    page.route("**/parts/stage*", lambda route: route.fulfill(body="Step 3 of 4"))
     page.get_by_role("link", name=f"Explain {shop.thumbs}").press("Enter")
-    see(page, "Searching for the slices")
+    see(page, "Step 3 of 4")
     click(page, "Cancel")
     see(page, "The search was cancelled")
     page.unroute("**/parts/findings*")
@@ -102,6 +106,26 @@ def test_a_fall_in_feedback_is_explained_and_its_failures_become_a_dataset(site,
     click(page, "Those that failed", "link")
     page.locator(".rows").wait_for()
     assert ("down" in page.inner_text(".rows"), page.evaluate("window.hit")) == (True, None)
+
+
+@pytest.mark.slow
+def test_a_search_says_which_stage_it_is_at_until_it_ends(site, shop):
+    def stage():
+        return site.server.request("GET", "/parts/stage?run=mine")[1].decode()
+
+    seen = []
+    with ThreadPoolExecutor() as pool:
+        search = pool.submit(site.server.request, "GET", f"/parts/findings?monitor={shop.thumbs}&run=mine")
+        while not search.done():
+            seen.append(stage())
+
+    stages, here = [], copy_context()
+    here.run(listener.set, stages.append)
+    here.run(site.project.store.workspace.causes.explain, shop.thumbs)
+
+    assert (search.result()[0], stage()) == (200, "")
+    assert [words[:11] for words in stages] == [f"Step {n} of 4" for n in range(1, 5)]
+    assert set() < set(filter(None, seen)) <= set(stages)
 
 
 @pytest.mark.slow

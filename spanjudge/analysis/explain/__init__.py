@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from spanjudge.analysis.explain.findings import Finding, Population, find
 from spanjudge.analysis.explain.targets import Sides, Targets, scored_targets
 from spanjudge.analysis.outside import BAD_LABELS
+from spanjudge.progress import stage
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.filters import quoted
@@ -49,6 +50,7 @@ def explain(
     label: str | None = None,
 ) -> Diagnosis:
     """With `label`, the score is 1 for results that have it and 0 for others, and having it counts as failing."""
+    stage("Step 1 of 4: reading the results")
     targets = scored_targets(reader, state, evaluator, window=window, where=where, between=between, label=label)
     population = Population(targets)
     sides = between.words if between else None

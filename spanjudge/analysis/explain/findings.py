@@ -22,9 +22,11 @@ from spanjudge.analysis.explain.search import Slice, find_slices
 from spanjudge.analysis.explain.targets import Targets
 from spanjudge.analysis.explain.traits import read_traits, restates
 from spanjudge.analysis.statistics import Estimate, Sums, weighted_mean
+from spanjudge.progress import stage
 from spanjudge.storage import lookup
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import Reader, Within
+from spanjudge.text import plural
 
 # Slices are sought in a sample of about this size, which keeps the failures first. Their figures are of all targets.
 SEARCHED_TRACES = 12_000
@@ -104,10 +106,9 @@ def find(
         present = (Condition(each.trait, "IS NOT NULL") for each in conditions if each.trait.is_result)
         return np.asarray(np.logical_and.reduce([population.everything, *(matching(each.where) for each in present)]))
 
-    slices = {
-        conditions: np.logical_and.reduce([matching(each.where) for each in conditions])
-        for conditions in _search(reader, population, name)
-    }
+    found = _search(reader, population, name)
+    stage("Step 4 of 4: measuring each slice on all results")
+    slices = {conditions: np.logical_and.reduce([matching(each.where) for each in conditions]) for conditions in found}
     # A slice of annotations comes and goes with the labelling, as when topics were last fitted, and that is no change.
     changed_at = find_change(scores, [members for own, members in slices.items() if annotated(own).mean() > 0.99])
     after = None if changed_at is None else scores.time >= changed_at
@@ -141,8 +142,10 @@ def _search(reader: Reader, population: Population, name: str) -> list[Slice]:
     sample = scores[rows]
     sample = Scores(sample.failure, sample.weight / np.minimum(chance[rows], 1), sample.cluster, sample.time)
     row_of = {id: row for row, id in enumerate(population.ids.take(rows).to_pylist())}
+    stage(f"Step 2 of 4: reading {plural(len(row_of), 'session' if population.of_sessions else 'trace')}")
     traits = read_traits(reader, _traces_of(reader, row_of) if population.of_sessions else row_of, judged=name)
     traits = {trait: values for trait, values in traits.items() if not restates(trait, population.built_in)}
+    stage("Step 3 of 4: trying their traits, up to three at a time")
     return find_slices(sample, *conditions_of(traits, sample.time))
 
 

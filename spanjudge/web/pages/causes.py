@@ -1,14 +1,16 @@
 """Why a score moved, and the topics of the traffic."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from spanjudge.analysis.explain import Diagnosis, Finding
 from spanjudge.analysis.explain.targets import MIN_RESULTS
 from spanjudge.errors import TooFewResults
+from spanjudge.progress import listener
 from spanjudge.storage.sampling import Window
 from spanjudge.web.pages.rendering import directions, render, url
 from spanjudge.web.pages.view import ProjectView, View
@@ -16,6 +18,8 @@ from spanjudge.web.routing import Querying, Route, Using
 from spanjudge.web.waiting import while_wanted
 
 router = APIRouter(route_class=Route)
+
+_stages: dict[str, str] = {}  # of the searches under way, by the id that each one's page chose
 
 
 @dataclass(frozen=True)
@@ -52,15 +56,24 @@ def explain(workspace: Querying, view: View, asked: Asked) -> HTMLResponse:
 
 
 @router.get("/parts/findings")
-async def findings(workspace: Using, request: Request, view: View, asked: Asked) -> HTMLResponse:
+async def findings(workspace: Using, request: Request, view: View, asked: Asked, run: str = "") -> HTMLResponse:
     where = _all_of(view.where, asked.where and f"({asked.where})") if view.where else asked.where
     arguments = vars(asked) | {"where": where, "since": view.since, "until": view.until}
+    listener.set(partial(_stages.__setitem__, run))
     try:
         found = await while_wanted(request, workspace.causes.explain, **arguments)
     except TooFewResults:
         return render("parts/too_few.html", fewest=MIN_RESULTS)
+    finally:
+        _stages.pop(run, None)
     leads = [_leads(view, asked, found, finding) for finding in found.findings]
     return render("parts/findings.html", found=found, leads=leads, view=view, asked=asked)
+
+
+@router.get("/parts/stage")
+async def stage(run: str) -> PlainTextResponse:
+    """What that search is doing. Empty before it begins and after it ends."""
+    return PlainTextResponse(_stages.get(run, ""))
 
 
 @router.get("/topics")
