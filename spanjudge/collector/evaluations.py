@@ -99,7 +99,7 @@ def _identifier(instance_id: str) -> str:
 
 
 class ResentEvaluations:
-    """Drops the events that are stored already, and those that this folder's own `forward` sent."""
+    """Drops the events and imported results that are stored already, and what this folder's own `forward` sent."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -107,7 +107,8 @@ class ResentEvaluations:
         self.columns = [*self._deduplicator.columns, "identifier"]
 
     def unseen(self, rows: pa.Table) -> pa.Table:
-        is_event = pc.starts_with(pc.field("identifier"), FROM_EVENT) & pc.field("digest").is_valid()
+        from_outside = pc.starts_with(pc.field("identifier"), FROM_EVENT) | pc.field("imported")
+        is_event = from_outside & pc.field("digest").is_valid()
         if not (events := rows.filter(is_event)).num_rows:
             return rows
         if own := existing_instance_id(self._folder.path):

@@ -53,6 +53,7 @@ def _entries(paths: Iterable[Path], project: str | None, imported: Imported) -> 
                 if isinstance(checked, Results):
                     imported.warnings += [f"{path}: {warning}" for warning in checked.warnings]
                     imported.evaluations += len(checked.results)
+                    received, rejected = received + len(checked.results), rejected + len(checked.warnings)
                     if checked.results:
                         yield checked.results
                     continue
@@ -68,4 +69,4 @@ def _entries(paths: Iterable[Path], project: str | None, imported: Imported) -> 
             imported.errors.append(str(error))
         else:
             if rejected and not received:
-                imported.errors.append(f"{path}: nothing was imported, as all of its spans were rejected")
+                imported.errors.append(f"{path}: nothing was imported, as all of its spans and scores were rejected")

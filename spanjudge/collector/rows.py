@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from spanjudge.collector.attribute_index import index_of
 from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
+from spanjudge.collector.exported_logs import pop_exported_id
 from spanjudge.collector.id_attributes import redacted_attribute
 from spanjudge.collector.limits import MAX_REPEATED_BYTES
 from spanjudge.collector.otlp import messages as otlp
@@ -323,6 +324,7 @@ def _logs(item: Queued, redact: StorageRedactor | None) -> Iterator[Row]:
         except ValueError:
             continue
         attributes, body = _attributes(record.attributes, redact), redacted(otlp.plain(record.body), redact)
+        exported_id = pop_exported_id(record, attributes) if entry.imported else None
         event_name = otlp.event_name(record, attributes)
         times = (record.time_unix_nano, record.observed_time_unix_nano)
         raw = (event_name or None, None if body is None else _json(body), _json(attributes))
@@ -334,7 +336,7 @@ def _logs(item: Queued, redact: StorageRedactor | None) -> Iterator[Row]:
         digest.update(b"%d" % occurrences[digest.digest()])
         seq += 1
         time_ns = _clamped(times[0] or times[1])
-        yield (seq, item.received_us, entry.imported, *ids, digest.hexdigest(), time_ns, *raw, *content)
+        yield (seq, item.received_us, entry.imported, *ids, exported_id or digest.hexdigest(), time_ns, *raw, *content)
 
 
 def _log_content(event_name: str, body: Any, attributes: dict[str, Any]) -> Row | None:

@@ -99,7 +99,7 @@ class Forwarder:
         for trial in trials.intersection(trial_of.values()):
             seqs = [*(state.withheld.get(trial) or ()), *(seq for seq, own in trial_of.items() if own == trial)]
             state.withheld.set((min(seqs), max(seqs)), trial)
-        adopted = [row for row in rows if trial_of[row["seq"]] not in trials]
+        adopted = [row for row in rows if trial_of[row["seq"]] not in trials and not row["imported"]]
         return _Batch(adopted, partial(state.forwarded.set, rows[-1]["seq"]))
 
     def _rows(self, among: Between, condition: str = "true", values: Sequence[str] = ()) -> list[Row]:

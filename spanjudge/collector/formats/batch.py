@@ -113,7 +113,9 @@ def span_of(
 
 
 def status_of(code: str | None, message: Any) -> Record:
-    return {"code": (code or "UNSET").strip().upper(), "message": "" if message is None else str(message)}
+    if (code := (code or "UNSET").strip().upper()) not in ("OK", "ERROR", "UNSET"):
+        raise ValueError(f"the status {code!r:.60} is not OK, ERROR or UNSET")
+    return {"code": code, "message": "" if message is None else str(message)}
 
 
 def event_of(name: Any, time_ns: int, attributes: Record) -> Record:

@@ -57,8 +57,12 @@ def time_ns(value: Any) -> int:
 
 
 def whole(value: Any, what: str) -> int:
-    if type(value) is int or (isinstance(value, str) and re.fullmatch(r"\s*-?\d+\s*", value)):
-        return int(value)
+    """One with a point counts only if no float can have rounded it."""
+    if type(value) is int:
+        return value
+    found = re.fullmatch(r"(-?\d+)(\.0+)?", str(value).strip())
+    if found and (not found[2] or abs(int(found[1])) < 2**53):
+        return int(found[1])
     raise ValueError(f"{what} is {value!r:.60}, which is not a whole number; {_RESAVED}")
 
 

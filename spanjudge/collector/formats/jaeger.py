@@ -42,7 +42,7 @@ def _span(span: Record, tags: Record) -> Record:
         tags,
         kind=kind,
         traceState=trace_state,
-        status=status_of("ERROR" if failed else code, message),
+        status=status_of("ERROR" if failed else {"0": None, "1": "OK", "2": "ERROR"}.get(str(code), code), message),
         events=[_event(log) for log in span.get("logs") or ()],
         links=[dict(zip(("traceId", "spanId"), _ids(each), strict=True)) for each in references if each is not parent],
     )

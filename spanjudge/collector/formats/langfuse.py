@@ -16,7 +16,7 @@ from spanjudge.collector.formats.cells import CsvRow, Record, nested
 from spanjudge.text import as_text
 
 _ANNOTATORS = {"ANNOTATION": "human", "EVAL": "llm"}
-_TRUTHS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
+_TRUTHS: dict[object, bool] = {1: True, "true": True, 0: False, "false": False}
 _SHARED = {
     "user.id": "user_id",
     "session.id": "session_id",
@@ -63,12 +63,13 @@ def score(stated: Record) -> Record:
     text = stated.get("long_string_value") or stated.get("string_value") or value
     if value is None:
         raise ValueError("a score has no value")
+    worth = number(float(value) if isinstance(value, bool | Decimal) else value)
     if kind == "NUMERIC":
-        if (worth := number(float(value) if isinstance(value, bool | Decimal) else value)) is None:
+        if worth is None:
             raise ValueError("a numeric score is not a finite number such as 0.5")
         return result | {"score": worth}
     if kind == "BOOLEAN":
-        if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
+        if (truth := _TRUTHS.get(worth if worth is not None else str(value).strip().lower())) is None:
             raise ValueError("a boolean score is neither 1 nor 0")
         return result | {"score": float(truth), "label": str(truth).lower()}
     if kind == "CATEGORICAL":  # without a config, Langfuse gives every category the value 0
@@ -157,7 +158,9 @@ def _read_observation(stated: Record, batch: Batch) -> None:
         row.get("name"),
         (start_ns, cells.time_ns(row.get("end_time")) or (start_ns if kind == "event" else 0)),
         {},
-        status=status_of("ERROR" if row.get("level") == "ERROR" else None, row.get("status_message")),
+        status=status_of(
+            "ERROR" if str(row.get("level")).strip().upper() == "ERROR" else None, row.get("status_message")
+        ),
     )
     _add_span(row, "observation", span, attributes, batch)
 
@@ -173,7 +176,8 @@ def _add_span(row: Record, unit: str, span: Record, attributes: Record, batch: B
     resource, scope = as_dict(metadata.pop("resourceAttributes", None)), as_dict(metadata.pop("scope", None))
     attributes |= {key: row.get(field) for key, field in _SHARED.items()}
     attributes["langfuse.trace.tags"] = nested(row, "tags") or nested(row, "trace_tags") or None
-    attributes |= {f"langfuse.{unit}.metadata.{key}": value for key, value in metadata.items()}
+    for key, value in metadata.items():
+        attributes[f"langfuse.{unit}.metadata.{key}"] = as_text(value) if isinstance(value, dict | list) else value
     span["attributes"] = pairs(attributes, absent=False)
     origin = batch.resource(resource | ({"langfuse.release": row["release"]} if row.get("release") else {}))
     batch.span(span, origin, {"scope": {part: str(scope.get(part) or "") for part in ("name", "version")}})

@@ -114,7 +114,7 @@ def _read_frame_row(row: Record, batch: Batch) -> None:
 
 def _add_span(span: Record, trace_id: Any, span_id: Any, nested: Record, batch: Batch) -> tuple[str, str]:
     ids = (cells.trace_id(trace_id), cells.span_id(span_id))
-    attributes = dict(_flat(nested))
+    attributes = dict(_flat(_with_whole_metadata(nested)))
     if (kind := span.get("span_kind")) and kind != "UNKNOWN":
         attributes.setdefault("openinference.span.kind", kind)
     _read_attached(*ids, attributes, batch)
@@ -163,6 +163,18 @@ def _read_attached(trace_id: str, span_id: str, attributes: Record, batch: Batch
             _read_annotation(stated | {"metadata": cells.nested(stated, "metadata")} | targets[scope], batch)
         except (ValueError, AttributeError):
             batch.warn("annotation", "not valid, and kept only in their spans' attributes")
+
+
+def _with_whole_metadata(attributes: Record) -> Record:
+    """The REST API splits a document's metadata into a key for each of its fields."""
+    whole: Record = {}
+    for key, value in attributes.items():
+        document, split, field = key.partition(".document.metadata.")
+        if split:
+            whole.setdefault(f"{document}.document.metadata", {})[field] = value
+        else:
+            whole[key] = value
+    return whole
 
 
 def _flat(nested: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:
