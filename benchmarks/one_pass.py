@@ -3,10 +3,12 @@
 import json
 import resource
 import time
+from functools import partial
 
 from benchmarks import harness
+from benchmarks.evaluators import mock_judge
 from benchmarks.harness import Figures, over_http, scratch, stored, timed_command, wait_for
-from benchmarks.ingest import split
+from benchmarks.ingest import split, until_stored
 from benchmarks.monitors import fill
 
 SPANS_PER_S, SPANS_PER_TRACE = 12, 5
@@ -60,6 +62,45 @@ def live(seconds: int, seed: int) -> Figures:
             figures[f"{monitors}_monitors_percent_of_a_core"] = 100 * used
             wait_for(lambda: stored(project, "annotations") >= monitors * count, 0.5)  # noqa: B023
     return figures
+
+
+def beside_ingest(spans: int, seed: int) -> Figures:
+    """Ingest at full speed with five code evaluators on every trace and an adaptive judge, against ingest alone.
+
+    Traces are quiet after a second, so that the evaluators work while the spans still arrive.
+    """
+    bodies = list(harness.bodies(spans, seed))
+    spans, checks = len(bodies) * harness.SPANS_PER_BODY, ["the", "asked", "digits", "echo", "json"]
+    with scratch() as project:
+        alone = until_stored(project, bodies, spans, partial(over_http, project.serve().http_port))
+    with scratch() as project, mock_judge(latency_s=0.5, rps=0) as url:
+        each_trace = {"scope": "trace", "quiet": "1s"}
+        config = {
+            "judges": {"default": {"model": "mock", "base_url": url}},
+            "evaluators": CHECKS | {"judged": {"use": "hallucination"}},
+            "monitors": {
+                "checks": each_trace | {"evaluators": checks},
+                "judge": each_trace | {"evaluators": ["judged"], "sample": 0.05, "adaptive": True},
+            },
+            "budget": {"calls_per_day": 100 * spans},
+        }
+        project.configure(json.dumps(config))
+        server, traces = project.serve(), spans // SPANS_PER_TRACE
+        began, before_s = time.perf_counter(), harness.cpu_s(server)
+        beside = until_stored(project, bodies, spans, partial(over_http, server.http_port))
+        jobs = project.store.workspace.state.database
+        wait_for(lambda: stored(project, "annotations") >= len(checks) * traces, 0.1)
+        wait_for(lambda: not jobs.rows("SELECT 1 FROM jobs LIMIT 1"), 0.1)
+        project.store.writer.catch_up()
+        return {
+            "alone_spans_per_s": alone,
+            "beside_spans_per_s": beside,
+            "ratio": beside / alone,
+            "all_spans_stored_s": spans / beside,
+            "all_results_stored_s": time.perf_counter() - began,
+            "server_cpu_us_per_trace": 1e6 * (harness.cpu_s(server) - before_s) / traces,
+            "judged_traces": project.sql("SELECT count(score) FROM results WHERE name = 'judged'")[0][0],
+        }
 
 
 def _children_cpu_s() -> float:

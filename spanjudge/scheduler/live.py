@@ -50,13 +50,14 @@ class LiveEvaluator:
         self._pause = Timer(self._folder.inbox.clock)  # before the next try while held
         self._latest_s = math.inf  # the latest time that a job may have been stamped with
         self._may_have_strays = False  # jobs that a turn took before it failed
+        self._has_sampled_jobs = False  # in the last batch that it took
         self._sampler = LiveSampler.of(pipeline)
         self.queue.release()
         self.state.held.set(None, self.evaluator.queue_id)
 
     @property
     def in_hand(self) -> int:
-        return sum(self._in_hand.values())
+        return sum(size for task, size in self._in_hand.items() if not task.done())
 
     def backlog(self) -> int:
         """How many of the queued units will be evaluated."""
@@ -86,18 +87,20 @@ class LiveEvaluator:
         while (due_s := self.queue.next_due_s()) <= progress.reached_s and (room := self._room(in_hand)):
             batches.append(self.queue.take(due_by_s=progress.reached_s, most=room))
             in_hand += len(batches[-1])
+            self._has_sampled_jobs = any(job.reason in SAMPLED for job in batches[-1])
         self.has_more = due_s <= progress.reached_s and not self._held
         if self._held and not in_hand and due_s == math.inf:
             self._hold(None)  # no work is left that could end it
-        if self.evaluator.judge and not self._held and in_hand > self.pipeline.batch:
+        if self.evaluator.judge and not self._held and in_hand > self._batch:
             self.state.behind.set(self._now(), self.evaluator.judge)  # which pauses backfills
         return moved, batches
 
-    def start(self, jobs: Sequence[Job], reached_s: float, loader: Loader, loaded: Sequence[Key]) -> None:
+    def start(self, jobs: Sequence[Job], reached_s: float, loader: Loader, loaded: Sequence[Key]) -> asyncio.Task[None]:
         """Work on a batch. `loaded` has its keys, among those that the loader's other evaluators ask for."""
         task = asyncio.create_task(self._work(jobs, reached_s, loader, loaded))
         self._in_hand[task] = len(jobs)
         task.add_done_callback(self._in_hand.pop)
+        return task
 
     async def shed(self, share: float) -> bool:
         """Thin the backlog to a fair sample of this share, unless some is being evaluated. Says whether it did."""
@@ -169,8 +172,15 @@ class LiveEvaluator:
         """How many more units to take now."""
         if self._held:  # one batch finds out whether the hold is over; a single unit might need no judge
             return 0 if in_hand or self._pause.running else self.pipeline.batch
-        free = self.pipeline.at_once - in_hand
-        return min(free, self.pipeline.batch) if free >= self.pipeline.batch // 2 else 0
+        free = max(self.pipeline.at_once, 2 * self._batch) - in_hand
+        return min(free, self._batch) if free >= self._batch // 2 else 0
+
+    @property
+    def _batch(self) -> int:
+        """A sampler looks at every unit and passes on few. Those that have waited for the judge are all passed on."""
+        if self._sampler is None or self._has_sampled_jobs:
+            return self.pipeline.batch
+        return self.pipeline.batch_of(self._sampler.sampled_share)
 
     async def _work(self, jobs: Sequence[Job], reached_s: float, loader: Loader, loaded: Sequence[Key]) -> None:
         by_key = {job.key: job for job in jobs}

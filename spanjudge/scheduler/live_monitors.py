@@ -2,14 +2,16 @@
 
 import asyncio
 import functools
+import math
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 
 from spanjudge.scheduler.live import LiveEvaluator
 from spanjudge.scheduler.loading import Loader, source_of
-from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
+from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline
 from spanjudge.scheduler.selection import NewRows
 from spanjudge.scheduler.state.queue import Job
@@ -21,16 +23,40 @@ AFTER_FAULT_S = 1
 LONGEST_BEAT_S, BEATS_PER_QUIET = 2, 5
 FEW_UNITS = 100  # below this, reading another evaluator's units as well costs less than a load of its own
 
+WAIT_FOR_OTHERS_S = 2
+
 Taken = tuple[LiveEvaluator, list[Job]]
 
 
+@dataclass
+class _Shared:
+    """A large batch of several code evaluators. Those that end it first would take another next, and read it alone.
+
+    So it counts as in their hands until all have ended it, unless that takes long.
+    """
+
+    size: int
+    work: dict[LiveEvaluator, asyncio.Task[None]]
+    until: float = math.inf
+
+    def is_over(self, now: float) -> bool:
+        ended = [task.done() for task in self.work.values()]
+        if any(ended):
+            self.until = min(self.until, now + WAIT_FOR_OTHERS_S)
+        return all(ended) or now > self.until
+
+    def held_by(self, live: LiveEvaluator) -> int:
+        return self.size if live in self.work and self.work[live].done() else 0
+
+
 class LiveMonitors:
-    """Only the reading is shared. No turn waits for an evaluation, and one evaluator's fault stops no other."""
+    """Only the reading is shared. No turn waits long for an evaluation, and one evaluator's fault stops no other."""
 
     def __init__(self, engine: Engine, evaluators: Sequence[MonitorEvaluator]) -> None:
         self.evaluators = [LiveEvaluator(Pipeline(engine, evaluator)) for evaluator in evaluators]
         self._store = engine.store
         self._resting_until: dict[LiveEvaluator, float] = {}
+        self._shared: list[_Shared] = []
 
     async def run(self) -> None:
         """Step until cancelled."""
@@ -55,7 +81,9 @@ class LiveMonitors:
                 for live in free:
                     self._fault(live, error)
                 return False
-            moved, taken = await asyncio.to_thread(self._take, {live: live.in_hand for live in free}, progress)
+            self._shared = [each for each in self._shared if not each.is_over(time.monotonic())]
+            in_hand = {live: live.in_hand + sum(each.held_by(live) for each in self._shared) for live in free}
+            moved, taken = await asyncio.to_thread(self._take, in_hand, progress)
             self._start(taken, progress.reached_s)
         return moved or any(live.in_hand for live in free)
 
@@ -85,15 +113,17 @@ class LiveMonitors:
         return any_moved, taken
 
     def _start(self, taken: Sequence[Taken], reached_s: float) -> None:
-        together: dict[Hashable, list[Taken]] = defaultdict(list)
+        together: dict[tuple[Hashable, tuple[Key, ...] | None], list[Taken]] = defaultdict(list)
         for live, jobs in taken:
             keys = tuple(job.key for job in jobs) if len(jobs) >= FEW_UNITS else None
             together[source_of(live.evaluator), keys].append((live, jobs))
-        for batches in together.values():
+        for (_, keys), batches in together.items():
             loader = Loader(self._store, [live.evaluator for live, _ in batches])
             all_keys = list(dict.fromkeys(job.key for _, jobs in batches for job in jobs))
-            for live, jobs in batches:
-                live.start(jobs, reached_s, loader, all_keys)
+            work = {live: live.start(jobs, reached_s, loader, all_keys) for live, jobs in batches}
+            free = {live: task for live, task in work.items() if not live.evaluator.calls_a_model}
+            if keys and len(free) > 1:
+                self._shared.append(_Shared(len(all_keys), free))
 
     def _fault(self, live: LiveEvaluator, error: Exception) -> None:
         live.fault(error)

@@ -147,10 +147,16 @@ class Pipeline:
 
     @property
     def batch(self) -> int:
-        """How many units to load together: many, as each load costs some queries, but not too many to hold."""
+        return self.batch_of(1)
+
+    def batch_of(self, share: float) -> int:
+        """How many units to load together, if this share of them is then evaluated.
+
+        Many, as each load costs some queries, but not too many to hold.
+        """
         heavy = not self.evaluator.fields.isdisjoint({"attributes", "spans", "traces"})
         size = {"span": 8_192, "trace": 2_048, "session": 256}[self.evaluator.unit] // (4 if heavy else 1)
-        return min(size, JUDGED_AT_ONCE // 4) if self.evaluator.judge else size
+        return int(min(size, JUDGED_AT_ONCE // 4 / share)) if self.evaluator.judge and share else size
 
     @property
     def at_once(self) -> int:
