@@ -37,6 +37,7 @@ def write(line: Connection, data: Path) -> None:
 
 
 def evaluate(line: Connection, data: Path, plan: "Plan") -> None:
+    os.nice(5)  # in a burst, spans go first: a sender drops what it cannot send, and results only come later
     import asyncio
 
     import uvloop
