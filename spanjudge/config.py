@@ -1,6 +1,5 @@
 """Reads the config file. Each package owns the model of its own section; this checks that they fit together."""
 
-import itertools
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -27,7 +26,7 @@ from spanjudge.scheduler.recovery import recover, without_importing
 from spanjudge.scheduler.saved import SavedMonitor, read_saved
 from spanjudge.scheduler.spec import BudgetSpec, MonitorSpec
 from spanjudge.scheduler.spending.budget import caps_for
-from spanjudge.scheduler.triggers import require_no_cycle
+from spanjudge.scheduler.triggers import require_known_chances, require_no_cycle
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.history import Adoption, History, merged, read_history
 from spanjudge.storage.paths import local_path
@@ -208,6 +207,8 @@ class Config(BaseModel):
         with_it = self.model_copy(update={"evaluators": evaluators, "monitors": monitors})
         for rule in (rule for monitor in monitors.values() for rule in monitor.oversample):
             with_it._require_unsampled(parse_filter(rule.where).results)
+        for monitor in monitors.values():
+            require_known_chances(monitor, with_it._samplers)
         self.evaluators, self.monitors, self.alerts = evaluators, monitors, self.alerts | (alerts if saved.live else {})
         self._infos[saved.name], self._saved[saved.name] = evaluator.info, saved
 
@@ -268,6 +269,8 @@ class Config(BaseModel):
             with self._at("monitors", name, "where"):
                 require_no_cycle(self._triggers(list(self.monitors)[: number + 1]))
         for name, monitor in self.monitors.items():
+            with self._at("monitors", name, "where"):
+                require_known_chances(monitor, self._samplers)
             for index, rule in enumerate(monitor.oversample):
                 with self._at("monitors", name, "oversample", index, "where"):
                     self._require_unsampled(parse_filter(rule.where).results)
@@ -289,15 +292,22 @@ class Config(BaseModel):
 
     def _require_unsampled(self, names: Iterable[str]) -> None:
         """Samples nest, so a rule on sampled results would raise only targets with low hashes, and skew the mean."""
-        for name, (monitor, spec) in itertools.product(names, self.monitors.items()):
+        for name in names:
+            for monitor, _ in self._samplers(name):
+                raise UsageError(
+                    f"a rule cannot read {name!r}: monitor {monitor!r} samples it, or a budget may, so only some "
+                    "targets could match, which would skew the mean. Put the filter in a second monitor's `where`"
+                )
+
+    def _samplers(self, name: str) -> Iterator[tuple[str, MonitorSpec]]:
+        """The monitors whose samples or budgets may leave a target without this result."""
+        for monitor, spec in self.monitors.items():
             if name in spec.evaluators:
                 definition = self.definition(name)
                 if spec.sample < 1 or (definition.judge and self._caps(monitor, spec, definition)):
-                    raise UsageError(
-                        f"a rule cannot read {name!r}: monitor {monitor!r} samples it, or a budget may, so only some "
-                        "targets could match, which would skew the mean. Put the filter in a second monitor's `where`"
-                    )
-                self._require_unsampled(parse_filter(spec.where).results)
+                    yield monitor, spec
+                for earlier in parse_filter(spec.where).results:
+                    yield from self._samplers(earlier)
 
     @contextmanager
     def _at(self, *keys: str | int) -> Iterator[None]:

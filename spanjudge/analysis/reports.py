@@ -17,7 +17,8 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.arrival import LOOK_BACK_SEQ
-from spanjudge.storage.filters import Filter, parse_filter, quoted
+from spanjudge.storage.cascades import having_results
+from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.reader import Between, Reader, Within
 from spanjudge.storage.sampling import ALL_TIME, Window
 
@@ -151,8 +152,7 @@ def _tallies(
     window: Window,
     narrowing: Filter,
 ) -> list[dict[Any, Tally]]:
-    grouped = (parse_filter(f"annotations[{quoted(name)}].status = 'ok'") for name in grouping.filter.results)
-    selections, narrowing = [narrowing, *grouped], narrowing.beside(grouping.filter)
+    selections, narrowing = [narrowing, *having_results(grouping.filter)], narrowing.beside(grouping.filter)
     return tallies(
         reader,
         state,

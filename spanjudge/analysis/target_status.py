@@ -4,16 +4,16 @@ Nothing is counted as it happens, so no crash, resend or backfill can make the f
 """
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 from spanjudge.analysis.shards import in_each_folder
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS, SHORT_KEYS, Scope
+from spanjudge.storage.cascades import Cascade
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.sampling import Covered, per_target, rate_in_force, with_raised
 from spanjudge.storage.views import literal, of_version
-from spanjudge.storage.weights import Cascade, Samples, own_spans
+from spanjudge.storage.weights import Samples, own_spans
 
 # In the order in which they decide a target's stage for the monitor as a whole, if its evaluators differ.
 STAGES = ("waiting", "failed", "scored", "skipped", "not_sampled", "filtered_out")
@@ -51,7 +51,7 @@ def target_status(
         rates = {
             f"rate{n}": rate_in_force(each, evaluators[n].filter.results) for n, each in enumerate(covered[number])
         }
-        where = reduce(Filter.beside, (step.where for step in cascade.steps), where)
+        where = where.beside(cascade.filter)
         source = where.source + own_spans(number, len(folders))
         targets = per_target(scope, source, {**rates, **cascade.values, **values}, matching=where.sql)
         raised = {f"rate{n}": each.coverage_id for n, (its, each) in enumerate(own) if its.probabilities.any(each)}
@@ -82,12 +82,14 @@ def _at_highest_rates(whole: str, own: Sequence[str], scope: Scope, evaluators: 
     """Samples nest, so a target that several folders have was sampled at the highest of their rates."""
     ids, rates = ", ".join(IDS[scope]), [f"rate{n}" for n in range(evaluators)]
     parts = (
-        f"SELECT {ids}, target_seq * {len(own)} + {number} AS target_seq, {', '.join(rates)} FROM ({sql})"
+        f"SELECT {ids}, target_seq * {len(own)} + {number} AS target_seq, sample_hash, {', '.join(rates)} FROM ({sql})"
         for number, sql in enumerate(own)
     )
     highest = ", ".join(f"max({rate}) AS {rate}" for rate in rates)
-    return f"""FROM (SELECT * EXCLUDE (target_seq) FROM ({whole}))
-               JOIN (SELECT {ids}, min(target_seq) AS target_seq, {highest}
+    # A cascade may have scaled a hash together with its rates.
+    return f"""SELECT * EXCLUDE (scaled_hash) REPLACE (coalesce(scaled_hash, sample_hash) AS sample_hash)
+               FROM (SELECT * EXCLUDE (target_seq) FROM ({whole}))
+               JOIN (SELECT {ids}, min(target_seq) AS target_seq, min(sample_hash) AS scaled_hash, {highest}
                      FROM ({" UNION ALL ".join(parts)}) GROUP BY {ids}) USING ({ids})"""
 
 

@@ -2,21 +2,20 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from spanjudge.storage import layout
 from spanjudge.storage.annotations import Scope
+from spanjudge.storage.cascades import SESSION_CHANCE, Cascade, Chances
 from spanjudge.storage.filters import Filter, parse_filter
+from spanjudge.storage.filters.filter import alias
 from spanjudge.storage.history import Adoption, VersionKey, merged, read_history
 from spanjudge.storage.sampling import (
     has_raised,
     per_target,
     rate_in_force,
     read_coverage,
-    target_column,
     weight,
     with_raised,
 )
@@ -67,91 +66,68 @@ class Samples:
         with self._scheduler() as scheduler:  # it may be being made just now
             return scheduler.has_table("coverage")
 
-    def targets(self, alike: Sequence[Adoption], later: Collection[str] = ()) -> str:
+    def targets(self, alike: Sequence[Adoption], cascade: Cascade | None = None) -> str:
         """`per_target` with the probability `rateN` under each of these, which have one scope and filter."""
         scope, where = alike[0].scope, parse_filter(alike[0].where).without_own_projects()
         ids = {f"rate{n}": each.coverage_id for n, each in enumerate(alike)}
         with self._scheduler() as scheduler:
             rates = {rate: rate_in_force(read_coverage(scheduler, id), where.results) for rate, id in ids.items()}
             raised = {rate: id for rate, id in ids.items() if has_raised(scheduler, id)}
-        cascade = self.cascade(scope, [where], {*later, alike[0].name})
-        targets = per_target(scope, where.source + self._join, rates | cascade.values, matching=where.sql)
-        return cascade.capped(with_raised(targets, scope, raised, folder=self._number), rates)
+        cascade = cascade or self._before(alike[0], ())
+        source = where.beside(cascade.filter).source + self._join
+        targets = per_target(scope, source, rates | cascade.values, matching=where.sql)
+        return cascade.capped(with_raised(targets, scope, raised, folder=self._number), rates, with_factor=True)
 
-    def cascade(self, scope: Scope, filters: Iterable[Filter], later: Collection[str] = ()) -> "Cascade":
-        """The sampled evaluators whose results these filters read. Those in `later` are further down the cascade."""
-        steps = []
-        for where, name in ((each, name) for each in filters for name in each.results):
-            # Results of older versions count until they are replaced. Sessions draw other hashes than traces.
+    def cascade(self, scope: Scope, filters: Sequence[Filter], later: Collection[str] = ()) -> Cascade:
+        """Through the sampled evaluators whose results these filters read. Those in `later` are further down."""
+        sampled = {}
+        for name in dict.fromkeys(name for each in filters for name in each.results if name not in later):
+            # Results of older versions count until they are replaced. A session's chance by way of its traces'
+            # results is not known, so the config refuses such a monitor.
             own = {
                 each.coverage_id: each
                 for each in self.history.adoptions
-                if each.name == name and (each.scope == "session") == (scope == "session")
+                if each.name == name and (each.scope == "session" or scope != "session")
             }
-            if name not in later and self.exist and any(map(self._leaves_out, own.values())):
-                key = target_column(scope)
-                if any(target_column(each.scope) != key for each in own.values()):
-                    key = "trace_id"
-                steps.append(_Step(where, name, key, self._chances(own.values(), key, later)))
-        return Cascade(steps)
+            if self.exist and any(map(self._leaves_out, own.values())):
+                sampled[name] = self._chances(own.values(), scope, later)
+        return Cascade(filters, sampled)
+
+    def _before(self, adoption: Adoption, later: Collection[str]) -> Cascade:
+        where = parse_filter(adoption.where).without_own_projects()
+        return self.cascade(adoption.scope, [where], {*later, adoption.name})
 
     def _leaves_out(self, adoption: Adoption) -> bool:
         with self._scheduler() as scheduler:
             is_sampled = any(0 < part.rate < 1 for part in read_coverage(scheduler, adoption.coverage_id))
         return is_sampled or bool(parse_filter(adoption.where).results)
 
-    def _chances(self, adoptions: Iterable[Adoption], key: str, later: Collection[str]) -> str:
+    def _chances(self, adoptions: Iterable[Adoption], scope: Scope, later: Collection[str]) -> Chances:
+        """Of the result that these give, for a later monitor of this scope."""
         groups: dict[object, list[Adoption]] = {}
         for each in adoptions:
             groups.setdefault((each.scope, each.where), []).append(each)
-        parts = (
-            f"""SELECT {key}, greatest({", ".join(f"rate{n}" for n in range(len(alike)))}) AS rate
-                FROM ({self.targets(alike, later)}) WHERE matches"""
-            for alike in groups.values()
-        )
-        return f"SELECT {key}, max(rate) FROM ({' UNION ALL '.join(parts)}) GROUP BY 1"
+        joins, own, of_session = [], [], []
+        for alike in groups.values():
+            first, rate = alike[0], f"greatest({', '.join(f'rate{n}' for n in range(len(alike)))})"
+            earlier = self._before(first, later)
+            rows = f"(FROM ({self.targets(alike, earlier)}) WHERE sample_hash < {rate})"
+            factor = SESSION_CHANCE if earlier.reads_sessions else "1"
+            if first.scope == "session":
+                rows = f"(SELECT * EXCLUDE (trace_id) FROM {rows}) JOIN session_of_trace USING (session_id)"
+                factor = "1" if scope == "session" else rate
+            key = "trace_id" if first.scope in ("trace", "session") else "trace_id, span_id"
+            column = alias("chance", first.coverage_id)
+            chances = f"""SELECT {key}, max({rate} / {factor}) AS {column}, max({factor}) AS {column}_of_session
+                          FROM {rows} GROUP BY ALL"""
+            joins.append(f" LEFT JOIN ({chances}) USING ({key})")
+            own.append(column)
+            of_session += [] if factor == "1" else [f"{column}_of_session"]
+
+        def highest(columns: list[str]) -> str:
+            return f"coalesce(greatest({', '.join(columns)}), 1)"  # 1 for a result that no sample brought
+
+        return Chances(joins, highest(own), highest(of_session) if of_session else None)
 
     def _scheduler(self) -> closing[Database]:
         return closing(Database(self._folder / layout.SCHEDULER, ""))
-
-
-class _Step(NamedTuple):
-    where: Filter  # the later one
-    name: str  # of the result that it reads
-    key: str
-    chances: str  # SQL with each `key` and its probability of being sampled in this step
-
-
-@dataclass(frozen=True)
-class Cascade:
-    """A target that matches only by a sampled evaluator's result has no more chance than that evaluator gave it.
-
-    Without this, what an earlier step oversampled would pass for a fair sample of all that it would have flagged.
-    """
-
-    steps: Sequence[_Step]
-
-    @property
-    def values(self) -> dict[str, str]:
-        """What `capped` needs of `per_target`: whether a target matches, given each result and without it."""
-        return {
-            f"{kind}{n}": f"coalesce({condition}, false)"
-            for n, step in enumerate(self.steps)
-            for kind, condition in (("given", step.where.sql), ("without", step.where.without_result(step.name)))
-        }
-
-    def capped(self, targets: str, rates: Iterable[str]) -> str:
-        """The rows of `targets` with these rate columns lowered. No target leaves the sample by that."""
-        if not self.steps:
-            return targets
-        numbers = range(len(self.steps))
-        caps = ", ".join(
-            f"CASE WHEN given{n} AND NOT without{n} AND sample_hash < chance{n} THEN chance{n} END" for n in numbers
-        )
-        lowered = ", ".join(f"if({rate} > 0, least({rate}, {caps}), {rate}) AS {rate}" for rate in rates)
-        joins = " ".join(
-            f"LEFT JOIN ({step.chances}) AS step{n}({step.key}, chance{n}) USING ({step.key})"
-            for n, step in enumerate(self.steps)
-        )
-        used = ", ".join([*self.values, *(f"chance{n}" for n in numbers)])
-        return f"SELECT * EXCLUDE ({used}) REPLACE ({lowered}) FROM ({targets}) {joins}"

@@ -10,10 +10,11 @@ from spanjudge.analysis.catching_up import with_rules_caught_up
 from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping, by_name, in_full
 from spanjudge.analysis.outside import BAD_LABELS
 from spanjudge.analysis.reports import rows_around
-from spanjudge.analysis.target_status import target_status
+from spanjudge.analysis.target_status import cascades_before, target_status
 from spanjudge.errors import TooFewResults, UsageError, suggestion
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
+from spanjudge.storage.cascades import having_results
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.reader import Reader, Within
 from spanjudge.storage.sampling import Window, target_column, weight
@@ -69,15 +70,17 @@ def scored_targets(
     if evaluator.name in narrowing.results:
         raise UsageError(f"picking targets by {evaluator.name} itself leaves nothing to explain")
     sides = by_name(in_full(reader, [between.column])[0], scope) if between else Grouping()
+    cascades = cascades_before(state, [evaluator], narrowing, *having_results(sides.filter))
     narrowing = narrowing.beside(sides.filter)
     values = {**START_VALUES, **sides.values, "wanted": narrowing.sql, "in_session": "session_id"}
     # A finding may be about any span of a trace, as if the filter read the whole trace.
     within = rows_around(reader, evaluator, window, beside=narrowing, whole_traces=True)
+    statuses = target_status(state, [evaluator], values, beside=narrowing, cascades=cascades)
     rows = reader.table(
         f"""SELECT coalesce(trace_id, session_id) AS unit, coalesce(in_session, unit) AS cluster, start_ns AS time,
                    ({sides.sql})::TEXT AS side, score0 AS score, label0 AS label, rate0, stage0,
                    {target_column(scope)} AS target, start_ns // {HOUR_NS} AS "group"
-            FROM (SELECT *, {START_NS} AS start_ns FROM ({target_status(state, [evaluator], values, beside=narrowing)}))
+            FROM (SELECT *, {START_NS} AS start_ns FROM ({statuses}))
             {sides.join} WHERE stage0 NOT IN ('not_sampled', 'filtered_out') AND wanted AND start_ns IS NOT NULL
             AND {window.sql}""",
         within=within,

@@ -66,7 +66,11 @@ def _hand_over(reader: Reader, database: Database, evaluator: MonitorEvaluator, 
         coverage.move(old.coverage_id, evaluator.coverage_id, after=start)
         coverage.lower(evaluator.coverage_id, after=start, rate=sample)
         if keeps_jobs:
-            carried = (row for row in earlier if row["rate"] > min(row["later_rate"] or -math.inf, sample))
+            carried = (
+                row
+                for row in earlier
+                if row["rate"] > min(row["later_rate"] or -math.inf, sample) and not _only_a_result_waits(queue, row)
+            )
             coverage.add_spans(evaluator, ((row["seq"], row["rate"]) for row in carried))
         _park(database, evaluator, parked, old)
         queue.rewind(start)
@@ -77,21 +81,30 @@ def _hand_over(reader: Reader, database: Database, evaluator: MonitorEvaluator, 
         database.rows("DELETE FROM jobs WHERE queue = ?", (evaluator.queue_id,))
 
 
+def _only_a_result_waits(queue: Queue, target: Row) -> bool:
+    """Its spans were dealt with, as were its peers'. Alone in the new sample, it would bring in only such results."""
+    job = queue.job(target["key"])
+    return job is not None and job.since_s > target["newest_s"]
+
+
 def _began_by(reader: Reader, start: int, unit: Unit, keys: Sequence[Key], target: Unit, rate: str) -> list[Row]:
     """The targets in these units that were sampled by `start`, at the rates that the SQL `rate` gives.
 
     Each has its unit's `key`, the `seq` of a span and its `rate` up to there, and its `later_rate` if it went on.
+    `newest_s` is when its unit's last span arrived.
     """
     if not keys:
         return []
     values = {
         "earlier_seq": f"CASE WHEN seq <= {start:d} THEN seq END",
+        "newest_s": "epoch(received_at)",
         "rate": f"CASE WHEN seq <= {start:d} THEN {rate} END",
         "later_rate": f"CASE WHEN seq > {start:d} THEN {rate} END",
     }
     return reader.rows(
-        f"""SELECT {target_column(unit)} AS key, earlier_seq AS seq, rate, later_rate
-            FROM ({per_target(target, "span_rows", values, matching="false")}) WHERE rate > 0""",
+        f"""SELECT {target_column(unit)} AS key, earlier_seq AS seq, rate, later_rate,
+                   max(newest_s) OVER (PARTITION BY {target_column(unit)}) AS newest_s
+            FROM ({per_target(target, "span_rows", values, matching="false")}) QUALIFY rate > 0""",
         within={"spans": Among(spans_in(reader, unit, keys))},
     )
 

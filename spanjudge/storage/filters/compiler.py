@@ -126,7 +126,8 @@ def _any_span(node: exp.Expr, reads: _Reads) -> exp.Expr:
     column = alias("any", inner.meaning)
     traces = f"SELECT DISTINCT trace_id, true AS {column} FROM {inner.source} WHERE {inner.sql}"
     join = f" LEFT JOIN ({traces}) USING (trace_id)"
-    reads.joined = reads.joined.beside(Filter(results=inner.results, joins=(join,), reads_trace=True))
+    joined = Filter(results=inner.results, joins=(join,), any_spans=((column, inner),), reads_trace=True)
+    reads.joined = reads.joined.beside(joined)
     reads.columns[column] = pa.bool_()
     return exp.Var(this=f"({column} IS NOT NULL)")
 

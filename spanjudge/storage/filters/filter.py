@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import re
 from dataclasses import dataclass, replace
 
 from spanjudge.errors import UsageError
@@ -22,6 +21,7 @@ class Filter:
     results: tuple[str, ...] = ()  # the annotations that it reads
     texts: frozenset[str] = frozenset()  # the strings written in it
     joins: tuple[str, ...] = ()  # each gives it columns, and keeps one row for each span
+    any_spans: tuple[tuple[str, "Filter"], ...] = ()  # the column that stands for each `any_span`, and its condition
     reads_trace: bool = False  # whether a span's match depends on the rest of its trace
     meaning: str = "TRUE"  # the same for two spellings of one filter; never stored, as it may differ between releases
 
@@ -35,16 +35,13 @@ class Filter:
             self,
             results=tuple(dict.fromkeys(self.results + other.results)),
             joins=tuple(dict.fromkeys(self.joins + other.joins)),
+            any_spans=tuple(dict.fromkeys(self.any_spans + other.any_spans)),
             reads_trace=self.reads_trace or other.reads_trace,
         )
 
     def narrowed(self, other: "Filter") -> "Filter":
         """The spans that meet both."""
         return replace(self.beside(other), sql=f"{self.sql} AND {other.sql}")
-
-    def without_result(self, name: str) -> str:
-        """Its condition for a span that has no result of this name."""
-        return re.sub(rf"\b{alias('result', name)}_\w+", r"(CASE WHEN false THEN \g<0> END)", self.sql)
 
     def without_own_projects(self) -> "Filter":
         """Also passes over our own traces, such as those of experiments, unless it names their project."""
