@@ -35,8 +35,8 @@ def stand_ins(reader: Reader, name: str) -> list[MonitorEvaluator]:
     rows = reader.rows(
         """SELECT scope, coalesce(version, '') AS version,
                   count(score) FILTER (score BETWEEN 0 AND 1) = count(score) AS within_0_1
-           FROM annotation_rows WHERE name = ? AND (monitor IS NULL OR imported) GROUP BY 1, 2
-           ORDER BY sum(count(*)) OVER (PARTITION BY scope) DESC, scope, bool_or(as_of < 0) IS true, min(seq) DESC""",
+           FROM annotation_rows WHERE name = ? AND monitor IS NULL GROUP BY 1, 2
+           ORDER BY sum(count(*)) OVER (PARTITION BY scope) DESC, scope, min(seq) DESC""",
         [name],
     )
     return [stand_in(name, row["scope"], row["version"], _WORTHS if row["within_0_1"] else None) for row in rows]
@@ -45,8 +45,7 @@ def stand_ins(reader: Reader, name: str) -> list[MonitorEvaluator]:
 def scored_names(reader: Reader) -> list[str]:
     """Those of annotations from outside that have a mean, the commonest first."""
     found = reader.table(
-        f"""SELECT name FROM annotation_rows
-            WHERE (monitor IS NULL OR imported) AND coalesce(score, {LABEL_SCORE}) IS NOT NULL
+        f"""SELECT name FROM annotation_rows WHERE monitor IS NULL AND coalesce(score, {LABEL_SCORE}) IS NOT NULL
             GROUP BY 1 ORDER BY count(*) DESC, name"""
     )
     return list(found[0].to_pylist())

@@ -40,7 +40,7 @@ def open_to_query(data: str, config: Path | None) -> Store:
     store = open_to_read(data)
     if store.url or read_history(store.folder.path).adoptions:
         return store
-    if store.reader.rows("SELECT 1 FROM annotation_rows WHERE monitor IS NOT NULL LIMIT 1"):
+    if store.reader.rows("SELECT 1 FROM annotation_rows WHERE monitor IS NOT NULL AND NOT imported LIMIT 1"):
         try:
             Workspace(store, config).all_as_run()
         except UsageError as error:

@@ -122,7 +122,7 @@ def test_an_export_of_what_was_imported_is_equal_too(source, project):
     project.cli("import", "again.jsonl")
 
     assert everything(project, RESULTS) == everything(source, RESULTS)
-    assert "kind" in project.cli("report", "kind").out
+    assert project.cli("sql", "FROM results").err == ""
 
 
 @pytest.mark.parametrize("scope", ["span", "trace"])

@@ -54,7 +54,7 @@ def by_start(head: bytes) -> str | None:
 def refusal(keys: Iterable[str] | None) -> str:
     """For a record with these keys or columns. None stands for text that has neither."""
     if keys is None:
-        return f"this looks like plain text, and is neither JSON nor CSV with a header. {READ}"
+        return f"this looks like plain text or bare values, with no names of fields or columns. {READ}"
     names = list(keys)
     known = {*names, *(name.lower() for name in names)}
     if found := next((what for needed, what in _BY_KEYS.items() if known.issuperset(needed.split())), None):

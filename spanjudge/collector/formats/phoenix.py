@@ -44,6 +44,8 @@ def annotation(stated: Record) -> Record:
         field: stated.get(f"result.{field}", stated.get(field)) for field in ("score", "label", "explanation")
     }
     metadata = stated.get("metadata")
+    if "annotation_name" in stated:  # a frame's row
+        metadata = _literal("metadata", metadata) if isinstance(metadata, str) else _present(metadata)
     return _target(stated) | {
         "name": stated.get("annotation_name") or stated.get("name"),
         "annotator": (stated.get("annotator_kind") or "HUMAN").strip().lower(),
@@ -51,7 +53,7 @@ def annotation(stated: Record) -> Record:
         "score": cells.number(said.get("score"), "the score"),
         "label": None if said.get("label") is None else as_text(said["label"]),
         "explanation": said.get("explanation"),
-        "metadata": (_literal("metadata", metadata) if isinstance(metadata, str) else _present(metadata)) or None,
+        "metadata": metadata or None,
         "as_of": cells.time_ns(stated.get("updated_at")) // 1000 or None,
     }
 
@@ -96,6 +98,8 @@ def _read_span(span: Record, batch: Batch) -> None:
 
 
 def _read_frame_row(row: Record, batch: Batch) -> None:
+    if isinstance(row["context.span_id"], dict):
+        raise ValueError('this is a frame that was saved by column; give to_json(orient="records", lines=True)')
     attributes = {}
     for column, value in row.items():
         if column.startswith("attributes.") and value is not None:
