@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import (
     agents,
+    bucket,
     clickhouse,
     conventions,
     evaluators,
@@ -27,7 +28,7 @@ from benchmarks import (
 )
 from benchmarks.harness import Figures
 
-LONG = ("ten_million", "soak")
+LONG = ("bucket", "ten_million", "soak")
 
 
 def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
@@ -83,6 +84,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         "large_content": lambda: large_content.peaks(size(100), seed),
         "explain_accuracy": lambda: explain.accuracy(size(16), seed),
         "explain_speed": lambda: explain.speed(size(100_000), seed),
+        "bucket": lambda: bucket.transfers(size(1_000_000), seed),
         "pages": lambda: scale.pages(size(1_000_000), seed),
         "ten_million": lambda: scale.large_store(size(10_000_000), seed),
         "soak": lambda: footprint.soak(size(20), seed),

@@ -16,6 +16,7 @@ from spanjudge.collector.checking import check
 from spanjudge.errors import Conflict
 from spanjudge.privacy.stores import stores
 from spanjudge.scheduler.spending.forget import open_cache
+from spanjudge.storage.inbox import Entry
 from tests.judge_server import verdict
 from tests.otlp import log_record, request, span
 
@@ -66,6 +67,9 @@ def test_a_restore_brings_back_every_store_and_monitors_go_on(project, judge, ur
     project.cli("backfill", "m")
     project.send(span("later", input="q", output="a", documents=["d"], attributes={"user.id": "cy@example.com"}))
     project.send_logs(log_record(body={"content": "Hi"}, trace_id=1, span_id=1))
+    project.store.write([Entry("spans", "protobuf", b"\xff", 1)])
+    (letter,) = Path(".spanjudge/dead-letters").iterdir()
+    os.utime(letter, (0, 1_000))
     project.store.folder.inbox.put([check(request(span("waiting", kind="TOOL")), "spans", "protobuf").entry])
     project.cli("backup", url)
     Path(".spanjudge").rename("lost")
@@ -81,6 +85,7 @@ def test_a_restore_brings_back_every_store_and_monitors_go_on(project, judge, ur
             assert sorted(now.iterdump()) == sorted(was.iterdump())
             assert now.execute("PRAGMA user_version").fetchall() == was.execute("PRAGMA user_version").fetchall()
     assert Store().traces("user_id = 'cy@example.com'").shape[0] == 1
+    assert letter.stat().st_mtime == 1_000
     assert Path(".spanjudge/id.key").stat().st_mode & 0o077 == 0
     del project.store
     project.send(span("new", input="other", output="a", documents=["d"]))

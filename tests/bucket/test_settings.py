@@ -1,7 +1,10 @@
 """None of these gets as far as a client."""
 
+from urllib.parse import urlsplit
+
 import pytest
 
+from spanjudge.storage.bucket.client import Bucket
 from tests.otlp import span
 
 KEYS = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "hush"}
@@ -17,6 +20,7 @@ KEYS = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "hush"}
         (KEYS | {"AWS_ENDPOINT_URL": "127.0.0.1:9000"}, "s3://bucket/p", "AWS_ENDPOINT_URL must be an address"),
         (KEYS | {"AWS_SECRET_ACCESS_KEY": "hush\r"}, "s3://bucket/p", "AWS_SECRET_ACCESS_KEY holds a line break"),
         (KEYS, "s3://a:hush@bucket/p", "s3://BUCKET/PREFIX"),
+        (KEYS | {"AWS_REGION": ""}, "s3://bucket/p", "AWS_REGION must be a region"),
         (KEYS, "s3://", "s3://BUCKET/PREFIX"),
         (KEYS, "s3://bucket/../p", "cannot be a prefix"),
     ],
@@ -41,3 +45,13 @@ def test_bad_settings_are_refused_before_any_request(project, monkeypatch, env, 
 def test_a_bad_schedule_is_refused(project, section, message):
     project.configure(f"backup: {section}")
     assert message in project.cli("status", code=2).err
+
+
+def test_the_library_is_left_no_metadata_address_to_fall_back_on(monkeypatch):
+    given = []
+    monkeypatch.setattr("spanjudge.storage.bucket.client.S3Store", lambda *_, config, **__: given.append(config))
+    monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
+
+    Bucket("s3://bucket/p")
+
+    assert [urlsplit(config["metadata_endpoint"])[:2] for config in given] == [("file", "")] * 2

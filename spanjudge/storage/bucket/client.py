@@ -125,7 +125,10 @@ def _settings(url: str) -> tuple[Any, Any]:
             if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", endpoint, re.ASCII):
                 raise UsageError(f"{name} must be an address such as https://s3.example.com:9000, or be unset")
             options["allow_http"] = endpoint.startswith("http://")
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION"):
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        if not re.fullmatch(r"[\w-]+", get(name, "unset"), re.ASCII):
+            raise UsageError(f"{name} must be a region such as eu-west-1, or be unset")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
         if re.search(r"[^ -~]", get(name, "")):  # the library would panic as it makes a header of it
             raise UsageError(f"{name} holds a line break, or another character that cannot be sent")
     if bundle := get("AWS_CA_BUNDLE"):

@@ -51,6 +51,7 @@ class BackupFolder(Folder):
         super().__init__(path)
         self.location = bucket.url
         self.filesystem = objects = _Objects(bucket, manifest)
+        weakref.finalize(self, objects.forget)  # caches of the files' footers hold on to it
         self.tables = {name: _Table(path / name, name, objects, manifest) for name in self.tables}
 
     def require_local(self) -> None:
@@ -85,6 +86,9 @@ class _Objects(AbstractFileSystem):  # type: ignore[misc]
 
     def _open(self, path: str, *_: Any, **__: Any) -> "_Opened":
         return _Opened(self, path.rpartition("/")[2], self.info(path)["size"])
+
+    def forget(self) -> None:
+        self._ranges, self._held_bytes = OrderedDict(), 0
 
     def fetch(self, name: str, start: int, length: int) -> bytes:
         key = name, start, length
