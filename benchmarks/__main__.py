@@ -93,7 +93,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"by default, all but {' and '.join(LONG)}")
+    parser.add_argument("names", nargs="*", help=f"by default, all but {', '.join(LONG)}")
     parser.add_argument("--small", action="store_true", help="a tenth of each size")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="by default, a new one")
     parser.add_argument("--mlflow", type=Path, metavar="VENV", help="an environment with mlflow")
