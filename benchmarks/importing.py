@@ -3,6 +3,8 @@
 import csv
 import json
 import os
+import re
+import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -31,10 +33,16 @@ def formats(spans: int, seed: int) -> Figures:
 
 
 def _run(project: Project, *arguments: str) -> tuple[float, float]:
+    """Linux only. `ru_maxrss` would start from this process's own peak."""
+    peak_kib = 0
     with project.spawn(*arguments) as process:
-        _, status, usage = os.wait4(process.pid, 0)
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+                peak_kib = int(found[1])
+            time.sleep(0.02)
+        _, status, usage = ended
         assert status == 0, process.stderr.read()
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1_024 / 1e6
+    return usage.ru_utime + usage.ru_stime, peak_kib * 1_024 / 1e6
 
 
 def _write_others(folder: Path) -> None:
