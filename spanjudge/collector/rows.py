@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from spanjudge.collector.attribute_index import index_of
 from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
 from spanjudge.collector.exported_logs import pop_exported_id
+from spanjudge.collector.conventions.history import History
 from spanjudge.collector.id_attributes import redacted_attribute
 from spanjudge.collector.limits import MAX_REPEATED_BYTES
 from spanjudge.collector.otlp import messages as otlp
@@ -239,12 +240,13 @@ def _span(
 
 
 def _content(fields: SpanFields) -> Row:
+    sent = fields.input_messages
     return (
         fields.model,
         fields.provider,
         fields.input,
         fields.output,
-        None if fields.input_messages is None else _json(fields.input_messages),
+        None if sent is None else sent.json if type(sent) is History else _json(sent),
         None if fields.output_messages is None else _json(fields.output_messages),
         None if fields.tool_calls is None else _json(fields.tool_calls),
         fields.tool_name,

@@ -43,6 +43,7 @@ _REPETITIVE = {
 }
 # Text that several rows share. A search for an id then looks at each once.
 _SHARED = ("trace_id", "session_id", "resource", "otel", "long_keys")
+_RANDOM = ("trace_id", "span_id", "parent_id")  # looking harder for repeats in hex digits only finds false ones
 _RISING = ("seq", "received_at", "start_time", "end_time", "start_ns", "end_ns", "time_ns", "target_seq", "as_of")
 
 
@@ -55,7 +56,7 @@ def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table], compres
             path,
             schema,
             compression="zstd",
-            compression_level=compression.level,
+            compression_level={name: 1 if name in _RANDOM else compression.level for name in schema.names},
             use_dictionary=[*_REPETITIVE, *_SHARED],
             column_encoding={name: "DELTA_BINARY_PACKED" for name in _RISING if name in schema.names},
             write_statistics=small,

@@ -6,6 +6,7 @@ from typing import Any
 from spanjudge.collector.conventions.documents import read_documents
 from spanjudge.collector.conventions.events import CHOICE, CONTENT_EVENTS, TOOL_MESSAGE, conversation_in, listed_events
 from spanjudge.collector.conventions.fields import Amend, Events, Found
+from spanjudge.collector.conventions.history import HistoryReader
 from spanjudge.collector.conventions.layout import FieldReader, Parser
 from spanjudge.collector.conventions.libraries import AMENDMENTS, CONVENTIONS, SCOPED, scoped
 from spanjudge.collector.conventions.messages import read_calls, read_listed_messages, read_messages
@@ -30,7 +31,7 @@ _PARSERS: dict[str, Parser] = {
     "response": recorded,
     "kind": _kind,
     "system": structure,
-    "input_messages": read_listed_messages,
+    "input_messages": HistoryReader().read,
     "output_messages": partial(read_listed_messages, role="assistant"),
     "history": read_messages,
     "listed_events": listed_events,

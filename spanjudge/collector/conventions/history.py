@@ -1,0 +1,71 @@
+"""Reads a conversation's history once, though an agent sends all of it again with each call."""
+
+from typing import Any
+
+import msgspec
+
+from spanjudge.collector.conventions.fields import Message
+from spanjudge.collector.conventions.messages import read_listed_messages, read_messages
+from spanjudge.collector.conventions.values import structure
+
+SHORTEST_CHARS = 1_000
+KEPT_CHARS = 4 << 20
+MAX_NEW_MESSAGES = 8  # since the last call: a reply, and the results of its tools
+_TAIL_CHARS = 64
+
+_json = msgspec.json.Encoder().encode
+
+
+class History(list[Message]):
+    """Messages that later calls share, so they must not be changed."""
+
+    text: str  # as it was sent, without the closing bracket
+    json: bytes  # as it is stored
+
+
+class HistoryReader:
+    """Gives what `read_listed_messages` does. Threads that share it can at worst make it forget."""
+
+    def __init__(self) -> None:
+        self._latest: dict[tuple[int, str], History] = {}  # of each conversation, by its length and its end
+        self._chars = 0
+
+    def read(self, value: Any) -> list[Message] | None:
+        if (
+            type(value) is not str
+            or not SHORTEST_CHARS <= len(value) <= KEPT_CHARS
+            or value[:3] + value[-2:] != '[{"}]'
+        ):
+            return read_listed_messages(value)
+        if (earlier := self._take_earlier(value)) and (new := _listed(f"[{value[len(earlier.text) + 1 :]}")):
+            history = History([*earlier, *new])
+            history.json = b"%b,%b" % (memoryview(earlier.json)[:-1], _json(new)[1:])
+        elif messages := read_listed_messages(value):
+            history = History(messages)
+            history.json = _json(messages)
+        else:
+            return None
+        if self._chars > KEPT_CHARS:
+            self._latest, self._chars = {}, 0
+        history.text = text = value[:-1]
+        self._latest[len(text), text[-_TAIL_CHARS:]] = history
+        self._chars += len(text)
+        return history
+
+    def _take_earlier(self, text: str) -> History | None:
+        """The known history that this one continues. Its messages are found by how the first of them starts."""
+        opening, end = text[1 : text.find(":", 0, _TAIL_CHARS)], len(text)
+        for _ in range(MAX_NEW_MESSAGES):
+            if (start := text.rfind(opening, 2, end)) < 0:
+                break
+            end = text.rfind(",", 0, start)
+            earlier = self._latest.pop((end, text[end - _TAIL_CHARS : end]), None)
+            self._chars -= end if earlier else 0
+            if earlier and text.startswith(earlier.text):
+                return earlier
+        return None
+
+
+def _listed(text: str) -> list[Message] | None:
+    items = structure(text)
+    return read_messages(items) if type(items) is list and items and type(items[0]) is dict else None
