@@ -1,6 +1,7 @@
 """Kills a server's processes at random while it takes, compacts, evaluates, expires and erases spans; then audits.
 
     python -m benchmarks.crash --rounds 200 --seed 1
+    SPANJUDGE_DECODERS=2 python -m benchmarks.crash --rounds 200 --seed 2    # with the pool of decoders
 
 A round is one `kill -9`: of one process, or of all. Senders resend what was not acknowledged, and now and then what
 was. The seed fixes the choices; where in its work a process then is also depends on the machine.

@@ -13,30 +13,21 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from spanjudge.collector.decoding import decode_batch
-from spanjudge.errors import UsageError
+from spanjudge.collector.limits import MAX_DECODERS, fixed_decoders
 from spanjudge.privacy.screening import PrivacyFilter
 from spanjudge.processes import run_lean, spawn
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Stretch
 from spanjudge.storage.schema import TableName
 
-FIXED_SIZE = "SPANJUDGE_DECODERS"
 BACKLOG_BYTES = 96 << 20
 GROW_AFTER_S = 3  # a process takes half a second of CPU time to start, which a short burst would not repay
 STOP_AFTER_S = 10
-MAX_DECODERS = 16  # a full inbox has a batch for each
 
 
 class Staged(NamedTuple):
     files: dict[TableName, Path]
     screened: bool  # the inbox still holds something that the files must not
-
-
-def fixed_size() -> int | None:
-    given = os.environ.get(FIXED_SIZE, "").strip()
-    if given and not (given.isdecimal() and int(given) <= MAX_DECODERS):
-        raise UsageError(f"{FIXED_SIZE} must be a whole number from 0 to {MAX_DECODERS}, not {given!r:.40}")
-    return int(given) if given else None
 
 
 class DecodePool:
@@ -67,7 +58,7 @@ class DecodePool:
 
     def stop_if_idle(self) -> None:
         has_died = any(process.poll() is not None for process, _ in self._processes)
-        if has_died or (not fixed_size() and time.monotonic() - self._behind_at > STOP_AFTER_S):
+        if has_died or (not fixed_decoders() and time.monotonic() - self._behind_at > STOP_AFTER_S):
             self.stop()
 
     def stop(self) -> None:
@@ -84,7 +75,7 @@ class DecodePool:
         self._callers = ThreadPoolExecutor(MAX_DECODERS, "decoder")
 
     def _wanted(self, waiting_bytes: int) -> int:
-        if (fixed := fixed_size()) is not None:
+        if (fixed := fixed_decoders()) is not None:
             return fixed
         if waiting_bytes < BACKLOG_BYTES:
             self._behind_since = None

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from spanjudge.collector.attribute_index import index_of
 from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
-from spanjudge.collector.exported_logs import pop_exported_id
 from spanjudge.collector.conventions.history import History
+from spanjudge.collector.exported_logs import pop_exported_id
 from spanjudge.collector.id_attributes import redacted_attribute
 from spanjudge.collector.limits import MAX_REPEATED_BYTES
 from spanjudge.collector.otlp import messages as otlp

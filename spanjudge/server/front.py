@@ -13,6 +13,7 @@ from starlette.types import ASGIApp
 
 from spanjudge.collector.grpc_receiver import start_grpc
 from spanjudge.collector.intake import Intake
+from spanjudge.collector.limits import fixed_decoders
 from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.scheduler.state import State
 from spanjudge.server.backups import keep_backing_up
@@ -83,6 +84,7 @@ async def serving(
     monitoring = Monitoring(store.folder, reloader.read())
     spec = monitoring.config.server
     tokens = _tokens(monitoring, http, grpc)
+    fixed_decoders()  # a bad value would stop the writer, but not the receivers
     tls = load_tls(spec.tls, monitoring.config.base_dir) if spec.tls else None
     async with AsyncExitStack() as stack:
         try:

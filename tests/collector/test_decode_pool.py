@@ -7,6 +7,7 @@ import pytest
 from spanjudge.collector import decode_pool, writer
 from spanjudge.collector.checking import check
 from spanjudge.collector.decode_pool import DecodePool
+from spanjudge.collector.limits import DECODERS_VARIABLE
 from spanjudge.storage.inbox import COMPRESSED_FROM_BYTES, Entry
 from spanjudge.storage.layout import dead_letters
 from tests.otlp import request, span
@@ -20,7 +21,7 @@ def entry(*spans):
 @contextmanager
 def pooled_writer(project, monkeypatch):
     """A running writer with two decoders, to which each entry is a batch."""
-    monkeypatch.setenv(decode_pool.FIXED_SIZE, "2")
+    monkeypatch.setenv(DECODERS_VARIABLE, "2")
     monkeypatch.setattr(writer, "FLUSH_BYTES", 1)
     running, stop = writer.Writer(project.store.folder), threading.Event()
     eventually(lambda: running._pool.fit(0) or len(running._pool.ready) == 2)
@@ -99,6 +100,13 @@ def test_the_pool_grows_only_while_a_backlog_lasts_and_only_to_the_cores(project
         sizes.append(len(pool._processes))
 
     assert sizes == [0, 0, 0, 0, 0, 4, 4, 6, 6]
+
+
+def test_a_server_does_not_start_with_a_bad_number_of_decoders(project, monkeypatch):
+    monkeypatch.setenv(DECODERS_VARIABLE, "many")
+
+    with project.spawn("serve", "--http", "127.0.0.1:0", "--grpc", "127.0.0.1:0") as server:
+        assert "a whole number from 0 to 16" in str(server.communicate(timeout=60)[1])
 
 
 def test_a_large_request_is_compressed_in_the_inbox_and_counts_at_its_own_size(project):
