@@ -39,7 +39,7 @@ class HistoryReader:
             return read_listed_messages(value)
         if (earlier := self._take_earlier(value)) and (new := _listed(f"[{value[len(earlier.text) + 1 :]}")):
             history = History([*earlier, *new])
-            history.json = b"%b,%b" % (memoryview(earlier.json)[:-1], _json(new)[1:])
+            history.json = b",".join([memoryview(earlier.json)[:-1], _json(new)[1:]])
         elif messages := read_listed_messages(value):
             history = History(messages)
             history.json = _json(messages)
