@@ -315,7 +315,12 @@ def test_a_feedback_token_writes_annotations_and_reads_nothing(server):
 
     others = [(method.upper(), path) for path, methods in document["paths"].items() for method in methods]
     allowed = {path for method, path in others if call("FEEDBACK", method, path)[0] != 403}
-    assert allowed == {"/v1/annotations", "/v1/span_annotations", "/v1/workspace/annotations/add"}
+    assert allowed == {
+        "/v1/annotations",
+        *(f"/v1/{scope}_annotations" for scope in ("span", "document", "trace", "session")),
+        *(f"/v1/{scope}_notes" for scope in ("span", "trace", "session")),
+        *(f"/v1/workspace/annotations/{name}" for name in ("add", "add_imported")),
+    }
     assert [call("FEEDBACK", method, "/v1/annotations")[0] for method in ("GET", "DELETE")] == [403, 403]
     assert [call(token, "DELETE", one)[0] for token in ("READ", "EXPERIMENT", "EXPERIMENT")] == [403, 200, 404]
     assert document["components"]["schemas"]["SpanRow"]["properties"]["prompt_tokens"]["type"] == ["integer", "null"]
