@@ -30,10 +30,16 @@ class Case(msgspec.Struct, gc=False):
 
 
 class Cases(list[Case]):
-    """`bound` is shared by the cases of the same records, so that evaluators with the same inputs bind them once."""
+    """`bound` is shared by the cases of the same records, so that evaluators with the same inputs bind them once.
 
-    def __init__(self, cases: Iterable[Case], bound: dict[str, list[Bound]] | None = None) -> None:
+    Records that are not `stored` may hold what a digest does not tell apart, such as NaN and None, so each is numbered.
+    """
+
+    def __init__(
+        self, cases: Iterable[Case], bound: dict[str, list[Bound]] | None = None, *, stored: bool = True
+    ) -> None:
         super().__init__(cases)
+        self.stored = stored
         self.bound = {} if bound is None else bound  # by `Evaluator.binding_key`
 
 
@@ -56,6 +62,8 @@ def bind(evaluator: Evaluator, case: Case) -> Bound | None:
 def bind_all(evaluator: Evaluator, cases: Cases) -> Sequence[Bound | None]:
     if (bound := cases.bound.get(evaluator.binding_key)) is None:
         bound = cases.bound[evaluator.binding_key] = [_bound(evaluator, case) for case in cases]
+    if not cases.stored:
+        return [(number, inputs) for number, (_, inputs) in enumerate(bound)]
     return [
         None if case.known is not None and _is_done(evaluator, case, each[0]) else each
         for case, each in zip(cases, bound, strict=True)

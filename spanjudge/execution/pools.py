@@ -222,7 +222,8 @@ async def outcomes(pool: Pool, records: Sequence[dict[str, Any]], surround: Surr
     def deliver(indexes: Sequence[int], assessments: Sequence[Assessment]) -> None:
         found.update((index, each[1]) for index, each in zip(indexes, assessments, strict=True) if each)
 
-    await pool.assess(Cases(Case(record, partial=False, known=None) for record in records), deliver, surround)
+    cases = Cases((Case(record, partial=False, known=None) for record in records), stored=False)
+    await pool.assess(cases, deliver, surround)
     return [found[index] for index in range(len(records))]
 
 

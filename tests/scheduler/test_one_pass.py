@@ -2,10 +2,14 @@
 
 import asyncio
 import json
+import math
 
 import pytest
 
 from spanjudge.config import load_config
+from spanjudge.evaluators import JSONParsable
+from spanjudge.execution.pools import InProcessPool, outcomes
+from spanjudge.scheduler import live_monitors
 from spanjudge.scheduler.live_monitors import LiveMonitors
 from spanjudge.scheduler.pipeline import running
 from spanjudge.storage.reader import Reader
@@ -67,3 +71,41 @@ def test_a_judge_that_hangs_does_not_hold_up_the_check_that_shares_its_load(proj
     asyncio.run(run())
 
     assert [(each["scored"], each["waiting"]) for each in project.ledger()["evaluators"]] == [(0, 6), (6, 0)]
+
+
+def test_targets_with_the_same_input_share_a_check_and_keep_their_own_rows(project):
+    regex = {"use": "matches_regex", "pattern": "^(a+)+$", "timeout": "300ms"}
+    configure(project, {"k": KEYWORD, "r": regex}, {"m": {"scope": "trace", "evaluators": ["k", "r"]}})
+    outputs = ["a", "refund", "a", "a" * 50 + "!", None, "a" * 50 + "!"]
+    project.send(*(answer(n, output) for n, output in enumerate(outputs, 1)), answer(7, "a", parent_id=9))
+    project.cli("backfill", "m")
+
+    rows = """SELECT list(coalesce(label, status) ORDER BY trace_id),
+                     list(right(trace_id, 1)) FILTER ((metadata->>'partial') = 'true')
+              FROM annotations GROUP BY name ORDER BY name"""
+    assert project.sql(rows) == [
+        (["false", "true", "false", "false", "skipped", "false", "false"], ["7"]),
+        (["true", "false", "true", "error", "skipped", "error", "true"], ["7"]),
+    ]
+
+
+def test_records_from_a_file_are_not_taken_for_the_same_by_their_digests():
+    found = asyncio.run(outcomes(InProcessPool(JSONParsable(), None), [{"output": [None]}, {"output": [math.nan]}]))
+    assert [each.result.score for each in found] == [1, 0]
+
+
+@pytest.mark.slow
+def test_behind_a_backlog_a_quick_check_stays_in_step_with_a_slower_one(project, reads_of_content, monkeypatch):
+    async def run():
+        async with running(project.store) as engine:
+            live = LiveMonitors(engine, load_config(None).evaluators_of("m"))
+            while await live.step():
+                await live.evaluators[0].finish()
+
+    monkeypatch.setattr(live_monitors, "WAIT_FOR_OTHERS_S", 60)
+    monitor = {"scope": "session", "quiet": 0, "evaluators": ["k", "r"]}
+    configure(project, {"k": KEYWORD, "r": {"use": "matches_regex", "pattern": "a"}}, {"m": monitor})
+    project.send(*(answer(n, session_id=f"s{n}") for n in range(1, 1_025)))
+    asyncio.run(run())
+
+    assert (project.sql("SELECT count(score) FROM results"), len(reads_of_content)) == ([(2_048,)], 4)
