@@ -104,7 +104,7 @@ class ResentEvaluations:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._deduplicator = Deduplicator(folder.tables["annotations"], ["digest"], "seq")
-        self.columns = [*self._deduplicator.columns, "identifier"]
+        self.columns = folder.tables["annotations"].schema.names
 
     def unseen(self, rows: pa.Table) -> pa.Table:
         from_outside = pc.starts_with(pc.field("identifier"), FROM_EVENT) | pc.field("imported")

@@ -8,6 +8,7 @@ from spanjudge.collector import decode_pool, writer
 from spanjudge.collector.checking import check
 from spanjudge.collector.decode_pool import DecodePool
 from spanjudge.collector.limits import DECODERS_VARIABLE
+from spanjudge.storage.annotations import Annotation, annotation_entry
 from spanjudge.storage.inbox import COMPRESSED_FROM_BYTES, Entry
 from spanjudge.storage.layout import dead_letters
 from tests.otlp import request, span
@@ -50,6 +51,8 @@ def test_a_pool_stores_what_the_writer_alone_would(project, monkeypatch):
     first = [span(str(number), trace_id=number + 1, span_id=1, output="ann@example.com") for number in range(20)]
     entries = [entry(each, first[0], span("erased", trace_id=99)) for each in first]
     entries.insert(5, Entry("spans", "protobuf", b"\xff\xff", 1))
+    label = Annotation(name="n", scope="trace", trace_id="1".zfill(32), annotator="human", label="ann@example.com")
+    entries.append(annotation_entry([label]))
     stored_by_writer = []
 
     with pooled_writer(project, monkeypatch) as running:
@@ -64,6 +67,7 @@ def test_a_pool_stores_what_the_writer_alone_would(project, monkeypatch):
     assert project.sql("SELECT name, output FROM spans ORDER BY seq") == [
         (str(number), "[REDACTED:email]") for number in range(30)
     ]
+    assert project.sql("SELECT label FROM annotations") == [("[REDACTED:email]",)]
     assert len(dead_letters(project.store.folder.path)) == 1
     assert b"ann@example.com" not in b"".join(file.read_bytes() for file in project.store.folder.path.glob("inbox*"))
     assert not any(process.is_running() for process in processes)
