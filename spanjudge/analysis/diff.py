@@ -12,7 +12,7 @@ from spanjudge.analysis.agreement import label_confusion
 from spanjudge.analysis.statistics import Estimate, Sums, paired_difference
 from spanjudge.analysis.tallies import Review
 from spanjudge.analysis.target_status import target_status
-from spanjudge.analysis.votes import standing_verdicts
+from spanjudge.analysis.votes import label_weight, standing_verdicts
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.scheduler.adoption import earlier_versions, note_trial
@@ -159,9 +159,9 @@ def _pairs(reader: Reader, state: State, before: MonitorEvaluator, after: Monito
     # Where the limit cuts the sample short, no target's chance of being in it is above the hash at the cut.
     chance = f"least(rate2, CASE WHEN count(*) OVER () > {limit:d} THEN max(sample_hash) OVER () END)"
     return reader.rows(
-        f"""SELECT *, {weight(chance)} AS weight FROM (
+        f"""SELECT *, {weight(chance)} AS weight, {label_weight("weight", "human_chance")} AS human_weight FROM (
                 SELECT trace_id, span_id, position, session_id, sample_hash, target_seq, rate2,
-                       COLUMNS('^(status|score|label)[01]$'), human_label, human_score
+                       COLUMNS('^(status|score|label)[01]$'), human_label, human_score, human_chance
                 FROM ({statuses}) LEFT JOIN ({standing_verdicts(before, "human")}) USING ({ids})
                 WHERE wanted AND sample_hash < rate2 AND status0 = 'ok' ORDER BY sample_hash, {ids} LIMIT {limit + 1:d})
             ORDER BY sample_hash, {ids} LIMIT {limit:d}"""
@@ -185,7 +185,7 @@ def _unit_scores(rows: Sequence[Row]) -> tuple[list[float], list[float], list[fl
 def _side(reader: Reader, evaluator: MonitorEvaluator, n: int, rows: Sequence[Row], scores: Sums) -> Side:
     label, score = f"label{n}", f"score{n}"
     reviewed = [
-        Review((row["human_label"], row["human_score"]), (row[label], row[score]), 1, row["weight"], row["weight"] ** 2)
+        Review((row["human_label"], row["human_score"]), (row[label], row[score]), 1, w := row["human_weight"], w * w)
         for row in rows
         if row["human_label"] is not None or row["human_score"] is not None
     ]

@@ -10,7 +10,7 @@ from spanjudge.analysis.agreement import label_confusion, wording
 from spanjudge.analysis.statistics import Estimate
 from spanjudge.analysis.tallies import Review
 from spanjudge.analysis.target_status import target_status
-from spanjudge.analysis.votes import NAME, REVIEWER, peoples_rows, votes
+from spanjudge.analysis.votes import NAME, REVIEWER, label_weight, peoples_rows, votes
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
@@ -86,11 +86,14 @@ def next_to_label(
     """The ids and `place` of scored targets that this reviewer has not labelled at random, from the place `after`.
 
     The order owes nothing to the verdicts, so however many they label from the top, those are a random sample. A target
-    was skipped if it had its result when they labelled one further on.
+    was skipped if it had its result when they labelled one further on. Where targets have probabilities of their own,
+    a label should keep `sampled_at` in its metadata.
     """
     ids, is_own = ", ".join(IDS[evaluator.spec.scope]), "reviewer = lower(trim($reviewer))"
     place = f"md5(concat_ws('/', 'review', lower(trim($reviewer)), {ids}))"
-    unlabelled = f"""SELECT {ids}, {place} AS place, created_at0 FROM ({target_status(state, [evaluator])})
+    is_uneven = state.probabilities.any(evaluator)
+    unlabelled = f"""SELECT {ids}, {place} AS place, created_at0, {"rate0" if is_uneven else "NULL"} AS sampled_at
+                     FROM ({target_status(state, [evaluator])})
                      ANTI JOIN (FROM at_random WHERE {is_own}) USING ({ids}) WHERE stage0 = 'scored'"""
     sources = {
         "new": "FROM unlabelled ANTI JOIN passed USING (place)",
@@ -104,7 +107,7 @@ def next_to_label(
                         WHERE {is_own} AND (metadata->>'in_turn') = 'true'),
             passed AS (SELECT place FROM (FROM unlabelled WHERE place < (SELECT max(labelled) FROM in_turn))
                        ASOF JOIN in_turn ON place < labelled WHERE created_at0 < passed_at)
-            SELECT {ids}, place {sources[pile]} WHERE place > $after ORDER BY place LIMIT $limit""",
+            SELECT {ids}, place, sampled_at {sources[pile]} WHERE place > $after ORDER BY place LIMIT $limit""",
         {"reviewer": reviewer, "after": after, "limit": limit},
     )
 
@@ -117,7 +120,7 @@ def labelling(reader: Reader, state: State, evaluator: MonitorEvaluator) -> Labe
         return Labelling([], [])
     rows = reader.rows(
         f"""SELECT given.*, status0, label0, score0, explanation0, coalesce(stage0 = 'scored', false) AS is_sampled,
-                   {weight("nullif(rate0, 0)")} AS weight
+                   {label_weight(weight("nullif(rate0, 0)"), "chance")} AS weight
             FROM given LEFT JOIN ({target_status(state, [evaluator])}) USING ({", ".join(ids)}) ORDER BY first_seq""",
         within=concerning(reader, members(reader, unit, given[f"{unit}_id"].drop_null().unique().to_pylist())),
         given={"given": given},

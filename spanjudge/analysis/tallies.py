@@ -11,7 +11,7 @@ from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping
 from spanjudge.analysis.shards import in_each_folder
 from spanjudge.analysis.statistics import Design, Sums
 from spanjudge.analysis.target_status import cascades_before, target_status
-from spanjudge.analysis.votes import standing_verdicts
+from spanjudge.analysis.votes import label_weight, standing_verdicts
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
@@ -70,7 +70,7 @@ def tallies(
         columns += [f"stage{n}::ENUM('scored', 'failed', 'skipped', 'waiting', 'not_sampled') AS stage{n}"]
         columns += [f"rate{n}", f"score{n}", f"label{n}"]
         if with_people:
-            columns += [f"human{n}_label", f"human{n}_score", f"human{n}_disputed"]
+            columns += [f"human{n}_{name}" for name in ("label", "score", "disputed", "chance")]
             verdicts = standing_verdicts(evaluator, f"human{n}")
             joins.append(f"LEFT JOIN ({verdicts}) USING ({', '.join(IDS[evaluator.spec.scope])})")
     highest_rate = f"greatest({', '.join(f'rate{n}' for n in range(len(evaluators)))})"
@@ -139,9 +139,10 @@ def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> d
             if score is not None:
                 groups[group].label_scores[label] = score
     if with_people:
+        stands_for = label_weight("weight", f"human{n}_chance")
         for group, *said, count, w, ww, disputed in query(
-            f"""SELECT "group", human{n}_label, human{n}_score, label, score, count(*), sum(weight),
-                       sum(weight * weight), count(*) FILTER (human{n}_disputed) FROM own
+            f"""SELECT "group", human{n}_label, human{n}_score, label, score, count(*), sum({stands_for}),
+                       sum({stands_for} ** 2), count(*) FILTER (human{n}_disputed) FROM own
                 WHERE stage = 'scored' AND (human{n}_label IS NOT NULL OR human{n}_score IS NOT NULL) GROUP BY ALL"""
         ):
             groups[group].reviewed.append(Review((said[0], said[1]), (said[2], said[3]), count, w, ww))

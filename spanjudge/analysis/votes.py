@@ -5,10 +5,19 @@ from collections.abc import Mapping
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.annotations import IDS, IS_PICKED, PICKED, Scope
 from spanjudge.storage.reader import Reader
+from spanjudge.storage.sampling import weight
 from spanjudge.storage.views import literal, of_people
 
 NAME = f"trim(regexp_replace(identifier, '^{PICKED}', ''))"
 REVIEWER = f"lower({NAME})"  # names that differ only in letter case are one person's
+
+_RECORDED = "TRY_CAST(metadata->>'sampled_at' AS DOUBLE)"
+_SAMPLED_AT = f"CASE WHEN {_RECORDED} BETWEEN 1e-9 AND 1 THEN {_RECORDED} END"
+
+
+def label_weight(own_weight: str, chance: str) -> str:
+    """SQL for how many targets a label stands for. A later backfill judges more of them, but labels none."""
+    return f"greatest({own_weight}, {weight(chance)})"
 
 
 def has_peoples_labels(reader: Reader) -> bool:
@@ -36,6 +45,7 @@ def votes_under(name: str, scope: Scope, choices: Mapping[str, float | None]) ->
     """SQL with each reviewer's newest verdict on each target.
 
     Of a target's that are `at_random`, one `stands`: the commonest, and in a tie the one that was given first.
+    `chance` is the lowest probability that the target had when the review page offered it, if that was recorded.
     """
     ids = ", ".join(IDS[scope])
     return f"""
@@ -44,7 +54,8 @@ def votes_under(name: str, scope: Scope, choices: Mapping[str, float | None]) ->
         FROM (SELECT *, count(*) OVER (PARTITION BY {ids}, at_random, said) AS alike,
                      alike < count(*) OVER (PARTITION BY {ids}, at_random) AS disputed
               FROM (SELECT {ids}, reviewer, {NAME} AS spelled, identifier, at_random, status, label, score,
-                           explanation, received_at, seq, {_said(choices)} AS said, min(seq) OVER own AS first_seq
+                           explanation, received_at, seq, {_said(choices)} AS said, min(seq) OVER own AS first_seq,
+                           min({_SAMPLED_AT}) OVER (PARTITION BY {ids}, at_random) AS chance
                     FROM ({peoples_rows(name, scope)}) WINDOW own AS (PARTITION BY {ids}, reviewer, at_random)
                     QUALIFY row_number() OVER (own ORDER BY seq DESC) = 1)
               WHERE status = 'ok' AND (label IS NOT NULL OR score IS NOT NULL))"""
@@ -52,7 +63,7 @@ def votes_under(name: str, scope: Scope, choices: Mapping[str, float | None]) ->
 
 def standing_verdicts(evaluator: MonitorEvaluator, prefix: str) -> str:
     """SQL with people's label and score for each target that they labelled at random, and whether they differed."""
-    columns = ", ".join(f"{name} AS {prefix}_{name}" for name in ("label", "score", "disputed"))
+    columns = ", ".join(f"{name} AS {prefix}_{name}" for name in ("label", "score", "disputed", "chance"))
     return f"SELECT {', '.join(IDS[evaluator.spec.scope])}, {columns} FROM ({votes(evaluator)}) WHERE stands"
 
 

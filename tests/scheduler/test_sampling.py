@@ -180,6 +180,26 @@ def test_agreement_counts_peoples_labels_by_their_weights(project):
     assert agreement["corrected"]["mean"] == pytest.approx(1)
 
 
+@pytest.mark.slow
+def test_labels_from_an_uneven_sample_keep_their_weights_after_all_traffic_is_judged(project):
+    project.send(*with_errors(200))
+    configure(project, scope="trace", sample=0.25, oversample=[ERRORS])
+    project.cli("backfill", "m")
+    fair, service = pytest.approx(1 - 20 / sum(weights(project).values())), project.store.workspace.agreement
+    people = {"name": "e", "scope": "trace", "annotator": "human", "identifier": "ann", "label": "true"}
+    offered = service.next_round("m", "e", "ann", limit=200).targets
+    project.store.annotate([Annotation(trace_id=each["trace_id"], metadata=each, **people) for each in offered])
+    project.store.annotate([Annotation(trace_id=each["trace_id"], **people) for each in offered])  # as if corrected
+
+    project.cli("backfill", "m", "--sample", 1)
+
+    assert report(project)[0]["agreement"]["accuracy"]["mean"] == fair
+    assert service.labelling("m", "e").reviewers[0].accuracy.mean == fair
+    assert project.cli("benchmark", "e", "--from", "e", "--json").json["accuracy"] == fair
+    configure(project, {"use": "contains_keyword", "keyword": "A refund"}, scope="trace")
+    assert project.cli("diff", "m", "--json").json["before"]["accuracy"]["mean"] == fair
+
+
 def test_an_adaptive_backfill_finds_more_failures_for_the_quoted_calls_and_a_rerun_pays_for_none(project):
     project.send(*traffic(3_000))
     configure(project, scope="trace", sample=0.15, adaptive=True)

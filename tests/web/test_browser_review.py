@@ -78,6 +78,22 @@ def test_no_label_is_lost_or_given_unseen_and_each_can_be_corrected(site, page):
     assert stored() == [("Ann", "true", ""), ("Ann", "true", "Too curt")]
 
 
+def test_a_label_keeps_the_probability_with_which_its_target_was_sampled(site, page):
+    name = unique("uneven")
+    site.send(span(output="answer"), project=name)
+    monitor = {"name": name, "evaluator": {"use": "json_parsable"}, "where": f"project = '{name}'", "sample": 0.5}
+    site.post("/v1/monitors", monitor | {"oversample": [{"where": "true"}]}, status=201)
+    run(site, name)
+
+    page.goto(f"/review/label?monitor={name}&evaluator={name}&reviewer=Ann")
+    see(page, "1 of 1")
+    with page.expect_navigation():
+        page.keyboard.press("1")
+
+    (label,) = site.get("/v1/annotations", name=name, annotator="human")["data"]
+    assert label["metadata"] == {"in_turn": True, "sampled_at": 1}
+
+
 def test_a_disagreement_leads_to_its_reviewers_its_trace_and_a_better_prompt(site, page):
     answers = [span(output=f"answer {n}" + " WRONG" * (n % 2)) for n in range(40)]
     name, query = scored(site, answers, {"use": "coherence"})

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from spanjudge.analysis.votes import votes_under
+from spanjudge.analysis.votes import label_weight, votes_under
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.result import Outcome
@@ -58,7 +58,7 @@ def peoples_verdicts(reader: Reader, name: str, scope: Scope, choices: Mapping[s
     """Each target's verdict that `stands` in the agreement figures, or else the newest of those picked by hand."""
     ids = ", ".join(IDS[scope])
     return reader.rows(
-        f"""SELECT {ids}, label, score, explanation, stands FROM ({votes_under(name, scope, choices)})
+        f"""SELECT {ids}, label, score, explanation, stands, chance FROM ({votes_under(name, scope, choices)})
             WHERE {_SAYS_SOMETHING}
             QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY stands DESC, seq DESC) = 1 ORDER BY {ids}"""
     )
@@ -111,9 +111,9 @@ def _weights(reader: Reader, name: str, scope: Scope, rows: Sequence[Row]) -> di
     found: dict[tuple[Any, ...], float] = {}
     for adoption in {each.coverage_id: each for each in own}.values():
         if len(found) < len(rows) and samples.exist:
-            sql = f"""SELECT {ids}, {weight("rate0")} AS weight FROM ({samples.targets([adoption])})
-                      SEMI JOIN labelled USING ({ids}) WHERE sample_hash < rate0"""
-            given = {"labelled": pa.Table.from_pylist(rows).select(IDS[scope])}
+            sql = f"""SELECT {ids}, {label_weight(weight("rate0"), "chance")} AS weight
+                      FROM ({samples.targets([adoption])}) JOIN labelled USING ({ids}) WHERE sample_hash < rate0"""
+            given = {"labelled": pa.Table.from_pylist(rows).select([*IDS[scope], "chance"])}
             found = {target_of(row, scope): row["weight"] for row in reader.rows(sql, given=given)} | found
     lightest = min(found.values(), default=1.0)
     return {target: each / lightest for target, each in found.items()}

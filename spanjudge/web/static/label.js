@@ -37,7 +37,7 @@ function store() {
 
 function keep(card) {
   const parts = [round.dataset.annotation, card.dataset.target, given.get(card).dataset.verdict].map((part) => JSON.parse(part));
-  unstored.set(card, Object.assign(...parts, { explanation: note(card).value.trim() || null }));
+  unstored.set(card, Object.assign(...parts, { explanation: note(card).value.trim() || null, metadata: JSON.parse(card.dataset.metadata) }));
   store();
 }
 
