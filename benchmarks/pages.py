@@ -4,6 +4,7 @@
 
 The server should have a project and a monitor with results. A write between repeats empties its short memory of
 slow totals, so every figure is of work done anew. That write is an empty list of annotations, which stores nothing.
+What the server has learned of each file stays: its ids, and which spans repeat usage. The first time includes that.
 """
 
 import json
@@ -14,6 +15,7 @@ import sys
 import threading
 import time
 import urllib.request
+from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
@@ -84,7 +86,10 @@ def requests(url: str) -> dict[str, str]:
         "search, no match": f"/traces?{project}&q=nothing+has+these+words",
         "spans": f"/spans?{project}",
         "spans, slowest first": f"/spans?{project}&sort=duration",
+        "spans, lowest score first": f"/spans?{project}&sort=score&score={evaluator}&order=asc",
         "sessions": f"/sessions?{project}",
+        "sessions, dearest first": f"/sessions?{project}&sort=cost",
+        "sessions, lowest score first": f"/sessions?{project}&sort=score&score={evaluator}&order=asc",
         "trace": f"/traces/{trace}",
         "trace, searched": f"/traces/{trace}?q={quote(word)}",
         "trace: a span": f"/parts/span?trace_id={trace}&span_id={span['span_id']}",
@@ -121,9 +126,11 @@ def _experiment_pages(before: dict, after: dict) -> dict[str, str]:
     }
 
 
-def time_pages(url: str, repeats: int = 5) -> list[Timing]:
+def time_pages(url: str, repeats: int = 5, *, skip: Container[str] = ()) -> list[Timing]:
     timings = []
     for name, path in requests(url).items():
+        if name in skip:
+            continue
         times_ms = []
         for _ in range(repeats + 1):
             fetch(url, "/v1/annotations", {"data": []})
@@ -168,9 +175,9 @@ def time_acks(url: str, seconds: float = 5) -> dict[str, tuple[float, float]]:
 
 
 if __name__ == "__main__":
-    print(f"{'':28}{'first ms':>10}{'median ms':>11}{'KB':>7}")
+    print(f"{'':30}{'first ms':>10}{'median ms':>11}{'KB':>7}")
     for each in time_pages(sys.argv[1].rstrip("/"), *map(int, sys.argv[2:])):
         over = f"  over {each.limit_ms}" if each.median_ms > each.limit_ms else ""
-        print(f"{each.name:28}{each.first_ms:10.0f}{each.median_ms:11.0f}{each.bytes / 1_000:7.0f}{over}")
+        print(f"{each.name:30}{each.first_ms:10.0f}{each.median_ms:11.0f}{each.bytes / 1_000:7.0f}{over}")
     for name, (median_ms, worst_ms) in time_acks(sys.argv[1].rstrip("/")).items():
         print(f"an OTLP acknowledgement, {name}: median {median_ms:.0f} ms, worst {worst_ms:.0f} ms")

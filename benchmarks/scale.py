@@ -9,11 +9,13 @@ from benchmarks import pages as page_timings
 from benchmarks.harness import KEYWORD, Figures, over_http, scratch, stored, timed_command, wait_for
 from benchmarks.ingest import until_stored
 from benchmarks.monitors import until_annotated
+from spanjudge import Store, exact_match, run_experiment
 from tests.project import Project
 from tests.server import Server
 
 MONITOR = {"where": "kind = 'LLM'", "sample": 0.1}
 PROBE_SPANS = 500_000
+EXAMPLES = 1_000
 
 
 def filled(project: Project, spans: int, seed: int) -> tuple[Server, Figures]:
@@ -30,7 +32,10 @@ def filled(project: Project, spans: int, seed: int) -> tuple[Server, Figures]:
 def pages(spans: int, seed: int) -> Figures:
     with scratch() as project:
         server, _ = filled(project, spans, seed)
-        figures = {f"{each.name} (ms)": each.median_ms for each in page_timings.time_pages(server.url)}
+        timings = page_timings.time_pages(server.url)
+        _add_topics_and_experiments(server)
+        timings += page_timings.time_pages(server.url, skip={each.name for each in timings})
+        figures = {f"{each.name} (ms)": each.median_ms for each in timings}
         for name, (median_ms, worst_ms) in page_timings.time_acks(server.url).items():
             figures |= {f"ack, {name} (ms)": median_ms, f"worst ack, {name} (ms)": worst_ms}
     return figures
@@ -46,6 +51,10 @@ def large_store(spans: int, seed: int) -> Figures:
             "newest_50_traces": "/v1/traces",
             "newest_50_spans": "/v1/spans",
             "report_7_days": "/v1/monitors/m/report?since=7d&by=day",
+            "overview": "/overview",
+            "overview_traffic": "/parts/traffic",
+            "overview_usage": "/parts/usage",
+            "overview_scores": "/parts/scores?monitor=m",
         }
         for name, path in paths.items():
             times_ms = [_fetch_ms(server, path) for _ in range(6)]
@@ -54,6 +63,15 @@ def large_store(spans: int, seed: int) -> Figures:
         figures["status_command_s"] = timed_command(project, "status")
         server.stop()
         return figures | _rates_beside_empty(project, seed + 1)
+
+
+def _add_topics_and_experiments(server: Server) -> None:
+    """A topic for every trace, and two experiments that differ on a tenth of their examples."""
+    store = Store(server.url)
+    store.workspace.topics.fit(embed="tfidf")
+    cases = [{"id": str(n), "input": f"question {n}", "expected": f"QUESTION {n}"} for n in range(EXAMPLES)]
+    for task in (lambda input: input.upper(), lambda input: input if input.endswith("7") else input.upper()):
+        run_experiment(cases, task, [exact_match()], store=store, print_summary=False)
 
 
 def _rates_beside_empty(large: Project, seed: int) -> Figures:

@@ -65,8 +65,8 @@ def ledger(reader: Reader, state: State, evaluators: Sequence[MonitorEvaluator])
     """The ledger of the monitor that has these evaluators."""
     columns = ", ".join(
         f"""stage{n}, CASE WHEN stage{n} = 'skipped' THEN left(explanation{n}, 300) END AS reason{n},
-            arg_max(explanation{n}, created_at{n}) FILTER (stage{n} = 'failed') AS error{n},
-            max(epoch(created_at{n})) FILTER (stage{n} = 'failed') AS error_s{n}"""
+            arg_max(explanation{n}, CASE WHEN stage{n} = 'failed' THEN created_at{n} END) AS error{n},
+            epoch(max(CASE WHEN stage{n} = 'failed' THEN created_at{n} END)) AS error_s{n}"""
         for n in range(len(evaluators))
     )
     groups = reader.rows(f"SELECT count(*) AS count, {columns} FROM ({target_status(state, evaluators)}) GROUP BY ALL")

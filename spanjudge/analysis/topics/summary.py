@@ -15,6 +15,7 @@ from spanjudge.storage.filters.filter import quoted
 from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import Window, sample_hash
 from spanjudge.storage.topics import TopicStore
+from spanjudge.storage.views.results import is_named
 
 EXAMPLES = 3
 MOST_PERIODS = 30
@@ -81,7 +82,7 @@ def summarise(reader: Reader, name: str, where: Filter, window: Window) -> Topic
     sizes: dict[str | None, int] = defaultdict(int)
     for row in (row for row in rows if row["topic"] in numbers):
         sizes[groups.setdefault(numbers[row["topic"]], row["topic"])] += row["traces"]
-    scores = _scores(reader, labelled)
+    scores = _scores(reader, labelled, store.names())
     topics = [
         TopicRow(
             topic=row["topic"],
@@ -115,7 +116,7 @@ def _periods(starts_s: np.ndarray) -> tuple[list[datetime], np.ndarray]:
     return [datetime.fromtimestamp(n * length_s, UTC) for n in numbers], (starts_s // length_s - numbers[0]).clip(0)
 
 
-def _scores(reader: Reader, labelled: pa.Table) -> dict[str, dict[str, Estimate]]:
+def _scores(reader: Reader, labelled: pa.Table, topic_names: list[str]) -> dict[str, dict[str, Estimate]]:
     """A monitor's results count by their weights, so those outside its fair sample do not count.
 
     Feedback with only a good or bad label counts as 1 or 0, as in a report.
@@ -123,7 +124,8 @@ def _scores(reader: Reader, labelled: pa.Table) -> dict[str, dict[str, Estimate]
     found = reader.table(
         f"""SELECT topic, name, list(score) AS scores, list(coalesce(weight, 1)) AS weights, list(hash(trace_id)) AS ids
             FROM (SELECT trace_id, name, weight, coalesce(score, {LABEL_SCORE}) AS score FROM weighted_results r
-                  WHERE current AND (r.score IS NOT NULL OR monitor IS NULL AND {LABEL_SCORE} IS NOT NULL)
+                  WHERE current AND NOT {is_named(topic_names)}
+                      AND (r.score IS NOT NULL OR monitor IS NULL AND {LABEL_SCORE} IS NOT NULL)
                   WINDOW named AS (PARTITION BY name)
                   QUALIFY (weight IS NOT NULL OR count(monitor) OVER named = 0)
                       AND (r.score IS NOT NULL OR count(*) FILTER (r.score NOT BETWEEN 0 AND 1) OVER named = 0))

@@ -54,7 +54,8 @@ def traces(reader: Reader, seqs: Sequence[int], *, text_chars: int = MAX_CHARS +
 def sessions(reader: Reader, seqs: Sequence[int], *, text_chars: int) -> list[Row]:
     """The sessions that these spans make up, each with its first input, its last output and its last turn's start."""
     rows = reader.rows(
-        """SELECT session_id, count(*) AS turns, max(start_time) AS start_time, any_value(user_id) AS user_id,
+        """SELECT session_id, count(*) AS turns, max(start_time) AS start_time,
+                  arg_min(user_id, (start_time, trace_id)) AS user_id,
                   count(*) FILTER (status = 'ERROR') AS errors, sum(cost_usd) AS cost_usd,
                   sum(duration_ms) AS duration_ms, sum(prompt_tokens) AS prompt_tokens,
                   sum(completion_tokens) AS completion_tokens, arg_min(project, start_time) AS project,

@@ -178,7 +178,7 @@ def _span_results(chosen: str) -> str:
         FROM {chosen} a JOIN span_rows s USING (trace_id) WHERE scope = 'trace'
         UNION ALL
         SELECT t.trace_id, s.span_id, {_RESULT}
-        FROM {chosen} a JOIN session_of_trace t USING (session_id)
+        FROM {chosen} a JOIN session_of_judged t USING (session_id)
         JOIN span_rows s ON s.trace_id = t.trace_id WHERE scope = 'session')
     QUALIFY row_number() OVER (PARTITION BY trace_id, span_id, name ORDER BY rank, seq DESC) = 1
 """
@@ -208,7 +208,7 @@ _RETRIEVALS = """
 _ARRIVALS = f"""
     SELECT name, seq, received_at, imported, coalesce(t.trace_id, a.trace_id) AS trace_id
     FROM ({_ranked("FROM placed_annotations")}) a
-    LEFT JOIN session_of_trace t ON t.session_id = CASE WHEN scope = 'session' THEN a.session_id END
+    LEFT JOIN session_of_judged t ON t.session_id = CASE WHEN scope = 'session' THEN a.session_id END
 """
 
 
