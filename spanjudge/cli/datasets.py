@@ -165,14 +165,14 @@ def delete(
     from spanjudge.cli.output import say, warn
 
     stored = open_existing(data).workspace.datasets
-    version = stored.version(name)["version"]
-    what = f"{name}, with {plural(version, 'version')}{' and its experiments' * with_experiments}"
+    versions = stored.versions(name)
+    what = f"{name}, with {plural(len(versions), 'version')}{' and its experiments' * with_experiments}"
     if not yes and not sys.stdin.isatty():
         raise UsageError(f"there is no terminal to confirm on: add --yes to delete {what}")
     if not yes and not typer.confirm(f"Delete {what}, for good?", err=True):
         warn("nothing was deleted")
         raise typer.Exit(FAILED)
-    stored.delete(name, with_experiments=with_experiments, based_on=version)
+    stored.delete(name, with_experiments=with_experiments, based_on=versions[0]["version"])
     say(f"deleted {what}")
 
 

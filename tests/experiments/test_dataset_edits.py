@@ -73,6 +73,7 @@ def test_experiments_follow_a_rename_and_go_with_a_delete_only_on_request(projec
     project.cli("dataset", "delete", "help", "--yes", "--with-experiments")
     assert project.cli("experiment", "list", "--json").json == []
     assert len(create_dataset("help", ROWS[:1], store=project.store)) == 1
+    assert "with 1 version" in project.cli("dataset", "delete", "help", "--yes").out
 
 
 def test_a_dataset_renamed_to_a_deleted_ones_name_is_not_taken_for_it(project, faq):
