@@ -122,7 +122,7 @@ def _as_people_settled(
         label, score = row["label"], row["score"]
         if score is None:
             score = worths.get(plain_label(label))
-        elif not plain_label(label) and label_of(score, choices) in worths:
+        elif plain_label(label) not in worths and label_of(score, choices) in worths:
             label = label_of(score, choices)
         settled[target_of(row, scope)] = {"label": label, "score": score}
     return [row | settled[key] if (key := target_of(row, scope)) in settled else row for row in results]

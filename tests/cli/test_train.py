@@ -8,7 +8,8 @@ import pytest
 from spanjudge.config import load_config
 from spanjudge.evaluators import Learned
 from spanjudge.storage.annotations import Annotation
-from tests.scheduler.configs import answer, configure
+from tests.judge_server import verdict
+from tests.scheduler.configs import GROUNDED, answer, configure
 
 WORDS = [f"zq{a}{b}x" for a in "bcdfghjklmnp" for b in "aeiou"]
 LEARNED = {"use": "learned", "model": "model.json"}
@@ -118,6 +119,19 @@ def test_where_reviewers_differ_a_model_learns_the_commonest_label_and_not_the_n
     trained = project.cli("train", "tone.json", "--from", "tone", "--json").json
 
     assert [label["label"] for label in trained["labels"]] == ["a", "b"]
+
+
+def test_a_persons_label_that_is_none_of_the_choices_is_learned_by_its_score(project, judge):
+    send(project, list(examples(20)))
+    configure(project, GROUNDED, judge=judge, scope="trace")
+    judge.respond = verdict("factual")
+    project.cli("backfill", "m")
+    said = {"name": "e", "scope": "trace", "annotator": "human", "label": "made up", "score": 1}
+    project.store.annotate([Annotation(trace_id=f"{n:032x}", **said) for n in range(1, 11)])
+
+    trained = project.cli("train", "model.json", "--from", "e", "--json").json
+
+    assert [label["label"] for label in trained["labels"]] == ["factual", "hallucinated"]
 
 
 def test_an_input_that_reads_another_result_is_learned_from(project):
