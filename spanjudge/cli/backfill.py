@@ -62,7 +62,13 @@ def backfill(
     workspace, show = open_workspace(data, config), print_json if as_json else print_table
     backfills = workspace.backfills
     if dry_run:
-        show([*map(asdict, backfills.forecast(monitor, since=since, until=until, where=where, sample=sample))])
+        forecasts = backfills.forecast(monitor, since=since, until=until, where=where, sample=sample)
+        show([*map(asdict, forecasts)])
+        if guessed := [each.name for each in forecasts if each.reply_length == "guessed" and each.completion_tokens]:
+            warn(
+                f"warning: no earlier call shows how long the replies for {', '.join(guessed)} are. A model that "
+                "reasons can cost many times this estimate: run a small --sample first, or give --max-usd"
+            )
         return
     try:
         if workspace.client and ray is None:
@@ -105,7 +111,7 @@ def preview(
         say("\n\n".join(map(_described, previews)) or "nothing stored matches the monitor")
 
 
-def _run_here(workspace: "Workspace", order: "BackfillRequest", ray: str | None) -> "BackfillRun":
+def _run_here(workspace: "Workspace", request: "BackfillRequest", ray: str | None) -> "BackfillRun":
     import asyncio
 
     from spanjudge.cli.output import warn
@@ -126,10 +132,10 @@ def _run_here(workspace: "Workspace", order: "BackfillRequest", ray: str | None)
             finally:
                 showing.cancel()
 
-    definitions = [evaluator.definition for evaluator in order.evaluators]
+    definitions = [evaluator.definition for evaluator in request.evaluators]
     with nullcontext(LocalProcesses) if ray is None else connected(ray, definitions) as processes:
-        asyncio.run(with_progress_bars(backfill := order.backfill(workspace.store, processes)))
-    run = BackfillRun(order.evaluators[0].monitor, None, [*map(Progress.of, backfill.progress)])
+        asyncio.run(with_progress_bars(backfill := request.backfill(workspace.store, processes)))
+    run = BackfillRun(request.evaluators[0].monitor, None, [*map(Progress.of, backfill.progress)])
     run.end(final_error(backfill))
     return run
 

@@ -35,6 +35,7 @@ def test_repeated_and_cached_requests_are_quoted_as_free_and_no_judge_is_called(
     project.send(*answers(10))
     (quote,) = project.cli("backfill", "m", "--json", "--dry-run").json
     assert (quote["cost_usd"] > 0, quote["reply_length"]) == (True, "guessed")
+    assert "can cost many times" in project.cli("backfill", "m", "--dry-run").err
     assert judge.calls == 0
     project.cli("backfill", "m")
     project.send(*(answer(n, input=f"Question {n % 15}?") for n in range(100, 160)))
