@@ -6,10 +6,12 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from spanjudge import SpanEvaluations
 from spanjudge.scheduler.state import State
+from spanjudge.storage.annotations import Annotation
 from tests.judge_server import verdict
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, answer, configure
 from tests.scheduler.process import endpoint, extend_config, run_once
+from tests.server import eventually
 
 
 @pytest.fixture
@@ -67,6 +69,17 @@ def test_each_new_result_is_sent_once_across_outages_and_restarts(project, colle
 
     assert sorted(int.from_bytes(event.trace_id) for event in events(collector)) == list(range(1, 701))
     assert State(project.store.folder).forward_error.get() is None
+
+
+@pytest.mark.slow
+def test_a_server_with_no_monitor_forwards_results_from_outside(project, collector):
+    project.configure(f"forward: {{endpoint: '{collector.url}'}}")
+    project.serve()
+
+    project.store.annotate([Annotation(name="thumbs", scope="trace", trace_id=f"{1:032x}", score=1, annotator="human")])
+
+    eventually(lambda: collector.accepted)
+    assert [attributes(event)["gen_ai.evaluation.name"] for event in events(collector)] == ["thumbs"]
 
 
 def test_a_trial_is_sent_only_once_it_is_adopted(project, collector):
