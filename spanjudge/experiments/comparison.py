@@ -1,5 +1,6 @@
 """Two experiments side by side: a verdict for each evaluator, and the examples that changed."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -172,4 +173,4 @@ def _flip(pairing: Pairing, id: str) -> Flip | None:
         if before is None or after is None:
             return Flip(id, input, labels[0], labels[1], None) if labels[0] != labels[1] else None
         improved = None if pairing.direction == "neutral" else pairing.gain(after - before) > 0
-    return Flip(id, input, shown[0], shown[1], improved) if before != after else None
+    return Flip(id, input, shown[0], shown[1], improved) if not math.isclose(before, after) else None

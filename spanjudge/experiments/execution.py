@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
 AroundRun = Callable[[Run], AbstractContextManager[object]]
+TimedTask = Callable[[Run], Any]  # gives the output, and sets the run's duration
 
 # Unless told otherwise. Blocking code may not be safe in several threads.
 DEFAULT_BLOCKING_CALLS, DEFAULT_ASYNC_CALLS = 1, 8
@@ -147,19 +148,20 @@ class _Steps:
         self._at_once = concurrency or DEFAULT_ASYNC_CALLS
         self._tasks, self._evaluations = asyncio.Semaphore(self._at_once), asyncio.Semaphore(self._at_once)
         self._judgements = self._evaluations if concurrency else nullcontext()  # A judge finds its own rate.
+        self._task, self._task_is_async = self._timed(task) if task else None, bool(task and task.is_async)
         if rate_limit_errors:
-            task = task and Task(self._paced(task.call, task.is_async), is_async=True)
+            self._task, self._task_is_async = self._task and self._paced(self._task, self._task_is_async), True
             evaluators = [self._paced_evaluator(each) for each in evaluators]
-        self._task, self._pools, self._cached, self._traces = task, pools, cached, traces
+        self._pools, self._cached, self._traces = pools, cached, traces
         self._blocking = [each for each in evaluators if not each.is_async and each.name not in pools]
         self._awaited = [each for each in evaluators if each not in self._blocking]
 
     async def complete(self, run: Run) -> None:
         task = None if run.error is None else self._task
-        if task and task.is_async:
+        if task and self._task_is_async:
             async with self._tasks:
-                with self._around_task(run), _Attempt(run):
-                    run.output = _whole(await task.call(run.example))
+                with self._around_task(run), _attempt(run):
+                    run.output = _whole(await task(run))
             task = None
         traced = Traced()
         if self._traces.may_have(run):
@@ -183,11 +185,30 @@ class _Steps:
     def _record(self, run: Run, evaluator: Evaluator, traced: Traced) -> Record:
         return run.record(traced.redacted if evaluator.kind == "llm" else traced.fields)
 
-    def _call_blocking(self, run: Run, task: Task) -> None:
-        with self._around_task(run), _Attempt(run):
-            run.output = _whole(self._waited_for(task.call, run.example))
+    def _timed(self, task: Task) -> TimedTask:
+        """Only the call counts, and not the wait for a thread or for the end of a rate limit."""
 
-    def _complete_blocking(self, run: Run, task: Task | None, traced: Traced) -> None:
+        def call(run: Run) -> Any:
+            began = time.perf_counter()
+            try:
+                return self._waited_for(task.call, run.example)
+            finally:
+                run.duration_ms = (time.perf_counter() - began) * 1_000
+
+        async def async_call(run: Run) -> Any:
+            began = time.perf_counter()
+            try:
+                return await task.call(run.example)
+            finally:
+                run.duration_ms = (time.perf_counter() - began) * 1_000
+
+        return async_call if task.is_async else call
+
+    def _call_blocking(self, run: Run, task: TimedTask) -> None:
+        with self._around_task(run), _attempt(run):
+            run.output = _whole(task(run))
+
+    def _complete_blocking(self, run: Run, task: TimedTask | None, traced: Traced) -> None:
         if task:
             self._call_blocking(run, task)
         for evaluator in filter(run.lacks, self._blocking):
@@ -215,21 +236,15 @@ class _Steps:
         return other
 
 
-class _Attempt:
-    """Times the task, and keeps its failure on the run. Even `sys.exit(0)` is one."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-
-    def __enter__(self) -> None:
-        self._began = time.perf_counter()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        self._run.duration_ms = (time.perf_counter() - self._began) * 1_000
-        if error is None or isinstance(error, Exception | SystemExit):
-            self._run.error = None if error is None else described(error)
-            return True
-        return False
+@contextmanager
+def _attempt(run: Run) -> Iterator[None]:
+    """Keep the task's failure on the run. Even `sys.exit(0)` is one."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        run.error = described(error)
+    else:
+        run.error = None
 
 
 @contextmanager

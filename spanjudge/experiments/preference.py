@@ -167,7 +167,8 @@ def stored_preference(before: Experiment, after: Experiment) -> Preference:
     low, high = (None, None) if rate is None else (rate.low, rate.high)
     verdict: Any = "inconclusive"
     # Equal outputs and crashes need no judge, so with one that fails they would be all that is counted.
-    if low is not None and high is not None and errors <= (1 - MIN_PAIRED) * len(after.runs):
+    decided = sum(map(len, points.values()))
+    if low is not None and high is not None and decided >= MIN_PAIRED * (decided + errors):
         verdict = "better" if low > 0.5 else "worse" if high < 0.5 else "no clear difference"
     return Preference(
         before.id,

@@ -20,6 +20,7 @@ from spanjudge import (
     add_traces,
     as_experiment_evaluator,
     compare_experiments,
+    compare_pairwise,
     create_dataset,
     evaluate_experiment,
     exact_match,
@@ -131,6 +132,41 @@ def test_rate_limit_errors_wait_and_retry_and_other_errors_do_not():
     assert Counter(n for n, _ in calls) == {0: 3, 1: 3, 2: 3, 3: 3, 4: 3, 5: 1}
     assert calls[1][1] - calls[0][1] >= 0.009
     assert len(experiment.scores("limited")) == 5
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_duration_leaves_out_refused_attempts_and_the_wait_for_a_thread(is_async, monkeypatch):
+    calls = []
+    monkeypatch.setattr("spanjudge.experiments.execution.time", SimpleNamespace(perf_counter=lambda: len(calls)))
+
+    def task(n):
+        calls.append(n)
+        if len(calls) == 1:
+            raise TooFast
+
+    async def async_task(n):
+        task(n)
+
+    experiment = run_experiment(EXAMPLES, async_task if is_async else task, rate_limit_errors=TooFast, dry_run=6)
+
+    assert [run.duration_ms for run in experiment.runs.values()] == [1_000] * 6
+
+
+def test_the_same_score_over_more_repetitions_is_no_flip():
+    once, thrice = (run_experiment(["a"], str, {"e": lambda output: 1.4}, repetitions=n, dry_run=1) for n in (1, 3))
+
+    assert compare_experiments(once, thrice)["e"].flipped == []
+
+
+def test_runs_without_a_rival_do_not_hide_that_the_judge_failed(judge):
+    inputs = [f"q{n}" for n in range(50)]
+    before = run_experiment(inputs, lambda input: input, dry_run=10)
+    after = run_experiment(inputs, lambda input: input if input < "q3" else input.upper(), dry_run=50)
+    judge.respond = "not JSON"
+
+    preference = compare_pairwise(before, after, judge.judge())
+
+    assert (preference.ties, preference.verdict) == (3, "inconclusive")
 
 
 def test_a_limit_that_never_lifts_ends_in_errors():

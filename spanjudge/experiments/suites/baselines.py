@@ -67,7 +67,7 @@ def measure_drop(baseline: Experiment, experiment: Experiment, metric: Evaluator
     if any(id not in new.examples or id in pairing.expected_changed for id in left_out):
         # Reworded cases have new ids, so only the means of all cases show how they did.
         hidden = max(hidden, fall([*old.scores.values()], [*new.scores.values()]))
-    worse = [id for id in paired if pairing.gain(new.scores[id] - old.scores[id]) < 0]
+    worse = [id for id in paired if pairing.gain(new.scores[id] - old.scores[id]) < -ROUNDING]
     return Drop(baseline.id, len(paired), mean(before), mean(after), fall(before, after), worse, hidden, not left_out)
 
 
