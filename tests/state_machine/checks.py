@@ -123,14 +123,23 @@ class Checks:
         scores = {target: SCORES[label] for target, (_, label, _) in self.current.items() if label}
         weights = {target: weight for target, weight in self.weights.items() if target in scores}
         total = sum(scores[target] * weight for target, weight in weights.items())
-        mean = pytest.approx(total / sum(weights.values())) if weights else None
-        if weights and self.report["waiting"] and any(map(self.model.meets_a_rule, weights)):
-            mean = pytest.approx(0.5, abs=0.5)  # their results may stand for those to come
+        mean = self._caught_up(total, weights, scores) if weights else None
         version = self.world.versions[self.model.definition.keyword]
         assert (self.report["version"], self.report["n"], self.report["mean"]) == (version, len(weights), mean)
 
         reviewed = [SCORES[label] == scores[target] for target, label in self.model.labels.items() if target in weights]
         assert (self.report["agreement"] or {"n": 0})["n"] == len(reviewed)
+
+    def _caught_up(self, total, weights, scores):
+        """A rule's results may also stand for its targets that wait, but for no more weight than those can have."""
+        model, whole = self.model, sum(weights.values())
+        of_rules = {scores[target] for target in weights if model.meets_a_rule(target)}
+        waiting = (target for target in model.allowed() & model.backlog if model.meets_a_rule(target))
+        # A target is in the sample only if its hash is under its rate.
+        rates = (max(model.least_rate(target), model.calls[target][0].sample_hash) for target in waiting)
+        extra = sum(1 / rate for rate in rates) if self.report["waiting"] else 0
+        means = [total / whole, *((total + score * extra) / (whole + extra) for score in of_rules)]
+        return pytest.approx((min(means) + max(means)) / 2, abs=(max(means) - min(means)) / 2 + 1e-9)
 
     def the_ledger_adds_up(self):
         model, ledger = self.model, self.ledger
