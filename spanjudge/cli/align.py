@@ -11,7 +11,7 @@ from spanjudge.cli.options import DEFAULT_DATA, INCONCLUSIVE, AsJson, ConfigFile
 
 if TYPE_CHECKING:
     from spanjudge.analysis.statistics import Estimate
-    from spanjudge.experiments.benchmark.align import Comparison
+    from spanjudge.experiments.benchmark.align import PromptComparison
 
 _VERDICTS = {
     "better": "The candidate agrees with people more often, beyond chance.",
@@ -86,7 +86,7 @@ def align(
         raise typer.Exit(INCONCLUSIVE if found.comparison.stopped or not found.comparison.difference else 0)
 
 
-def _print(found: "Comparison") -> None:
+def _print(found: "PromptComparison") -> None:
     from spanjudge.cli.output import print_table, say
 
     def cells(estimate: "Estimate | None", form: str) -> dict[str, str]:

@@ -47,21 +47,19 @@ def report(
 
     by = by or []
     found = open_several(data, config).monitors.report(monitor, by=by, since=since, until=until, where=where)
-    lines = found.rows
+    rows = found.rows
     for warning in found.warnings:
         warn(warning)
     if as_json:
-        print_json(lines)
+        print_json(rows)
         return
-    several_filters = len({(line.scope, line.where) for line in lines}) > 1
-    print_table(
-        _row(line, by) | ({"scope": line.scope, "where": line.where} if several_filters else {}) for line in lines
-    )
-    for line in lines:
-        if line.agreement:
-            groups = "".join(f", {name} {value}" for name, value in _groups(line, by).items())
-            _print_agreement(f"{line.name} {line.version}{groups}", line.agreement)
-    if not any(line.current and line.n + line.failed + line.skipped + line.waiting for line in lines):
+    several_filters = len({(row.scope, row.where) for row in rows}) > 1
+    print_table(_cells(row, by) | ({"scope": row.scope, "where": row.where} if several_filters else {}) for row in rows)
+    for row in rows:
+        if row.agreement:
+            groups = "".join(f", {name} {value}" for name, value in _groups(row, by).items())
+            _print_agreement(f"{row.name} {row.version}{groups}", row.agreement)
+    if not any(row.current and row.n + row.failed + row.skipped + row.waiting for row in rows):
         say(
             f"nothing here has been sampled; `spanjudge status` says why, and `spanjudge backfill {monitor}` catches up"
         )
@@ -118,18 +116,18 @@ def _print_diff(diff: "Diff") -> None:
         )
 
 
-def _groups(line: "ReportRow", by: list[str]) -> dict[str, object]:
-    values = line.group if len(by) > 1 else [line.group]
+def _groups(row: "ReportRow", by: list[str]) -> dict[str, object]:
+    values = row.group if len(by) > 1 else [row.group]
     return {name: "(none)" if value is None else value for name, value in zip(by, values, strict=False)}
 
 
-def _row(line: "ReportRow", by: list[str]) -> dict[str, object]:
-    shares = ", ".join(f"{label} {share.mean:.1%}" for label, share in line.labels.items())
+def _cells(row: "ReportRow", by: list[str]) -> dict[str, object]:
+    shares = ", ".join(f"{label} {share.mean:.1%}" for label, share in row.labels.items())
     return (
-        {"evaluator": line.name, "version": line.version + ("" if line.current else " (old)")}
-        | {f"by {name}": value for name, value in _groups(line, by).items()}
-        | {name: getattr(line, name) for name in ("n", "mean", "low", "high", "failed", "skipped", "waiting")}
-        | {"better": {"maximize": "higher", "minimize": "lower"}.get(line.direction), "labels": shares}
+        {"evaluator": row.name, "version": row.version + ("" if row.current else " (old)")}
+        | {f"by {name}": value for name, value in _groups(row, by).items()}
+        | {name: getattr(row, name) for name in ("n", "mean", "low", "high", "failed", "skipped", "waiting")}
+        | {"better": {"maximize": "higher", "minimize": "lower"}.get(row.direction), "labels": shares}
     )
 
 

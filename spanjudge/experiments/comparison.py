@@ -23,7 +23,7 @@ Verdict = Literal["better", "worse", "mixed", "changed", "no clear change", "inc
 
 
 @dataclass(frozen=True)
-class Flip:
+class FlippedExample:
     """An example whose verdict changed: its share of passes over the repetitions, or else its score or label."""
 
     example_id: str
@@ -51,7 +51,7 @@ class Difference:
     errors_after: Errors
     same_version: bool
     expected_changed: int  # examples whose expected value differs between the two
-    flipped: list[Flip]
+    flipped: list[FlippedExample]
 
     @property
     def notes(self) -> list[str]:
@@ -153,7 +153,7 @@ def _sign(pairing: Pairing, estimate: "Estimate | None") -> int:
     return 1 if pairing.gain(estimate.mean) > 0 else -1
 
 
-def _flip(pairing: Pairing, id: str) -> Flip | None:
+def _flip(pairing: Pairing, id: str) -> FlippedExample | None:
     sides, input = (pairing.old, pairing.new), pairing.new.examples[id].input
     results = [side.judged.get(id, []) for side in sides]
     scores = [mean([result.score for result in each]) for each in results]
@@ -161,7 +161,9 @@ def _flip(pairing: Pairing, id: str) -> Flip | None:
     shown = [label if score is None else score for score, label in zip(scores, labels, strict=True)]
     if more_crashes := pairing.new.crashes.get(id, 0) - pairing.old.crashes.get(id, 0):
         return (
-            Flip(id, input, shown[0], "error", False) if more_crashes > 0 else Flip(id, input, "error", shown[1], True)
+            FlippedExample(id, input, shown[0], "error", False)
+            if more_crashes > 0
+            else FlippedExample(id, input, "error", shown[1], True)
         )
     if not all(results):
         return None
@@ -171,6 +173,6 @@ def _flip(pairing: Pairing, id: str) -> Flip | None:
     else:
         before, after = scores
         if before is None or after is None:
-            return Flip(id, input, labels[0], labels[1], None) if labels[0] != labels[1] else None
+            return FlippedExample(id, input, labels[0], labels[1], None) if labels[0] != labels[1] else None
         improved = None if pairing.direction == "neutral" else pairing.gain(after - before) > 0
-    return Flip(id, input, shown[0], shown[1], improved) if not math.isclose(before, after) else None
+    return FlippedExample(id, input, shown[0], shown[1], improved) if not math.isclose(before, after) else None

@@ -98,7 +98,7 @@ async def execute(
             try:
                 await steps.complete(run)
             except KeyboardInterrupt:
-                raise _Interrupted from None
+                raise _RunInterrupted from None
             if tracing:
                 tracing.release(run)
             await done(run)
@@ -108,7 +108,7 @@ async def execute(
         try:
             # More runs are begun than may call at once, so that neither the threads nor a judge wait for the loop.
             await run_each(runs, complete, concurrency=(concurrency or 0) + DEFAULT_CONCURRENCY["llm"])
-        except _Interrupted:
+        except _RunInterrupted:
             raise KeyboardInterrupt from None
 
 
@@ -127,7 +127,7 @@ def _caching(store: "Store") -> tuple[AroundRun, Callable[[], Awaitable[None]] |
     return cached, remote.flush if remote else None
 
 
-class _Interrupted(Exception):
+class _RunInterrupted(Exception):
     """Carries a KeyboardInterrupt out of users' code. As itself it would stop the loop with the other runs in it."""
 
 

@@ -28,7 +28,7 @@ class Errors:
     skipped: int
 
 
-class Side:
+class PairedSide:
     """One evaluator's view of one experiment, by example id."""
 
     def __init__(self, experiment: Experiment, name: str, worst: float | None) -> None:
@@ -58,7 +58,7 @@ class Pairing:
     def __init__(self, before: Experiment, after: Experiment, name: str) -> None:
         self.name, self.direction = name, after.directions[name]
         self.worst = worst_score([*_scores(before, name), *_scores(after, name)], self.direction)
-        self.old, self.new = old, new = Side(before, name, self.worst), Side(after, name, self.worst)
+        self.old, self.new = old, new = PairedSide(before, name, self.worst), PairedSide(after, name, self.worst)
         self.paired = [id for id in new.scores if id in old.scores and (id in old.judged or id in new.judged)]
         self.shared = [id for id in new.examples if id in old.examples]
         self.expected_changed = {

@@ -27,7 +27,7 @@ class TooManyBackfills(SpanjudgeError):
     """As many are running as may."""
 
 
-class Backfills:
+class BackfillProcesses:
     """Safe to share between threads. Runs are forgotten when the server stops; their results are not."""
 
     def __init__(self, folder: Folder) -> None:

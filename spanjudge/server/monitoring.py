@@ -12,7 +12,7 @@ from spanjudge.scheduler.adoption import adopt_served
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.saved import MAX_SAVED, SavedMonitor, read_saved, write_saved
 from spanjudge.scheduler.state import State
-from spanjudge.server.backfills import Backfills
+from spanjudge.server.backfills import BackfillProcesses
 from spanjudge.server.evaluation import Plan
 from spanjudge.server.on_demand import OnDemand
 from spanjudge.server.supervisor import Child
@@ -31,7 +31,7 @@ class Monitoring:
         self.state = State(folder)  # its own connection, so that no page waits while this waits for a lock
         self.config, self.monitors = self._with_saved(config)
         self.process: Child | None = None
-        self.backfills, self.on_demand = Backfills(folder), OnDemand(folder)
+        self.backfills, self.on_demand = BackfillProcesses(folder), OnDemand(folder)
         self._changing = asyncio.Lock()
 
     @property

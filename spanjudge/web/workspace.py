@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from anyio import from_thread
 
-from spanjudge.server.backfills import Backfills
+from spanjudge.server.backfills import BackfillProcesses
 from spanjudge.server.front import Front
 from spanjudge.server.worker import call_method
 from spanjudge.server.workers import Workers
@@ -43,7 +43,7 @@ class FrontWorkspace(ServedWorkspace):
         return TimedReader(self.store.folder, timeout_s=TIMEOUT_S)
 
     @property
-    def background_backfills(self) -> Backfills:
+    def background_backfills(self) -> BackfillProcesses:
         return self.monitoring.backfills
 
     def catch_up(self) -> None:

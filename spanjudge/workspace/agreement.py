@@ -13,7 +13,8 @@ from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.execution.pools import inspect_evaluator
 from spanjudge.experiments.benchmark.align import Alignment, align, prompted
 from spanjudge.experiments.benchmark.measure import Benchmark, Labelled, LabelRule, benchmark_of, checked_examples
-from spanjudge.experiments.benchmark.stored import Trial, peoples_labels
+from spanjudge.experiments.benchmark.stored import peoples_labels
+from spanjudge.experiments.benchmark.trial_run import TrialRun
 from spanjudge.scheduler.pipeline import running
 from spanjudge.workspace.backfills import Allowance
 from spanjudge.workspace.operations import Service, local_only, operation
@@ -98,7 +99,7 @@ class AgreementService(Service):
 
         async def run() -> Benchmark:
             async with running(workspace.store, allowance_usd=max_usd) as engine:
-                trial = Trial(engine, "(benchmark)", definition, info, workspace.config.budget)
+                trial = TrialRun(engine, "(benchmark)", definition, info, workspace.config.budget)
                 return benchmark_of(examples, await trial.outcomes(examples), rule)
 
         return run_sync(run())

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from spanjudge.errors import UsageError
-from spanjudge.evaluators.judge.endpoint import Call, Endpoint
+from spanjudge.evaluators.judge.endpoint import Endpoint, JudgeCall
 from spanjudge.evaluators.judge.faults import Cause, Fault
 from spanjudge.evaluators.judge.hooks import cached_reply, current_hooks
 from spanjudge.evaluators.judge.negotiation import Negotiator
@@ -91,7 +91,7 @@ class Judge:
             vectors = _vectors(await self._endpoint.send("/embeddings", body, call, 0), len(texts))
             return json.dumps(vectors), vectors
 
-        async def test(call: Call) -> None:
+        async def test(call: JudgeCall) -> None:
             await self._endpoint.send("/embeddings", {**body, "input": ["test"]}, call, 0)
 
         answer = await self._answer(body, call, lambda: self._endpoint.run(call, request, test), json.loads)
@@ -102,11 +102,15 @@ class Judge:
         """Close the running loop's connections now. They close by themselves when the loop ends."""
         await self._endpoint.aclose()
 
-    def _call(self, expected_tokens: int) -> Call:
-        return Call(expected_tokens, current_hooks().deadline_s or self.spec.timeout_s)
+    def _call(self, expected_tokens: int) -> JudgeCall:
+        return JudgeCall(expected_tokens, current_hooks().deadline_s or self.spec.timeout_s)
 
     async def _answer(
-        self, request: object, call: Call, fetch: Callable[[], Awaitable[tuple[str, Any]]], read: Callable[[str], Any]
+        self,
+        request: object,
+        call: JudgeCall,
+        fetch: Callable[[], Awaitable[tuple[str, Any]]],
+        read: Callable[[str], Any],
     ) -> Answer:
         ended = current_hooks().ended or (lambda *_: None)
         try:
@@ -118,7 +122,11 @@ class Judge:
         return answer
 
     async def _find_answer(
-        self, request: object, call: Call, fetch: Callable[[], Awaitable[tuple[str, Any]]], read: Callable[[str], Any]
+        self,
+        request: object,
+        call: JudgeCall,
+        fetch: Callable[[], Awaitable[tuple[str, Any]]],
+        read: Callable[[str], Any],
     ) -> Answer:
         """Answer from the cache, from an identical call in flight, or else by fetching."""
         cache = current_hooks().cache
@@ -154,7 +162,7 @@ class Judge:
             self._in_flight.pop(flight, None)
             done.set_result(shared)
 
-    async def _fetch(self, call: Call, fetch: Callable[[], Awaitable[tuple[str, Any]]]) -> tuple[str, Answer]:
+    async def _fetch(self, call: JudgeCall, fetch: Callable[[], Awaitable[tuple[str, Any]]]) -> tuple[str, Answer]:
         try:
             reply, value = await fetch()
         except Fault as fault:

@@ -26,7 +26,7 @@ TEST_TIMEOUT_S = 30
 
 
 @dataclass
-class Call:
+class JudgeCall:
     """The size of one evaluation's request, and what it has used over all its tries."""
 
     expected_tokens: int
@@ -58,7 +58,7 @@ class Endpoint:
         return max_tokens_in(body) + self._added_tokens
 
     async def run(
-        self, call: Call, request: Callable[[], Awaitable[Result]], test: Callable[[Call], Awaitable[object]]
+        self, call: JudgeCall, request: Callable[[], Awaitable[Result]], test: Callable[[JudgeCall], Awaitable[object]]
     ) -> Result:
         """Run a record's `request`. `test` makes one that holds no record, to find out whether the judge works.
 
@@ -85,7 +85,9 @@ class Endpoint:
                     raise fault.retryable() from None
                 raise Fault(Cause.REJECTED, fault.message, fault.reply) from None
 
-    async def send(self, path: str, body: dict[str, Any], call: Call, max_completion_tokens: int) -> dict[str, Any]:
+    async def send(
+        self, path: str, body: dict[str, Any], call: JudgeCall, max_completion_tokens: int
+    ) -> dict[str, Any]:
         """The reply to one request, which is retried while its failures look transient. For use inside `run`."""
         try:
             return await self._send_with_retries(path, body, call, max_completion_tokens)
@@ -118,7 +120,7 @@ class Endpoint:
         )
 
     async def _send_with_retries(
-        self, path: str, body: dict[str, Any], call: Call, max_completion_tokens: int
+        self, path: str, body: dict[str, Any], call: JudgeCall, max_completion_tokens: int
     ) -> dict[str, Any]:
         tries = refusals = 0
         while True:
@@ -153,7 +155,9 @@ class Endpoint:
             async with self._limiter:
                 return await request()
 
-    async def _require_working(self, fault: Fault, call: Call, test: Callable[[Call], Awaitable[object]]) -> None:
+    async def _require_working(
+        self, fault: Fault, call: JudgeCall, test: Callable[[JudgeCall], Awaitable[object]]
+    ) -> None:
         is_shut_out = fault.cause is Cause.RATE_LIMIT and (call.is_probe or self._limiter.refusals >= MAX_REFUSALS)
         if (
             is_shut_out
@@ -165,12 +169,12 @@ class Endpoint:
         async def run_test() -> None:
             if fault.cause in (Cause.RATE_LIMIT, Cause.QUOTA):
                 raise fault  # A small request may fit in what is left of a quota, so it would show nothing.
-            await test(Call(0, min(call.timeout_s, TEST_TIMEOUT_S), is_probe=call.is_probe, usage=call.usage))
+            await test(JudgeCall(0, min(call.timeout_s, TEST_TIMEOUT_S), is_probe=call.is_probe, usage=call.usage))
 
         await self.health.require_working(run_test, is_probe=call.is_probe)
 
     async def _send_once(
-        self, path: str, body: dict[str, Any], call: Call, max_completion_tokens: int
+        self, path: str, body: dict[str, Any], call: JudgeCall, max_completion_tokens: int
     ) -> dict[str, Any]:
         from spanjudge.evaluators.judge import transport  # Importing aiohttp takes a while.
 

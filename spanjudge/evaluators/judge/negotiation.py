@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanjudge.evaluators.judge.completions import CHAT_PATH, completed_text, token_counts
-from spanjudge.evaluators.judge.endpoint import Call, Endpoint
+from spanjudge.evaluators.judge.endpoint import Endpoint, JudgeCall
 from spanjudge.evaluators.judge.faults import Cause, Fault
 from spanjudge.evaluators.judge.hooks import OverBudget
 from spanjudge.evaluators.judge.prompts import Messages
@@ -30,7 +30,7 @@ class Negotiator:
         self._settings = {name: value for name, value in settings.items() if name not in NAMES}
         self._mode, self._mode_has_worked = 0, False
 
-    async def complete(self, messages: Messages, form: ReplyFormat, call: Call) -> tuple[str, Any]:
+    async def complete(self, messages: Messages, form: ReplyFormat, call: JudgeCall) -> tuple[str, Any]:
         """Step down through the modes until one gives a valid answer, and start there from then on."""
         request, mode, invalid = self._request(messages), self._mode, None
         while True:
@@ -51,7 +51,7 @@ class Negotiator:
                 self._mode, self._mode_has_worked = mode, True
             return text, value
 
-    async def test(self, call: Call) -> None:
+    async def test(self, call: JudgeCall) -> None:
         """Send a request that holds no record. Any reply will do."""
         request = self._request(_TEST_MESSAGES)
         try:
@@ -74,7 +74,7 @@ class Negotiator:
         is_trusted = self._mode_has_worked and mode >= self._mode
         return fault.cause is Cause.REJECTED or (fault.cause is Cause.INVALID and not is_trusted)
 
-    async def _text(self, request: _Request, response_format: dict[str, Any], call: Call) -> str:
+    async def _text(self, request: _Request, response_format: dict[str, Any], call: JudgeCall) -> str:
         while True:
             used_s = call.used_s
             try:
@@ -90,7 +90,7 @@ class Negotiator:
             request.bound.completed(token_counts(reply).completion)
             return text
 
-    async def _send(self, request: _Request, response_format: dict[str, Any], call: Call) -> dict[str, Any]:
+    async def _send(self, request: _Request, response_format: dict[str, Any], call: JudgeCall) -> dict[str, Any]:
         bound = request.bound
         while True:
             body = {**request.settings, **bound.setting, "messages": request.messages, **response_format}

@@ -19,7 +19,7 @@ from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.experiments.benchmark import candidate
 from spanjudge.experiments.benchmark.candidate import Judged
 from spanjudge.experiments.benchmark.measure import Labelled, LabelRule, checked_examples, plain_label
-from spanjudge.experiments.benchmark.stored import Trial
+from spanjudge.experiments.benchmark.trial_run import TrialRun
 from spanjudge.scheduler.pipeline import Engine
 from spanjudge.scheduler.spec import BudgetSpec
 from spanjudge.scheduler.spending.budget import Budget
@@ -31,7 +31,7 @@ PAIRS_AT_ONCE = 32  # so that a budget that ends leaves pairs, and not one promp
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PromptComparison:
     """On the held-out labels for which both prompts gave one."""
 
     before: Estimate | None  # agreement with people
@@ -52,7 +52,7 @@ class Alignment:
     rules: list[str]
     examples: list[str]  # where those in the candidate are from
     metric_file: str | None  # the candidate. None if there was no disagreement.
-    comparison: Comparison | None
+    comparison: PromptComparison | None
     cost_usd: float | None
 
 
@@ -68,7 +68,7 @@ async def align(
 ) -> Alignment:
     """`writer` writes the guidance. No result is stored, and nothing is adopted."""
     evaluator, info = prompted(definition), EvaluatorInfo.of(definition)
-    before = Trial(engine, ACCOUNT, definition, info, budget)
+    before = TrialRun(engine, ACCOUNT, definition, info, budget)
     writing = Budget.for_command(engine.state, engine.shared_budget, ACCOUNT, writer, budget)
     studied, held_out = _split(evaluator, before.redacted(checked_examples(definition, info, examples, LabelRule())))
     judged = _judged(evaluator, studied, await before.outcomes(studied))
@@ -86,7 +86,7 @@ async def align(
     metric, spec = candidate.candidate_metric(evaluator, rules, chosen), definition.spec
     spec = EvaluatorSpec(metric=metric, judge=spec.judge, input_mapping=spec.input_mapping, timeout=spec.timeout)
     edited = replace(definition, spec=spec)
-    after = Trial(engine, ACCOUNT, edited, EvaluatorInfo.of(edited), budget)
+    after = TrialRun(engine, ACCOUNT, edited, EvaluatorInfo.of(edited), budget)
     comparison = await _compare(before, after, held_out)
     costs = [before.cost_usd, after.cost_usd, None if writing.has_unpriced_calls else writing.usd]
     return Alignment(
@@ -141,7 +141,7 @@ def _judged(
     return judged
 
 
-async def _compare(before: Trial, after: Trial, examples: Sequence[Labelled]) -> Comparison:
+async def _compare(before: TrialRun, after: TrialRun, examples: Sequence[Labelled]) -> PromptComparison:
     rows: list[tuple[Labelled, Outcome, Outcome]] = []
     stopped = None
     for start in range(0, len(examples), PAIRS_AT_ONCE):
@@ -159,7 +159,7 @@ async def _compare(before: Trial, after: Trial, examples: Sequence[Labelled]) ->
     # A prompt must not win by failing on the hard cases, so the verdict also has to hold with failures as misses.
     bounds = [(found.low or 0, found.high or 0) if found else (0, 0) for found in (difference, _difference(rows))]
     is_better, is_worse = all(low > 0 for low, _ in bounds), all(high < 0 for _, high in bounds)
-    return Comparison(
+    return PromptComparison(
         before=weighted_mean(Sums.of([_agrees(each, old) for each, old, _ in both], weights, clusters=units)),
         after=weighted_mean(Sums.of([_agrees(each, new) for each, _, new in both], weights, clusters=units)),
         difference=difference,
