@@ -2,8 +2,7 @@
 
 import math
 import operator
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from spanjudge.analysis.statistics import (
@@ -15,6 +14,7 @@ from spanjudge.analysis.statistics import (
     weighted_mean,
 )
 from spanjudge.analysis.tallies import Review, Tally, Verdict
+from spanjudge.analysis.votes import labels_by_score
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.execution.definition import EvaluatorInfo
 
@@ -78,7 +78,7 @@ def agreement_of(tally: Tally, info: EvaluatorInfo) -> Agreement | None:
 def label_confusion(reviewed: Reviewed, scores: Mapping[str, float | None], mark: PassMark) -> Confusion[str]:
     """People's verdicts against the evaluator's, in the evaluator's words. `scores` has its labels' scores."""
     words = wording(reviewed, scores, mark)
-    return _summed((words(people, own), n, w, ww) for people, own, n, w, ww in reviewed)
+    return Confusion.summed((words(people, own), n, w, ww) for people, own, n, w, ww in reviewed)
 
 
 def wording(
@@ -90,10 +90,7 @@ def wording(
     that name no label agree if they are on the same side of the pass mark.
     """
     spelled = {label.casefold(): label for label in scores}
-    uses = Counter(scores.values())
-    by_score = {score: label for label, score in scores.items() if score is not None and uses[score] == 1}
-
-    sides = _sides(reviewed, scores, mark)
+    by_score, sides = labels_by_score(scores), _sides(reviewed, scores, mark)
 
     def word(label: str | None, score: float | None, is_high: bool | None) -> str:
         if label is not None and (known := spelled.get(label.strip().casefold())):
@@ -105,16 +102,6 @@ def wording(
         return f"{score:g}" if score is not None and (label is None or not scores) else label or ""
 
     return lambda people, own: (word(*people, _said_high(people, mark)), word(*own, mark.is_high(own[1], None)))
-
-
-def _summed(cells: Iterable[tuple[tuple[str, str], int, float, float]]) -> Confusion[str]:
-    """From pairs of labels, each with a count and the sums of its weights and of their squares."""
-    counts: Counter[tuple[str, str]] = Counter()
-    weights: dict[tuple[str, str], tuple[float, float]] = {}
-    for pair, n, w, ww in cells:
-        before = weights.get(pair, (0, 0))
-        counts[pair], weights[pair] = counts[pair] + n, (before[0] + w, before[1] + ww)
-    return Confusion(counts, weights)
 
 
 def _sides(reviewed: Reviewed, scores: Mapping[str, float | None], mark: PassMark) -> dict[bool | None, str]:
@@ -142,7 +129,7 @@ def _said_high(verdict: Verdict, mark: PassMark) -> bool | None:
 
 def _score_confusion(labels: Confusion[str], scores: Mapping[str, float | None]) -> Confusion[str]:
     as_score = {label: f"{score:g}" for label, score in scores.items() if score is not None}
-    return _summed(
+    return Confusion.summed(
         ((as_score.get(people, people), as_score.get(judge, judge)), n, *labels.weights[people, judge])
         for (people, judge), n in labels.counts.items()
     )

@@ -238,6 +238,16 @@ class Confusion(Generic[Label]):
     def of(cls, expected: Iterable[Label], predicted: Iterable[Label]) -> "Confusion[Label]":
         return cls(Counter(zip(expected, predicted, strict=True)))
 
+    @classmethod
+    def summed(cls, cells: Iterable[tuple[tuple[Label, Label], int, float, float]]) -> "Confusion[Label]":
+        """From pairs of labels, each with a count and the sums of its weights and of their squares."""
+        counts: Counter[tuple[Label, Label]] = Counter()
+        weights: dict[tuple[Label, Label], tuple[float, float]] = {}
+        for pair, n, w, ww in cells:
+            before = weights.get(pair, (0, 0))
+            counts[pair], weights[pair] = counts[pair] + n, (before[0] + w, before[1] + ww)
+        return cls(counts, weights)
+
     @property
     def n(self) -> int:
         return sum(self.counts.values())

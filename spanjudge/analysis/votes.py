@@ -1,5 +1,6 @@
 """What each reviewer said of a target, and what counts as people's verdict where several did."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
@@ -8,6 +9,7 @@ from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import weight
 from spanjudge.storage.views import literal, of_people
 
+TRUE_OR_FALSE = {"true": 1, "false": 0}  # the choices of an evaluator that names none
 NAME = f"trim(regexp_replace(identifier, '^{PICKED}', ''))"
 REVIEWER = f"lower({NAME})"  # names that differ only in letter case are one person's
 
@@ -67,14 +69,17 @@ def standing_verdicts(evaluator: MonitorEvaluator, prefix: str) -> str:
     return f"SELECT {', '.join(IDS[evaluator.spec.scope])}, {columns} FROM ({votes(evaluator)}) WHERE stands"
 
 
+def labels_by_score(choices: Mapping[str, float | None]) -> dict[float, str]:
+    """The choice that a person's score stands for. A score that several choices share stands for none."""
+    uses = Counter(choices.values())
+    return {score: label for label, score in choices.items() if score is not None and uses[score] == 1}
+
+
 def _said(choices: Mapping[str, float | None]) -> str:
     """The same for two verdicts that mean the same, be they given as a label or as its score."""
-    choices, label = choices or {"true": 1, "false": 0}, "lower(trim(label))"
-    worths = list(choices.values())
+    choices, label = choices or TRUE_OR_FALSE, "lower(trim(label))"
     by_score = " ".join(
-        f"WHEN score = {score} THEN lower({literal(choice)})"
-        for choice, score in choices.items()
-        if score is not None and worths.count(score) == 1
+        f"WHEN score = {score} THEN lower({literal(choice)})" for score, choice in labels_by_score(choices).items()
     )
     known = ", ".join(f"lower({literal(choice)})" for choice in choices)
     return f"CASE WHEN {label} IN ({known}) THEN {label} {by_score} ELSE coalesce({label}, score::TEXT) END"

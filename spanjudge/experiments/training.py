@@ -18,7 +18,7 @@ from spanjudge.evaluators.learning.training import Examples, fit_model
 from spanjudge.evaluators.metric import BUILT_IN_METRICS, built_in_metric
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.experiments.benchmark.measure import plain_label, read_labelled
-from spanjudge.experiments.benchmark.stored import label_of, peoples_verdicts, target_of, with_targets
+from spanjudge.experiments.benchmark.stored import SAYS_SOMETHING, label_of, peoples_verdicts, target_of, with_targets
 from spanjudge.experiments.datasets.files import column_key
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.browse.annotations import stored_names
@@ -160,7 +160,7 @@ def _verdicts(reader: Reader, name: str, scope: Scope | None) -> tuple[Scope, li
     """The newest, at this scope or else at the one that has most."""
     rows = reader.rows(
         f"""SELECT scope, trace_id, span_id, position, session_id, label, score, weight FROM results
-            WHERE name = $name AND current AND status = 'ok' AND (trim(label) <> '' OR score IS NOT NULL)
+            WHERE name = $name AND current AND status = 'ok' AND {SAYS_SOMETHING}
             AND scope = coalesce($scope, scope)
             ORDER BY annotator <> 'human', created_at DESC, trace_id, span_id, position, session_id
             LIMIT {MAX_EXAMPLES}""",

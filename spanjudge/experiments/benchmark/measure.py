@@ -4,7 +4,7 @@ import operator
 import random
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -152,7 +152,7 @@ def benchmark_of(examples: Sequence[Labelled], outcomes: Sequence[Outcome], rule
             f"every example was skipped ({first.reason}). The evaluator can read {', '.join(examples[0].record)}; "
             "say which is which with --map INPUT=COLUMN"
         )
-    return _tally(examples, outcomes, rule, {example.label for example in examples})
+    return _tally(examples, outcomes, rule)
 
 
 def _labelled(place: str, row: object) -> Labelled:
@@ -197,9 +197,8 @@ def _check_choices(choices: Mapping[str, float | None], examples: Sequence[Label
             raise UsageError(f"{example.place}: the evaluator can never say {example.label!r}, only {listed}")
 
 
-def _tally(
-    examples: Sequence[Labelled], outcomes: Sequence[Outcome], rule: LabelRule, expected: Collection[str]
-) -> Benchmark:
+def _tally(examples: Sequence[Labelled], outcomes: Sequence[Outcome], rule: LabelRule) -> Benchmark:
+    expected = {example.label for example in examples}
     scored = [(each, end.result) for each, end in zip(examples, outcomes, strict=True) if isinstance(end, Scored)]
     skipped = Counter(outcome.reason for outcome in outcomes if isinstance(outcome, Skipped))
     failed = Counter(outcome.error for outcome in outcomes if isinstance(outcome, Failed))
@@ -220,8 +219,4 @@ def _tally(
 
 
 def _confusion(labelled: Sequence[tuple[Labelled, str]]) -> Confusion[str]:
-    cells = defaultdict(list)
-    for example, label in labelled:
-        cells[example.label, label].append(example.weight)
-    weights = {pair: (sum(own), sum(w * w for w in own)) for pair, own in cells.items()}
-    return Confusion({pair: len(own) for pair, own in cells.items()}, weights)
+    return Confusion.summed(((each.label, said), 1, each.weight, each.weight**2) for each, said in labelled)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from spanjudge.analysis.votes import label_weight, votes_under
+from spanjudge.analysis.votes import TRUE_OR_FALSE, label_weight, labels_by_score, votes_under
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.execution.definition import EvaluatorInfo
 from spanjudge.experiments.benchmark.measure import NO_CATEGORY, Labelled, plain_label
@@ -21,7 +21,7 @@ from spanjudge.storage.weights import Samples
 
 UNITS_AT_ONCE = 500
 
-_SAYS_SOMETHING = "(trim(label) <> '' OR score IS NOT NULL)"
+SAYS_SOMETHING = "(trim(label) <> '' OR score IS NOT NULL)"
 
 
 def with_targets(
@@ -49,7 +49,7 @@ def peoples_verdicts(reader: Reader, name: str, scope: Scope, choices: Mapping[s
     ids = ", ".join(IDS[scope])
     return reader.rows(
         f"""SELECT {ids}, label, score, explanation, stands, chance FROM ({votes_under(name, scope, choices)})
-            WHERE {_SAYS_SOMETHING}
+            WHERE {SAYS_SOMETHING}
             QUALIFY row_number() OVER (PARTITION BY {ids} ORDER BY stands DESC, seq DESC) = 1 ORDER BY {ids}"""
     )
 
@@ -60,7 +60,7 @@ def peoples_labels(reader: Reader, name: str, info: EvaluatorInfo, *, limit: int
     They are at the scope of the monitor that gives this name, or else the commonest. `limit` takes a fixed sample.
     """
     by_count = f"""SELECT scope FROM chosen_results
-                   WHERE name = ? AND annotator = 'human' AND status = 'ok' AND {_SAYS_SOMETHING}
+                   WHERE name = ? AND annotator = 'human' AND status = 'ok' AND {SAYS_SOMETHING}
                    GROUP BY scope ORDER BY count(*) DESC, scope"""
     adoption = read_history(reader.folder.path).newest().get(name)
     scopes = [row["scope"] for row in reader.rows(by_count, [name])]
@@ -110,5 +110,4 @@ def _weights(reader: Reader, name: str, scope: Scope, rows: Sequence[Row]) -> di
 
 
 def label_of(score: float, choices: Mapping[str, float | None]) -> str:
-    labels = [label for label, worth in (choices or {"true": 1, "false": 0}).items() if worth == score]
-    return plain_label(labels[0] if len(labels) == 1 else score)
+    return plain_label(labels_by_score(choices or TRUE_OR_FALSE).get(score, score))
