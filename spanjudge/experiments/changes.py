@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from spanjudge.experiments.database import to_json
-from spanjudge.experiments.pairing import Pairing, crash_rates, mean
+from spanjudge.experiments.pairing import ROUNDING, Pairing, crash_rates
 from spanjudge.experiments.runs import Run
 from spanjudge.experiments.stored import Experiment
 
 Kind = Literal["worse", "better", "changed"]
 
 CRASH_SIZE = 2  # more than any score can move, as scores are scaled to a range of 1
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -70,18 +69,18 @@ def changed_examples(before: Experiment, after: Experiment, pairings: Sequence[P
 def _by_evaluator(pairing: Pairing, id: str, scale: float) -> Iterator[tuple[float, str]]:
     sides = (pairing.old, pairing.new)
     old, new = (side.scores.get(id) for side in sides)
-    results = [side.judged.get(id, []) for side in sides]
+    is_judged = [id in side.judged for side in sides]
     if old is not None and new is not None:
-        if abs(new - old) > _ROUNDING * scale:
+        if abs(new - old) > ROUNDING * scale:
             gain = 0 if pairing.direction == "neutral" else pairing.gain(new - old) / scale
             yield gain, f"{pairing.name} went from {old:.3g} to {new:.3g}"
-    elif all(results):
-        labels = [", ".join(sorted({result.label or "" for result in each})) for each in results]
-        passed_before, passed_after = (mean([result.passed for result in each]) for each in results)
+    elif all(is_judged):
+        labels = [side.labels(id) for side in sides]
+        passed_before, passed_after = (side.pass_rate(id) for side in sides)
         gain = 0 if passed_before is None or passed_after is None else passed_after - passed_before
         if gain or labels[0] != labels[1]:
             yield gain, f"{pairing.name} went from {labels[0]:.60} to {labels[1]:.60}"
-    elif any(results):
+    elif any(is_judged):
         yield 0, f"{pairing.name} has a result on one side only"
 
 

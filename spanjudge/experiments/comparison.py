@@ -9,7 +9,7 @@ from spanjudge.evaluators.evaluator import Direction
 from spanjudge.experiments.changes import ExampleChange, changed_examples
 from spanjudge.experiments.database import StoreLike
 from spanjudge.experiments.display import table
-from spanjudge.experiments.pairing import Errors, Pairing, mean
+from spanjudge.experiments.pairing import MIN_PAIRED, Errors, Pairing, mean
 from spanjudge.experiments.stored import Experiment, get_experiment
 from spanjudge.text import plural
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from spanjudge.analysis.statistics import Estimate
 
 MAX_FLIPS_SHOWN = 20
-MIN_PAIRED = 0.8  # the share of the earlier run's examples below which a comparison says too little
 
 Verdict = Literal["better", "worse", "mixed", "changed", "no clear change", "inconclusive"]
 
@@ -157,7 +156,7 @@ def _flip(pairing: Pairing, id: str) -> FlippedExample | None:
     sides, input = (pairing.old, pairing.new), pairing.new.examples[id].input
     results = [side.judged.get(id, []) for side in sides]
     scores = [mean([result.score for result in each]) for each in results]
-    labels = [", ".join(sorted({result.label or "" for result in each})) for each in results]
+    labels = [side.labels(id) for side in sides]
     shown = [label if score is None else score for score, label in zip(scores, labels, strict=True)]
     if more_crashes := pairing.new.crashes.get(id, 0) - pairing.old.crashes.get(id, 0):
         return (
@@ -167,7 +166,7 @@ def _flip(pairing: Pairing, id: str) -> FlippedExample | None:
         )
     if not all(results):
         return None
-    before, after = (mean([result.passed for result in each]) for each in results)
+    before, after = (side.pass_rate(id) for side in sides)
     if before is not None and after is not None:
         improved: bool | None = after > before
     else:

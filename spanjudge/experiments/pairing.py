@@ -16,6 +16,9 @@ from spanjudge.experiments.stored import Experiment
 if TYPE_CHECKING:
     from spanjudge.analysis.statistics import Estimate
 
+MIN_PAIRED = 0.8  # the share of the earlier run's examples below which a comparison says too little
+ROUNDING = 1e-9  # 0.8 - 0.7 is a drop of 0.1, whatever floats say
+
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -50,6 +53,13 @@ class PairedSide:
     @property
     def errors(self) -> Errors:
         return Errors(len(self.crashes), len(self.failed), len(self.skipped))
+
+    def labels(self, id: str) -> str:
+        return ", ".join(sorted({result.label or "" for result in self.judged.get(id, ())}))
+
+    def pass_rate(self, id: str) -> float | None:
+        """Over the example's repetitions."""
+        return mean([result.passed for result in self.judged.get(id, ())])
 
 
 class Pairing:

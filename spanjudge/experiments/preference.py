@@ -11,12 +11,12 @@ from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import Meter, current_hooks, judge_hooks
 from spanjudge.evaluators.result import EvaluationResult, NotApplicable
 from spanjudge.experiments.changes import preference_name
-from spanjudge.experiments.comparison import MIN_PAIRED
 from spanjudge.experiments.database import StoreLike, to_json
 from spanjudge.experiments.datasets.examples import Example
 from spanjudge.experiments.display import table
 from spanjudge.experiments.execution import blocking
 from spanjudge.experiments.experiments import async_evaluate_experiment
+from spanjudge.experiments.pairing import MIN_PAIRED
 from spanjudge.experiments.repetitions import Chance
 from spanjudge.experiments.runs import OTHER_TRACE, Run
 from spanjudge.experiments.stored import Experiment, get_experiment

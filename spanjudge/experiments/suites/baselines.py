@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING
 
 from spanjudge.errors import UsageError
 from spanjudge.evaluators.evaluator import Evaluator
-from spanjudge.experiments.comparison import MIN_PAIRED
 from spanjudge.experiments.database import StoreLike, open_store
-from spanjudge.experiments.pairing import Pairing, mean
+from spanjudge.experiments.pairing import MIN_PAIRED, ROUNDING, Pairing, mean
 from spanjudge.experiments.stored import Experiment, get_experiment
 
 if TYPE_CHECKING:
     from spanjudge.store import Store
 
-ROUNDING = 1e-9  # 0.8 - 0.7 is a drop of 0.1, whatever floats say
 MIN_COVERED = 0.5  # the share of a run's cases that some baseline must have
 
 

@@ -8,10 +8,10 @@ from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.checks import Check
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.pass_mark import PassMark
-from spanjudge.experiments.pairing import worst_score
+from spanjudge.experiments.pairing import ROUNDING, worst_score
 from spanjudge.experiments.repetitions import Verdicts, all_pass, any_passes, check_k, verdicts_of
 from spanjudge.experiments.stored import Experiment
-from spanjudge.experiments.suites.baselines import MIN_COVERED, ROUNDING, Drop, measure_drop
+from spanjudge.experiments.suites.baselines import MIN_COVERED, Drop, measure_drop
 from spanjudge.experiments.suites.spec import Gates
 from spanjudge.text import plural
 
@@ -35,12 +35,13 @@ def validate_gates(gates: Gates, metrics: Sequence[Evaluator], repetitions: int)
     """Refuse a bound that names no metric, or that a worse result would meet more easily."""
     by_name = {metric.name: metric for metric in metrics}
     check_k(gates.k or repetitions, repetitions)
-    for name in (gates.min_pass_hat_k | gates.min_pass_at_k).keys() - by_name.keys():
+    for name in (
+        gates.min_pass_hat_k | gates.min_pass_at_k | gates.min_score | gates.max_score
+    ).keys() - by_name.keys():
         raise UsageError(f"a gate names {name!r}, which is not a metric{suggestion(name, by_name)}")
     for gate, bounds, wrong in (("min_score", gates.min_score, "minimize"), ("max_score", gates.max_score, "maximize")):
         for name, bound in bounds.items():
-            if not (metric := by_name.get(name)):
-                raise UsageError(f"a gate names {name!r}, which is not a metric{suggestion(name, by_name)}")
+            metric = by_name[name]
             mark, has_scale = PassMark.of(metric), isinstance(metric, Check) or hasattr(metric, "choices")
             # A function that counts something has the default direction, whether or not more is better.
             is_count = gate == "max_score" and bound > mark.high and not has_scale and gates.max_drop is None

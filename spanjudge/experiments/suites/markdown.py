@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.experiments.database import StoreLike, open_store
 from spanjudge.experiments.display import one_line
 from spanjudge.experiments.stored import Experiment
@@ -33,7 +34,7 @@ def _blocks(result: SuiteResult, baseline: Experiment | None) -> Iterator[str]:
     yield f"## {_text(result.name)}: {result.verdict}"
     yield f"{result.size}, in experiment {_text(result.experiment.id)}. {against}"
     columns = ("Metric", "Passed", "Failed", "Invalid", "Mean (95% interval)", "Against the baseline")
-    changes = {metric.name: _change(result, baseline, at) for at, metric in enumerate(result.metrics)}
+    changes = {metric.name: _change(result.experiment, baseline, metric) for metric in result.metrics}
     yield _table(
         columns,
         (
@@ -59,11 +60,10 @@ def _mean(row: dict[str, float | None]) -> str:
     return "" if row["mean"] is None else f"{row['mean']:.3g}{interval}"
 
 
-def _change(result: SuiteResult, baseline: Experiment | None, at: int) -> str:
-    metric = result.metrics[at]
+def _change(experiment: Experiment, baseline: Experiment | None, metric: Evaluator) -> str:
     if not baseline or not baseline.scores(metric.name):
         return ""
-    drop = measure_drop(baseline, result.experiment, metric)
+    drop = measure_drop(baseline, experiment, metric)
     if drop.obstacle:
         return f"not comparable: {drop.obstacle}"
     worse = f"; worse on {_text(', '.join(drop.worse))}" if drop.worse else ""
