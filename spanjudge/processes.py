@@ -62,8 +62,8 @@ def run_lean() -> None:
     sys.meta_path.insert(0, _NoPandas())
     for variable, value in _ALLOCATORS.items():
         os.environ.setdefault(variable, value)
-    for option in _MALLOC_OPTIONS.items():
-        if _GLIBC:
+    if _GLIBC:
+        for option in _MALLOC_OPTIONS.items():
             _GLIBC.mallopt(*option)
     # A thread that calls Arrow or DuckDB waits this long for its turn after every call, while another decodes.
     sys.setswitchinterval(0.001)

@@ -1,7 +1,6 @@
 """`topics`."""
 
 import math
-from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -73,11 +72,11 @@ def topics(
 
 
 def _print(found: "Topics") -> None:
-    """A group's name is that of its first topic, so the others are only set in."""
+    """A group's name is that of its first topic, so the others are only indented."""
     from spanjudge.cli.output import print_table
 
     totals = [sum(counts) for counts in zip(*(row.trend for row in found.topics), strict=True)]
-    scored = Counter(name for row in found.topics for name in row.scores)
+    scored = {name for row in found.topics for name in row.scores}
 
     def trend(counts: list[int]) -> str:
         shares = [count / total if count else 0 for count, total in zip(counts, totals, strict=True)]

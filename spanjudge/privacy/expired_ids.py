@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from spanjudge.privacy.pseudonyms import id_key, is_masked
 from spanjudge.privacy.stores import DataStore, Expiry, Named, id_batches, shrink, stores
 from spanjudge.privacy.tables import readable_rows
-from spanjudge.privacy.tombstones import Erased
+from spanjudge.privacy.tombstones import Erased, distinct
 from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.pseudonyms import pseudonym
@@ -114,7 +114,7 @@ def _held_elsewhere(folder: Folder) -> Iterator[pa.Table]:
 
 
 def _distinct(rows: pa.Table, column: str) -> list[str]:
-    return pc.unique(rows[column]).drop_null().to_pylist() if column in rows.column_names else []
+    return distinct(rows[column]) if column in rows.column_names else []
 
 
 def _open(folder: Folder) -> Database:

@@ -10,6 +10,7 @@ from sqlglot import exp
 
 from spanjudge.privacy.policy import PERSONAL_IDS
 from spanjudge.privacy.redaction import Redact
+from spanjudge.privacy.tombstones import is_among
 from spanjudge.storage.pseudonyms import stored_forms
 
 ID_COLUMNS = ("trace_id", "span_id", *PERSONAL_IDS)
@@ -46,11 +47,11 @@ class IdFilter:
                 return unknown
             column, ids = compared
             values = rows[column].combine_chunks()
-            found = _among(values, self._spellings(column, ids))
+            found = is_among(values, self._spellings(column, ids))
             if negated != isinstance(node, exp.NEQ):
                 found = pc.and_(pc.invert(found), pc.not_equal(values, ""))
             masked = {mask(id) for id in ids}.difference(ids) if column in PERSONAL_IDS else ()
-            return pc.if_else(pc.or_(pc.is_null(values), _among(values, masked)), unknown, found)
+            return pc.if_else(pc.or_(pc.is_null(values), is_among(values, masked)), unknown, found)
 
         return verdict(self._tree, negated=False)
 
@@ -72,7 +73,3 @@ def _comparison(node: exp.Expr) -> tuple[str, list[str]] | None:
     if column.name.lower() in ID_COLUMNS and values and all(value.is_string and value.name for value in values):
         return column.name.lower(), [value.name for value in values]
     return None
-
-
-def _among(values: pa.Array, ids: Iterable[str]) -> pa.Array:
-    return pc.is_in(values, pa.array(list(ids), pa.string()))

@@ -39,9 +39,9 @@ class Erased:
 
     def touches(self, rows: pa.Table) -> pa.ChunkedArray:
         """Which rows of any table cannot stay as they are. Reads `trace_id`, or annotations' `ANNOTATION_KEYS`."""
-        touched = _among(rows["trace_id"], self.traces)
+        touched = is_among(rows["trace_id"], self.traces)
         if "scope" in rows.column_names:
-            unplaced = pc.and_(pc.is_null(rows["trace_id"]), _among(rows["span_id"], self.spans))
+            unplaced = pc.and_(pc.is_null(rows["trace_id"]), is_among(rows["span_id"], self.spans))
             through = self._of_session(rows, [session.through for session in self.sessions.values()], pa.int64())
             may_quote = pc.less_equal(pc.coalesce(rows["as_of"], rows["seq"]), through).fill_null(False)
             touched = pc.or_(pc.or_(touched, unplaced), may_quote)
@@ -88,11 +88,11 @@ class Tombstones:
         """What is erased of all that these rows name, if anything."""
         if not self.exist():
             return None
-        erased = Erased(self._find("trace", _distinct(rows["trace_id"])))
+        erased = Erased(self._find("trace", distinct(rows["trace_id"])))
         if "scope" in rows.column_names:
             unplaced = rows.select(ANNOTATION_KEYS).filter(pc.is_null(rows["trace_id"]))
-            spans = self._find("span", _distinct(unplaced["span_id"]))
-            erased = Erased(erased.traces, spans, self._find("session", _distinct(unplaced["session_id"])))
+            spans = self._find("span", distinct(unplaced["span_id"]))
+            erased = Erased(erased.traces, spans, self._find("session", distinct(unplaced["session_id"])))
         return erased if pc.any(erased.touches(rows)).as_py() else None
 
     @cached_property
@@ -110,9 +110,9 @@ def _hash(kind: Kind, id: str) -> str:
     return hashlib.blake2b(f"{kind}:{id}".encode(), digest_size=16).hexdigest()
 
 
-def _distinct(column: pa.ChunkedArray) -> list[str]:
+def distinct(column: pa.ChunkedArray) -> list[str]:
     return list(pc.unique(column).drop_null().to_pylist())
 
 
-def _among(column: pa.ChunkedArray, ids: Collection[str]) -> pa.ChunkedArray:
+def is_among(column: pa.ChunkedArray, ids: Iterable[str]) -> pa.ChunkedArray:
     return pc.is_in(column, pa.array(list(ids), pa.string()))

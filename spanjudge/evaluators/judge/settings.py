@@ -58,9 +58,7 @@ class JudgeSpec(Section):
     api_key_env: str | None = None
     headers: dict[str, str] = Field(default_factory=dict, repr=False)
     headers_env: str | None = None  # names a variable that holds `key=value,key=value`, as OpenTelemetry's own do
-    query: dict[str, Annotated[str, BeforeValidator(str)]] = Field(
-        default_factory=dict
-    )  # YAML reads a version as a date
+    query: dict[str, Annotated[str, BeforeValidator(str)]] = Field(default_factory=dict)  # a version may be a number
     limits: Limits = Field(default_factory=Limits)
     price: Price | None = None
     timeout: Annotated[Seconds, Field(gt=0)] = 120
