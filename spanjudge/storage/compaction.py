@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from spanjudge.storage import damage
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.parquet import QUICK, TIGHT, Compression, read_file
+from spanjudge.storage.parquet import QUICK, Compression, read_file, tight_for
 from spanjudge.storage.tables import DataFile, Table
 
 
@@ -53,7 +53,8 @@ def tighten(table: Table, completed: Callable[[pa.Table], pa.Table]) -> bool:
     for is_tight, run in itertools.groupby(table.files(), lambda file: file.is_tight):
         files = [] if is_tight else _oldest(list(run))
         if sum(file.size for file in files) >= TIGHTENED_FROM_BYTES:
-            _merge(table, files, map(completed, _rows(files)), TIGHT)
+            footers = [footer for file in files if (footer := file.footer())]
+            _merge(table, files, map(completed, _rows(files)), tight_for(footers))
             return True
     return False
 

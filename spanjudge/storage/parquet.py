@@ -1,7 +1,7 @@
 """The layout of a data file: the same for a fresh write, a compaction and an erasure."""
 
 import errno
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -35,7 +35,9 @@ class Compression(NamedTuple):
 QUICK = Compression(level=2, page_bytes=2 << 20, page_rows=2_048, group_bytes=48 << 20)
 # Three times as slow, and a third to a half smaller.
 TIGHT = Compression(level=10, page_bytes=12 << 20, page_rows=20_000, group_bytes=256 << 20)
+LISTED_PAGE_BYTES = 10 << 20  # of the two columns together
 
+_LISTED = ("input", "output")
 # Text with few distinct values: a dictionary pays, and a row group's bounds can rule it out.
 _REPETITIVE = {
     *("project", "name", "kind", "status", "model", "provider", "tool_name", "convention", "event_name"),
@@ -45,6 +47,15 @@ _REPETITIVE = {
 _SHARED = ("trace_id", "session_id", "resource", "otel", "long_keys")
 _RANDOM = ("trace_id", "span_id", "parent_id")  # looking harder for repeats in hex digits only finds false ones
 _RISING = ("seq", "received_at", "start_time", "end_time", "start_ns", "end_ns", "time_ns", "target_seq", "as_of")
+
+
+def tight_for(footers: Sequence[pq.FileMetaData]) -> Compression:
+    """For the rows of these files. A sorted list shows texts from 50 pages, so pages of long texts get fewer rows."""
+    groups = [file.row_group(group) for file in footers for group in range(file.num_row_groups)]
+    chunks = (group.column(column) for group in groups for column in range(group.num_columns))
+    listed = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in _LISTED)
+    rows = LISTED_PAGE_BYTES * sum(group.num_rows for group in groups) // max(listed, 1)
+    return TIGHT._replace(page_rows=min(max(rows, QUICK.page_rows), TIGHT.page_rows))
 
 
 def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table], compression: Compression = QUICK) -> None:

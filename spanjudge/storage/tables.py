@@ -19,7 +19,7 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import damage
-from spanjudge.storage.parquet import QUICK, TIGHT, Compression, column_bounds, is_damaged, null_count, write_file
+from spanjudge.storage.parquet import QUICK, Compression, column_bounds, is_damaged, null_count, write_file
 from spanjudge.storage.schema import ARRIVAL, CONTENT, SPAN_INDEX, TableName
 
 _APP_ID = "spanjudge-inbox"
@@ -104,7 +104,7 @@ class Table:
 
     def stage(self, parts: Iterable[pa.Table], compression: Compression = QUICK) -> Path:
         """Write a file that the table does not hold yet."""
-        path = self.path / f"part-{uuid.uuid4().hex}{_TIGHT_MARK if compression == TIGHT else ''}.parquet"
+        path = self.path / f"part-{uuid.uuid4().hex}{'' if compression == QUICK else _TIGHT_MARK}.parquet"
         write_file(path, self._file_schema, parts, compression)
         return path
 
