@@ -33,6 +33,7 @@ class Cascade:
 
     def __init__(self, filters: Iterable[Filter], sampled: Mapping[str, Chances]) -> None:
         self._sampled = sampled
+        self._any_spans: dict[str, Chances] = {}  # by column, which two spellings share
         self.steps = [where for where in filters if not sampled.keys().isdisjoint(where.results)]
         found = list(map(self._of_match, self.steps))
         self._own = {f"own_chance{n}": each.own for n, each in enumerate(found)}
@@ -67,7 +68,7 @@ class Cascade:
         read = {alias("result", name): own for name, own in self._sampled.items() if alias("result", name) in where.sql}
         for column, inner in where.any_spans:
             if column in where.sql and not self._sampled.keys().isdisjoint(inner.results):
-                read[column] = self._of_any_span(column, inner)
+                read[column] = self._any_spans.setdefault(column, self._of_any_span(column, inner))
         of_session = {prefix: each.of_session for prefix, each in read.items() if each.of_session}
         return Chances(
             [join for each in read.values() for join in each.joins],

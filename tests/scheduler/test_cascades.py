@@ -43,8 +43,9 @@ def test_a_result_counts_by_its_chance_within_any_span_beside_another_and_in_exp
         "either": 20 + 2 * half,
         "both": 2 * (len(judged(project, "half")) - half) + 4 * quarter,
     }
+    respelt = "any_span(0 = annotations['cheap'].score)"
     found = {name: totals(project)[name] for name in later}
-    found["means"] = [mean(project, "within"), mean(project, "either")]
+    found["means"] = [mean(project, "within", "--where", respelt), mean(project, "either")]
     found["means"].append(project.cli("explain", "all", "--where", FAILED_CHEAP, "--json").json["mean"])
     shares = [1 - 20 / expected[name] for name in ("within", "either", "within")]
     assert found == expected | {"means": pytest.approx(shares)}

@@ -8,7 +8,7 @@ import sqlglot
 from sqlglot import exp
 
 from spanjudge.errors import nearest
-from spanjudge.storage.filters.filter import Filter, FilterError, alias, json_text
+from spanjudge.storage.filters.filter import Filter, FilterError, alias, any_span_join, json_text
 from spanjudge.storage.filters.rehearsal import is_json_column, rehearse, trace_columns
 from spanjudge.storage.pseudonyms import any_form
 from spanjudge.storage.views import JSON_COLUMNS, RESULT_FIELDS, SPAN_COLUMNS, joined_result
@@ -124,8 +124,7 @@ def _any_span(node: exp.Expr, reads: _Reads) -> exp.Expr:
         raise FilterError("any_span takes one condition, as in any_span(kind = 'TOOL' AND status = 'ERROR')")
     inner = _compile(node.expressions[0].copy())
     column = alias("any", inner.meaning)
-    traces = f"SELECT DISTINCT trace_id, true AS {column} FROM {inner.source} WHERE {inner.sql}"
-    join = f" LEFT JOIN ({traces}) USING (trace_id)"
+    join = any_span_join(column, inner)
     joined = Filter(results=inner.results, joins=(join,), any_spans=((column, inner),), reads_trace=True)
     reads.joined = reads.joined.beside(joined)
     reads.columns[column] = pa.bool_()

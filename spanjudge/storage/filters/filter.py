@@ -31,11 +31,13 @@ class Filter:
 
     def beside(self, other: "Filter") -> "Filter":
         """The same condition, with a `source` on which the other's can be computed too."""
+        own = dict(self.any_spans)
+        repeats = {any_span_join(*each) for each in other.any_spans if each[0] in own}  # they may be spelt otherwise
         return replace(
             self,
             results=tuple(dict.fromkeys(self.results + other.results)),
-            joins=tuple(dict.fromkeys(self.joins + other.joins)),
-            any_spans=tuple(dict.fromkeys(self.any_spans + other.any_spans)),
+            joins=tuple(dict.fromkeys([*self.joins, *(join for join in other.joins if join not in repeats)])),
+            any_spans=tuple((dict(other.any_spans) | own).items()),
             reads_trace=self.reads_trace or other.reads_trace,
         )
 
@@ -48,6 +50,11 @@ class Filter:
         if any(text.startswith(OWN_PROJECTS) for text in self.texts):
             return self
         return replace(self, sql=f"{self.sql} AND NOT starts_with(project, '{OWN_PROJECTS}')")
+
+
+def any_span_join(column: str, inner: Filter) -> str:
+    traces = f"SELECT DISTINCT trace_id, true AS {column} FROM {inner.source} WHERE {inner.sql}"
+    return f" LEFT JOIN ({traces}) USING (trace_id)"
 
 
 def alias(kind: str, what: str) -> str:
