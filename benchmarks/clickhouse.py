@@ -46,6 +46,7 @@ def _beside(venv: Path, bodies: list[bytes], where: str) -> Figures:
             theirs.append(json.loads(subprocess.check_output(peer, stderr=subprocess.DEVNULL)))
             with harness.scratch() as project:
                 server = project.serve()
+                server.request("GET", "/")  # the UI loads after the start
                 time.sleep(1)  # as the peer does
                 before_s = harness.cpu_s(server) + time.process_time()
                 rates.append(until_stored(project, bodies, spans, lambda: harness.over_http(server.http_port)))  # noqa: B023

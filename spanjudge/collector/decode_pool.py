@@ -1,5 +1,6 @@
 """Processes that decode a backlog for the writer. Each turns a stretch of the inbox into files, and commits nothing."""
 
+import math
 import os
 import signal
 import subprocess
@@ -20,8 +21,9 @@ from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Stretch
 from spanjudge.storage.schema import TableName
 
-BACKLOG_BYTES = 96 << 20
-GROW_AFTER_S = 3  # a process takes half a second of CPU time to start, which a short burst would not repay
+BACKLOG_BYTES = 96 << 20  # takes about as long to decode as a process does to start
+GROW_EVERY_S = 1
+HELPED_UP_TO = 2  # with more decoders, the writer has enough to do committing their files
 STOP_AFTER_S = 10
 
 
@@ -31,7 +33,7 @@ class Staged(NamedTuple):
 
 
 class DecodePool:
-    """Empty until a backlog lasts. It then doubles, up to the number of cores, for as long as the backlog does."""
+    """Empty until there is a backlog. It then doubles for as long as that lasts, and leaves one core to the writer."""
 
     def __init__(self, folder: Folder) -> None:
         self.ready: list[Connection] = []
@@ -39,8 +41,8 @@ class DecodePool:
         self._processes: list[tuple[subprocess.Popen[bytes], Connection]] = []
         self._idle: SimpleQueue[Connection] = SimpleQueue()
         self._callers = ThreadPoolExecutor(MAX_DECODERS, "decoder")
-        self._behind_since: float | None = None
-        self._behind_at = 0.0
+        self._jobs: list[Future[Staged | None]] = []
+        self._behind_at = self._grown_at = -math.inf
 
     def fit(self, waiting_bytes: int) -> None:
         """Start the processes that this backlog calls for, and take on those that have started."""
@@ -52,9 +54,16 @@ class DecodePool:
                     self.ready.append(line)
                     self._idle.put(line)
 
-    def submit(self, stretch: Stretch) -> Future[Staged | None]:
-        """Gives None if the decoder failed or died. The writer then decodes the stretch, and finds the cause."""
-        return self._callers.submit(self._call, self._idle, stretch)
+    def offer(self, stretch: Stretch) -> Future[Staged | None] | None:
+        """Declines if the writer would do better to decode the stretch itself, as each decoder has its next one.
+
+        The job gives None if its decoder failed or died. The writer then decodes the stretch, and finds the cause.
+        """
+        self._jobs = [job for job in self._jobs if not job.done()]
+        if len(self.ready) <= HELPED_UP_TO and len(self._jobs) >= 2 * len(self.ready):
+            return None
+        self._jobs.append(self._callers.submit(self._call, self._idle, stretch))
+        return self._jobs[-1]
 
     def stop_if_idle(self) -> None:
         has_died = any(process.poll() is not None for process, _ in self._processes)
@@ -71,23 +80,21 @@ class DecodePool:
         self._callers.shutdown()
         for _, line in self._processes:
             line.close()
-        self.ready, self._processes, self._idle, self._behind_since = [], [], SimpleQueue(), None
+        self.ready, self._processes, self._idle = [], [], SimpleQueue()
         self._callers = ThreadPoolExecutor(MAX_DECODERS, "decoder")
 
     def _wanted(self, waiting_bytes: int) -> int:
         if (fixed := fixed_decoders()) is not None:
             return fixed
         if waiting_bytes < BACKLOG_BYTES:
-            self._behind_since = None
             return 0
         self._behind_at = now = time.monotonic()
-        self._behind_since = self._behind_since or now
-        if now - self._behind_since < GROW_AFTER_S:
+        if now - self._grown_at < GROW_EVERY_S:
             return 0
         from joblib import cpu_count  # unlike the standard library's, it knows a container's quota
 
-        self._behind_since, cores = now, cpu_count()
-        return min(max(2 * len(self._processes), 4), cores, MAX_DECODERS) if cores > 1 else 0
+        self._grown_at = now
+        return int(min(2 * len(self._processes) or 1, cpu_count() - 1, MAX_DECODERS))
 
     @staticmethod
     def _call(idle: SimpleQueue[Connection], stretch: Stretch) -> Staged | None:

@@ -160,12 +160,13 @@ class Writer:
             try:
                 while stretch := inbox.stretch(after=reached, max_bytes=FLUSH_BYTES):
                     self._pool.fit(inbox.progress().waiting_bytes)
-                    if self._pool.ready and reached >= max(done.values()):
-                        storing.wait(leaving=len(self._pool.ready) + 1)
-                        storing.add(partial(self._commit, self._pool.submit(stretch), stretch))
+                    ahead = len(self._pool.ready) + 2 if self._pool.ready else 0
+                    if reached >= max(done.values()) and (job := self._pool.offer(stretch)):
+                        storing.add(partial(self._commit, job, stretch))
+                        storing.wait(leaving=ahead + 1)
                     else:
                         for rows, position in self._decode(stretch, done):
-                            storing.wait(leaving=0)
+                            storing.wait(leaving=ahead)
                             storing.add(partial(self._store, rows, position))
                     reached = stretch.through
                     if stretch.size < FLUSH_BYTES or enough(reached):

@@ -20,10 +20,11 @@ def entry(*spans):
 
 
 @contextmanager
-def pooled_writer(project, monkeypatch):
+def pooled_writer(project, monkeypatch, helped_up_to):
     """A running writer with two decoders, to which each entry is a batch."""
     monkeypatch.setenv(DECODERS_VARIABLE, "2")
     monkeypatch.setattr(writer, "FLUSH_BYTES", 1)
+    monkeypatch.setattr(decode_pool, "HELPED_UP_TO", helped_up_to)
     running, stop = writer.Writer(project.store.folder), threading.Event()
     eventually(lambda: running._pool.fit(0) or len(running._pool.ready) == 2)
     thread = threading.Thread(target=running.run, args=[stop])
@@ -42,7 +43,8 @@ def put_and_wait(project, entries):
 
 
 @pytest.mark.slow
-def test_a_pool_stores_what_the_writer_alone_would(project, monkeypatch):
+@pytest.mark.parametrize("helped_up_to", [1, 2])
+def test_a_pool_stores_what_the_writer_alone_would(project, monkeypatch, helped_up_to):
     project.configure("redact: {rules: [email]}")
     project.send(span(trace_id=99))
     project.cli("delete", "--where", "true", "--yes")
@@ -55,11 +57,11 @@ def test_a_pool_stores_what_the_writer_alone_would(project, monkeypatch):
     entries.append(annotation_entry([label]))
     stored_by_writer = []
 
-    with pooled_writer(project, monkeypatch) as running:
+    with pooled_writer(project, monkeypatch, helped_up_to) as running:
         store = running._store
         running._store = lambda rows, position: (stored_by_writer.append(rows), store(rows, position))
         put_and_wait(project, entries)
-        assert stored_by_writer == [{}]  # only the dead letter
+        assert len(stored_by_writer) < len(entries) if helped_up_to == 2 else stored_by_writer == [{}]  # the letter
         processes = [psutil.Process(process.pid) for process, _ in running._pool._processes]
         processes[0].kill()
         put_and_wait(project, [entry(span(str(number), output="ann@example.com")) for number in range(20, 30)])
@@ -97,13 +99,13 @@ def test_the_pool_grows_only_while_a_backlog_lasts_and_only_to_the_cores(project
     monkeypatch.setattr("joblib.cpu_count", lambda: 6)
     pool, sizes = DecodePool(project.store.folder), []
 
-    for after_s, waiting in [(0, 1), (2, 1), (0.5, 0), (2, 1), (2, 1), (2, 1), (1, 1), (3, 1), (3, 1)]:
+    for after_s, waiting in [(0, 0), (2, 1), (0.5, 1), (2, 0), (1, 1), (1, 1), (1, 1), (1, 1)]:
         now[0] += after_s
         wanted = pool._wanted(waiting * decode_pool.BACKLOG_BYTES)
         pool._processes += [None] * (wanted - len(pool._processes))
         sizes.append(len(pool._processes))
 
-    assert sizes == [0, 0, 0, 0, 0, 4, 4, 6, 6]
+    assert sizes == [0, 1, 1, 1, 2, 4, 5, 5]
 
 
 def test_a_server_does_not_start_with_a_bad_number_of_decoders(project, monkeypatch):
