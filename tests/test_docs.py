@@ -7,6 +7,7 @@ in order as one script, and every config must load. A guide's shell commands run
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -112,6 +113,23 @@ def test_the_examples_run(page, project, judge):
         env = os.environ | {"OPENAI_BASE_URL": judge.url, "OPENAI_API_KEY": "unused"}
         ran = subprocess.run([sys.executable, "page.py"], env=env, capture_output=True, text=True)
         assert ran.returncode == 0, ran.stderr
+
+
+def test_history_can_be_moved(project, monkeypatch):
+    exports = ROOT / "tests" / "fixtures" / "exports" / "phoenix"
+    shutil.copy(exports / "frame.parquet", "spans.parquet")
+    shutil.copy(exports / "annotations.parquet", "annotations.parquet")
+    project.configure("{evaluators: {e: {use: contains_keyword, keyword: a}}, monitors: {answers: {evaluators: [e]}}}")
+    project.cli("import", CAPTURE, "--data", "old")
+    project.cli("backfill", "answers", "--data", "old")
+
+    for _, _, code in blocks(ROOT / "docs" / "moving.md", "sh"):
+        for command in code.splitlines():
+            Terminal(project, monkeypatch).run(command)
+
+    assert {("correct",), ("e",)} <= set(project.sql("SELECT name FROM results"))
+    old, new = (project.cli("report", "answers", "--data", folder).out for folder in ("old", "new"))
+    assert old == new
 
 
 def anchors(page):

@@ -12,7 +12,9 @@ commands = typer.Typer()
 
 @commands.command("import")
 def import_files(
-    files: Annotated[list[Path], typer.Argument(help="OTLP, or exports of spanjudge, Phoenix, Langfuse or Jaeger.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="OTLP, or exports of spanjudge, Phoenix, Langfuse or Jaeger; or folders.")
+    ],
     project: Annotated[str | None, typer.Option(help="For the spans of Phoenix, Langfuse and Jaeger.")] = None,
     data: Data = DEFAULT_DATA,
     config: ConfigFile = None,

@@ -109,6 +109,7 @@ class ResentEvaluations:
     def unseen(self, rows: pa.Table) -> pa.Table:
         from_outside = pc.starts_with(pc.field("identifier"), FROM_EVENT) | pc.field("imported")
         is_event = from_outside & pc.field("digest").is_valid()
+        is_event &= pc.field("target_seq").is_null()  # else its digest is of its inputs, which others may share
         if not (events := rows.filter(is_event)).num_rows:
             return rows
         if own := existing_instance_id(self._folder.path):

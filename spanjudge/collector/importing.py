@@ -9,6 +9,7 @@ from spanjudge.collector.formats.batch import Results
 from spanjudge.collector.logged_results import ImportedResult
 from spanjudge.errors import SpanjudgeError
 from spanjudge.storage.inbox import Entry
+from spanjudge.storage.layout import is_data_folder
 
 PUT_BYTES = 8 << 20
 
@@ -33,20 +34,21 @@ def import_files(
     held: list[Entry] = []
     size = 0
     for entry in _entries(paths, project, imported):
-        if isinstance(entry, list):
-            store_results(entry)
-            continue
-        if held and size + len(entry.body) > PUT_BYTES:
+        # A monitor's results are tied to their spans, so those go first.
+        if held and (isinstance(entry, list) or size + len(entry.body) > PUT_BYTES):
             store(held)
             held, size = [], 0
-        held.append(entry)
-        size += len(entry.body)
+        if isinstance(entry, list):
+            store_results(entry)
+        else:
+            held.append(entry)
+            size += len(entry.body)
     store(held)
     return imported
 
 
 def _entries(paths: Iterable[Path], project: str | None, imported: Imported) -> Iterator[Entry | list[ImportedResult]]:
-    for path in paths:
+    for path in _files(paths, imported):
         received = rejected = 0
         try:
             for checked in read_file(path, project):
@@ -70,3 +72,23 @@ def _entries(paths: Iterable[Path], project: str | None, imported: Imported) -> 
         else:
             if rejected and not received:
                 imported.errors.append(f"{path}: nothing was imported, as all of its spans and scores were rejected")
+
+
+def _files(paths: Iterable[Path], imported: Imported) -> Iterator[Path]:
+    """A folder stands for the files in and below it, but for hidden ones and links to folders."""
+    for path in paths:
+        try:
+            if not path.is_dir():
+                yield path
+            elif is_data_folder(path):
+                imported.errors.append(f"{path} is a data folder; import what `spanjudge export` writes of it")
+            elif inside := [each for each in sorted(path.iterdir()) if not _is_passed_over(each)]:
+                yield from _files(inside, imported)
+            else:
+                imported.warnings.append(f"{path}: the folder has no files")
+        except OSError as error:
+            imported.errors.append(f"{path}: {error.strerror}")
+
+
+def _is_passed_over(path: Path) -> bool:
+    return path.name.startswith(".") or (path.is_symlink() and path.is_dir())

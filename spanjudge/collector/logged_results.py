@@ -3,15 +3,19 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any, NotRequired, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NotRequired, TypeVar
 
 import msgspec
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict  # pydantic takes no other before Python 3.12
 
-from spanjudge.storage.annotations import IDS, Annotation, Annotator, Scope, Status, annotation_entry
+from spanjudge.storage.annotations import IDS, Annotation, Annotator, Scope, Status, annotation_table, table_entry
 from spanjudge.storage.inbox import Entry
+from spanjudge.storage.views.imported import with_rate
 from spanjudge.text import normal_id
+
+if TYPE_CHECKING:
+    from spanjudge.storage.reader import Reader
 
 Id = Annotated[str, AfterValidator(normal_id)]
 
@@ -40,6 +44,8 @@ class ImportedResult(LoggedResult):
     version: NotRequired[str | None]
     monitor: NotRequired[str | None]
     as_of: NotRequired[Annotated[int, Field(gt=-(2**63), lt=2**63)] | None]  # below 0 if its version was outdated
+    digest: NotRequired[Annotated[int, Field(ge=-(2**63), lt=2**63)] | None]  # of a monitor's inputs
+    sampled_at: NotRequired[Annotated[float, Field(gt=0, le=1)] | None]
 
 
 AnyResult = TypeVar("AnyResult", bound=LoggedResult)
@@ -55,12 +61,30 @@ def consistent(result: AnyResult) -> AnyResult:
     return result
 
 
-def imported_entry(results: Sequence[ImportedResult], now_us: int) -> Entry:
-    """Each has a digest of what it says, by which the writer knows it when it is imported again."""
-    annotations = [Annotation(**each) for each in results]
+def imported_entry(results: Sequence[ImportedResult], now_us: int, reader: "Reader | None" = None) -> Entry:
+    """With a `reader`, a monitor's result on a stored target is as if made here, so its inputs are not judged again.
+
+    Any other has a digest of what it says, by which the writer knows it when it is imported again.
+    """
+    from spanjudge.storage import placing  # which loads NumPy
+
+    annotations = list(map(_annotation, results))
+    if reader:
+        placing.place(reader, [each for each in annotations if each.monitor and each.digest is not None])
     for each in annotations:
-        sameness = hashlib.blake2b(msgspec.json.encode(each, order="sorted"), digest_size=8)
-        each.digest = int.from_bytes(sameness.digest(), signed=True)
+        if each.target_seq is None:
+            each.digest = None
+            sameness = hashlib.blake2b(msgspec.json.encode(each, order="sorted"), digest_size=8)
+            each.digest = int.from_bytes(sameness.digest(), signed=True)
         if each.as_of and each.as_of > 0:  # just before, so that it replaces neither its original nor a later one
             each.as_of = min(each.as_of, now_us) - 1
-    return replace(annotation_entry(annotations), imported=True)
+    rows = annotation_table(annotations)
+    return replace(table_entry(placing.without_stored(reader, rows) if reader else rows), imported=True)
+
+
+def _annotation(result: ImportedResult) -> Annotation:
+    fields: dict[str, Any] = dict(result)
+    rate = fields.pop("sampled_at", None)
+    if result.get("monitor"):
+        fields["metadata"] = with_rate(result.get("metadata"), rate) or None
+    return Annotation(**fields)

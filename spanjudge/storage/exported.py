@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.reader import Among, Reader
-from spanjudge.storage.views.results import EXPORTED_AS_OF
+from spanjudge.storage.views.imported import OWN_METADATA
+from spanjudge.storage.views.results import EXPORTED_AS_OF, TARGET_KEY
 
 _LOG_RECORDS = """
     SELECT s.seq, to_json(list({'record_id': record_id, 'time_ns': time_ns, 'event_name': event_name,
@@ -20,7 +21,8 @@ _FIELDS = ("name", "version", "scope", "position", "session_id", "status", "expl
 _ANNOTATIONS = f"""
     SELECT carrier AS seq, to_json(list({{{", ".join(f"'{name}': a.{name}" for name in (*_FIELDS, "monitor"))},
                'trace_id': c.trace_id, 'span_id': a.span_id, 'score': c.score, 'label': c.label,
-               'metadata': a.metadata::JSON, 'as_of': c.as_of}} ORDER BY a.seq)) AS annotations
+               'metadata': ({OWN_METADATA})::JSON, 'as_of': c.as_of, 'sampled_at': c.rate,
+               'digest': CASE WHEN target_seq IS NOT NULL THEN digest END}} ORDER BY a.seq)) AS annotations
     FROM annotation_rows a JOIN carried c USING (seq) GROUP BY carrier
 """
 
@@ -44,18 +46,28 @@ def _carried(where: Filter) -> str:
     """Each annotation of the matching spans, with the `seq` of the first of them that it is about.
 
     A label has the score that `results` gives it, since the evaluator's choices are not exported.
+    Without a filter, those whose spans have expired or not yet come are dealt out over the rows.
     """
+    carrier = "carrier" if where != Filter() else "coalesce(carrier, span_seq)"
     return f"""
     WITH matching AS MATERIALIZED (SELECT seq AS span_seq, trace_id, span_id FROM {where.source} WHERE {where.sql}),
     carriers AS (
         SELECT 'span/' || trace_id || span_id AS target, span_seq AS carrier FROM matching
         UNION ALL SELECT 'trace/' || trace_id, min(span_seq) FROM matching GROUP BY 1
         UNION ALL SELECT 'session/' || session_id, min(span_seq)
-                  FROM matching JOIN session_of_trace USING (trace_id) GROUP BY 1)
-    SELECT a.seq, carrier, a.trace_id, a.as_of, coalesce(r.score, a.score) AS score, coalesce(r.label, a.label) AS label
-    FROM (SELECT seq, scope, trace_id, span_id, session_id, score, label, {EXPORTED_AS_OF} AS as_of
-          FROM ranked_annotations) a
-    JOIN carriers ON target = CASE scope WHEN 'session' THEN 'session/' || session_id
-                                         WHEN 'trace' THEN 'trace/' || a.trace_id
-                                         ELSE 'span/' || a.trace_id || span_id END
-    LEFT JOIN (SELECT DISTINCT seq, score, label FROM chosen_results WHERE monitor IS NULL) r USING (seq)"""
+                  FROM matching JOIN session_of_trace USING (trace_id) GROUP BY 1),
+    found AS (
+        SELECT a.*, carrier,
+               CASE WHEN carrier IS NULL THEN hash(seq) % nullif((SELECT count(*) FROM matching), 0)::UBIGINT END AS lot
+        FROM (SELECT seq, name, scope, version, monitor, trace_id, span_id, session_id, score, label,
+                     {EXPORTED_AS_OF} AS as_of, {TARGET_KEY} AS own_target FROM ranked_annotations) a
+        LEFT JOIN carriers ON target = CASE scope WHEN 'session' THEN 'session/' || session_id
+                                                  WHEN 'trace' THEN 'trace/' || a.trace_id
+                                                  ELSE 'span/' || a.trace_id || span_id END)
+    SELECT a.seq, {carrier} AS carrier, a.trace_id, a.as_of, coalesce(r.score, a.score) AS score,
+           coalesce(r.label, a.label) AS label, CASE WHEN a.monitor IS NOT NULL THEN w.rate END AS rate
+    FROM found a
+    LEFT JOIN (SELECT span_seq, (row_number() OVER (ORDER BY span_seq) - 1)::UBIGINT AS lot FROM matching) USING (lot)
+    LEFT JOIN (SELECT DISTINCT seq, score, label FROM chosen_results WHERE monitor IS NULL) r USING (seq)
+    LEFT JOIN weights w ON a.name = w.name AND a.scope = w.scope AND a.version = w.version AND own_target = w.target
+    WHERE {carrier} IS NOT NULL"""

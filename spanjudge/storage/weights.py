@@ -21,20 +21,33 @@ from spanjudge.storage.sampling import (
 )
 from spanjudge.storage.sqlite import Database
 from spanjudge.storage.views import TARGET_KEY, literal
+from spanjudge.storage.views.imported import HAS_RATE, RATE
 
 
 def weights(folders: Sequence[Path]) -> str:
     """SQL with the `weight` of each `target` that is in the sample of an evaluator's current version.
 
     Samples nest, so a target that several monitors of one evaluator could take has the highest of their rates.
+    That includes the monitors whose results were imported.
     """
     current = {each.key for each in merged(map(read_history, folders)).current()}
-    samples = ["SELECT '' AS name, '' AS scope, '' AS target, '' AS monitor, 1::DOUBLE AS rate WHERE false"]
+    samples = [_imported_samples(current)]
     for number, folder in enumerate(folders):
         samples += _samples(Samples(folder, number, own_spans(number, len(folders))), current)
     return f"""SELECT name, scope, target, arg_max(monitor, (rate, monitor)) AS sampled_by,
-                      {weight("max(rate)")} AS weight
+                      max(version) AS version, max(rate) AS rate, {weight("max(rate)")} AS weight
                FROM ({" UNION ALL ".join(samples)}) GROUP BY name, scope, target"""
+
+
+def _imported_samples(current: set[VersionKey]) -> str:
+    """Of a name that no monitor has run here, the version that was made last stands for the current one."""
+    versions = " ".join(
+        f"WHEN name = {literal(name)} THEN scope = '{scope}' AND version = {literal(version)}"
+        for name, scope, version in sorted(current)
+    )
+    newest = "(scope, version) = arg_max((scope, version), as_of) OVER (PARTITION BY name)"
+    return f"""SELECT name, scope, version, {TARGET_KEY} AS target, monitor, {RATE} AS rate FROM annotation_rows
+               WHERE {HAS_RATE} QUALIFY {f"CASE {versions} ELSE {newest} END" if versions else newest}"""
 
 
 def own_spans(folder: int, folders: int) -> str:
@@ -45,7 +58,7 @@ def own_spans(folder: int, folders: int) -> str:
 
 def _samples(samples: "Samples", current: set[VersionKey]) -> list[str]:
     return [
-        f"""SELECT {literal(each.name)}, scope, {TARGET_KEY}, {literal(each.monitor)}, rate0
+        f"""SELECT {literal(each.name)}, scope, {literal(each.version)}, {TARGET_KEY}, {literal(each.monitor)}, rate0
             FROM (SELECT *, '{each.scope}' AS scope FROM ({samples.targets([each])})) WHERE sample_hash < rate0"""
         for each in samples.history.current()
         if each.key in current and samples.exist

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from spanjudge.collector.logged_results import ImportedResult, LoggedResult, consistent, imported_entry
 from spanjudge.errors import UsageError
 from spanjudge.storage.annotations import Annotation, Annotator, annotation_entry
-from spanjudge.storage.reader import Row
+from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import TARGET_KEY
 from spanjudge.text import metadata_json, normal_id, well_formed
 from spanjudge.workspace.operations import Service, operation
@@ -47,16 +47,16 @@ class AnnotationService(Service):
             raise UsageError("a result with a version or a monitor needs `restore`, and the admin token")
         self._put_imported(results)
 
-    @operation("admin", catch_up=False)
+    @operation("admin")
     def restore(self, results: Sequence[Annotated[ImportedResult, AfterValidator(consistent)]]) -> None:
         """As `add_imported`, for an export that has the results of monitors."""
         self.workspace.store.folder.require_writable()
-        self._put_imported(results)
+        self._put_imported(results, self.workspace.reader)
 
-    def _put_imported(self, results: Sequence[ImportedResult]) -> None:
-        if results:
-            inbox = self.workspace.store.folder.inbox
-            inbox.put([imported_entry(results, int(inbox.clock() * 1e6))])
+    def _put_imported(self, results: Sequence[ImportedResult], reader: Reader | None = None) -> None:
+        inbox = self.workspace.store.folder.inbox
+        if (entry := imported_entry(results, int(inbox.clock() * 1e6), reader)).count:
+            inbox.put([entry])
 
     @operation("annotate")
     def delete(

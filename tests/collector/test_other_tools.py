@@ -1,7 +1,10 @@
 """`import` on the exports of Phoenix, Langfuse and Jaeger. The fixtures' README says how each was made."""
 
+import csv
 import hashlib
+import io
 import json
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,6 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from spanjudge import Store
+from spanjudge.collector.files import read_file
+from spanjudge.collector.formats.batch import Results
 from tests.project import Project
 
 EXPORTS = Path(__file__).parents[1] / "fixtures" / "exports"
@@ -185,3 +190,35 @@ def test_redaction_and_erasure_apply_to_what_is_imported(project):
     project.cli("delete", "--where", "name = 'chat'", "--yes")
     project.cli("import", PHOENIX / "download.jsonl")
     assert project.sql("FROM spans") == project.sql("FROM annotation_rows") == []
+
+
+def read(path):
+    return [each.results if isinstance(each, Results) else each.entry.body for each in read_file(path)]
+
+
+@pytest.mark.parametrize("file", sorted(EXPORTS.glob("*/*.csv")), ids=lambda file: file.name)
+@pytest.mark.parametrize(("case", "gap"), [(str.upper, ""), (str.lower, ""), (str.title, ""), (str, " ")])
+def test_the_headers_case_and_spaces_after_separators_change_nothing(tmp_path, file, case, gap):
+    header, *rows = csv.reader(io.StringIO(file.read_text()))
+    quoted = [[cell and '"{}"'.format(cell.replace('"', '""')) for cell in row] for row in [map(case, header), *rows]]
+    (tmp_path / "saved").write_text("".join(f",{gap}".join(row) + "\n" for row in quoted))
+
+    assert read(tmp_path / "saved") == read(file) != []
+
+
+def test_a_row_of_totals_is_no_langfuse_trace(project):
+    project.write("totals.csv", (LANGFUSE / "ui-traces.csv").read_text() + "Total" + "," * 15)
+
+    assert "a trace has no timestamp" in " ".join(project.cli("import", "totals.csv", code=1).err.split())
+
+
+def test_a_folder_stands_for_its_files_unless_it_is_a_data_folder(project, sent):
+    for name, file in (("scores/2026", "annotations.csv"), ("spans", "frame.csv")):
+        Path("bucket", name).mkdir(parents=True)
+        shutil.copy(PHOENIX / file, Path("bucket", name))
+    Path("bucket/.DS_Store").write_text("?")
+    Path("bucket/loop").symlink_to(".")
+    project.cli("import", "bucket", "--project", sent[0][0])
+
+    assert (project.sql(SPANS), project.sql(RESULTS)) == (sent, [CORRECT, THUMBS])
+    assert "is a data folder" in " ".join(project.cli("import", project.store.folder.path, code=1).err.split())

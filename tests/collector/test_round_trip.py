@@ -16,9 +16,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASED = FIXTURES / "exports" / "spanjudge-0.1.0"
 FORMATS = ["parquet", "jsonl", "csv"]
 SPANS = "SELECT * EXCLUDE (seq, received_at, imported) FROM spans ORDER BY trace_id, span_id"
-RESULTS = (
-    "SELECT * EXCLUDE (created_at, weight, monitor), if(annotator <> 'human', monitor, '') FROM results ORDER BY ALL"
-)
+RESULTS = "SELECT * EXCLUDE (created_at) FROM results ORDER BY ALL"
 COUNTS = "SELECT (SELECT count(*) FROM span_rows), (SELECT count(*) FROM log_rows), count(*) FROM annotation_rows"
 
 CHECKS = """
@@ -95,6 +93,9 @@ def source(tmp_path_factory):
                 code | first | {"scope": "document", "position": 1, "score": 0.1, "metadata": {"n": [1.0]}},
                 code | {"name": "whole", "scope": "trace", "trace_id": f"{1:032x}", "explanation": "=1+1"},
                 code | {"name": "happy", "scope": "session", "session_id": "=s", "label": "no"},
+                code | {"name": "expired", "scope": "trace", "trace_id": f"{77:032x}", "score": 1},
+                code | {"name": "expired", "scope": "span", "span_id": f"{77:016x}", "score": 1},
+                code | {"name": "expired", "scope": "session", "session_id": "gone", "score": 1},
             ]
         )
         for file_format in FORMATS:
@@ -125,19 +126,80 @@ def test_an_export_of_what_was_imported_is_equal_too(source, project):
     assert project.cli("sql", "FROM results").err == ""
 
 
-@pytest.mark.parametrize("scope", ["span", "trace"])
-def test_a_monitor_takes_over_from_its_imported_results(project, judge, scope):
-    configure(project, GROUNDED, judge=judge, scope=scope)
+SAMPLED = """
+    evaluators: {e: {use: contains_keyword, keyword: %s}}
+    monitors: {m: {scope: %s, sample: 0.3, oversample: [{where: "output = 'no'", sample: 0.9}], evaluators: [e]}}
+"""
+WEIGHTS = "SELECT trace_id, session_id, version, score, weight FROM results ORDER BY ALL"
+
+
+def sampled(project, scope="trace", keyword="yes"):
+    project.configure(SAMPLED % (keyword, scope))
+    project.send(*(span(trace_id=n, span_id=n, output=["no", "yes"][n % 2], session_id=f"s{n}") for n in range(1, 41)))
+    project.cli("backfill", "m")
+
+
+def in_copy(project, *arguments):
+    return project.cli(*arguments, "--json", "--data", "copy").json
+
+
+@pytest.mark.parametrize("scope", ["span", "trace", "session"])
+def test_weights_come_back_and_a_backfill_judges_nothing_again(project, scope):
+    sampled(project, scope)
+    project.cli("export", "all.jsonl")
+    project.write("masked.yaml", "redact: {patterns: {number: '0[.][39]'}}")
+    in_copy(project, "import", "all.jsonl", "--config", "masked.yaml")
+    results = project.cli("sql", RESULTS, "--json").json
+    assert {row["weight"] for row in results} == {1 / 0.3, 1 / 0.9}
+    assert in_copy(project, "sql", RESULTS) == results
+
+    counts = in_copy(project, "sql", COUNTS)
+    in_copy(project, "backfill", "m")
+    assert in_copy(project, "sql", COUNTS) == counts
+    assert in_copy(project, "sql", RESULTS) == results
+    (line,), (original,) = in_copy(project, "report", "m"), project.cli("report", "m", "--json").json
+    assert all(line[key] == pytest.approx(original[key]) for key in ("n", "mean", "low", "high", "waiting"))
+
+
+def test_an_imported_sample_and_a_later_one_add_up_as_two_made_here_do(project):
+    sampled(project)
+    project.cli("export", "all.jsonl")
+    in_copy(project, "import", "all.jsonl")
+    project.configure((SAMPLED % ("yes", "trace")).replace("0.9", "0.4"))
+    project.cli("backfill", "m", "--sample", 0.6)
+    in_copy(project, "backfill", "m", "--sample", 0.6)
+
+    assert {row["weight"] for row in in_copy(project, "sql", WEIGHTS)} == {1 / 0.6, 1 / 0.9}
+    assert in_copy(project, "sql", WEIGHTS) == project.cli("sql", WEIGHTS, "--json").json
+
+
+def test_only_one_imported_version_has_weights(project):
+    sampled(project)
+    project.cli("export", "first.jsonl")
+    project.configure((SAMPLED % ("no", "trace")).replace("0.9", "0.4"))
+    project.cli("backfill", "m")
+    project.cli("export", "second.jsonl")
+    in_copy(project, "import", "second.jsonl", "first.jsonl")
+    assert in_copy(project, "sql", WEIGHTS) == project.cli("sql", WEIGHTS, "--json").json
+
+    project.configure(SAMPLED % ("maybe", "trace"))
+    in_copy(project, "backfill", "m", "--sample", 0.1)
+    assert {row["score"] for row in in_copy(project, "sql", WEIGHTS) if row["weight"]} == {0}
+
+
+def test_an_imported_result_is_paid_for_again_only_if_its_inputs_differ(project, judge):
+    configure(project, GROUNDED, judge=judge, scope="trace")
     project.send(*answers(3))
     project.cli("backfill", "m")
     project.cli("export", "all.jsonl")
-    project.cli("import", "all.jsonl", "--data", "copy")
-    project.cli("backfill", "m", "--dry-run", "--data", "copy")
-    project.cli("backfill", "m", "--data", "copy")
+    rows = Path("all.jsonl").read_text().splitlines()
+    changed = json.loads(rows[0])
+    Path("all.jsonl").write_text("\n".join([rows[0].replace(changed["output"], "Another answer."), *rows[1:]]))
+    in_copy(project, "import", "all.jsonl")
+    in_copy(project, "backfill", "m")
 
-    query = "SELECT trace_id, version, score, current, weight FROM results ORDER BY 1"
-    assert project.cli("sql", query, "--data", "copy").out == project.cli("sql", query).out
-    assert project.cli("status", "--json", "--data", "copy").json[0]["scored"] == 3
+    assert judge.calls == 4
+    assert in_copy(project, "status")[0]["scored"] == 3
 
 
 def test_an_export_changes_nothing_in_its_own_folder_and_undoes_no_later_label(project):

@@ -138,3 +138,18 @@ def test_a_busy_endpoint_is_left_alone_as_long_as_it_asks_and_what_it_rejects_is
     assert len(events(collector)) == 3
     assert "2 results were refused, and left out: too old" in status.err
     assert "results not forwarded 2" in status.out
+
+
+def test_imported_results_are_not_forwarded(project, collector):
+    configure(project)
+    extend_config(project, forward={"endpoint": collector.url})
+    run_once(project)
+    project.send(span(trace_id=1, output="a refund"))
+    run_once(project)
+    project.cli("export", "all.jsonl")
+    project.cli("import", "all.jsonl")
+    project.send(span(trace_id=2, output="a refund"))
+    run_once(project)
+
+    assert project.sql("SELECT count(*) FROM annotation_rows WHERE imported AND monitor IS NOT NULL") == [(1,)]
+    assert [event.trace_id[-1] for event in events(collector)] == [1, 2]

@@ -29,6 +29,14 @@ _OF_OBSERVATION = {
     "langfuse.observation.prompt.name": "prompt_name",
     "langfuse.observation.prompt.version": "prompt_version",
 }
+# So that these are known in any letter case, and written as words.
+_BY_LETTERS = {
+    key.replace("_", ""): key
+    for key in """author_user_id calculated_total_cost completion_start_time config_id cost_details data_type end_time
+    html_path long_string_value model_parameters observation_id parent_observation_id prompt_name prompt_version
+    provided_model_name session_id start_time status_message string_value tool_call_names tool_calls total_cost trace_id
+    trace_name trace_tags updated_at usage_details user_id""".split()  # noqa: SIM905
+}
 _NOT_SCORES = {"tags", "trace_tags", "tool_calls", "tool_call_names", "observations", "scores", "input", "output"}
 _SCORE_LIST = re.compile(r'\[(-?[\d.]|").*\]', re.DOTALL)
 
@@ -114,7 +122,8 @@ def _read_score(stated: Record, batch: Batch) -> None:
 def _read_trace(stated: Record, batch: Batch) -> None:
     """A trace is a record of its own, with an input, an output, a user and a session, so it becomes a span."""
     trace = _fields(stated)
-    start_ns = cells.time_ns(trace["timestamp"])
+    if not (start_ns := cells.time_ns(trace["timestamp"])):
+        raise ValueError("a trace has no timestamp")
     latency_s = cells.number(trace.get("latency"), "latency") if "html_path" in trace else None
     attributes = {
         "langfuse.observation.type": "span",
@@ -216,13 +225,18 @@ def _payload(value: Any) -> str | None:
 def _fields(stated: Record) -> Record:
     """With the keys of an export to a bucket, which writes empty text where a value is absent."""
     # The UI's CSV may have a text in JSON's quotes.
-    is_quoted = isinstance(stated, CsvRow) and not {"startTime", "sessionId", "traceId"}.isdisjoint(stated)
+    is_quoted = isinstance(stated, CsvRow) and _is_from_ui(tuple(stated))
     return {
         _snake_case(key): None if value == "" else unquoted(value) if is_quoted else value
         for key, value in stated.items()
     }
 
 
+@lru_cache(maxsize=256)
+def _is_from_ui(keys: tuple[str, ...]) -> bool:
+    return any("_" not in key and _snake_case(key) in ("start_time", "session_id", "trace_id") for key in keys)
+
+
 @lru_cache(maxsize=1024)
 def _snake_case(key: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()
+    return _BY_LETTERS.get(key.lower().replace(" ", "")) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()

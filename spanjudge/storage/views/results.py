@@ -6,13 +6,14 @@ They are defined on `annotation_rows`, on the monitors' history (`known_versions
 from collections.abc import Iterable, Sequence
 
 from spanjudge.storage.history import History
+from spanjudge.storage.views.imported import OWN_METADATA
 from spanjudge.storage.views.quoting import literal
 
 RESULT_FIELDS = ("score", "label", "explanation", "status", "annotator", "version", "current")
 
-ANNOTATION_COLUMNS = """name, version, scope, trace_id, span_id, position, session_id, status, score, label,
-                        explanation, annotator, monitor, metadata::JSON AS metadata, received_at AS created_at,
-                        identifier"""
+ANNOTATION_COLUMNS = f"""name, version, scope, trace_id, span_id, position, session_id, status, score, label,
+                        explanation, annotator, monitor, ({OWN_METADATA})::JSON AS metadata,
+                        received_at AS created_at, identifier"""
 
 _TARGET = "scope, trace_id, span_id, position, CASE WHEN scope = 'session' THEN session_id END"
 _OF_ANNOTATOR = f"{_TARGET}, name, version, annotator, identifier"
@@ -145,13 +146,17 @@ _CHOSEN = f"""
 """
 
 # Only a verdict has a weight, or sum(weight) would count a failure as a score of 0. A person's takes the place of the
-# evaluator's in the sample, and is listed under the sample's monitor.
+# evaluator's in the sample, and is listed under the sample's monitor. Of a name with no history here, a monitor's
+# imported results rank as from outside, and those of one version have weights.
 _WEIGHTED = f"""
-    SELECT r.* REPLACE (coalesce(r.monitor, sampled_by) AS monitor), weight
+    SELECT r.* REPLACE (coalesce(r.monitor, sampled_by) AS monitor),
+           CASE WHEN rank <> {_OUTSIDE} OR version = of_version THEN sampled_weight END AS weight
     FROM chosen_results r
-    LEFT JOIN (SELECT name AS of_name, scope AS of_scope, target, sampled_by, weight FROM weights)
+    LEFT JOIN (SELECT name AS of_name, scope AS of_scope, version AS of_version, target, sampled_by,
+                      weight AS sampled_weight FROM weights)
     ON name = of_name AND scope = of_scope AND target = CASE
-        WHEN status = 'ok' AND (rank = {_CURRENT} OR rank = {_PERSON} AND (score IS NOT NULL OR is_choice))
+        WHEN status = 'ok' AND (rank = {_CURRENT} OR rank = {_PERSON} AND (score IS NOT NULL OR is_choice)
+                                OR rank = {_OUTSIDE} AND r.monitor IS NOT NULL)
         THEN {TARGET_KEY} END
 """
 
