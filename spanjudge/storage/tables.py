@@ -76,6 +76,7 @@ class Table:
         self._handle: DeltaTable | None = None
         self._listed: tuple[int, list[DataFile]] = (-1, [])
         self._by_name: dict[str, DataFile] = {}
+        self._position = (-1, 0)  # like `_listed`, with the version that it is of
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, exist_ok=True)
@@ -100,7 +101,9 @@ class Table:
     def position(self) -> int:
         """The last inbox entry whose rows are in this table."""
         with self._delta() as delta:
-            return delta.transaction_version(_APP_ID) or 0
+            if delta.version() != self._position[0]:
+                self._position = (delta.version(), delta.transaction_version(_APP_ID) or 0)
+            return self._position[1]
 
     def stage(self, parts: Iterable[pa.Table], compression: Compression = QUICK) -> Path:
         """Write a file that the table does not hold yet."""
@@ -168,9 +171,12 @@ class Table:
                 # A large table gains a file several times a second, so only the new ones are converted.
                 new = actions.filter(pa.array([name not in known for name in names], pa.bool_())).to_pylist()
                 known |= {action["path"]: self._data_file(action) for action in new}
-                self._by_name = {name: known[name] for name in names}
-                self._listed = (delta.version(), sorted(self._by_name.values(), key=lambda file: file.bounds["seq"]))
+                self._list(delta.version(), {name: known[name] for name in names})
             return self._listed[1]
+
+    def _list(self, version: int, by_name: dict[str, DataFile]) -> None:
+        self._by_name = by_name
+        self._listed = (version, sorted(by_name.values(), key=lambda file: file.bounds["seq"]))
 
     @contextmanager
     def _delta(self) -> Iterator[DeltaTable]:
@@ -190,8 +196,14 @@ class Table:
 
     def _commit(self, actions: Sequence[AddAction | RemoveAction], transactions: list[Transaction]) -> None:
         with self._delta() as delta:
-            properties = CommitProperties(app_transactions=transactions)
+            before, properties = delta.version(), CommitProperties(app_transactions=transactions)
             delta.create_write_transaction(list(actions), "append", delta.schema(), commit_properties=properties)
+            # Asking Delta for the files takes longer than the commit, and an append says what they now are.
+            added = [self._data_file(_flattened(action)) for action in actions if isinstance(action, AddAction)]
+            is_append = transactions and len(added) == len(actions)
+            if is_append and self._listed[0] == before and not self._commit_file(before + 2).exists():
+                self._list(before + 1, self._by_name | {file.path.name: file for file in added})
+                self._position = (before + 1, transactions[0].version)
 
     def _data_file(self, action: Mapping[str, Any]) -> DataFile:
         bounds = {
@@ -217,3 +229,10 @@ class Table:
             "nullCount": {column: null_count(written, column) for column in self._bounded},
         }
         return AddAction(path.name, path.stat().st_size, {}, int(time.time() * 1_000), data_change, json.dumps(stats))
+
+
+def _flattened(action: AddAction) -> dict[str, Any]:
+    """As Delta lists it."""
+    stats = json.loads(action.stats)
+    bounds = {f"{end}.{column}": value for end in ("min", "max") for column, value in stats[f"{end}Values"].items()}
+    return {"path": action.path, "num_records": stats["numRecords"], "size_bytes": action.size, **bounds}

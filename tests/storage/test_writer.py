@@ -59,6 +59,15 @@ def test_a_trickle_is_compacted_into_few_files_that_other_engines_can_read(proje
     assert deltalake.DeltaTable(path).to_pyarrow_table(engine="datafusion").num_rows == count
 
 
+def test_the_writer_knows_the_same_files_and_position_as_the_log(project):
+    table = project.store.folder.tables["spans"]
+    for _ in range(3):
+        project.send(span())
+        from_log = Store(project.store.folder.path).folder.tables["spans"]
+
+        assert (table.files(), table.position()) == (from_log.files(), from_log.position())
+
+
 def test_replaced_files_stay_while_a_query_may_need_them(project):
     table = project.store.folder.tables["spans"]
     with project.store.folder.reading():
