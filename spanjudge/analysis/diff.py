@@ -9,6 +9,7 @@ from statistics import fmean
 import pyarrow as pa
 
 from spanjudge.analysis.agreement import label_confusion
+from spanjudge.analysis.catching_up import with_rules_caught_up
 from spanjudge.analysis.statistics import Estimate, Sums, paired_difference
 from spanjudge.analysis.tallies import Review
 from spanjudge.analysis.target_status import target_status
@@ -21,7 +22,7 @@ from spanjudge.scheduler.pipeline import Pipeline, running
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.reader import Reader, Row
-from spanjudge.storage.sampling import weight
+from spanjudge.storage.sampling import target_column, weight
 from spanjudge.store import Store
 
 EXAMPLES = 3
@@ -157,14 +158,21 @@ def _pairs(reader: Reader, state: State, before: MonitorEvaluator, after: Monito
     sides = [replace(before, spec=sampler.spec), after, sampler]
     statuses = target_status(state, sides, {"wanted": after.filter.sql}, beside=after.filter)
     # Where the limit cuts the sample short, no target's chance of being in it is above the hash at the cut.
-    chance = f"least(rate2, CASE WHEN count(*) OVER () > {limit:d} THEN max(sample_hash) OVER () END)"
-    return reader.rows(
-        f"""SELECT *, {weight(chance)} AS weight, {label_weight("weight", "human_chance")} AS human_weight FROM (
+    sampled = reader.table(
+        f"""WITH sampled AS MATERIALIZED (
                 SELECT trace_id, span_id, position, session_id, sample_hash, target_seq, rate2,
                        COLUMNS('^(status|score|label)[01]$'), human_label, human_score, human_chance
                 FROM ({statuses}) LEFT JOIN ({standing_verdicts(before, "human")}) USING ({ids})
-                WHERE wanted AND sample_hash < rate2 AND status0 = 'ok' ORDER BY sample_hash, {ids} LIMIT {limit + 1:d})
-            ORDER BY sample_hash, {ids} LIMIT {limit:d}"""
+                WHERE wanted AND sample_hash < rate2),
+            cut AS (SELECT sample_hash AS cut FROM sampled WHERE status0 = 'ok' ORDER BY 1 LIMIT 1 OFFSET {limit:d})
+            SELECT sampled.* REPLACE (least(rate2, cut) AS rate2), {target_column(before.spec.scope)} AS target,
+                   if(status0 IS NULL, 'waiting', 'scored') AS stage2, NULL::TEXT AS "group"
+            FROM sampled LEFT JOIN cut ON true WHERE sample_hash <= coalesce(cut, 1)"""
+    )
+    return reader.rows(
+        f"""SELECT *, {weight("rate2")} AS weight, {label_weight("weight", "human_chance")} AS human_weight
+            FROM sampled WHERE status0 = 'ok' ORDER BY sample_hash, {ids} LIMIT {limit:d}""",
+        given={"sampled": with_rules_caught_up(reader, state, sampler, sampled, 2)[0]},
     )
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 from spanjudge.analysis.agreement import label_confusion, wording
 from spanjudge.analysis.statistics import Estimate
 from spanjudge.analysis.tallies import Review
-from spanjudge.analysis.target_status import target_status
+from spanjudge.analysis.target_status import cascades_before, target_status
 from spanjudge.analysis.votes import NAME, REVIEWER, label_weight, peoples_rows, votes
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
@@ -91,9 +91,10 @@ def next_to_label(
     """
     ids, is_own = ", ".join(IDS[evaluator.spec.scope]), "reviewer = lower(trim($reviewer))"
     place = f"md5(concat_ws('/', 'review', lower(trim($reviewer)), {ids}))"
-    is_uneven = state.probabilities.any(evaluator)
+    cascades = cascades_before(state, [evaluator])
+    is_uneven = state.probabilities.any(evaluator) or any(each.steps for each in cascades)
     unlabelled = f"""SELECT {ids}, {place} AS place, created_at0, {"rate0" if is_uneven else "NULL"} AS sampled_at
-                     FROM ({target_status(state, [evaluator])})
+                     FROM ({target_status(state, [evaluator], cascades=cascades)})
                      ANTI JOIN (FROM at_random WHERE {is_own}) USING ({ids}) WHERE stage0 = 'scored'"""
     sources = {
         "new": "FROM unlabelled ANTI JOIN passed USING (place)",

@@ -74,12 +74,13 @@ def tallies(
             verdicts = standing_verdicts(evaluator, f"human{n}")
             joins.append(f"LEFT JOIN ({verdicts}) USING ({', '.join(IDS[evaluator.spec.scope])})")
     highest_rate = f"greatest({', '.join(f'rate{n}' for n in range(len(evaluators)))})"
+    cascades = cascades_before(state, evaluators, *selections)
+    folders = [in_each_folder(state, each) for each in evaluators]
+    raised = [any(own.probabilities.any(each) for own, each in its) for its in folders]
     # Where each target has a probability of its own, those that were left out tell what the sample lacks.
     # Behind another sample, they are not known.
-    cascades = cascades_before(state, evaluators, *selections)
-    folders, is_behind = [in_each_folder(state, each) for each in evaluators], any(each.steps for each in cascades)
-    raised = [any(own.probabilities.any(each) for own, each in its) and not is_behind for its in folders]
-    needed = f"{0 if any(raised) else 'sample_hash'} < {highest_rate}"
+    with_left_out = any(raised) and not any(each.steps for each in cascades)
+    needed = f"{0 if with_left_out else 'sample_hash'} < {highest_rate}"
     if any(raised):
         columns.append(f"{target_column(evaluators[0].spec.scope)} AS target")
     statuses = target_status(
@@ -93,12 +94,12 @@ def tallies(
     )
     found = []
     for n, evaluator in enumerate(evaluators):
-        own, behind = with_rules_caught_up(reader, state, evaluator, targets, n) if raised[n] else (targets, set())
+        own, lagging = with_rules_caught_up(reader, state, evaluator, targets, n) if raised[n] else (targets, set())
         found.append(groups := _tally(reader, own, n, with_people=with_people))
-        if raised[n]:
+        if raised[n] and with_left_out:
             # Calibration goes by who was sampled, which says little of a group whose scores are still to come.
             is_adaptive = any(its.probabilities.is_adaptive(each) for its, each in folders[n])
-            calibrate = set(groups) - behind if is_adaptive else set()
+            calibrate = set(groups) - lagging if is_adaptive else set()
             _add_design(reader, own, n, groups, calibrate=calibrate)
     return found
 
@@ -131,7 +132,7 @@ def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> d
 
     counts = ", ".join(f"count(*) FILTER (stage = '{stage}')" for stage in ("scored", "failed", "skipped", "waiting"))
     groups = {group: Tally(*row) for group, *row in query(f'SELECT "group", {counts} FROM own GROUP BY 1')}
-    for group, *sums in query(SCORE_SUMS):
+    for group, *sums in query(_SCORE_SUMS):
         groups[group].scores = Sums(*sums)
     if targets[f"label{n}"].null_count < targets.num_rows:
         for group, label, score, *sums in query(_LABELS):
@@ -151,7 +152,7 @@ def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> d
 
 
 # Each group's `Sums`, with the fields in order.
-SCORE_SUMS = """
+_SCORE_SUMS = """
     SELECT "group", sum(n), count(*), sum(w), sum(y), sum(w * w), sum(w * y), sum(y * y), sum(row_ww),
            min(lowest), max(highest), bool_and(zero_one)
     FROM (SELECT "group", count(*) AS n, sum(weight) AS w, sum(weight * score) AS y, sum(weight * weight) AS row_ww,

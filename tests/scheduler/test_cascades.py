@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from spanjudge.storage.annotations import Annotation
+from tests.judge_server import verdict
 from tests.otlp import span
-from tests.scheduler.configs import KEYWORD, answer, answers
+from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers
 from tests.scheduler.test_triggers import DOWN, FAILED_CHEAP, judged, start, thumbs
 
 RAISED = {"sample": 0.25, "oversample": [{"where": "status = 'ERROR'"}]}
@@ -109,3 +111,43 @@ def test_a_thumbs_down_that_waits_at_an_edit_does_not_enter_the_new_sample_witho
     settle(project)
 
     assert mean(project, "m") == 1
+
+
+def test_complaints_that_wait_count_in_a_report_by_a_sampled_result_and_in_a_diff(project, judge):
+    judge.respond = lambda request: verdict("hallucinated" if "sorry" in str(request) else "factual")
+    monitors = {"m": {"sample": 0.25, "oversample": [{"where": DOWN}]}, "half": {"sample": 0.5}}
+    config = {
+        "judges": {"default": {"model": "test-judge", "base_url": judge.url}},
+        "evaluators": {"m": GROUNDED, "half": KEYWORD | {"keyword": "nowhere"}},
+        "monitors": {name: {"scope": "trace", "evaluators": [name], **spec} for name, spec in monitors.items()},
+    }
+    project.configure(json.dumps(config))
+    project.monitor()
+    project.send(*(answer(n, "sorry") for n in range(1, 21)), *answers(40, first=21))
+    project.monitor(after_s=11)
+    done = judged(project, "m")
+    project.configure(json.dumps(config | {"budget": {"calls_per_day": len(done)}}))
+    thumbs(project, *range(1, 21))
+    project.monitor(after_s=11)
+
+    others, in_half = 4 * sum(n > 20 for n in done), 2 * sum(n <= 20 for n in judged(project, "half"))
+    compared = project.cli("diff", "m", "--candidate", "half", "--json").json["before"]["mean"]
+    assert [mean(project, "m", "--by", "half"), compared] == pytest.approx(
+        [in_half / (in_half + others), 20 / (20 + others)]
+    )
+
+
+def test_labels_behind_an_uneven_sample_keep_their_weights_after_all_traffic_is_judged(project):
+    start(project, {"strong": SORRY}, cheap=RAISED, strong={"where": FAILED_CHEAP})
+    project.send(
+        *(answer(n, "No.", status="ERROR") for n in range(1, 11)), *(answer(n, "sorry") for n in range(11, 41))
+    )
+    settle(project)
+    fair = 1 - 10 / totals(project)["strong"]
+    people = {"name": "strong", "scope": "trace", "annotator": "human", "label": "true"}
+    offered = project.store.workspace.agreement.next_round("strong", "strong", "ann", limit=40).targets
+    project.store.annotate([Annotation(trace_id=each["trace_id"], metadata=each, **people) for each in offered])
+
+    project.cli("backfill", "cheap", "--sample", 1)
+
+    assert project.cli("report", "strong", "--json").json[0]["agreement"]["accuracy"]["mean"] == pytest.approx(fair)
