@@ -22,7 +22,7 @@ from spanjudge.web.workspace import FrontWorkspace
 KEEP_FACTOR = 20
 ALWAYS_COUNTED = ("spans_received", "spans_rejected", "logs_received", "logs_rejected")
 
-_LANE = ("monitor", "evaluator")
+_OF_EVALUATOR = ("monitor", "evaluator")
 
 
 def metrics_routes(workspace: FrontWorkspace) -> APIRouter:
@@ -69,11 +69,11 @@ class _Figures(Collector):
         yield _gauges(
             "evaluator_targets",
             "The same for the current version of each evaluator.",
-            (*_LANE, "stage"),
+            (*_OF_EVALUATOR, "stage"),
             {(*key, stage): getattr(evaluator, stage) for key, evaluator in evaluators for stage in STAGES},
         )
         rates = {key: evaluator.sample for key, evaluator in evaluators}
-        yield _gauges("sample_rate", "The rate in force, which pacing may have lowered.", _LANE, rates)
+        yield _gauges("sample_rate", "The rate in force, which pacing may have lowered.", _OF_EVALUATOR, rates)
         for name, field, text in (
             ("monitor_seen", "seen", "Targets that the monitor has seen."),
             ("spend_today_usd", "usd_today", "Spent on judges since midnight UTC."),
@@ -89,13 +89,13 @@ class _Figures(Collector):
             (evaluator.monitor, evaluator.name): evaluator for own in monitoring.monitors.values() for evaluator in own
         }
         lags = {key: lag_s(self._workspace.store.reader, state, evaluator) for key, evaluator in evaluators.items()}
-        yield _gauges("lag_seconds", "How long the oldest work that could be done has waited.", _LANE, lags)
+        yield _gauges("lag_seconds", "How long the oldest work that could be done has waited.", _OF_EVALUATOR, lags)
         held = {key: bool(state.held.get(evaluator.queue_id)) for key, evaluator in evaluators.items()}
-        yield _gauges("held", "1 while a spent budget or a failing judge holds the work up.", _LANE, held)
+        yield _gauges("held", "1 while a spent budget or a failing judge holds the work up.", _OF_EVALUATOR, held)
         specs = monitoring.config.alerts
         alerts = alert_states(state, specs, with_stand_ins(specs, list(evaluators.values())))
         firing = {(each.alert, each.monitor, each.evaluator): each.firing for each in alerts}
-        yield _gauges("alert_firing", "1 while the alert is firing.", ("alert", *_LANE), firing)
+        yield _gauges("alert_firing", "1 while the alert is firing.", ("alert", *_OF_EVALUATOR), firing)
         yield _gauge("config_error", "1 while the config on disk is bad.", bool(state.config_error.get()))
         yield _gauge("forward_error", "1 while results cannot be forwarded.", bool(state.forward_error.get()))
         if backup := monitoring.config.backup:

@@ -96,7 +96,7 @@ class BackgroundBackfills(Protocol):
     """What a server has for running them."""
 
     def runs(self) -> list[BackfillRun]: ...
-    def start(self, order: BackfillRequest, run: BackfillRun) -> None: ...
+    def start(self, request: BackfillRequest, run: BackfillRun) -> None: ...
     def cancel(self, runs: Iterable[BackfillRun], *, wait_s: float) -> None: ...
 
 
@@ -112,8 +112,8 @@ class BackfillService(Service):
         sample: Rate | None = None,
     ) -> list[Forecast]:
         """What a backfill would evaluate and cost. It calls no judge."""
-        order = self.request(monitor, since, until, where, sample, None)
-        return run_sync(forecast(self.workspace.store, order.evaluators, window=order.window, sample=sample))
+        request = self.request(monitor, since, until, where, sample, None)
+        return run_sync(forecast(self.workspace.store, request.evaluators, window=request.window, sample=sample))
 
     @operation("admin", in_front=True)
     def start(
@@ -127,10 +127,10 @@ class BackfillService(Service):
         max_usd: Allowance | None = None,
     ) -> BackfillRun:
         """Have the server run one. What has a result is not evaluated again, so the same request resumes."""
-        order = self.request(monitor, since, until, where, sample, max_usd)
-        progress = [Progress(evaluator.name, evaluator.version) for evaluator in order.evaluators]
+        request = self.request(monitor, since, until, where, sample, max_usd)
+        progress = [Progress(evaluator.name, evaluator.version) for evaluator in request.evaluators]
         run = BackfillRun(monitor, where, progress, since, until, sample, max_usd)
-        self.workspace.background_backfills.start(order, run)
+        self.workspace.background_backfills.start(request, run)
         return run
 
     @operation("read", in_front=True)

@@ -28,7 +28,7 @@ MAX_UPLOAD_BYTES = 32 << 20
 
 _RESULTS = """
     WITH wanted AS (SELECT unnest(?::TEXT[]) AS trace_id, unnest(?::TEXT[]) AS session_id),
-         found AS (FROM results WHERE status = 'ok')
+         found AS (FROM chosen_results WHERE status = 'ok')
     SELECT wanted.trace_id, name, score, label, explanation FROM wanted JOIN found USING (trace_id)
     UNION SELECT wanted.trace_id, name, score, label, explanation FROM wanted JOIN found USING (session_id)
           WHERE scope = 'session'
