@@ -85,7 +85,7 @@ def picked_by_user(tree: Any) -> set[str] | None:
         return None
     rows = (node.get("alias") or node.get("table_name", "") for node in sources)
     whole = {"attributes", *map(str.lower, rows)}  # a table's name stands for its whole row
-    columns = (node["column_names"][-1].lower() for node in nodes if node.get("column_names"))
+    columns = (name.lower() for node in nodes for name in _columns_read_by(node))
     uses = [name for name in columns if name in whole or name.startswith("unnamed_subquery")]
     named = sum(name.lower() == "attributes" for node in nodes for name in _names_given_by(node))
     keys = [key for node in nodes if (key := _picked_key(node))]
@@ -107,6 +107,12 @@ def _may_see_whole_rows(source: dict[str, Any]) -> bool:
     return source["type"] not in _PLAIN_SOURCES or is_renamed or source.get("ref_type") == "NATURAL"
 
 
+def _columns_read_by(node: dict[str, Any]) -> list[str]:
+    """In the tree, the column of `attributes.length()` is only a part of the function's name."""
+    before_dot = node.get("qualified_name", {}).get("path", [])[:-1] if "function_name" in node else []
+    return [*node.get("column_names", ())[-1:], *before_dot]
+
+
 def _names_given_by(node: dict[str, Any]) -> list[str]:
     """Aliases and USING lists, and the start of `attributes.key`."""
     return [node.get("alias", ""), *node.get("using_columns", ()), *node.get("column_names", ())[:-1]]
@@ -121,6 +127,8 @@ def _picked_key(node: dict[str, Any]) -> str | None:
         return None
     match operands:
         case [{"column_names": [*_, column]}, {"literal": {"kind": "STRING", "text": path}}]:
+            if "function_name" not in node:
+                path = f'$."{path}"'  # brackets hold a key, even one that looks like a path
             found = _PATH.fullmatch(path) if column.lower() == "attributes" else None
             return found[found.lastindex or 0] if found else None
     return None

@@ -29,7 +29,7 @@ def indexed(monkeypatch):
 @pytest.fixture
 def sent(project):
     """Two files. In the second, `note` is too long for the index."""
-    shared = {"metadata": json.dumps({"tenant": "acme"}), "tags.0": "first", "it's": 1}
+    shared = {"metadata": json.dumps({"tenant": "acme"}), "tags.0": "first", "it's": 1, "$.n": LONG}
     project.send(span("a", input="Hello", attributes={"user.id": "ann", "note": "short", "n": 3, **shared}))
     project.send(span("b", input="Bye", attributes={"user.id": "bob", "note": LONG, "n": 4}), span("c", kind=None))
     return project
@@ -76,6 +76,10 @@ def test_whoever_asks_for_the_attributes_gets_all_of_them(sent):
         ("attributes ->> '/input.value'", "spans", False),
         ("attributes ->> ('input.' || 'value')", "spans", False),
         ("length(ATTRIBUTES)", "spans", False),
+        ("attributes.length()", "spans", False),
+        ("s.attributes.json_extract_string('input.value')", "spans s", False),
+        ("s.to_json()", "spans s", False),
+        ("attributes['$.n']", "spans", True),
         ("*", "spans", False),
         ("max(COLUMNS('attr'))", "spans", False),
         ("s::TEXT", "spans s", False),
