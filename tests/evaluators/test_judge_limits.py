@@ -10,6 +10,8 @@ import pytest
 
 from spanjudge import CoherenceEvaluator, Failed, Scored
 from spanjudge.evaluators.judge.hooks import OverBudget, judge_hooks
+from spanjudge.evaluators.judge.limiter import Limiter
+from spanjudge.evaluators.judge.settings import Limits
 from tests.judge_server import JudgeServer, Reply, error, verdict
 
 RECORD = {"output": "text"}
@@ -199,3 +201,22 @@ def test_calls_in_flight_fit_under_the_limit_on_open_files(server):
 
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["200", "48"]
     assert server.peak_concurrency <= 24
+
+
+def test_requests_keep_their_order_when_a_slow_judge_turns_quick():
+    limiter, order = Limiter(Limits(), slow_s=10), []
+
+    async def ask(number):
+        await limiter.turn(0)
+        order.append(number)
+
+    async def ask_all():
+        limiter.succeeded(1, unforeseen_tokens=0)
+        await ask(0)  # which puts the next turn off
+        for _ in range(50):
+            limiter.succeeded(0, unforeseen_tokens=0)
+        await asyncio.gather(*map(ask, range(1, 200)))
+
+    asyncio.run(ask_all())
+
+    assert order == list(range(200))

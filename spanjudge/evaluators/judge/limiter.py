@@ -17,6 +17,30 @@ MAX_BACKOFF_S = 30
 _busy: set["Limiter"] = set()  # those with calls in flight
 
 
+class _Line:
+    """Tasks of one loop that wake in the order in which they came. Timers for the same moment ring in any order."""
+
+    def __init__(self, key: object) -> None:
+        self.key = key
+        self._sleepers: deque[asyncio.Future[None]] = deque()
+
+    async def sleep(self, seconds: float) -> None:
+        """No sleeper may be due before an earlier one."""
+        if seconds > 0 or self._sleepers:
+            loop = asyncio.get_running_loop()
+            self._sleepers.append(own := loop.create_future())
+            timer = loop.call_later(seconds, self._wake_through, own)
+            try:
+                await own
+            finally:
+                timer.cancel()
+
+    def _wake_through(self, last: asyncio.Future[None]) -> None:
+        while not last.done():
+            if not (first := self._sleepers.popleft()).done():
+                first.set_result(None)
+
+
 class Limiter:
     """A window of calls in flight, entered in order of arrival, and a clock that spaces their requests.
 
@@ -34,6 +58,7 @@ class Limiter:
         self._queue: deque[asyncio.Future[None]] = deque()
         self._latency_s = 0.0
         self._next_start = 0.0
+        self._line = _Line(None)
         self._pace = math.inf
         self._refused_at = self._overloaded_at = -math.inf
         self._accepted = 0
@@ -59,14 +84,15 @@ class Limiter:
         self._release()
 
     async def turn(self, tokens: int) -> None:
-        """Wait until a request of about this size may be sent."""
+        """Wait until a request of about this size may be sent. Turns come in order, which a backfill relies on."""
+        loop = asyncio.get_running_loop()
         while True:
             with self._lock:
                 now, refused_at = time.monotonic(), self._refused_at
                 start = max(now, self._next_start)
                 self._next_start = start + self._gap_s(start, tokens)
-            if start > now:
-                await asyncio.sleep(start - now)
+                line = self._line = self._line if self._line.key == (loop, refused_at) else _Line((loop, refused_at))
+            await line.sleep(start - now)
             with self._lock:
                 if refused_at == self._refused_at:  # Otherwise a 429 came meanwhile, and the turn is void.
                     self._accepted += 1
