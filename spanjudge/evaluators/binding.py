@@ -83,6 +83,8 @@ def compile_source(source: Source) -> tuple[Callable[[Any], Any], str | None]:
 
         return compile_jsonpath(source)
     keys = tuple(source.split("."))
-    return lambda record: record[source] if type(record) is dict and source in record else descend(record, keys), keys[
-        0
-    ]
+
+    def read(record: Any) -> Any:
+        return record[source] if type(record) is dict and source in record else descend(record, keys)
+
+    return read, keys[0]
