@@ -129,6 +129,11 @@ def test_sql_takes_values_and_gives_any_number_of_rows(place):
             place.store.sql(bad)
 
 
+def test_a_number_that_no_database_takes_is_refused(place):
+    with pytest.raises(UsageError, match="the number 9999999999999999999 is too large"):
+        place.store.workspace.datasets.examples("any", 10**19 - 1)
+
+
 def test_records_are_evaluated_and_their_outcomes_logged(place):
     @create_evaluator(name="long")
     def long(output):

@@ -66,6 +66,9 @@ class Operation:
 
     def run(self, workspace: "Workspace", /, *arguments: Any, **named: Any) -> Any:
         """Call it on a folder's workspace."""
+        for value in (*arguments, *named.values()):
+            if isinstance(value, int) and not -(2**63) <= value < 2**63:  # which no database takes
+                raise UsageError(f"the number {value} is too large")
         if self.right == "admin":  # some of an admin's only look
             workspace.store.folder.require_local()
         elif self.right != "read":
