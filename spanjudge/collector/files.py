@@ -14,7 +14,7 @@ from typing import IO, Any
 from spanjudge.collector import formats
 from spanjudge.collector.checking import Checked, check
 from spanjudge.collector.formats import lookalikes, phoenix, tables
-from spanjudge.collector.formats.batch import Batch, Results
+from spanjudge.collector.formats.batch import Batch, ImportedResults
 from spanjudge.collector.limits import BadRequest, TooLarge
 from spanjudge.collector.otlp import messages as otlp
 from spanjudge.errors import SpanjudgeError
@@ -29,7 +29,7 @@ _SPAN_ID_KEY = re.compile(r'"span_?id"\s*:', re.IGNORECASE)
 _BETWEEN_REQUESTS = re.compile(r"[\s\ufeff,\[\]]*")
 
 
-def read_file(path: Path, project: str | None = None) -> Iterator[Checked | Results]:
+def read_file(path: Path, project: str | None = None) -> Iterator[Checked | ImportedResults]:
     """What the file holds, as export requests that are marked as imported, and results.
 
     Raises `SpanjudgeError`, naming the file and line, at the first record that it cannot read.
@@ -44,7 +44,7 @@ def read_file(path: Path, project: str | None = None) -> Iterator[Checked | Resu
         yield from batch.finish()
 
 
-def _read(path: Path, batch: Batch) -> Iterator[Checked | Results]:
+def _read(path: Path, batch: Batch) -> Iterator[Checked | ImportedResults]:
     try:
         with path.open("rb") as raw, gzip.open(raw) if raw.peek(2)[:2] == _GZIP else raw as file:
             head = file.peek(HEAD_BYTES)[:HEAD_BYTES]
@@ -71,10 +71,10 @@ def _read(path: Path, batch: Batch) -> Iterator[Checked | Results]:
 
 def _read_all(
     values: Iterator[tuple[str, Any]],
-    read: Callable[[Any, Batch], Iterator[Checked | Results]],
+    read: Callable[[Any, Batch], Iterator[Checked | ImportedResults]],
     path: Path,
     batch: Batch,
-) -> Iterator[Checked | Results]:
+) -> Iterator[Checked | ImportedResults]:
     for place, value in values:
         with _located(f"{path}, {place}"):
             yield from read(value, batch)
@@ -154,7 +154,7 @@ def _spread_values(text: str, path: Path, number: int) -> Iterator[tuple[str, st
         yield f"line {number}", text[start:end]
 
 
-def _read_json(text: str, batch: Batch) -> Iterator[Checked | Results]:
+def _read_json(text: str, batch: Batch) -> Iterator[Checked | ImportedResults]:
     if _STARTS_AS_OTLP.match(text) or text == "{}":
         yield from _read_otlp(text, batch)
         return
@@ -170,12 +170,12 @@ def _read_json(text: str, batch: Batch) -> Iterator[Checked | Results]:
             yield from _read_record(record, batch)
 
 
-def _read_record(record: Any, batch: Batch) -> Iterator[Checked | Results]:
+def _read_record(record: Any, batch: Batch) -> Iterator[Checked | ImportedResults]:
     formats.read(record, batch)
     yield from batch.take_if_full()
 
 
-def _read_otlp(request: str, batch: Batch) -> Iterator[Checked | Results]:
+def _read_otlp(request: str, batch: Batch) -> Iterator[Checked | ImportedResults]:
     key = _SIGNAL_KEY.search(request)
     signal: otlp.Signal = "logs" if key and (key[1] or "").lower() == "logs" else "spans"
     checked = check(request.encode(), signal, "json", imported=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from spanjudge.collector.files import read_file
-from spanjudge.collector.formats.batch import Results
+from spanjudge.collector.formats.batch import ImportedResults
 from spanjudge.collector.logged_results import ImportedResult
 from spanjudge.errors import SpanjudgeError
 from spanjudge.storage.inbox import Entry
@@ -52,7 +52,7 @@ def _entries(paths: Iterable[Path], project: str | None, imported: Imported) -> 
         received = rejected = 0
         try:
             for checked in read_file(path, project):
-                if isinstance(checked, Results):
+                if isinstance(checked, ImportedResults):
                     imported.warnings += [f"{path}: {warning}" for warning in checked.warnings]
                     imported.evaluations += len(checked.results)
                     received, rejected = received + len(checked.results), rejected + len(checked.warnings)

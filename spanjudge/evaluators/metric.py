@@ -23,7 +23,7 @@ def _valid_template(content: str) -> str:
 AnyCaseDirection = Annotated[Direction, BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)]
 
 
-class Message(Section):
+class PromptMessage(Section):
     role: Literal["system", "user", "assistant"]
     content: Annotated[str, Field(min_length=1), AfterValidator(_valid_template)]
 
@@ -45,7 +45,7 @@ class Metric(Section):
     name: str
     description: str
     optimization_direction: AnyCaseDirection
-    messages: list[Message] = Field(min_length=1)
+    messages: list[PromptMessage] = Field(min_length=1)
     choices: dict[Annotated[str, Field(min_length=1)], FiniteFloat] = Field(min_length=2)
     inputs: dict[str, Annotated[MetricInput, BeforeValidator(_described)]] = Field(default_factory=dict)
 

@@ -18,7 +18,7 @@ from spanjudge.evaluators.draining import Drain
 from spanjudge.evaluators.runner import run_each
 from spanjudge.execution.processes import LocalProcesses, StartProcesses
 from spanjudge.scheduler.adoption import adopt_backfilled
-from spanjudge.scheduler.batch import Batch
+from spanjudge.scheduler.batch import UnitBatch
 from spanjudge.scheduler.loading import Loader, source_of
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
@@ -226,7 +226,7 @@ class _EvaluatorRun:
 
     async def _evaluate(self, keys: Sequence[Key], units: Sequence[TargetGroup], finished: np.ndarray) -> None:
         progress, budget = self._progress, self.pipeline.budget
-        batch = Batch.of(units)
+        batch = UnitBatch.of(units)
         left, places = batch.sizes.copy(), np.arange(len(keys))  # of each unit: its targets, and its place in `keys`
         if len(batch) < len(keys):
             by_key = dict(zip(keys, itertools.count()))

@@ -19,7 +19,7 @@ from spanjudge.storage.schema import ANNOTATIONS, with_column
 _OF_TARGET = {"target_seq": "seq"} | {name: name for name in ("trace_id", "span_id", "position", "session_id")}
 
 
-class Batch(list[TargetGroup]):
+class UnitBatch(list[TargetGroup]):
     """Evaluators share it, so it must not be changed. An index is a place in `targets`."""
 
     @classmethod

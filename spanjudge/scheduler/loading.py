@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
-from spanjudge.scheduler.batch import Batch
+from spanjudge.scheduler.batch import UnitBatch
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.records.former import CHANGED
 from spanjudge.scheduler.redaction import redact_for_judge
@@ -33,7 +33,7 @@ class _Load:
     digests: Digests = field(default_factory=dict)
     groups: dict[Shape, dict[Key, TargetGroup]] = field(default_factory=lambda: defaultdict(dict))
     made: dict[Shape, set[Key]] = field(default_factory=lambda: defaultdict(set))  # matching or not
-    batches: dict[tuple[Shape, tuple[Key, ...]], Batch] = field(default_factory=dict)
+    batches: dict[tuple[Shape, tuple[Key, ...]], UnitBatch] = field(default_factory=dict)
 
 
 class Loader:
@@ -48,7 +48,7 @@ class Loader:
 
     async def parts(
         self, evaluator: MonitorEvaluator, keys: Sequence[Key], own: Collection[Key] | None = None
-    ) -> AsyncIterator[tuple[Sequence[Key], Batch]]:
+    ) -> AsyncIterator[tuple[Sequence[Key], UnitBatch]]:
         """The keys with their units: all together, unless they hold too many spans for that.
 
         With `own`, the evaluator gets only those of the keys, and the rest are loaded for the others.
@@ -66,7 +66,7 @@ class Loader:
             else:
                 yield wanted, groups
 
-    async def _groups(self, evaluator: MonitorEvaluator, keys: tuple[Key, ...], wanted: tuple[Key, ...]) -> Batch:
+    async def _groups(self, evaluator: MonitorEvaluator, keys: tuple[Key, ...], wanted: tuple[Key, ...]) -> UnitBatch:
         load = self._loads.setdefault(keys, _Load(len(self._evaluators)))
         load.takers -= 1
         if not load.takers:
@@ -80,7 +80,7 @@ class Loader:
             if (batch := load.batches.get((shape, wanted))) is None:
                 if missing := set(wanted) - load.made[shape]:
                     await asyncio.to_thread(self._make, load, keys, evaluator, missing)
-                batch = load.batches[shape, wanted] = Batch(filter(None, map(load.groups[shape].get, wanted)))
+                batch = load.batches[shape, wanted] = UnitBatch(filter(None, map(load.groups[shape].get, wanted)))
         return batch
 
     def _shape(self, evaluator: MonitorEvaluator) -> Shape:

@@ -20,7 +20,7 @@ from spanjudge.execution.assess import Assessed, Assessment, Cases
 from spanjudge.execution.pools import Pool, open_pool
 from spanjudge.execution.processes import LocalProcesses, StartProcesses
 from spanjudge.privacy.tombstones import Tombstones
-from spanjudge.scheduler.batch import Batch
+from spanjudge.scheduler.batch import UnitBatch
 from spanjudge.scheduler.loading import Loader
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.redaction import redacted_prompt
@@ -37,7 +37,7 @@ JUDGED_AT_ONCE = 1_000  # units; enough to keep a provider busy
 
 _COUNTED_AS: dict[type, str] = {Scored: "scored", Skipped: "skipped", Failed: "failed"}
 
-_Rows = Callable[[Sequence[int], Sequence[Assessed]], pa.Table]  # `Batch.annotations`, for one evaluator
+_Rows = Callable[[Sequence[int], Sequence[Assessed]], pa.Table]  # `UnitBatch.annotations`, for one evaluator
 _Unsaved = tuple[_Rows, Sequence[int], Sequence[Assessed]]
 
 
@@ -165,7 +165,7 @@ class Pipeline:
 
     async def parts(
         self, keys: Sequence[Key], loader: Loader | None = None, own: Collection[Key] | None = None
-    ) -> AsyncIterator[tuple[Sequence[Key], Batch]]:
+    ) -> AsyncIterator[tuple[Sequence[Key], UnitBatch]]:
         """`Loader.parts`, from a loader that is shared with other evaluators or else from one of its own."""
         parts = (loader or Loader(self.engine.store, [self.evaluator])).parts(self.evaluator, keys, own)
         while True:
@@ -177,7 +177,7 @@ class Pipeline:
 
     def cases(self, units: Sequence[TargetGroup]) -> Cases:
         """A case for each target of the units, in order, with the digest of its current result."""
-        return Batch.of(units).cases(self._version_key)
+        return UnitBatch.of(units).cases(self._version_key)
 
     async def evaluate(
         self, units: Sequence[TargetGroup], finished: Callable[[np.ndarray], None] | None = None
@@ -187,7 +187,7 @@ class Pipeline:
         A target whose judge is paused or over budget gets no row: it waits. For every other one, `finished` gets
         the place of its unit.
         """
-        batch = Batch.of(units)
+        batch = UnitBatch.of(units)
         again: dict[Key, Failed] = {}
         rows = partial(batch.annotations, self.evaluator)
 
@@ -218,7 +218,7 @@ class Pipeline:
         return again
 
     def _without_waiting(
-        self, batch: Batch, found: dict[int, Assessed], again: dict[Key, Failed]
+        self, batch: UnitBatch, found: dict[int, Assessed], again: dict[Key, Failed]
     ) -> dict[int, Assessed]:
         """What to store of these. The units that are worth another try are added to `again`."""
         kept = {}

@@ -13,7 +13,7 @@ import pytest
 
 from spanjudge import Store
 from spanjudge.collector.files import read_file
-from spanjudge.collector.formats.batch import Results
+from spanjudge.collector.formats.batch import ImportedResults
 from tests.project import Project
 
 EXPORTS = Path(__file__).parents[1] / "fixtures" / "exports"
@@ -193,7 +193,7 @@ def test_redaction_and_erasure_apply_to_what_is_imported(project):
 
 
 def read(path):
-    return [each.results if isinstance(each, Results) else each.entry.body for each in read_file(path)]
+    return [each.results if isinstance(each, ImportedResults) else each.entry.body for each in read_file(path)]
 
 
 @pytest.mark.parametrize("file", sorted(EXPORTS.glob("*/*.csv")), ids=lambda file: file.name)

@@ -9,7 +9,7 @@ from spanjudge.collector.conventions.usage import Usage
 from spanjudge.collector.conventions.values import Attributes
 
 
-class ToolCall(TypedDict):
+class StoredToolCall(TypedDict):
     name: str
     arguments: Any
     id: str | None
@@ -18,7 +18,7 @@ class ToolCall(TypedDict):
 class Message(TypedDict):
     role: str  # system, user, assistant or tool
     content: str  # empty if the message had no text, or if its text was not recorded
-    tool_calls: NotRequired[list[ToolCall]]
+    tool_calls: NotRequired[list[StoredToolCall]]
     tool_call_id: NotRequired[str]
     name: NotRequired[str]
     error: NotRequired[bool]  # only on a tool's result that is marked as a failure
@@ -55,7 +55,7 @@ class Found(Struct):
     response: Any = None
     empty_response: bool = False  # it was recorded, as an empty text
     unanswered: bool = False  # it asked for tools or was cut off, so an empty text is not its answer
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[StoredToolCall] | None = None
     tool_name: str | None = None
     entity_name: str | None = None  # the name of the traced function, whatever its kind
     available_tools: list[Tool] | None = None
@@ -89,7 +89,7 @@ class SpanFields(Struct):
     output: str | None = None
     input_messages: list[Message] | None = None
     output_messages: list[Message] | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[StoredToolCall] | None = None
     tool_name: str | None = None
     available_tools: list[Tool] | None = None
     documents: list[Document] | None = None
@@ -111,5 +111,5 @@ class LogFields(Struct):
     output: str | None = None
     input_messages: list[Message] | None = None
     output_messages: list[Message] | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[StoredToolCall] | None = None
     available_tools: list[Tool] | None = None

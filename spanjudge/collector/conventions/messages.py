@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from spanjudge.collector.conventions.empty import TEXT_TYPES, finish_reason, is_empty, marked
-from spanjudge.collector.conventions.fields import Message, ToolCall
+from spanjudge.collector.conventions.fields import Message, StoredToolCall
 from spanjudge.collector.conventions.layout import with_plain_keys
 from spanjudge.collector.conventions.values import (
     NO_CONTENT,
@@ -126,12 +126,12 @@ def answer_text(messages: list[Message], *, prompt_recorded: bool) -> str | None
     return next((message["content"] for message in reply if message["content"]), None)
 
 
-def calls_in(messages: list[Message]) -> list[ToolCall] | None:
+def calls_in(messages: list[Message]) -> list[StoredToolCall] | None:
     """Every tool call that these messages make."""
     return [call for message in messages for call in message.get("tool_calls", ())] or None
 
 
-def read_calls(value: Any) -> list[ToolCall] | None:
+def read_calls(value: Any) -> list[StoredToolCall] | None:
     """Read a list of tool calls."""
     return [call for item in as_list(value) if (call := _call(structure(item)))] or None
 
@@ -270,7 +270,7 @@ def _lone_part(item: Attributes, role: str) -> Message | None:
     return {"role": role, "content": body} if type(body) is str and body not in NO_CONTENT else None
 
 
-def _listed_calls(item: Attributes) -> list[ToolCall] | None:
+def _listed_calls(item: Attributes) -> list[StoredToolCall] | None:
     """The calls that a message lists beside its content."""
     if calls := item.get("tool_calls") or item.get("toolCalls") or item.get("function_call"):
         return read_calls(calls)
@@ -279,7 +279,7 @@ def _listed_calls(item: Attributes) -> list[ToolCall] | None:
     return flat_call(item)
 
 
-def flat_call(item: Attributes) -> list[ToolCall] | None:
+def flat_call(item: Attributes) -> list[StoredToolCall] | None:
     """The one call of OpenAI's old `function_call` field, as indexed attributes spell it."""
     name = item.get("function_call.name") or item.get("function_call_name")
     if name is None:
@@ -292,7 +292,7 @@ def flat_call(item: Attributes) -> list[ToolCall] | None:
 def _read_parts(parts: list[Any], role: str, messages: list[Message]) -> None:
     """Append at least one message. Images, files and reasoning are left out, and stay in the span's attributes."""
     texts: list[str] = []
-    calls: list[ToolCall] = []
+    calls: list[StoredToolCall] = []
     has_results = False
 
     for part in parts:
@@ -314,14 +314,14 @@ def _read_parts(parts: list[Any], role: str, messages: list[Message]) -> None:
         messages.append(_message(role, texts, calls))
 
 
-def _message(role: str, texts: list[str], calls: list[ToolCall]) -> Message:
+def _message(role: str, texts: list[str], calls: list[StoredToolCall]) -> Message:
     message: Message = {"role": role, "content": "\n".join(texts)}
     if calls:
         message["tool_calls"] = calls
     return message
 
 
-def _call(item: Any) -> ToolCall | None:
+def _call(item: Any) -> StoredToolCall | None:
     if type(item) is not dict:
         return None
     function = inner if type(inner := item.get("function") or item.get("custom")) is dict else item

@@ -23,7 +23,7 @@ _RESULT = TypeAdapter(ImportedResult)
 
 
 @dataclass
-class Results:
+class ImportedResults:
     """Annotations that came from a file, and what the user should know of it."""
 
     results: list[ImportedResult]
@@ -61,10 +61,10 @@ class Batch:
         """Counts one record that has this problem."""
         self._warnings[noun, problem] += 1
 
-    def take_if_full(self) -> Iterable[Checked | Results]:
+    def take_if_full(self) -> Iterable[Checked | ImportedResults]:
         return self._take() if self._size >= FULL_BYTES else ()
 
-    def _take(self) -> Iterator[Checked | Results]:
+    def _take(self) -> Iterator[Checked | ImportedResults]:
         spans, logs, results = self._spans, self._logs, self._results
         self._spans, self._logs, self._results, self._size = defaultdict(list), [], [], 0
         if spans:
@@ -77,12 +77,14 @@ class Batch:
             body = b'{"resourceLogs":[{"scopeLogs":[{"logRecords":[%b]}]}]}' % b",".join(logs)
             yield check(body, "logs", "json", imported=True)
         if results:
-            yield Results(results)
+            yield ImportedResults(results)
 
-    def finish(self) -> Iterator[Checked | Results]:
+    def finish(self) -> Iterator[Checked | ImportedResults]:
         yield from self._take()
         if self._warnings:
-            yield Results([], [f"{plural(count, noun)}: {text}" for (noun, text), count in self._warnings.items()])
+            yield ImportedResults(
+                [], [f"{plural(count, noun)}: {text}" for (noun, text), count in self._warnings.items()]
+            )
 
 
 def checked_result(result: Record) -> ImportedResult:

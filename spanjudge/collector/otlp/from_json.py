@@ -33,12 +33,12 @@ _OLD_KEYS = {  # from before OTLP 0.15, and still in Tempo's exports
 
 
 # An unknown field sends a request through `repair`, which tells a snake_case key from one that can be ignored.
-class Message(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, gc=False):
+class JsonMessage(msgspec.Struct, rename="camel", forbid_unknown_fields=True, omit_defaults=True, gc=False):
     def ByteSize(self) -> int:  # noqa: N802 (protobuf's name)
         return len(msgspec.json.encode(self))
 
 
-class AnyValue(Message):
+class AnyValue(JsonMessage):
     string_value: str | None = None
     int_value: int | float | str | None = None
     double_value: float | str | None = None
@@ -54,12 +54,12 @@ class AnyValue(Message):
         return None
 
 
-class KeyValue(Message):
+class KeyValue(JsonMessage):
     key: str = ""
     value: AnyValue = field(default_factory=AnyValue)
 
 
-class ArrayValue(Message):
+class ArrayValue(JsonMessage):
     values: list[AnyValue] = field(default_factory=list)
     depth: int = 0
 
@@ -67,7 +67,7 @@ class ArrayValue(Message):
         self.depth = _depth_around(self.values)
 
 
-class KeyValueList(Message):
+class KeyValueList(JsonMessage):
     values: list[KeyValue] = field(default_factory=list)
     depth: int = 0
 
@@ -82,12 +82,12 @@ def _depth_around(values: Iterable[AnyValue]) -> int:
     return depth
 
 
-class Attributed(Message):
+class Attributed(JsonMessage):
     attributes: list[KeyValue] = field(default_factory=list)
     dropped_attributes_count: Count = 0
 
 
-class EntityRef(Message):
+class EntityRef(JsonMessage):
     schema_url: str = ""
     type: str = ""
     id_keys: list[str] = field(default_factory=list)
@@ -115,7 +115,7 @@ class Link(Attributed):
     flags: Count = 0
 
 
-class Status(Message):
+class Status(JsonMessage):
     code: int | str = 0
     message: str = ""
 
@@ -145,39 +145,39 @@ class LogRecord(Attributed):
     body: AnyValue = field(default_factory=AnyValue)
 
 
-class ScopeSpans(Message):
+class ScopeSpans(JsonMessage):
     scope: Scope = field(default_factory=Scope)
     spans: list[Span] = field(default_factory=list)
     schema_url: str = ""
 
 
-class ScopeLogs(Message):
+class ScopeLogs(JsonMessage):
     scope: Scope = field(default_factory=Scope)
     log_records: list[LogRecord] = field(default_factory=list)
     schema_url: str = ""
 
 
-class ResourceSpans(Message):
+class ResourceSpans(JsonMessage):
     resource: Resource = field(default_factory=Resource)
     scope_spans: list[ScopeSpans] = field(default_factory=list)
     schema_url: str = ""
 
 
-class ResourceLogs(Message):
+class ResourceLogs(JsonMessage):
     resource: Resource = field(default_factory=Resource)
     scope_logs: list[ScopeLogs] = field(default_factory=list)
     schema_url: str = ""
 
 
-class TraceRequest(Message):
+class TraceRequest(JsonMessage):
     resource_spans: list[ResourceSpans] = field(default_factory=list)
 
 
-class LogsRequest(Message):
+class LogsRequest(JsonMessage):
     resource_logs: list[ResourceLogs] = field(default_factory=list)
 
 
-def decode(body: bytes, message: type[Message]) -> Message:
+def decode(body: bytes, message: type[JsonMessage]) -> JsonMessage:
     """Raises `BadRequest` for anything but regular OTLP/JSON."""
     try:
         return msgspec.json.decode(body, type=message, strict=False)  # not strict: integers come as strings too
@@ -185,13 +185,13 @@ def decode(body: bytes, message: type[Message]) -> Message:
         raise BadRequest(f"not OTLP/JSON: {error}") from error
 
 
-def check_parts(body: bytes, _message: type[Message]) -> None:
+def check_parts(body: bytes, _message: type[JsonMessage]) -> None:
     """Raises `TooLarge` for a request that would take far more memory decoded than a real one of its size."""
     if len(body) > 2 * FREE_PARTS and body.count(b"{") + body.count(b"[") > FREE_PARTS + len(body) // BYTES_PER_PART:
         raise TooLarge(TOO_MANY_PARTS)
 
 
-def repair(body: bytes, message: type[Message], reasons: Counter[str]) -> bytes:
+def repair(body: bytes, message: type[JsonMessage], reasons: Counter[str]) -> bytes:
     """The request as regular OTLP/JSON, without the spans or log records that are counted in `reasons`."""
     try:
         document = _unwrapped(json.loads(body))
@@ -240,7 +240,7 @@ def _regular(value: Any, layout: inspect.Type, reasons: Counter[str]) -> Any:
     return {} if isinstance(value, dict) else [] if isinstance(value, list) else value
 
 
-def _fits(item: Any, record: type[Message], reasons: Counter[str]) -> bool:
+def _fits(item: Any, record: type[JsonMessage], reasons: Counter[str]) -> bool:
     try:
         msgspec.convert(item, record, strict=False)
     except msgspec.ValidationError as error:
@@ -253,7 +253,7 @@ _layout = functools.cache(inspect.type_info)
 
 
 @functools.cache
-def _fields(message: type[Message]) -> dict[str, inspect.Field]:
+def _fields(message: type[JsonMessage]) -> dict[str, inspect.Field]:
     """A message's fields under each of their spellings."""
     layout = _layout(message)
     assert isinstance(layout, inspect.StructType)

@@ -20,11 +20,11 @@ from spanjudge.workspace.browse import ROW_IDS
 router = APIRouter(route_class=Route)
 
 
-class Table(Listing):
+class ListQuery(Listing):
     q: str = ""  # the filter box
 
 
-Wanted = Annotated[Table, Query()]
+Wanted = Annotated[ListQuery, Query()]
 
 
 @router.get("/traces")
@@ -42,7 +42,7 @@ def sessions(workspace: Querying, table: Wanted) -> HTMLResponse:
     return _table(workspace, table, "session")
 
 
-def _table(workspace: FrontWorkspace, table: Table, unit: Unit) -> HTMLResponse:
+def _table(workspace: FrontWorkspace, table: ListQuery, unit: Unit) -> HTMLResponse:
     table.where, table.search = read_box(table.q)
     if table.sort == "score" and not table.score:
         table.sort = "time"
@@ -68,7 +68,7 @@ def _table(workspace: FrontWorkspace, table: Table, unit: Unit) -> HTMLResponse:
     )
 
 
-def _rows(workspace: FrontWorkspace, table: Table, unit: Unit) -> Row:
+def _rows(workspace: FrontWorkspace, table: ListQuery, unit: Unit) -> Row:
     """A score that was chosen or filtered on gets a column of its own."""
     browse, wanted = workspace.browse, table.wanted(workspace, unit)
     page = browse.page(wanted, table.paging, brief=True)
