@@ -7,11 +7,12 @@ none of them, the short column stands in for the whole one. The result is the sa
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from spanjudge.storage.syntax_trees import Node, columns_read, names_given, nodes_of
 
 MAX_LISTED_KEYS = 1_000
 STAND_IN = "short_attributes AS attributes"
@@ -27,8 +28,6 @@ _ANY_USE = re.compile(r"\b(trace_)?attributes\b", re.I)
 _COLUMN = re.compile(r"(trace_)?attributes([_:]\d+)?")  # DuckDB numbers a name that comes twice
 _PATH = re.compile(rf'\$\."({_PLAIN_KEY})"(?:[.\[].*)?|\$\.(\w+)(?:[.\[].*)?|(?![$/])({_PLAIN_KEY})', re.S)
 _PICKING = {"->>", "json_extract", "json_extract_string", "json_exists"}
-_BY_PLACE = ("STAR", "POSITIONAL_REFERENCE")
-_PLAIN_SOURCES = {"BASE_TABLE", "JOIN", "SUBQUERY", "EMPTY", "EXPRESSION_LIST"}
 
 
 def family(key: str) -> str:
@@ -78,47 +77,13 @@ def is_attributes(column: str) -> bool:
 
 def picked_by_user(tree: Any) -> set[str] | None:
     """The same for any SELECT, from DuckDB's tree of it: None if it could see the column in any other way."""
-    nodes = list(_nodes(tree))
-    sources = [node["from_table"] for node in nodes if "from_table" in node]
-    sources += [node[side] for node in nodes if node.get("type") == "JOIN" for side in ("left", "right")]
-    if any(map(_may_see_whole_rows, sources)) or any(node.get("class") in _BY_PLACE for node in nodes):
+    if (read := columns_read(tree)) is None or "attributes" in names_given(tree):
         return None
-    rows = (node.get("alias") or node.get("table_name", "") for node in sources)
-    whole = {"attributes", *map(str.lower, rows)}  # a table's name stands for its whole row
-    columns = (name.lower() for node in nodes for name in _columns_read_by(node))
-    uses = [name for name in columns if name in whole or name.startswith("unnamed_subquery")]
-    named = sum(name.lower() == "attributes" for node in nodes for name in _names_given_by(node))
-    keys = [key for node in nodes if (key := _picked_key(node))]
-    return set(map(family, keys)) if len(keys) == len(uses) and not named else None
+    keys = [key for node in nodes_of(tree) if (key := _picked_key(node))]
+    return set(map(family, keys)) if len(keys) == read.count("attributes") else None
 
 
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
-    left = [tree]
-    while left:
-        if isinstance(node := left.pop(), dict):
-            yield node
-            left += node.values()
-        elif isinstance(node, list):
-            left += node
-
-
-def _may_see_whole_rows(source: dict[str, Any]) -> bool:
-    is_renamed = bool(source.get("column_name_alias"))  # by place
-    return source["type"] not in _PLAIN_SOURCES or is_renamed or source.get("ref_type") == "NATURAL"
-
-
-def _columns_read_by(node: dict[str, Any]) -> list[str]:
-    """In the tree, the column of `attributes.length()` is only a part of the function's name."""
-    before_dot = node.get("qualified_name", {}).get("path", [])[:-1] if "function_name" in node else []
-    return [*node.get("column_names", ())[-1:], *before_dot]
-
-
-def _names_given_by(node: dict[str, Any]) -> list[str]:
-    """Aliases and USING lists, and the start of `attributes.key`."""
-    return [node.get("alias", ""), *node.get("using_columns", ()), *node.get("column_names", ())[:-1]]
-
-
-def _picked_key(node: dict[str, Any]) -> str | None:
+def _picked_key(node: Node) -> str | None:
     if node.get("function_name", "").lower() in _PICKING:
         operands = [argument["expression"] for argument in node.get("arguments", ())]
     elif node.get("type") == "ARRAY_EXTRACT":

@@ -28,8 +28,10 @@ from spanjudge.storage.plain_values import plain_rows, with_json_marked
 from spanjudge.storage.pseudonyms import id_keys, stored_forms, with_stored_forms
 from spanjudge.storage.sampling import RAISED_VIEW, read_raised
 from spanjudge.storage.schema import KEYS, TableName
+from spanjudge.storage.syntax_trees import may_see
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import literal
+from spanjudge.storage.views.results import FROM_WEIGHTS, WITHOUT_WEIGHTS
 from spanjudge.storage.views_only import require_views_only, syntax_tree
 from spanjudge.storage.weights import weights
 
@@ -38,7 +40,8 @@ Values = Sequence[object] | Mapping[str, object]
 
 Views = Mapping[str, str]  # each one's SQL, after the views that it names
 Picked = set[str] | None  # the keys that a query takes from `attributes`, if it does no more with that column
-Query = Callable[[duckdb.DuckDBPyConnection, Callable[[Picked], Views]], duckdb.DuckDBPyRelation]
+Needed = Callable[[Picked, Views], Views]  # a query's views, given some definitions in place of the usual ones
+Query = Callable[[duckdb.DuckDBPyConnection, Needed], duckdb.DuckDBPyRelation]
 
 # DuckDB keeps a note of each block that a query has freed, about 10 KB a query, until it has tens of megabytes of them.
 QUERIES_PER_DATABASE = 200
@@ -150,11 +153,12 @@ class Reader:
         if views_only:
             require_views_only(sql)
 
-        def query(cursor: duckdb.DuckDBPyConnection, needed: Callable[[Picked], Views]) -> duckdb.DuckDBPyRelation:
+        def query(cursor: duckdb.DuckDBPyConnection, needed: Needed) -> duckdb.DuckDBPyRelation:
             if [statement.type for statement in cursor.extract_statements(sql)] != [duckdb.StatementType.SELECT]:
                 raise QueryError("give one SELECT statement: the views cannot be changed through SQL")
             picked = picked_by_user(syntax_tree(cursor, sql)) if "attributes" in sql else None
-            for name, body in needed(picked).items():
+            is_spared = "results" in sql.lower() and not may_see(syntax_tree(cursor, sql), FROM_WEIGHTS)
+            for name, body in needed(picked, WITHOUT_WEIGHTS if is_spared else {}).items():
                 cursor.execute(f"CREATE TEMP VIEW {name} AS {body}")
             # As a subquery it cannot hide a write in a WITH clause. query() also takes SHOW, but no values.
             if values:
@@ -235,11 +239,17 @@ class Reader:
         return [file for file in files if part is None or part.touches(file)]
 
     def _views(
-        self, cursor: duckdb.DuckDBPyConnection, sql: str, within: Within, used: list[DataFile], picked: Picked
+        self,
+        cursor: duckdb.DuckDBPyConnection,
+        sql: str,
+        within: Within,
+        used: list[DataFile],
+        picked: Picked,
+        instead: Views,
     ) -> Views:
         """The views that `sql` names, and those that they name."""
         paths = [folder.path for folder in self.folders]
-        fixed = views.definitions(with_logs=bool(self._files("logs", None)))
+        fixed = {**views.definitions(with_logs=bool(self._files("logs", None))), **instead}
         # These cost a look at the folders, so each is made only for a query that needs it.
         made: dict[str, Callable[[], str]] = {
             **{rows: partial(self._stored_rows, cursor, name, within, used) for name, rows in ROWS.items()},
@@ -316,17 +326,15 @@ class Reader:
         return f"{source} WHERE {_OF_THOSE_SPANS[name]}" if "spans" in within else source
 
 
-def _own_query(
-    sql: str, values: Values, cursor: duckdb.DuckDBPyConnection, needed: Callable[[Picked], Views]
-) -> duckdb.DuckDBPyRelation:
+def _own_query(sql: str, values: Values, cursor: duckdb.DuckDBPyConnection, needed: Needed) -> duckdb.DuckDBPyRelation:
     def bound(defined: Views) -> duckdb.DuckDBPyRelation:
         # Creating a view binds it and all those below it, which can take longer than the query.
         inlined = ", ".join(f"{name} AS NOT MATERIALIZED ({body})" for name, body in defined.items())
         return cursor.sql(f"WITH {inlined} FROM ({sql})" if defined else sql, params=values)
 
-    result = bound(defined := needed(picked_by_us(sql)))
+    result = bound(defined := needed(picked_by_us(sql), {}))
     if STAND_IN in defined.get("span_rows", "") and any(map(is_attributes, result.columns)):
-        return bound(needed(None))
+        return bound(needed(None, {}))
     return result
 
 

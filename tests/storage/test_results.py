@@ -225,3 +225,22 @@ def test_a_monitor_whose_filter_reads_the_trace_waits_for_its_root(project, scop
 
     assert project.sql("SELECT trace_id, score, weight FROM results") == [(f"{2:032x}", 1, 1)]
     assert (project.ledger()["scored"], project.ledger()["waiting"]) == (1, 0)
+
+
+def test_a_query_gets_the_weights_however_it_reaches_them(project):
+    configure(project)
+    project.send(*calls(1, 0))
+    project.cli("backfill", "m")
+    label(project, 1, score=0.5)  # whose monitor, too, comes from the weights
+
+    queries = [
+        'SELECT "WEIGHT" = 1 FROM Results',
+        "SELECT monitor = 'm' FROM results",
+        "SELECT weight.abs() = 1 FROM results",
+        "SELECT COLUMNS('we.*') = 1 FROM results",
+        "SELECT to_json(r) LIKE '%ght\":1%' FROM results r",
+        "SELECT #18 = 1 FROM results",
+        "SELECT count(*) = 1 FROM results JOIN (VALUES (1)) v(weight) USING (weight)",
+        "SELECT score = 0.5 FROM results",
+    ]
+    assert [query for query in queries if project.sql(query) != [(True,)]] == []

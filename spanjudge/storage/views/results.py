@@ -244,3 +244,7 @@ DEFINITIONS = {
     "result_arrivals": _ARRIVALS,
     "retrievals": _RETRIEVALS,
 }
+
+# For a query that sees none of the columns which the weights fill. With many monitors they take long even to plan.
+FROM_WEIGHTS = frozenset({"weight", "monitor"})
+WITHOUT_WEIGHTS = {"results": f"SELECT {ANNOTATION_COLUMNS}, current, NULL::DOUBLE AS weight FROM chosen_results"}
