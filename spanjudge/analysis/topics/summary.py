@@ -72,7 +72,7 @@ def summarise(reader: Reader, name: str, where: Filter, window: Window) -> Topic
     periods, places = _periods(labelled["start_s"].to_numpy())
     labelled = labelled.append_column("period", pa.array(places))
     rows = reader.rows(
-        f"""SELECT topic, count(*) AS traces, list(period) AS periods,
+        f"""SELECT topic, count(*) AS traces, histogram(period) AS periods,
                    arg_min(trace_id, {sample_hash("trace_id")}, {EXAMPLES}) AS examples
             FROM labelled GROUP BY topic ORDER BY traces DESC, topic""",
         given={"labelled": labelled},
@@ -89,7 +89,7 @@ def summarise(reader: Reader, name: str, where: Filter, window: Window) -> Topic
             group=groups.get(numbers.get(row["topic"])),
             traces=row["traces"],
             share=row["traces"] / labelled.num_rows,
-            trend=np.bincount(row["periods"], minlength=len(periods)).tolist(),
+            trend=[dict(row["periods"]).get(period, 0) for period in range(len(periods))],
             scores=scores[row["topic"]],
             examples=row["examples"],
             where=f"annotations[{quoted(name)}].label = {quoted(row['topic'])}",
@@ -122,14 +122,18 @@ def _scores(reader: Reader, labelled: pa.Table, topic_names: list[str]) -> dict[
     Feedback with only a good or bad label counts as 1 or 0, as in a report.
     """
     found = reader.table(
-        f"""SELECT topic, name, list(score) AS scores, list(coalesce(weight, 1)) AS weights, list(hash(trace_id)) AS ids
-            FROM (SELECT trace_id, name, weight, coalesce(score, {LABEL_SCORE}) AS score FROM weighted_results r
-                  WHERE current AND NOT {is_named(topic_names)}
-                      AND (r.score IS NOT NULL OR monitor IS NULL AND {LABEL_SCORE} IS NOT NULL)
-                  WINDOW named AS (PARTITION BY name)
-                  QUALIFY (weight IS NOT NULL OR count(monitor) OVER named = 0)
-                      AND (r.score IS NOT NULL OR count(*) FILTER (r.score NOT BETWEEN 0 AND 1) OVER named = 0))
-            JOIN labelled USING (trace_id) GROUP BY topic, name ORDER BY name""",
+        f"""WITH scored AS MATERIALIZED (
+                SELECT trace_id, name, monitor, weight, score, {LABEL_SCORE} AS worth FROM weighted_results
+                WHERE current AND NOT {is_named(topic_names)}
+                    AND (score IS NOT NULL OR monitor IS NULL AND worth IS NOT NULL)),
+            names AS (
+                SELECT name, count(monitor) = 0 AS is_outside,
+                       count(*) FILTER (score NOT BETWEEN 0 AND 1) = 0 AS within_0_1 FROM scored GROUP BY name)
+            SELECT topic, name, list(coalesce(score, worth)) AS scores, list(coalesce(weight, 1)) AS weights,
+                   list(hash(trace_id)) AS ids
+            FROM scored JOIN names USING (name) JOIN labelled USING (trace_id)
+            WHERE (weight IS NOT NULL OR is_outside) AND (score IS NOT NULL OR within_0_1)
+            GROUP BY topic, name ORDER BY name""",
         given={"labelled": labelled},
     )
     means: dict[str, dict[str, Estimate]] = defaultdict(dict)
