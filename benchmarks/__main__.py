@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import (
+    agent_workload,
     agents,
     bucket,
     clickhouse,
@@ -16,6 +17,7 @@ from benchmarks import (
     experiments,
     explain,
     footprint,
+    harness,
     importing,
     ingest,
     large_content,
@@ -27,6 +29,7 @@ from benchmarks import (
     scale,
     topics,
 )
+from benchmarks.agent_workload import read_runs
 from benchmarks.harness import Figures
 
 LONG = ("bucket", "ten_million", "soak")
@@ -59,10 +62,12 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         found["learned_accuracy"] = lambda: sampling.learned(labelled, seed)
         found["learned_backfill"] = lambda: sampling.learned_backfill(labelled, size(100_000), seed)
     if runs := options.agent_runs:
+        found["agent_stages"] = lambda: ingest.stages(list(agent_workload.requests(read_runs(runs), size(32))))
         found["agent_agreement"] = lambda: agents.agreement(runs)
         found["agent_reliability"] = lambda: agents.reliability(runs)
         found["agent_backfill"] = lambda: agents.backfill(runs, size(30))
     return found | {
+        "stages": lambda: ingest.stages(list(harness.bodies(size(300_000), seed))),
         "redaction": lambda: ingest.redacted(size(100_000), seed),
         "one_span_each": lambda: ingest.one_span_each(size(30_000), seed),
         "conventions": lambda: conventions.rates(size(50), seed),

@@ -17,7 +17,7 @@ from spanjudge.collector.checking import check
 ROUNDS = 3
 QUIET_S = 90
 
-# The peer's three queries. Neither side has `user.id` on agent traffic, so we also time a key that every span has.
+# The peer's three queries. Agent traffic has no `user.id`, so `filter_to_pandas` asks for a key that every span has.
 QUERIES = {
     "by_model": "SELECT model, sum(prompt_tokens) FROM spans GROUP BY model",
     "by_attribute": "SELECT count(*) FROM spans WHERE (attributes ->> 'user.id') = 'user-7'",

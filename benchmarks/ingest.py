@@ -8,6 +8,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from benchmarks import harness
 from benchmarks.harness import Figures, Send, over_grpc, over_http, scratch, send_all, stored, wait_for
+from spanjudge.collector.checking import check
+from spanjudge.collector.decode_pool import HELPED_UP_TO
+from spanjudge.collector.limits import DECODERS_VARIABLE
 from tests.otlp import as_json
 from tests.project import Project
 from tests.server import Server
@@ -44,6 +47,29 @@ def batches(spans: int, seed: int) -> Figures:
         on_disk = sum(file.stat().st_size for file in project.store.folder.path.rglob("*") if file.is_file())
         figures["disk_bytes_per_span"] = on_disk / spans
     return figures
+
+
+def stages(bodies: list[bytes]) -> Figures:
+    """CPU microseconds a span in each kind of process, with a pool large enough to take all the decoding."""
+    spans = sum(check(body, "spans", "protobuf").received for body in bodies)
+    warm_up = list(harness.bodies(40 * harness.SPANS_PER_BODY, 0))
+    with scratch() as project:
+        server = project.serve(env={DECODERS_VARIABLE: str(HELPED_UP_TO + 1)})
+        connect = partial(over_http, server.http_port)
+        server.request("GET", "/")  # the UI loads after the start
+        for half in (warm_up[:1], warm_up[1:]):  # the first starts the pool
+            until_stored(project, half, len(half) * harness.SPANS_PER_BODY, connect)
+            time.sleep(3)
+        kinds = {"front": harness.processes(server)[:1], "writer": [server.writer()]}
+        kinds["decoders"] = server.writer().children()
+
+        def cpu_us() -> Figures:
+            return {kind: sum(sum(each.cpu_times()[:2]) for each in own) / spans * 1e6 for kind, own in kinds.items()}
+
+        before = cpu_us()
+        until_stored(project, bodies, spans, connect)
+        used = {kind: after - before[kind] for kind, after in cpu_us().items()}
+    return {f"{kind}_us": us for kind, us in used.items()} | {"serial_us": used["front"] + used["writer"]}
 
 
 def redacted(spans: int, seed: int) -> Figures:
