@@ -1,5 +1,6 @@
 """Reports for notebooks and scripts."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, fields
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 __all__ = ["explain", "report", "topics"]
 
+log = logging.getLogger(__name__)
+
 
 def report(
     monitor: str,
@@ -32,8 +35,10 @@ def report(
     import pandas as pd
 
     by = [by] if isinstance(by, str) else list(by or ())
-    rows = _workspace(data, config).monitors.report(monitor, by=by, since=since, until=until, where=where).rows
-    return pd.DataFrame(map(asdict, rows), columns=[field.name for field in fields(ReportRow)])
+    found = _workspace(data, config).monitors.report(monitor, by=by, since=since, until=until, where=where)
+    for warning in found.warnings:
+        log.warning("%s", warning)
+    return pd.DataFrame(map(asdict, found.rows), columns=[field.name for field in fields(ReportRow)])
 
 
 def explain(

@@ -4,6 +4,7 @@ Late feedback lowers the weight of the targets that were judged anyway, and queu
 as under a spent budget, the very targets that the rule singles out would be all but missing from the mean.
 """
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -52,3 +53,24 @@ def with_rules_caught_up(
         given=given | {"lags": lags},
     )
     return lowered, set(lags["of_group"].to_pylist())
+
+
+def held_steps(state: State, running: Sequence[MonitorEvaluator], read: Iterable[str]) -> list[str]:
+    """A warning for each evaluator with rules that is held, of those whose results are `read` or lead to those.
+
+    Its targets that wait have no result to match a filter by, so nothing further on can stand for them.
+    """
+    names = list(dict.fromkeys(read))
+    for name in names:  # which grows
+        names += {step for each in running if each.name == name for step in each.filter.results}.difference(names)
+    held = {
+        evaluator.name: reason
+        for evaluator in running
+        if evaluator.name in names and evaluator.spec.oversample
+        for own, known in in_each_folder(state, evaluator)
+        if (reason := own.held.get(known.queue_id))
+    }
+    return [
+        f"these figures depend on {name}, and may count too few of the targets that its rules select: {reason}"
+        for name, reason in held.items()
+    ]

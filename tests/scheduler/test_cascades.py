@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import spanjudge
 from spanjudge.storage.annotations import Annotation
 from tests.judge_server import verdict
 from tests.otlp import span
@@ -113,12 +114,14 @@ def test_a_thumbs_down_that_waits_at_an_edit_does_not_enter_the_new_sample_witho
     assert mean(project, "m") == 1
 
 
-def test_complaints_that_wait_count_in_a_report_by_a_sampled_result_and_in_a_diff(project, judge):
+@pytest.mark.slow
+def test_complaints_that_wait_count_in_a_report_by_a_sampled_result_and_in_a_diff(project, judge, caplog):
     judge.respond = lambda request: verdict("hallucinated" if "sorry" in str(request) else "factual")
     monitors = {"m": {"sample": 0.25, "oversample": [{"where": DOWN}]}, "half": {"sample": 0.5}}
+    monitors["later"] = {"where": "annotations['m'].status = 'ok'"}
     config = {
         "judges": {"default": {"model": "test-judge", "base_url": judge.url}},
-        "evaluators": {"m": GROUNDED, "half": KEYWORD | {"keyword": "nowhere"}},
+        "evaluators": {"m": GROUNDED, "half": KEYWORD | {"keyword": "nowhere"}, "later": SORRY},
         "monitors": {name: {"scope": "trace", "evaluators": [name], **spec} for name, spec in monitors.items()},
     }
     project.configure(json.dumps(config))
@@ -126,6 +129,7 @@ def test_complaints_that_wait_count_in_a_report_by_a_sampled_result_and_in_a_dif
     project.send(*(answer(n, "sorry") for n in range(1, 21)), *answers(40, first=21))
     project.monitor(after_s=11)
     done = judged(project, "m")
+    assert not project.cli("report", "later").err
     project.configure(json.dumps(config | {"budget": {"calls_per_day": len(done)}}))
     thumbs(project, *range(1, 21))
     project.monitor(after_s=11)
@@ -135,6 +139,11 @@ def test_complaints_that_wait_count_in_a_report_by_a_sampled_result_and_in_a_dif
     assert [mean(project, "m", "--by", "half"), compared] == pytest.approx(
         [in_half / (in_half + others), 20 / (20 + others)]
     )
+    for arguments in (["later"], ["half", "--by", "later"]):
+        assert "depend on m, and may count too few" in project.cli("report", *arguments).err
+    caplog.clear()
+    spanjudge.report("later", data=project.store)
+    assert "depend on m" in caplog.text
 
 
 def test_labels_behind_an_uneven_sample_keep_their_weights_after_all_traffic_is_judged(project):

@@ -101,10 +101,12 @@ def ledger(workspace: Querying, monitor: str, brief: bool = False) -> HTMLRespon
 @router.get("/parts/versions")
 def version_history(workspace: Querying, monitor: str) -> HTMLResponse:
     names = [evaluator.name for evaluator in workspace.as_run(monitor)]
+    report = workspace.monitors.report(monitor)
     return render(
         "parts/versions.html",
         monitor=monitor,
-        lines=workspace.monitors.report(monitor).rows,
+        lines=report.rows,
+        warnings=report.warnings,
         stored={(row["name"], row["version"]): row for row in versions(workspace.reader, names)},
         numbers={
             (step.now.name, step.now.version): step.number

@@ -52,7 +52,7 @@ def feedback(workspace: Querying, view: View) -> HTMLResponse:
 def mean(workspace: Querying, view: View, monitor: str, evaluator: str) -> HTMLResponse:
     """The figure above a chart. It takes a pass of its own, which the chart does not wait for."""
     report = workspace.monitors.report(monitor, where=view.where, since=view.since, until=view.until)
-    return render("parts/mean.html", line=report.current(evaluator))
+    return render("parts/mean.html", line=report.current(evaluator), warnings=report.warnings)
 
 
 @router.get("/parts/split")
