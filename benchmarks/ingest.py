@@ -52,14 +52,12 @@ def batches(spans: int, seed: int) -> Figures:
 def stages(bodies: list[bytes]) -> Figures:
     """CPU microseconds a span in each kind of process, with a pool large enough to take all the decoding."""
     spans = sum(check(body, "spans", "protobuf").received for body in bodies)
-    warm_up = list(harness.bodies(40 * harness.SPANS_PER_BODY, 0))
     with scratch() as project:
         server = project.serve(env={DECODERS_VARIABLE: str(HELPED_UP_TO + 1)})
         connect = partial(over_http, server.http_port)
         server.request("GET", "/")  # the UI loads after the start
-        for half in (warm_up[:1], warm_up[1:]):  # the first starts the pool
-            until_stored(project, half, len(half) * harness.SPANS_PER_BODY, connect)
-            time.sleep(3)
+        until_stored(project, harness.bodies(harness.SPANS_PER_BODY, 0), harness.SPANS_PER_BODY, connect)
+        time.sleep(3)  # while the pool starts
         kinds = {"front": harness.processes(server)[:1], "writer": [server.writer()]}
         kinds["decoders"] = server.writer().children()
 
