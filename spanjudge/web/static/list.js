@@ -2,7 +2,7 @@
 
 import { onAction, onSubmit, startBackfill } from "./lib/actions.js";
 import { reportAddition } from "./lib/datasets.js";
-import { all, element, keys, on, one, plural } from "./lib/dom.js";
+import { all, element, keys, on, one, plural, withQuery } from "./lib/dom.js";
 import { complain } from "./lib/notices.js";
 import { operate, send } from "./lib/requests.js";
 
@@ -17,15 +17,6 @@ let picked = new Map();
 // A session's id may be on its traces' roots alone.
 const column = unit === "session" ? "trace.session_id" : `${unit}_id`;
 const selection = () => `${column} IN (${[...picked.keys()].map((id) => `'${id.replaceAll("'", "''")}'`).join(", ")})`;
-
-function withQuery(link, values) {
-  const address = new URL(link.href);
-  for (const [name, value] of Object.entries(values)) {
-    if (value) address.searchParams.set(name, value);
-    else address.searchParams.delete(name);
-  }
-  return address;
-}
 
 function showSelection() {
   picked = new Map(JSON.parse(sessionStorage[list] ?? "[]"));

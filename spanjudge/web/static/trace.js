@@ -1,6 +1,6 @@
 // A trace's page. Its address holds the chosen span, the search and what is collapsed, and the server does the rest.
 
-import { all, element, keys, on, one } from "./lib/dom.js";
+import { all, element, keys, on, one, withQuery } from "./lib/dom.js";
 import { labelling } from "./lib/labels.js";
 import { complain, problem } from "./lib/notices.js";
 import { refresh } from "./lib/parts.js";
@@ -8,15 +8,7 @@ import { html } from "./lib/requests.js";
 
 const current = () => one(".waterfall [aria-current]");
 const spanOf = (link) => new URL(link.href).searchParams.get("span");
-
-function address(changes) {
-  const next = new URL(location.href);
-  for (const [name, value] of Object.entries(changes)) {
-    if (value) next.searchParams.set(name, value);
-    else next.searchParams.delete(name);
-  }
-  return next;
-}
+const address = (changes) => withQuery(location, changes);
 
 function reveal() {
   const [list, row] = [one(".waterfall"), current().parentNode];

@@ -11,6 +11,16 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
+/** The address of a link or of `location`, with these parameters set. One with no value is removed. */
+export function withQuery(link, values) {
+  const address = new URL(link.href);
+  for (const [name, value] of Object.entries(values)) {
+    if (value) address.searchParams.set(name, value);
+    else address.searchParams.delete(name);
+  }
+  return address;
+}
+
 /** Call `act(element, event)` for events on whatever matches, now or later. */
 export function on(type, selector, act) {
   document.addEventListener(type, (event) => {
