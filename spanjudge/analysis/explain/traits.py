@@ -15,7 +15,8 @@ from spanjudge.collector.conventions.content_keys import holds_content
 from spanjudge.privacy.policy import read_policy
 from spanjudge.storage.filters import quoted
 from spanjudge.storage.lookup import members
-from spanjudge.storage.reader import Among, Reader, Row, Within
+from spanjudge.storage.parts import in_parts
+from spanjudge.storage.reader import Among, Reader, Row
 
 TRACES_AT_ONCE = 4_000
 MAX_VALUE_CHARS = 120  # anything longer is prose
@@ -87,20 +88,20 @@ def read_traits(reader: Reader, row_of_trace: Mapping[str, int], *, judged: str)
     trace_ids = list(row_of_trace)
     for start in range(0, len(trace_ids), TRACES_AT_ONCE):
         wanted = set(trace_ids[start : start + TRACES_AT_ONCE])
-        within: Within = {"spans": Among(members(reader, "trace", wanted))}
+        seqs = sorted(set(members(reader, "trace", wanted)))
 
-        def own(sql: str, within: Within = within, wanted: set[str] = wanted) -> list[Row]:
+        def own(sql: str, spans: Among, wanted: set[str] = wanted) -> list[Row]:
             """Another folder may have given the same `seq` to a span of another trace."""
-            return [row for row in reader.rows(sql, within=within) if row["trace_id"] in wanted]
+            return [row for row in reader.rows(sql, within={"spans": spans}) if row["trace_id"] in wanted]
 
         texts = {}
         shortened = f"left(input, {MAX_VALUE_CHARS}) AS input, left(output, {MAX_VALUE_CHARS}) AS output"
-        for trace in own(f"SELECT trace_id, {', '.join(_OF_TRACE)}, {shortened} FROM traces"):
+        for trace in own(f"SELECT trace_id, {', '.join(_OF_TRACE)}, {shortened} FROM traces", Among(seqs)):
             texts[trace["trace_id"]] = trace["input"], trace["output"]
             for column, trait in _OF_TRACE.items():
                 traits[trait].add(row_of_trace[trace["trace_id"]], trace[column])
         of_span = [(column, traits[trait]) for column, trait in _OF_SPAN.items()]
-        for span in own(_SPANS):
+        for span in (span for part in in_parts(reader, seqs) for span in own(_SPANS, Among(seqs[part]))):
             row = row_of_trace[span["trace_id"]]
             for column, values in of_span:
                 values.add(row, span[column])
