@@ -12,6 +12,7 @@ from spanjudge.storage.inbox import Entry
 from spanjudge.storage.layout import is_data_folder
 
 PUT_BYTES = 8 << 20
+PUT_RESULT_CHARS = 1 << 20
 
 
 @dataclass
@@ -33,7 +34,7 @@ def import_files(
     imported = Imported()
     held: list[Entry] = []
     size = 0
-    for entry in _entries(paths, project, imported):
+    for entry in _results_gathered(_entries(paths, project, imported)):
         # A monitor's results are tied to their spans, so those go first.
         if held and (isinstance(entry, list) or size + len(entry.body) > PUT_BYTES):
             store(held)
@@ -45,6 +46,24 @@ def import_files(
             size += len(entry.body)
     store(held)
     return imported
+
+
+def _results_gathered(entries: Iterable[Entry | list[ImportedResult]]) -> Iterator[Entry | list[ImportedResult]]:
+    """Storing results waits for the writer, which is too slow to do after every few large spans."""
+    held: list[ImportedResult] = []
+    chars = 0
+    for entry in entries:
+        if not isinstance(entry, list):
+            yield entry
+            continue
+        added = len(repr(entry))
+        if held and chars + added > PUT_RESULT_CHARS:
+            yield held
+            held, chars = [], 0
+        held += entry
+        chars += added
+    if held:
+        yield held
 
 
 def _entries(paths: Iterable[Path], project: str | None, imported: Imported) -> Iterator[Entry | list[ImportedResult]]:

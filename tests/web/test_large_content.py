@@ -3,8 +3,11 @@
 import json
 from contextlib import closing
 
+import pandas as pd
 import pytest
 
+from spanjudge import TraceEvaluations, explain
+from spanjudge.collector.importing import import_files
 from spanjudge.storage.parts import in_parts
 from tests.otlp import log_record, new_trace_id, span
 from tests.project import Project
@@ -60,3 +63,36 @@ def test_content_that_came_as_log_records_counts_towards_a_part(project):
     seqs = [seq for (seq,) in project.sql("SELECT seq FROM spans ORDER BY seq")]
 
     assert list(in_parts(project.store.reader, seqs)) == [slice(0, 2), slice(2, 3)]
+
+
+@pytest.mark.slow
+def test_explain_finds_a_cause_among_spans_that_it_reads_in_several_parts(project, monkeypatch):
+    monkeypatch.setattr("spanjudge.storage.parts.PART_BYTES", 1 << 20)
+    project.send(
+        *(
+            span(input=IMAGE[:100_000] + str(n), attributes={"llm.model_name": "old" if n % 3 else "new"})
+            for n in range(1, 91)
+        )
+    )
+    rows = project.sql("SELECT trace_id, (model = 'old')::INT, seq FROM spans ORDER BY seq")
+    scores = pd.DataFrame(rows, columns=["trace_id", "score", "seq"])[["trace_id", "score"]]
+    project.store.log_evaluations(TraceEvaluations(eval_name="good", dataframe=scores))
+    assert len(list(in_parts(project.store.reader, [row[2] for row in rows]))) > 3
+
+    finding = explain("good", data=project.store.folder.path)["findings"][0]
+
+    assert (finding["n"], finding["mean"]) == (30, 0)
+    assert "'new'" in finding["where"]
+
+
+def test_an_import_of_large_spans_stores_their_results_together_and_last(project, tmp_path):
+    project.send(*(span(trace_id=n, span_id=n, input=IMAGE) for n in (1, 2, 3)))
+    scores = pd.DataFrame(project.sql("SELECT trace_id, 1 FROM spans"), columns=["trace_id", "score"])
+    project.store.log_evaluations(TraceEvaluations(eval_name="good", dataframe=scores))
+    project.cli("export", str(tmp_path / "large.parquet"))
+    steps = []
+
+    imported = import_files(steps.extend, lambda results: steps.append(len(results)), [tmp_path / "large.parquet"])
+
+    assert (imported.spans, imported.errors) == (3, [])
+    assert [step for step in steps if isinstance(step, int)] == steps[-1:] == [3]

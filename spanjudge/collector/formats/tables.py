@@ -15,6 +15,7 @@ from spanjudge.collector.formats.cells import CsvRow, Record
 from spanjudge.collector.limits import BadRequest
 
 ROWS_AT_ONCE = 128
+BYTES_AT_ONCE = 16 << 20
 MAX_LINES_ABOVE_HEADER = 50
 MAX_HEADER_CHARS = 1 << 20
 SEPARATORS = ",;\t|"
@@ -25,12 +26,19 @@ def parquet_rows(file: io.BufferedIOBase) -> Iterator[tuple[str, Record]]:
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         if not formats.reader_for(names := _usual(parquet.schema_arrow.names)):
             raise BadRequest(lookalikes.refusal(names))
-        parts = parquet.iter_batches(ROWS_AT_ONCE, use_threads=False)
+        parts = _parts(parquet)
         rows = (row for part in parts for row in part.rename_columns(names).to_pylist(maps_as_pydicts="lossy"))
         for number, row in enumerate(rows, 1):
             yield f"row {number}", row
     except pa.ArrowException as error:
         raise BadRequest(f"the Parquet file is damaged or cut short ({error})") from error
+
+
+def _parts(parquet: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+    for group in range(parquet.num_row_groups):
+        sizes = parquet.metadata.row_group(group)
+        fitting = BYTES_AT_ONCE * sizes.num_rows // max(sizes.total_byte_size, 1)
+        yield from parquet.iter_batches(min(max(fitting, 1), ROWS_AT_ONCE), [group], use_threads=False)
 
 
 def csv_rows(file: IO[str], max_row_chars: int) -> Iterator[tuple[str, Record]]:
