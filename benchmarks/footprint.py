@@ -15,8 +15,8 @@ from benchmarks.harness import KEYWORD, Figures, scratch, timed_command
 from benchmarks.ingest import split
 from benchmarks.pages import fetch
 from spanjudge.storage.compaction import FULL_BYTES
-from spanjudge.storage.reader import Between
 from spanjudge.storage.schema import CONTENT
+from spanjudge.storage.within import Between
 from tests.server import Server
 
 IDLE_S = 20

@@ -13,7 +13,8 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.arrival import LOOK_BACK_SEQ, arrived_s
 from spanjudge.storage.lookup import members
-from spanjudge.storage.reader import Among, Between, Reader, Within
+from spanjudge.storage.reader import Reader
+from spanjudge.storage.within import Among, Between, Within
 
 BUCKET_S = 300
 EXAMPLES = 3

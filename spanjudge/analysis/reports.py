@@ -19,8 +19,9 @@ from spanjudge.storage.annotations import Scope
 from spanjudge.storage.arrival import LOOK_BACK_SEQ
 from spanjudge.storage.cascades import having_results
 from spanjudge.storage.filters import Filter, parse_filter
-from spanjudge.storage.reader import Between, Reader, Within
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import ALL_TIME, Window
+from spanjudge.storage.within import Between, Within
 
 CLOCK_SKEW_S = 3_600  # a window with no end stops this long after now
 TRACE_MARGIN_NS = 86_400 * 10**9  # how far outside a window to look for the rest of a trace

@@ -16,8 +16,9 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.filters import Filter
-from spanjudge.storage.reader import Reader, Within
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import target_column, weight
+from spanjudge.storage.within import Within
 
 MAX_LABELS = 50  # per group, the commonest; free text is no label
 

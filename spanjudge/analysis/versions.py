@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from spanjudge.evaluators.pass_mark import PassMark
 from spanjudge.storage.annotations import IDS, SHORT_KEYS
 from spanjudge.storage.history import Adoption
-from spanjudge.storage.reader import Among, Reader, Row
+from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import of_version
+from spanjudge.storage.within import Among
 
 
 @dataclass(frozen=True)

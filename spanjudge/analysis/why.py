@@ -13,9 +13,10 @@ from spanjudge.scheduler.state import State
 from spanjudge.scheduler.state.probabilities import Decision
 from spanjudge.storage.annotations import IDS
 from spanjudge.storage.lookup import members, session_members
-from spanjudge.storage.reader import Among, Reader, Row
+from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.sampling import target_column
 from spanjudge.storage.views.results import is_named
+from spanjudge.storage.within import Among
 from spanjudge.text import as_hex_id, well_formed
 
 

@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 from spanjudge.storage import lookup
 from spanjudge.storage.browse.annotations import concerning
-from spanjudge.storage.reader import Between, Reader, Within
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.views.results import is_named
+from spanjudge.storage.within import Between, Within
 
 _SPAN = lookup.Key("spans", "span_id")
 

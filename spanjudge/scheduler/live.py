@@ -21,8 +21,8 @@ from spanjudge.scheduler.state.queue import RETRY_AFTER_S, SAMPLED, Job, Shed
 from spanjudge.scheduler.targets import TargetGroup
 from spanjudge.scheduler.timer import Timer
 from spanjudge.storage.inbox import WriterProgress
-from spanjudge.storage.reader import Between
 from spanjudge.storage.sampling import Covered
+from spanjudge.storage.within import Between
 
 SCAN_ROWS = 100_000
 CONTENT_WAIT_S = 10  # for log records; the SDKs send theirs every 1 to 5 s

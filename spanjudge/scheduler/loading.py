@@ -11,8 +11,8 @@ from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
 from spanjudge.scheduler.records.former import CHANGED
 from spanjudge.scheduler.redaction import redact_for_judge
 from spanjudge.scheduler.targets import Digests, Shape, StoredUnits, TargetGroup, TooManySpans
-from spanjudge.storage.reader import Among
 from spanjudge.storage.views import of_versions
+from spanjudge.storage.within import Among
 from spanjudge.store import Store
 
 SPANS_AT_ONCE = 20_000  # in one load, unless a single unit has more

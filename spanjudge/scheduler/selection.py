@@ -10,9 +10,10 @@ from spanjudge.scheduler.annotated import around_results
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator, Unit
 from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.lookup import members
-from spanjudge.storage.reader import Among, Between, Reader, Within
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import Covered, Window, per_target, rate_in_force, sample_hash
 from spanjudge.storage.views.results import is_named
+from spanjudge.storage.within import Among, Between, Within
 
 Arrival = tuple[Key, int, float]  # a unit, and the `seq` and the arrival time of its newest row
 

@@ -23,7 +23,8 @@ from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import VersionKey
 from spanjudge.storage.in_memory import query_spans
 from spanjudge.storage.parts import large_bytes
-from spanjudge.storage.reader import Among, Reader, Within
+from spanjudge.storage.reader import Reader
+from spanjudge.storage.within import Among, Within
 
 _REPLY = '{"role":"assistant",'  # as the writer spells it
 # Each model call holds the whole history. Cutting its text is far quicker than parsing it, and seldom goes wrong.

@@ -4,7 +4,8 @@
 clock is set back, `seq` stays ahead.
 """
 
-from spanjudge.storage.reader import Between, Reader
+from spanjudge.storage.reader import Reader
+from spanjudge.storage.within import Between
 
 LOOK_BACK_SEQ = 3_600 * 10**6  # an hour: how long before some spans their log records are looked for
 

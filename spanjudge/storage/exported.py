@@ -7,9 +7,10 @@ import pyarrow.compute as pc
 
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.joined import joined_spans
-from spanjudge.storage.reader import Among, Reader
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.views.imported import OWN_METADATA
 from spanjudge.storage.views.results import EXPORTED_AS_OF, TARGET_KEY
+from spanjudge.storage.within import Among
 
 _LOG_RECORDS = """
     SELECT s.seq, to_json(list({'record_id': record_id, 'time_ns': time_ns, 'event_name': event_name,

@@ -8,8 +8,9 @@ import pyarrow as pa
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import merged, read_history
 from spanjudge.storage.parts import in_parts
-from spanjudge.storage.reader import Among, Reader
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.views import joined_result
+from spanjudge.storage.within import Among
 
 _FIELDS = ("score", "label", "explanation", "version", "current")
 _PART_ROWS = 10_000

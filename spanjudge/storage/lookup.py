@@ -13,9 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from spanjudge.storage.compaction import TIERS
-from spanjudge.storage.reader import ROWS, Among, InFiles, Reader
+from spanjudge.storage.query_views import ROWS
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.schema import TableName
 from spanjudge.storage.tables import DataFile
+from spanjudge.storage.within import Among, InFiles
 
 
 class Key(NamedTuple):

@@ -6,9 +6,10 @@ from functools import lru_cache
 import numpy as np
 
 from spanjudge.storage.parquet import LARGE_ROW_BYTES
-from spanjudge.storage.reader import Among, Reader
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.schema import TableName
 from spanjudge.storage.tables import DataFile
+from spanjudge.storage.within import Among
 
 USUAL_ROW_BYTES = 16 << 10  # callers bound the number of rows, so only what lies beyond this counts
 PART_BYTES = 16 << 20

@@ -7,8 +7,9 @@ import pyarrow.compute as pc
 
 from spanjudge.storage.annotations import Annotation
 from spanjudge.storage.lookup import members
-from spanjudge.storage.reader import Among, Reader
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.views.imported import RATE
+from spanjudge.storage.within import Among
 
 _FIRST_SPANS = """
     SELECT trace_id, span_id, NULL AS session_id, seq FROM span_rows

@@ -13,8 +13,9 @@ from spanjudge.storage.browse.search import search
 from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.history import read_history
 from spanjudge.storage.lookup import members
-from spanjudge.storage.reader import Row, Within
+from spanjudge.storage.reader import Row
 from spanjudge.storage.sampling import Window
+from spanjudge.storage.within import Within
 from spanjudge.text import normal_id
 from spanjudge.workspace.operations import Service
 

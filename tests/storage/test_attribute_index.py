@@ -6,7 +6,7 @@ import pytest
 
 from spanjudge import Store
 from spanjudge.collector.attribute_index import LONG_BYTES, with_index
-from spanjudge.storage import compaction, reader
+from spanjudge.storage import compaction, query_views
 from spanjudge.storage.filters import parse_filter
 from tests.otlp import span
 
@@ -16,13 +16,13 @@ LONG = "x" * (LONG_BYTES + 1)
 @pytest.fixture
 def indexed(monkeypatch):
     """For each query, in how many reads of files the short attributes stood in."""
-    counts, selected = [], reader._selected
+    counts, selected = [], query_views._selected
 
     def counting(*arguments):
-        counts.append((sql := selected(*arguments)).count(reader.STAND_IN))
+        counts.append((sql := selected(*arguments)).count(query_views.STAND_IN))
         return sql
 
-    monkeypatch.setattr(reader, "_selected", counting)
+    monkeypatch.setattr(query_views, "_selected", counting)
     return counts
 
 
@@ -95,7 +95,7 @@ def test_free_sql_uses_the_index_only_where_it_cannot_tell(sent, indexed, monkey
     rows = sent.sql(sql)
 
     assert bool(indexed[-1]) == is_indexed
-    monkeypatch.setattr(reader, "_left_out", lambda file: None)
+    monkeypatch.setattr(query_views, "_left_out", lambda file: None)
     assert rows == sent.sql(sql) != []
 
 
@@ -114,7 +114,7 @@ def test_spans_of_format_1_are_read_beside_new_ones_and_gain_the_index(tmp_path,
     sql = "SELECT span_id, attributes ->> 'spanjudge.run_id' AS run FROM spans ORDER BY seq"
     before, whole = store.rows(sql), store.rows("FROM spans ORDER BY seq")
     table = store.folder.tables["spans"]
-    assert {reader._left_out(file) is None for file in table.files()} == {True, False}
+    assert {query_views._left_out(file) is None for file in table.files()} == {True, False}
     monkeypatch.setattr(compaction, "TIGHTENED_FROM_BYTES", 1)
 
     assert compaction.tighten(table, with_index)

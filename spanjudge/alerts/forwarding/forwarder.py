@@ -21,8 +21,9 @@ from spanjudge.scheduler.timer import Timer
 from spanjudge.storage.annotations import FROM_EVENT
 from spanjudge.storage.history import read_history
 from spanjudge.storage.instance import instance_id
-from spanjudge.storage.reader import Between, Reader, Row
+from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.sqlite import as_json
+from spanjudge.storage.within import Between
 from spanjudge.text import as_hex_id
 
 FORWARD_EVERY_S = 1

@@ -25,7 +25,8 @@ from spanjudge.analysis.statistics import Estimate, Sums, weighted_mean
 from spanjudge.progress import stage
 from spanjudge.storage import lookup
 from spanjudge.storage.filters import parse_filter
-from spanjudge.storage.reader import Reader, Within
+from spanjudge.storage.reader import Reader
+from spanjudge.storage.within import Within
 from spanjudge.text import plural
 
 # Slices are sought in a sample of about this size, which keeps the failures first. Their figures are of all targets.

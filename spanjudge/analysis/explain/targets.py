@@ -16,9 +16,10 @@ from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage.cascades import having_results
 from spanjudge.storage.filters import parse_filter
-from spanjudge.storage.reader import Reader, Within
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import Window, target_column, weight
 from spanjudge.storage.schema import with_column
+from spanjudge.storage.within import Within
 
 MIN_RESULTS = 30
 HOUR_NS = 3_600 * 10**9

@@ -16,7 +16,8 @@ from spanjudge.privacy.policy import read_policy
 from spanjudge.storage.filters import quoted
 from spanjudge.storage.lookup import members
 from spanjudge.storage.parts import in_parts
-from spanjudge.storage.reader import Among, Reader, Row
+from spanjudge.storage.reader import Reader, Row
+from spanjudge.storage.within import Among
 
 TRACES_AT_ONCE = 4_000
 MAX_VALUE_CHARS = 120  # anything longer is prose

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from spanjudge.storage.filters import Filter
-from spanjudge.storage.reader import Between, Reader, Within
+from spanjudge.storage.reader import Reader
+from spanjudge.storage.within import Between, Within
 
 MAX_SPANS = 20_000
 

@@ -14,8 +14,9 @@ from spanjudge.storage.browse.annotations import stored_names
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import read_history
 from spanjudge.storage.lookup import members
-from spanjudge.storage.reader import Reader, Shortened
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import Window, sample_hash
+from spanjudge.storage.within import Shortened
 
 TRACES_AT_ONCE = 10_000
 

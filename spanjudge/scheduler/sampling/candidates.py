@@ -11,8 +11,9 @@ from spanjudge.scheduler.targets import Target, TargetGroup
 from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.filters import Filter, parse_filter
 from spanjudge.storage.lookup import members
-from spanjudge.storage.reader import Among, Reader, Within
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import Covered, per_target, rate_in_force, target_column
+from spanjudge.storage.within import Among, Within
 
 # Features beside those of the text. Each is the highest among a target's spans, on a scale that tames outliers.
 _SIGNALS = (

@@ -16,8 +16,8 @@ from spanjudge.scheduler.sampling.learner import Learner
 from spanjudge.scheduler.sampling.risk import probabilities
 from spanjudge.scheduler.state.probabilities import Decision
 from spanjudge.storage.plain_values import plain_rows
-from spanjudge.storage.reader import Between
 from spanjudge.storage.sampling import Covered
+from spanjudge.storage.within import Between
 
 MIN_ROUND, MAX_ROUND = 200, 50_000  # targets to choose among; between these, an eighth of all and then doubling
 UNITS_AT_ONCE = 2_000

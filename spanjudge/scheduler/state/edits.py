@@ -15,9 +15,10 @@ from spanjudge.scheduler.state.coverage import Coverage
 from spanjudge.scheduler.state.queue import Job, Queue
 from spanjudge.scheduler.state.values import StoredValue
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.reader import Among, Reader, Row
+from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.sampling import per_target, rate_in_force, target_column
 from spanjudge.storage.sqlite import AMONG, Database, as_json
+from spanjudge.storage.within import Among
 
 
 class _Owner(msgspec.Struct, array_like=True):

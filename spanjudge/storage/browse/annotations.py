@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from spanjudge.storage.annotations import IS_PICKED
 from spanjudge.storage.lookup import SESSION_MARK, SUBJECT, find, members
-from spanjudge.storage.reader import Among, Reader, Row, Within
+from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import ANNOTATION_COLUMNS, GENERATION
 from spanjudge.storage.views.results import is_named
+from spanjudge.storage.within import Among, Within
 
 _SUBJECTS = f"SELECT DISTINCT unnest([trace_id, span_id, '{SESSION_MARK}' || session_id]) AS id FROM span_rows"
 _TARGET_ID = "coalesce(span_id, trace_id, session_id)"

@@ -12,7 +12,8 @@ import pyarrow as pa
 from spanjudge.storage.browse.cutting import MAX_CHARS, cut_row
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.parts import in_parts
-from spanjudge.storage.reader import Among, Reader, Row, Shortened, Within
+from spanjudge.storage.reader import Reader, Row
+from spanjudge.storage.within import Among, Shortened, Within
 
 PREVIEW_CHARS = 240
 PAGE_BYTES = 16 << 20  # a page of spans ends early past this

@@ -17,8 +17,9 @@ from spanjudge.storage.browse.usage import Counted, counted_usage
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.lookup import members, session_members
 from spanjudge.storage.parts import PART_BYTES, large_bytes
-from spanjudge.storage.reader import Among, Between, Reader, Row, Within
+from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.views import SESSION_ID, TRACE_DURATION_NS, TRACE_START_NS, literal
+from spanjudge.storage.within import Among, Between, Within
 
 Sort = Literal["time", "duration", "tokens", "cost", "score"]
 

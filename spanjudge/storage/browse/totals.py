@@ -2,11 +2,12 @@
 
 from spanjudge.storage.browse.usage import counted_usage
 from spanjudge.storage.filters import Filter
-from spanjudge.storage.reader import InFiles, Reader, Row
+from spanjudge.storage.reader import Reader, Row
 from spanjudge.storage.sampling import Window
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import HAS_USAGE
 from spanjudge.storage.views.spans import SANE_CLOCK, in_project, period_start_s
+from spanjudge.storage.within import InFiles
 
 END_FILES = 2
 

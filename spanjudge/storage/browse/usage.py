@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from spanjudge.storage.lookup import members
-from spanjudge.storage.reader import Among, Between, InFiles, Reader
+from spanjudge.storage.reader import Reader
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import HAS_USAGE, USAGE_COUNTS
+from spanjudge.storage.within import Among, Between, InFiles
 
 MAX_CHANGED_SPANS = 200_000  # for more, starting anew is as quick
 
