@@ -46,8 +46,10 @@ _COMPUTED = {
                               WHEN convention = 'pipecat' AND contains(input_messages::TEXT, '"tool_calls"')
                               THEN input_messages END AS agent_messages""",
     "lacks_content": "CASE WHEN awaits_logs THEN coalesce(output, tool_calls::TEXT) IS NULL END AS lacks_content",
-    "by_judge": f"""(input_messages->>'$[0].role') = 'system'
-                    AND starts_with(input_messages->>'$[0].content', '{JUDGE_MARK}') AS by_judge""",
+    # The search spares nearly all histories from being parsed, which takes several times their size.
+    "by_judge": f"""CASE WHEN contains(input_messages::TEXT, '{JUDGE_MARK}')
+                         THEN (input_messages->>'$[0].role') = 'system'
+                              AND starts_with(input_messages->>'$[0].content', '{JUDGE_MARK}') END AS by_judge""",
     "received_s": "epoch(received_at) AS received_s",
 }
 _ALWAYS = {"seq", "trace_id", "span_id", "session_id", "kind", "dropped_attributes", "lacks_content", "received_s"}
