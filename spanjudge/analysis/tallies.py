@@ -133,7 +133,7 @@ def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> d
 
     counts = ", ".join(f"count(*) FILTER (stage = '{stage}')" for stage in ("scored", "failed", "skipped", "waiting"))
     groups = {group: Tally(*row) for group, *row in query(f'SELECT "group", {counts} FROM own GROUP BY 1')}
-    for group, *sums in query(_SCORE_SUMS):
+    for group, *sums in query(SCORE_SUMS):
         groups[group].scores = Sums(*sums)
     if targets[f"label{n}"].null_count < targets.num_rows:
         for group, label, score, *sums in query(_LABELS):
@@ -153,7 +153,7 @@ def _tally(reader: Reader, targets: pa.Table, n: int, *, with_people: bool) -> d
 
 
 # Each group's `Sums`, with the fields in order.
-_SCORE_SUMS = """
+SCORE_SUMS = """
     SELECT "group", sum(n), count(*), sum(w), sum(y), sum(w * w), sum(w * y), sum(y * y), sum(row_ww),
            min(lowest), max(highest), bool_and(zero_one)
     FROM (SELECT "group", count(*) AS n, sum(weight) AS w, sum(weight * score) AS y, sum(weight * weight) AS row_ww,

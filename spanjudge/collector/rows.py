@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from spanjudge.collector.attribute_index import index_of
 from spanjudge.collector.conventions import LogFields, SpanFields, normalise_log, normalise_span
-from spanjudge.collector.conventions.history import History
+from spanjudge.collector.conventions.history import SharedMessages
 from spanjudge.collector.exported_logs import pop_exported_id
 from spanjudge.collector.id_attributes import redacted_attribute
 from spanjudge.collector.limits import MAX_REPEATED_BYTES
@@ -246,7 +246,7 @@ def _content(fields: SpanFields) -> Row:
         fields.provider,
         fields.input,
         fields.output,
-        None if sent is None else sent.json if type(sent) is History else _json(sent),
+        None if sent is None else sent.json if type(sent) is SharedMessages else _json(sent),
         None if fields.output_messages is None else _json(fields.output_messages),
         None if fields.tool_calls is None else _json(fields.tool_calls),
         fields.tool_name,

@@ -16,7 +16,7 @@ _TAIL_CHARS = 64
 _json = msgspec.json.Encoder().encode
 
 
-class History(list[Message]):
+class SharedMessages(list[Message]):
     """Messages that later calls share, so they must not be changed."""
 
     text: str  # as it was sent, without the closing bracket
@@ -27,7 +27,7 @@ class HistoryReader:
     """Gives what `read_listed_messages` does. Threads that share it can at worst make it forget."""
 
     def __init__(self) -> None:
-        self._latest: dict[tuple[int, str], History] = {}  # of each conversation, by its length and its end
+        self._latest: dict[tuple[int, str], SharedMessages] = {}  # of each conversation, by its length and its end
         self._chars = 0
 
     def read(self, value: Any) -> list[Message] | None:
@@ -38,10 +38,10 @@ class HistoryReader:
         ):
             return read_listed_messages(value)
         if (earlier := self._take_earlier(value)) and (new := _listed(f"[{value[len(earlier.text) + 1 :]}")):
-            history = History([*earlier, *new])
+            history = SharedMessages([*earlier, *new])
             history.json = b",".join([memoryview(earlier.json)[:-1], _json(new)[1:]])
         elif messages := read_listed_messages(value):
-            history = History(messages)
+            history = SharedMessages(messages)
             history.json = _json(messages)
         else:
             return None
@@ -52,7 +52,7 @@ class HistoryReader:
         self._chars += len(text)
         return history
 
-    def _take_earlier(self, text: str) -> History | None:
+    def _take_earlier(self, text: str) -> SharedMessages | None:
         """The known history that this one continues. Its messages are found by how the first of them starts."""
         opening, end = text[1 : text.find(":", 0, _TAIL_CHARS)], len(text)
         for _ in range(MAX_NEW_MESSAGES):

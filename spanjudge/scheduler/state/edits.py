@@ -92,20 +92,22 @@ def _began_by(reader: Reader, start: int, unit: Unit, keys: Sequence[Key], targe
     """The targets in these units that were sampled by `start`, at the rates that the SQL `rate` gives.
 
     Each has its unit's `key`, the `seq` of a span and its `rate` up to there, and its `later_rate` if it went on.
-    `newest_s` is when its unit's last span arrived.
+    `newest_s` is when its unit's last span or log record arrived.
     """
     if not keys:
         return []
     values = {
         "earlier_seq": f"CASE WHEN seq <= {start:d} THEN seq END",
-        "newest_s": "epoch(received_at)",
+        "newest_s": "epoch(greatest(received_at, logged_at))",
         "rate": f"CASE WHEN seq <= {start:d} THEN {rate} END",
         "later_rate": f"CASE WHEN seq > {start:d} THEN {rate} END",
     }
+    source = """span_rows LEFT JOIN (SELECT trace_id, span_id, max(received_at) AS logged_at FROM log_rows GROUP BY ALL)
+                USING (trace_id, span_id)"""
     return reader.rows(
         f"""SELECT {target_column(unit)} AS key, earlier_seq AS seq, rate, later_rate,
                    max(newest_s) OVER (PARTITION BY {target_column(unit)}) AS newest_s
-            FROM ({per_target(target, "span_rows", values, matching="false")}) QUALIFY rate > 0""",
+            FROM ({per_target(target, source, values, matching="false")}) QUALIFY rate > 0""",
         within={"spans": Among(spans_in(reader, unit, keys))},
     )
 
