@@ -1,5 +1,6 @@
 """The errors that are a user's to fix. The command line prints them without a traceback."""
 
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -36,6 +37,11 @@ class TooFewResults(SpanjudgeError):
 
 class StorageUnavailable(SpanjudgeError):
     """Nothing can be stored just now, and trying again later may work."""
+
+
+def require_posix(what: str, instead: str) -> None:
+    if not hasattr(os, "fork"):
+        raise UsageError(f"{what} needs Linux or macOS. On Windows, {instead}, or run spanjudge in WSL")
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:

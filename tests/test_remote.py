@@ -360,26 +360,59 @@ def test_a_wrong_token_address_or_version_is_one_line_with_the_cause(server, pro
     assert "runs its own config" in project.cli("init", "--url", server.url).out
 
 
-def test_a_client_needs_no_module_that_windows_lacks(server, tmp_path):
-    script = """if True:
-        import builtins
-        real = builtins.__import__
+AS_ON_WINDOWS = """
+    import asyncio, os, signal, socket, subprocess, sys  # the standard library chooses its own way, and does so first
 
-        def refusing(name, globals=None, *rest, **named):
-            if name in ("fcntl", "resource", "uvloop") and (globals or {}).get("__name__", "").startswith("spanjudge"):
-                raise ImportError(f"{globals['__name__']} imports {name}")
-            return real(name, globals, *rest, **named)
+    sys.modules.update(dict.fromkeys(["fcntl", "resource", "uvloop", "termios"]))
+    for module, names in {
+        os: "fork register_at_fork nice sysconf getuid geteuid killpg setsid sched_getaffinity O_ASYNC",
+        signal: "SIGKILL SIGALRM SIGIO SIGHUP SIGPIPE setitimer alarm pthread_sigmask",
+    }.items():
+        for name in names.split():
+            vars(module).pop(name, None)
 
-        builtins.__import__ = refusing
-        import spanjudge
-        from spanjudge.cli.app import main
-        from spanjudge.workspace.operations import all_operations
+    import spanjudge
+    from spanjudge.cli.app import main
+    from spanjudge.workspace.operations import all_operations
 
-        all_operations()
-        spanjudge.run_experiment(["a"], lambda input: input, [lambda output: True])
-        main(["status"])
-    """
+    def cli(*words):
+        try:
+            main(list(words))
+        except SystemExit as stop:
+            return stop.code or 0
+
+    all_operations()
+    store = spanjudge.Store()
+    records = store.records(scope="trace", where="project = 'tests'")
+    short = spanjudge.create_evaluator(name="short")(lambda output: len(output) < 7)
+    assert sum(each.result.score for each in short.evaluate_many(records)) == 1
+    assert len(store.spans(where="project = 'tests'").get_spans_dataframe()) == 3
+    spanjudge.run_experiment(["a"], lambda input: input, [lambda output: True])
+    for command in ("status", "report refunds", "export out.parquet", "import spans.pb", "test own"):
+        assert cli(*command.split()) == 0, command
+    assert cli("benchmark", "refund", "labels.jsonl", "--min-accuracy", "0") == 0
+    assert cli("serve") == cli("import", "spans.pb", "--data", "local") == 2
+    assert cli("test", "timed") == 3
+"""
+
+
+def test_a_client_needs_nothing_that_windows_lacks_and_the_rest_says_so(server, project):
+    project.write("client.py", AS_ON_WINDOWS)
+    project.write("checks.py", "def ok(output): return True\ndef echo(text): return text")
+    (project.path / "spans.pb").write_bytes(SPANS)
+    project.configure("""
+        evaluators:
+          refund: {use: contains_keyword, keyword: refund}
+          ok: {python: "checks:ok"}
+          timed: {python: "checks:ok", timeout: 5}
+        suites:
+          own: {cases: labels.jsonl, target: "checks:echo", evaluators: [ok, refund]}
+          timed: {cases: labels.jsonl, target: "checks:echo", evaluators: [timed]}
+    """)
+    project.write("labels.jsonl", '{"input": "refund", "output": "refund", "expected_label": true}')
     env = os.environ | {"SPANJUDGE_URL": server.url, "SPANJUDGE_TOKEN": ADMIN}
-    ran = subprocess.run([sys.executable, "-c", script], env=env, cwd=tmp_path, capture_output=True, text=True)
+    ran = subprocess.run([sys.executable, "client.py"], env=env, capture_output=True, text=True)
 
-    assert ran.returncode == 0, ran.stderr
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert (ran.stdout + ran.stderr).count("needs Linux or macOS") == 3
+    assert not (project.path / "local").exists()

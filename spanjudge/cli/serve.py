@@ -38,6 +38,9 @@ def run_server(
     data: Path, config: Path | None, http: str, grpc: str, body: "Callable[[Running], Awaitable[None]]"
 ) -> None:
     """Serve until `body` returns, or until Ctrl-C or SIGTERM."""
+    from spanjudge.errors import require_posix
+
+    require_posix("the server", "use one that runs elsewhere")
     import asyncio
     import signal
 

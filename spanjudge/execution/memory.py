@@ -20,13 +20,19 @@ _PAGE_BYTES = mmap.PAGESIZE
 _RESIDENT, _DATA = 1, 5  # fields of /proc/self/statm
 
 
+def chosen_bytes() -> int | None:
+    if not (setting := os.environ.get(VARIABLE)):
+        return None
+    if not setting.isdecimal() or not int(setting):
+        raise UsageError(f"{VARIABLE} must be a number of MiB, such as 8192, not {setting!r}")
+    return int(setting) << 20
+
+
 @functools.cache
 def limit_bytes() -> int:
     """By default 2 GiB, or half the memory of a smaller machine or container."""
-    if setting := os.environ.get(VARIABLE):
-        if not setting.isdecimal() or not int(setting):
-            raise UsageError(f"{VARIABLE} must be a number of MiB, such as 8192, not {setting!r}")
-        return int(setting) << 20
+    if chosen := chosen_bytes():
+        return chosen
     total = os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES
     with suppress(OSError, ValueError):  # there is no container, or it has no limit
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))

@@ -229,7 +229,7 @@ async def outcomes(pool: Pool, records: Sequence[dict[str, Any]], surround: Surr
 
 def inspect_evaluator(definition: EvaluatorDefinition) -> EvaluatorInfo:
     """Build the evaluator to learn its version and inputs; a user's, in a process of its own."""
-    memory.limit_bytes()  # a bad setting is reported here, and not by workers that die as they start
+    memory.chosen_bytes()  # a bad setting is reported here, and not by workers that die as they start
     if not definition.spec.python:
         return EvaluatorInfo.of(definition)
     with closing(WorkerProcess()) as process:

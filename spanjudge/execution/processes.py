@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol, TypeVar
 
-from spanjudge.errors import SpanjudgeError
+from spanjudge.errors import SpanjudgeError, require_posix
 from spanjudge.evaluators.draining import paid_call
 from spanjudge.execution import memory, messages, worker
 from spanjudge.execution.assess import Case
@@ -44,6 +44,7 @@ class WorkerLost(SpanjudgeError):
 
 class WorkerProcess:
     def __init__(self) -> None:
+        require_posix("an evaluator in a worker process", "call it from Python or from a suite with no `timeout`")
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
         with theirs:

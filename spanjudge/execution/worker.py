@@ -1,5 +1,6 @@
 """What runs inside a worker process, where users' code may hang, exit or eat memory at no one else's cost."""
 
+import ctypes
 import json
 import math
 import os
@@ -104,10 +105,13 @@ def _portable(assessment: Assessment) -> Assessment:
 
 
 def _end_with_parent() -> None:
-    """Have the kernel send SIGIO, which is fatal on Linux, when the parent's end of our standard input closes.
+    """Have the kernel send SIGIO when the parent's end of our standard input closes, and exit on it.
 
-    The thread that listens to the parent cannot run while an evaluator hangs in C code that holds the GIL.
+    Neither the thread that listens to the parent nor a handler in Python can run while an evaluator hangs in C code
+    that holds the GIL. So the handler is C's `_exit`. Without one, macOS would discard the signal.
     """
+    libc = ctypes.CDLL(None)
+    libc.signal(signal.SIGIO, libc["_exit"])
     pipe = os.dup(sys.stdin.fileno())
     import fcntl  # Windows has none, and runs evaluators in process
 

@@ -63,7 +63,15 @@ def test_sigterm_under_load_keeps_what_was_acknowledged_and_leaves_no_process(pr
     assert "Traceback" not in hung.log
 
 
-def test_a_hung_evaluator_does_not_outlive_a_killed_server(hung):
+@pytest.fixture
+def sigio_discarded():
+    """As on macOS. Children inherit it."""
+    before = signal.signal(signal.SIGIO, signal.SIG_IGN)
+    yield
+    signal.signal(signal.SIGIO, before)
+
+
+def test_a_hung_evaluator_does_not_outlive_a_killed_server(sigio_discarded, hung):
     children = hung.children()
     hung.process.kill()
     hung.process.wait()
