@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 
+from spanjudge.durations import in_utc
 from spanjudge.errors import UsageError
 from spanjudge.scheduler.adoption import as_run_in
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
@@ -12,6 +13,7 @@ from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import per_target
 
 MOST_SPLIT = 0.01  # a change of routes splits the few that are under way
+MOST_BEHIND_S = 2 * 3_600  # backups on the default schedule are up to an hour apart
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ def require_one_view(reader: Reader, evaluators: Sequence[MonitorEvaluator], by:
         raise UsageError(f"{problem}; read the folders one at a time")
     for evaluator in {(each.spec.scope, each.filter.meaning): each for each in monitored}.values():
         _require_whole(reader, evaluator)
+    _warn_of_old_backups(reader)
     for evaluator in monitored:
         if behind := [folder.location for folder in reader.folders if not as_run_in(folder, evaluator)[1]]:
             log.warning(
@@ -45,6 +48,17 @@ def warn_of_unlike_ids(reader: Reader, query: str) -> None:
     """A user's SQL is not refused, since it may only list the ids."""
     if problem := _unlike_ids(reader, query):
         log.warning("%s, and a count or a group by it takes one for several", problem)
+
+
+def _warn_of_old_backups(reader: Reader) -> None:
+    """A shard whose backups have stopped would drop out of the recent figures unseen."""
+    newest_s = max(folder.as_of_s or folder.inbox.clock() for folder in reader.folders)
+    for folder in reader.folders:
+        if folder.as_of_s and newest_s - folder.as_of_s > MOST_BEHIND_S:
+            log.warning(
+                "%s was last backed up at %s, so the figures since then leave out its traffic",
+                *(folder.location, in_utc(folder.as_of_s)),
+            )
 
 
 def _unlike_ids(reader: Reader, text: str) -> str | None:

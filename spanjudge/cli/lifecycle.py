@@ -48,6 +48,8 @@ def delete(
     if not dry_run:
         lifecycle.erase(found.traces, found.spans, found.sessions)
     print_json(counts) if as_json else say(f"{'would erase' if dry_run else 'erased'} {counted}")
+    if any_match and found.buckets and not dry_run:
+        warn(f"what was backed up stays in each of these until its next backup: {', '.join(found.buckets)}")
     if found.undecided and found.names_a_person and not any_match and not dry_run:
         raise typer.Exit(FAILED)
 

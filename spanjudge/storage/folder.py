@@ -7,8 +7,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from spanjudge.errors import SpanjudgeError, UsageError
+from spanjudge.errors import SpanjudgeError, UsageError, require_posix
 from spanjudge.storage import layout
+from spanjudge.storage.backup_log import read_log
 from spanjudge.storage.durable import sync, write_durably
 from spanjudge.storage.inbox import Inbox
 from spanjudge.storage.locks import flock, has_server, is_locked
@@ -24,8 +25,10 @@ class Folder:
     """Opens a data folder, making it first if need be."""
 
     filesystem: Any = None  # through which DuckDB reads data files that are not on this machine
+    as_of_s: float | None = None  # of a backup in a bucket: it lacks what came later
 
     def __init__(self, path: Path) -> None:
+        require_posix("a data folder or a backup", "give a server's address as --url or SPANJUDGE_URL")
         self.path = local_path(path)
         self.location = str(self.path)  # for messages
         self.read_only = is_read_only(self.path)
@@ -57,6 +60,12 @@ class Folder:
 
     def require_local(self) -> None:
         """For what may only look, but needs the files themselves or runs evaluators. A backup in a bucket refuses."""
+
+    def backed_up_s(self) -> dict[str, float]:
+        """By a bucket's address, when the last good backup to it began."""
+        if self.as_of_s is not None:
+            return {self.location: self.as_of_s}
+        return {url: at_s for url, each in read_log(self.path).outcomes.items() if (at_s := each.succeeded_s)}
 
     def has_server(self) -> bool:
         return has_server(self.path)

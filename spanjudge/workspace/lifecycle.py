@@ -1,6 +1,7 @@
 """How data comes and goes: import, erasure and backup."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,9 +11,10 @@ from spanjudge.collector.evaluations import may_hold_evaluations
 from spanjudge.collector.importing import Imported, import_files
 from spanjudge.collector.limits import BadRequest
 from spanjudge.collector.logged_results import ImportedResult
-from spanjudge.errors import UsageError
+from spanjudge.errors import SpanjudgeError, UsageError
 from spanjudge.privacy.backup import back_up
 from spanjudge.privacy.orders import ErasureOrder, erase
+from spanjudge.storage.backup_log import read_log
 from spanjudge.storage.inbox import Entry
 from spanjudge.store import Store
 from spanjudge.workspace.operations import Service, local_only, operation
@@ -33,6 +35,7 @@ class Selected:
     span_count: int  # that are left of the traces, whether they match or not
     undecided: int  # traces and sessions of which too little is left to tell whether they match
     names_a_person: bool  # the filter asks for a user or a session
+    buckets: list[str]  # the addresses of backups, which an erasure does not reach
 
 
 class LifecycleService(Service):
@@ -70,7 +73,12 @@ class LifecycleService(Service):
 
         found = matching(self.workspace.reader, where)
         order = found.order
-        return Selected(order.traces, order.spans, order.sessions, found.spans, found.undecided, found.names_a_person)
+        buckets: list[str] = []
+        with suppress(SpanjudgeError):  # a damaged log must not stand in the way of an erasure
+            buckets = list(read_log(self.workspace.store.folder.path).known)
+        return Selected(
+            order.traces, order.spans, order.sessions, found.spans, found.undecided, found.names_a_person, buckets
+        )
 
     @operation("admin")
     def erase(self, traces: list[str], spans: list[str], sessions: list[str]) -> None:

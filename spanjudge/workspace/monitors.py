@@ -18,7 +18,7 @@ from spanjudge.durations import in_utc
 from spanjudge.errors import NotFound
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.annotations import Scope
-from spanjudge.storage.backup_log import outcome_of, read_log
+from spanjudge.storage.backup_log import outcome_of
 from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.history import Adoption, read_history
 from spanjudge.storage.layout import dead_letters
@@ -84,9 +84,7 @@ class MonitorService(Service):
             counters=folder.inbox.counters(),
             ledgers=[self.ledger(name) for name in monitors],
             warnings=[*self._problems(), *self._edits(monitors)],
-            backed_up_s={
-                url: at_s for url, each in read_log(folder.path).outcomes.items() if (at_s := each.succeeded_s)
-            },
+            backed_up_s=folder.backed_up_s(),
         )
 
     @operation("read", catch_up=False)

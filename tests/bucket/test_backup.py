@@ -128,7 +128,7 @@ def test_nothing_erased_redacted_or_expired_stays_and_a_users_objects_do(project
     assert b"of-ann" in readable(s3, url)
     assert b"raw@example.com" not in readable(s3, url)
 
-    project.cli("delete", "--where", "name = 'ann'", "--yes")
+    assert f"until its next backup: {url}" in project.cli("delete", "--where", "name = 'ann'", "--yes").err
     project.cli("backup", url)
     assert b"of-ann" not in readable(s3, url)
     assert b"of-bob" in readable(s3, url)

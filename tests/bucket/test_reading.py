@@ -48,11 +48,14 @@ def test_commands_give_the_same_on_a_backup_as_on_its_folder(project, url, backe
         ("sql", "SELECT count(*), sum(weight * score), max(input) FROM results JOIN spans USING (span_id)"),
         ("report", "m", "--by", "plan", "--since", "1h", "--where", "user_id = '1@example.com'"),
         ("explain", "m"),
-        ("status",),
         ("why", f"{1:032x}"),
         ("dataset", "show", "d"),
     ):
         assert project.cli(*command, "--json", "--data", url).json == project.cli(*command, "--json").json != []
+    there, here = project.cli("status", "--data", url), project.cli("status")
+    assert there.out == here.out
+    assert f"last backed up to {url} at" in there.out
+    assert project.cli("status", "--json", "--data", url).json == project.cli("status", "--json").json
     assert spanjudge.report("m", data=url).equals(spanjudge.report("m"))
     assert Store(url).records("trace", limit=3) == Store().records("trace", limit=3)
     project.cli("export", "a.jsonl", "--data", url)
@@ -134,3 +137,16 @@ def test_backups_and_folders_read_as_one(project, url, backed_up):
         assert (found.n[0], found["mean"][0]) == (expected.n[0], pytest.approx(expected["mean"][0]))
         assert Store(data).rows("SELECT count(*) AS n FROM spans") == [{"n": 350}]
     assert project.cli("explain", "m", "--json", "--data", url, "--data", f"{url}-2").json["n"] == expected.n[0]
+
+
+def test_a_shard_whose_backups_have_stopped_is_named(project, url, backed_up, caplog):
+    def warned():
+        project.store.workspace.lifecycle.back_up_to_bucket(f"{url}-2")
+        caplog.clear()
+        said = project.cli("report", "m", "--data", url, "--data", f"{url}-2").err + caplog.text
+        return [each for each in (url, f"{url}-2") if f"{each} was last backed up at" in said]
+
+    project.skew_s += 3_600
+    assert warned() == []
+    project.skew_s += 86_400
+    assert warned() == [url]

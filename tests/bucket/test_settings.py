@@ -38,6 +38,16 @@ def test_bad_settings_are_refused_before_any_request(project, monkeypatch, env, 
     assert [path.name for path in project.path.iterdir()] == [".spanjudge"]
 
 
+def test_a_credentials_file_is_said_not_to_be_read(project, monkeypatch):
+    monkeypatch.setattr("spanjudge.storage.bucket.client.S3Store", lambda *_, **__: pytest.fail("a client was made"))
+    monkeypatch.setenv("HOME", str(project.path))
+    assert "not read" not in project.cli("restore", "s3://bucket/p", "new", code=2).err
+
+    (project.path / ".aws").mkdir()
+    project.write(".aws/credentials", "[default]")
+    assert "~/.aws is not read; `aws configure" in project.cli("restore", "s3://bucket/p", "new", code=2).err
+
+
 @pytest.mark.parametrize(
     ("section", "message"),
     [("{to: /backups}", "write s3://BUCKET/PREFIX"), ("{to: 's3://bk/p', every: 24}", "its unit")],

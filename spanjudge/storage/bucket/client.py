@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -108,14 +108,24 @@ class Bucket:
             raise BucketError(f"{self.url} cannot be used: {text[:500]}") from None
 
 
+def _unread_credentials() -> str | None:
+    """Where AWS's own tools would find them."""
+    with suppress(OSError, RuntimeError):  # a service's user may have no home
+        if name := next(filter(os.environ.get, ("AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE")), None):
+            return name
+        if (Path.home() / ".aws").exists():
+            return "~/.aws"
+    return None
+
+
 def _settings(url: str) -> tuple[Any, Any]:
     """What the library does not read from the environment itself: the store's config, and the client's options."""
     get = os.environ.get
     is_public = get("AWS_SKIP_SIGNATURE", "").lower() in ("true", "1")
     if not is_public and not any(all(map(get, names)) for names in _CREDENTIALS):
         advice = "For an EC2 instance's role, set AWS_METADATA_ENDPOINT to the address of its metadata service"
-        if get("AWS_PROFILE"):
-            advice = "AWS_PROFILE is not read; `aws configure export-credentials --format env` prints its variables"
+        if unread := _unread_credentials():
+            advice = f"{unread} is not read; `aws configure export-credentials --format env` prints its variables"
         raise UsageError(
             f"there are no credentials for {url}: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. {advice}"
         )

@@ -49,7 +49,7 @@ class BackupFolder(Folder):
             (path / name).touch()
         paths.STAND_INS[path] = cache(partial(_content, bucket, manifest))
         super().__init__(path)
-        self.location = bucket.url
+        self.location, self.as_of_s = bucket.url, manifest.made_at.timestamp()
         self.filesystem = objects = _Objects(bucket, manifest)
         weakref.finalize(self, objects.forget)  # caches of the files' footers hold on to it
         self.tables = {name: _Table(path / name, name, objects, manifest) for name in self.tables}
