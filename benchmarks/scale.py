@@ -6,7 +6,7 @@ import time
 
 from benchmarks import harness
 from benchmarks import pages as page_timings
-from benchmarks.harness import KEYWORD, Figures, over_http, scratch, stored, timed_command, wait_for
+from benchmarks.harness import KEYWORD, Figures, over_http, scratch, timed_command, wait_for
 from benchmarks.ingest import until_stored
 from benchmarks.monitors import until_annotated
 from spanjudge import Store, exact_match, run_experiment
@@ -24,18 +24,21 @@ def filled(project: Project, spans: int, seed: int) -> tuple[Server, Figures]:
     server = project.serve()
     with harness.sampled(lambda: harness.memory_mb(server), 2) as memory:
         rate = until_stored(project, harness.bodies(spans, seed), spans, lambda: over_http(server.http_port))
-    wait_for(lambda: _is_still(project))
-    half = len(memory) // 2 or 1
-    return server, {"fill_spans_per_s": rate, "first_half_peak_mb": max(memory[:half]), "peak_mb": max(memory)}
+        began = time.perf_counter()
+        wait_for(lambda: _is_still(project))
+    figures = {"fill_spans_per_s": rate, "compressed_again_s": time.perf_counter() - began}
+    figures["bytes_per_span"] = sum(file.size for file in project.store.folder.tables["spans"].files()) / spans
+    return server, figures | {"peak_mb": max(memory)}
 
 
 def pages(spans: int, seed: int) -> Figures:
     with scratch() as project:
-        server, _ = filled(project, spans, seed)
+        server, figures = filled(project, spans, seed)
         timings = page_timings.time_pages(server.url)
         _add_topics_and_experiments(server)
         timings += page_timings.time_pages(server.url, skip={each.name for each in timings})
-        figures = {f"{each.name} (ms)": each.median_ms for each in timings}
+        for each in timings:
+            figures |= {f"{each.name} (ms)": each.median_ms, f"{each.name}, first (ms)": each.first_ms}
         for name, (median_ms, worst_ms) in page_timings.time_acks(server.url).items():
             figures |= {f"ack, {name} (ms)": median_ms, f"worst ack, {name} (ms)": worst_ms}
     return figures
@@ -44,7 +47,8 @@ def pages(spans: int, seed: int) -> Figures:
 def large_store(spans: int, seed: int) -> Figures:
     with scratch() as project:
         server, figures = filled(project, spans, seed)
-        middle = project.store.folder.tables["spans"].files()[spans // 20_000].bounds["seq"][0]
+        files = project.store.folder.tables["spans"].files()
+        middle = files[len(files) // 2].bounds["seq"][0]
         ((trace_id,),) = project.sql("SELECT trace_id FROM spans WHERE seq = ?", middle)
         paths = {
             "open_trace": f"/traces/{trace_id}",
@@ -99,9 +103,11 @@ def _rate(project: Project, bodies: list[bytes], scope: str | None) -> float:
 
 
 def _is_still(project: Project) -> bool:
-    before = stored(project, "annotations")
-    time.sleep(3)
-    return stored(project, "annotations") == before
+    """Whether the results are all there, and the files compressed again."""
+    tables = project.store.folder.tables.values()
+    before = [table.files() for table in tables]
+    time.sleep(12)
+    return [table.files() for table in tables] == before
 
 
 def _fetch_ms(server: Server, path: str) -> float:

@@ -104,7 +104,7 @@ def ending_without_teardown() -> Iterator[None]:
 
 def _free_by_the_clock() -> None:
     """A few small cycles can hold much of Arrow's memory, and under a trickle the threshold is hours away."""
-    for turn in itertools.count():
+    for turn in itertools.count(1):
         time.sleep(5)
         gc.collect(1 if turn % 60 else 2)
         if _GLIBC:
