@@ -34,7 +34,7 @@ class Compression(NamedTuple):
 
 QUICK = Compression(level=2, page_bytes=2 << 20, page_rows=2_048, group_bytes=48 << 20)
 # Three times as slow, and a third to a half smaller.
-TIGHT = Compression(level=10, page_bytes=12 << 20, page_rows=20_000, group_bytes=256 << 20)
+TIGHT = Compression(level=10, page_bytes=16 << 20, page_rows=20_000, group_bytes=256 << 20)
 LISTED_PAGE_BYTES = 10 << 20  # of the two columns together
 
 _LISTED = ("input", "output")
