@@ -17,7 +17,8 @@ from spanjudge.storage.schema import SPAN_INDEX
 
 # A row group is what a reader skips or decodes, and what a rewrite holds in memory.
 ROW_GROUP_ROWS = 100_000
-# A reader holds several copies of a page, and a page ends only every 128 rows. So large rows get small groups.
+BATCH_ROWS = 128  # a page ends only between batches, and prompts are large
+# A reader holds several copies of a page. So large rows get small groups.
 LARGE_ROW_BYTES = 1 << 20
 LARGE_GROUP_BYTES = 8 << 20
 READ_BYTES = 64 << 20
@@ -54,8 +55,10 @@ def tight_for(footers: Sequence[pq.FileMetaData]) -> Compression:
     groups = [file.row_group(group) for file in footers for group in range(file.num_row_groups)]
     chunks = (group.column(column) for group in groups for column in range(group.num_columns))
     listed = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in _LISTED)
-    rows = LISTED_PAGE_BYTES * sum(group.num_rows for group in groups) // max(listed, 1)
-    return TIGHT._replace(page_rows=min(max(rows, QUICK.page_rows), TIGHT.page_rows))
+    rows, size = sum(group.num_rows for group in groups), sum(group.total_byte_size for group in groups)
+    page_rows = min(max(LISTED_PAGE_BYTES * rows // max(listed, 1), QUICK.page_rows), TIGHT.page_rows)
+    overruns_pages = size * BATCH_ROWS > TIGHT.page_bytes * rows  # then only the group bounds a page
+    return TIGHT._replace(page_rows=page_rows, group_bytes=(QUICK if overruns_pages else TIGHT).group_bytes)
 
 
 def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table], compression: Compression = QUICK) -> None:
@@ -71,7 +74,7 @@ def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table], compres
             use_dictionary=[*_REPETITIVE, *_SHARED],
             column_encoding={name: "DELTA_BINARY_PACKED" for name in _RISING if name in schema.names},
             write_statistics=small,
-            write_batch_size=128,  # a page ends only between batches, and prompts are large
+            write_batch_size=BATCH_ROWS,
             data_page_size=compression.page_bytes,
             max_rows_per_page=compression.page_rows,
             write_page_index=True,  # so that reading a few rows decodes only their pages

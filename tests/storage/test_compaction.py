@@ -1,10 +1,11 @@
 import random
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from spanjudge.collector.attribute_index import with_index
 from spanjudge.storage import compaction
-from spanjudge.storage.parquet import QUICK, read_file, write_file
+from spanjudge.storage.parquet import QUICK, TIGHT, read_file, tight_for, write_file
 from tests.otlp import span
 
 
@@ -44,6 +45,19 @@ def test_tightening_keeps_every_row_is_done_once_and_joins_only_neighbours(proje
 
     assert [(file.rows, file.is_tight) for file in table.files()] == [(1, True)] * 3
     assert table.files()[1] == middle
+
+
+def test_long_texts_get_pages_of_fewer_rows_and_large_rows_smaller_groups(tmp_path):
+    def layout(size):
+        rows = pa.table({"output": ["x" * size] * 10})
+        write_file(tmp_path / "rows.parquet", rows.schema, [rows])
+        return tight_for([pq.read_metadata(tmp_path / "rows.parquet")])
+
+    short, long, large = map(layout, (100, 2_000, 500_000))
+
+    assert short == TIGHT
+    assert QUICK.page_rows < long.page_rows < TIGHT.page_rows
+    assert (long.group_bytes, large.group_bytes) == (TIGHT.group_bytes, QUICK.group_bytes)
 
 
 def test_a_flood_ends_when_its_rows_are_no_longer_recent(project):
