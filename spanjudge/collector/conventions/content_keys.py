@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from spanjudge.collector.conventions.libraries import CONVENTIONS, scoped, sources_of
 from spanjudge.prices import SHARES
+from spanjudge.storage.attribute_index import family
 
 _FIELDS = (
     *("system", "input", "output", "input_messages", "output_messages", "history", "listed_events", "request"),
@@ -20,12 +21,11 @@ _UNLISTED = re.compile(
     | response\.thinking_output""",
     re.VERBOSE,
 )
-_FROM_INDEX = re.compile(r"\.[0-9]+(\..*)?", re.S)
 
 
 @lru_cache(maxsize=4_096)
 def holds_content(key: str, scope_name: str) -> bool:
-    return _UNLISTED.match(key) is not None or _FROM_INDEX.sub("", key, count=1) in _listed(scope_name)
+    return _UNLISTED.match(key) is not None or family(key) in _listed(scope_name)
 
 
 @lru_cache(maxsize=256)
