@@ -4,39 +4,10 @@ A failure is never a score: `Evaluator.attempt` ends in Scored, Skipped or Faile
 storage, and worker processes import it, so aiohttp, jsonschema and jsonpath-ng load only when they are used.
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from spanjudge.evaluators.agent_checks import MaxCost, MaxLatency, MaxSteps, NoLoops, NoToolErrors
-from spanjudge.evaluators.built_in_metrics import (
-    CoherenceEvaluator,
-    ConcisenessEvaluator,
-    CorrectnessEvaluator,
-    DocumentRelevanceEvaluator,
-    GoalReachedEvaluator,
-    HallucinationEvaluator,
-    InstructionsFollowedEvaluator,
-    LLMCriteriaEvaluator,
-    RefusalEvaluator,
-    RelevanceEvaluator,
-    ResolutionEvaluator,
-    ToolInvocationEvaluator,
-    ToolSelectionEvaluator,
-    ToxicityEvaluator,
-    UserFrustrationEvaluator,
-    create_coherence_evaluator,
-    create_conciseness_evaluator,
-    create_correctness_evaluator,
-    create_criteria_evaluator,
-    create_document_relevance_evaluator,
-    create_goal_reached_evaluator,
-    create_hallucination_evaluator,
-    create_instructions_followed_evaluator,
-    create_refusal_evaluator,
-    create_relevance_evaluator,
-    create_resolution_evaluator,
-    create_tool_invocation_evaluator,
-    create_tool_selection_evaluator,
-    create_toxicity_evaluator,
-    create_user_frustration_evaluator,
-)
 from spanjudge.evaluators.checks import (
     ContainsAllKeywords,
     ContainsAnyKeyword,
@@ -68,6 +39,51 @@ from spanjudge.evaluators.similarity import SemanticSimilarity, WordOverlap
 from spanjudge.evaluators.template import PromptTemplate
 from spanjudge.evaluators.tool_arguments import ToolArgumentsValid
 from spanjudge.evaluators.trajectory import TrajectoryMatch
+
+if TYPE_CHECKING:
+    from spanjudge.evaluators.built_in_metrics import (
+        CoherenceEvaluator,
+        ConcisenessEvaluator,
+        CorrectnessEvaluator,
+        DocumentRelevanceEvaluator,
+        GoalReachedEvaluator,
+        HallucinationEvaluator,
+        InstructionsFollowedEvaluator,
+        LLMCriteriaEvaluator,
+        RefusalEvaluator,
+        RelevanceEvaluator,
+        ResolutionEvaluator,
+        ToolInvocationEvaluator,
+        ToolSelectionEvaluator,
+        ToxicityEvaluator,
+        UserFrustrationEvaluator,
+        create_coherence_evaluator,
+        create_conciseness_evaluator,
+        create_correctness_evaluator,
+        create_criteria_evaluator,
+        create_document_relevance_evaluator,
+        create_goal_reached_evaluator,
+        create_hallucination_evaluator,
+        create_instructions_followed_evaluator,
+        create_refusal_evaluator,
+        create_relevance_evaluator,
+        create_resolution_evaluator,
+        create_tool_invocation_evaluator,
+        create_tool_selection_evaluator,
+        create_toxicity_evaluator,
+        create_user_frustration_evaluator,
+    )
+else:
+
+    def __getattr__(name):
+        """The built-in judges load on first use, since each parses its file."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.built_in_metrics"), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "LLM",

@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field, create_model
 
 from spanjudge.evaluators import agent_checks, checks
 from spanjudge.evaluators.binding import Need
-from spanjudge.evaluators.built_in_metrics import LLMCriteriaEvaluator
 from spanjudge.evaluators.classification import MetricEvaluator, input_needs
 from spanjudge.evaluators.evaluator import Direction, Evaluator, Kind
 from spanjudge.evaluators.learning.learned import Learned
@@ -73,14 +72,27 @@ class _TopicOptions(Section):
     of: str = Field(default="input", pattern=r"^[\w-]+$")
 
 
-@cache
 def catalogue() -> Mapping[str, BuiltIn]:
-    """Every built-in. A file added to `metrics/` is in it with no other change."""
-    judges = [_judge(path.stem) for path in sorted(BUILT_IN_METRICS.glob("*.yaml"))]
-    summary = "What a model from `spanjudge train` says. Its file names its inputs, labels and direction."
-    learned = BuiltIn(Learned.NAME, summary, "code", "neutral", {"output": False}, _LearnedOptions, Learned)
-    topic = BuiltIn(Topic.NAME, Topic.__doc__ or "", "code", "neutral", {"text": True}, _TopicOptions, Topic.bound)
-    return {built_in.name: built_in for built_in in [*map(_check, _CHECKS), learned, topic, *judges]}
+    return {name: built_in(name) for name in built_in_names()}
+
+
+@cache
+def built_in_names() -> tuple[str, ...]:
+    """A file added to `metrics/` is among them with no other change."""
+    judges = sorted(BUILT_IN_METRICS.glob("*.yaml"))
+    return (*(check.NAME for check in _CHECKS), Learned.NAME, Topic.NAME, *(path.stem for path in judges))
+
+
+@cache
+def built_in(name: str) -> BuiltIn:
+    """One of those. A config pays only for the ones that it uses."""
+    if name == Learned.NAME:
+        summary = "What a model from `spanjudge train` says. Its file names its inputs, labels and direction."
+        return BuiltIn(name, summary, "code", "neutral", {"output": False}, _LearnedOptions, Learned)
+    if name == Topic.NAME:
+        return BuiltIn(name, Topic.__doc__ or "", "code", "neutral", {"text": True}, _TopicOptions, Topic.bound)
+    check = next((check for check in _CHECKS if name == check.NAME), None)
+    return _check(check) if check else _judge(name)
 
 
 def _check(check: type[checks.Check]) -> BuiltIn:
@@ -102,7 +114,9 @@ def _judge(name: str) -> BuiltIn:
     metric = built_in_metric(name)
     options: type[BaseModel] = Section
     make: Callable[..., Evaluator] = partial(MetricEvaluator, metric=metric)
-    if name == LLMCriteriaEvaluator.NAME:
+    if name == "criteria":
+        from spanjudge.evaluators.built_in_metrics import LLMCriteriaEvaluator  # with all the other judges
+
         options, make = _CriteriaOptions, LLMCriteriaEvaluator
     needs = input_needs(metric.template, metric.inputs)
     inputs = {key: need is not Need.OPTIONAL for key, need in needs.items() if key not in options.model_fields}

@@ -23,7 +23,7 @@ from pydantic_core import InitErrorDetails
 from spanjudge.durations import Seconds
 from spanjudge.errors import UsageError, suggestion
 from spanjudge.evaluators.binding import compile_source
-from spanjudge.evaluators.catalogue import catalogue
+from spanjudge.evaluators.catalogue import built_in, built_in_names
 from spanjudge.evaluators.classification import MetricEvaluator
 from spanjudge.evaluators.evaluator import Evaluator, create_evaluator
 from spanjudge.evaluators.judge.client import Judge
@@ -62,10 +62,10 @@ class EvaluatorSpec(BaseModel):
 
     @field_validator("use")
     @classmethod
-    def _built_in(cls, use: str | None) -> str | None:
-        if use is not None and use not in catalogue():
+    def _known(cls, use: str | None) -> str | None:
+        if use is not None and use not in built_in_names():
             is_file = use.endswith((".yaml", ".yml"))
-            hint = f"; for a file write `metric: {use}`" if is_file else suggestion(use, catalogue())
+            hint = f"; for a file write `metric: {use}`" if is_file else suggestion(use, built_in_names())
             raise ValueError(f"there is no built-in evaluator {use!r}{hint}")
         return use
 
@@ -95,7 +95,7 @@ class EvaluatorSpec(BaseModel):
         if self.use == SemanticSimilarity.NAME and self.judge is not None and "model" in self._extra:
             raise _mistake(["model"], "names a local model, so it cannot be used with `judge`")
         inline = self.inline_metric()
-        inputs = catalogue()[self.use].inputs if self.use else inline.template.variables if inline else None
+        inputs = built_in(self.use).inputs if self.use else inline.template.variables if inline else None
         for name in () if self.use == Learned.NAME else self.input_mapping:  # its inputs are in its file
             if inputs is not None and name not in inputs:
                 raise _mistake(["input_mapping", name], f"the evaluator has no such input{suggestion(name, inputs)}")
@@ -106,7 +106,7 @@ class EvaluatorSpec(BaseModel):
         """The judge that it needs, if any."""
         if self.use in _EMBEDDING:
             return self.judge  # The default judge is a chat model, which serves no embeddings.
-        if self.python or (self.use and catalogue()[self.use].kind == "code"):
+        if self.python or (self.use and built_in(self.use).kind == "code"):
             return None
         return self.judge or DEFAULT_JUDGE
 
@@ -120,7 +120,7 @@ class EvaluatorSpec(BaseModel):
     @property
     def can_hang(self) -> bool:
         """Whether it is a built-in check that some text can keep busy for too long."""
-        return bool(self.use and self.use not in _EMBEDDING and catalogue()[self.use].can_hang)
+        return bool(self.use and self.use not in _EMBEDDING and built_in(self.use).can_hang)
 
     @property
     def timeout_s(self) -> float | None:
@@ -131,7 +131,7 @@ class EvaluatorSpec(BaseModel):
         """The built-in's options, validated."""
         if "messages" in self._extra:
             return {}
-        options = _validated(catalogue()[self.use].options if self.use else Section, self._extra)
+        options = _validated(built_in(self.use).options if self.use else Section, self._extra)
         return {field.alias or name: getattr(options, name) for name, field in type(options).model_fields.items()}
 
     def inline_metric(self) -> Metric | None:
@@ -196,7 +196,7 @@ def _unbound(spec: EvaluatorSpec, judges: Mapping[str, Judge], base_dir: Path, t
             raise UsageError(f"there is no judge {judge_name!r}{hint}")
         options["model"] = judges[judge_name]
     if spec.use:
-        return catalogue()[spec.use].make(**options)
+        return built_in(spec.use).make(**options)
     return MetricEvaluator(metric=spec.inline_metric() or base_dir / str(spec.metric), **options)
 
 

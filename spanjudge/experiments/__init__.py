@@ -1,65 +1,21 @@
 """Datasets, experiments and eval suites: two thin fronts on the one evaluator and the one runner.
 
 Nothing here needs a server. pandas, NumPy, the store and the OpenTelemetry SDK load only when they are used.
+So do the names in `public.py`, as every command that reads a config imports this package for its `suites` section.
 """
 
-from spanjudge.experiments.built_in_metrics import contains, exact_match, llm_judge, llm_score, semantic_similarity
-from spanjudge.experiments.comparison import Comparison, compare_experiments
-from spanjudge.experiments.datasets.examples import Example, read_examples
-from spanjudge.experiments.datasets.from_traces import add_traces
-from spanjudge.experiments.datasets.versions import Dataset, add_examples, create_dataset, get_dataset
-from spanjudge.experiments.experiments import (
-    async_evaluate_experiment,
-    async_run_experiment,
-    evaluate_experiment,
-    run_experiment,
-)
-from spanjudge.experiments.metrics import EvalOutcome, as_experiment_evaluator, define_metric
-from spanjudge.experiments.preference import Preference, async_compare_pairwise, compare_pairwise
-from spanjudge.experiments.stored import Experiment, get_experiment
-from spanjudge.experiments.suites.baselines import set_baseline
-from spanjudge.experiments.suites.markdown import MarkdownReporter
-from spanjudge.experiments.suites.reporters import ConsoleReporter, JUnitReporter, StoreReporter
-from spanjudge.experiments.suites.results import SuiteResult
-from spanjudge.experiments.suites.running import Suite, agent_eval_target, async_run_eval_suite, run_eval_suite
-from spanjudge.experiments.suites.spec import Gates
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "Comparison",
-    "ConsoleReporter",
-    "Dataset",
-    "EvalOutcome",
-    "Example",
-    "Experiment",
-    "Gates",
-    "JUnitReporter",
-    "MarkdownReporter",
-    "Preference",
-    "StoreReporter",
-    "Suite",
-    "SuiteResult",
-    "add_examples",
-    "add_traces",
-    "agent_eval_target",
-    "as_experiment_evaluator",
-    "async_compare_pairwise",
-    "async_evaluate_experiment",
-    "async_run_eval_suite",
-    "async_run_experiment",
-    "compare_experiments",
-    "compare_pairwise",
-    "contains",
-    "create_dataset",
-    "define_metric",
-    "evaluate_experiment",
-    "exact_match",
-    "get_dataset",
-    "get_experiment",
-    "llm_judge",
-    "llm_score",
-    "read_examples",
-    "run_eval_suite",
-    "run_experiment",
-    "semantic_similarity",
-    "set_baseline",
-]
+if TYPE_CHECKING:
+    from spanjudge.experiments.public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        public = import_module(f"{__name__}.public")
+        if name != "__all__" and name not in public.__all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(public, name)
+
+    def __dir__():
+        return sorted(__getattr__("__all__"))

@@ -70,6 +70,12 @@ class Folder:
     def has_server(self) -> bool:
         return has_server(self.path)
 
+    def is_settled(self) -> bool:
+        """Whether a read has nothing to wait for: no row in the inbox, no erasure and no upgrade."""
+        progress = self.inbox.progress()
+        is_written = progress.written_seq >= progress.last_seq and not progress.waiting_bytes
+        return is_written and not layout.erasure_orders(self.path) and not (self.path / layout.REREAD).exists()
+
     @contextmanager
     def reading(self) -> Iterator[None]:
         """Ask the writer to keep files that compaction has replaced. This holds up no write."""

@@ -176,6 +176,8 @@ class Workspace:
 
     def catch_up(self) -> None:
         """Return once all that has been acknowledged can be queried."""
+        if all(folder.is_settled() for folder in self.reader.folders):  # which spares the import of the writer
+            return
         for writer in self.store.writers:
             writer.catch_up()
 
