@@ -53,7 +53,7 @@ def latency(seconds: int, seed: int) -> Figures:
                 for body in harness.paced(requests, per_s):
                     assert send(body)
                     acknowledged.append(time.perf_counter())
-                wait_for(lambda: stored(project, "annotations") >= count * spans_each)  # noqa: B023
+                wait_for(lambda: stored(project, "annotations") == count * spans_each)  # noqa: B023
         waits = [
             next(at for at, rows in seen if rows >= n * spans_each) - sent for n, sent in enumerate(acknowledged, 1)
         ]

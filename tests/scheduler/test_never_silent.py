@@ -4,7 +4,11 @@ import asyncio
 
 import pytest
 
+from spanjudge.config import load_config
+from spanjudge.scheduler.live_monitors import LiveMonitors
+from spanjudge.scheduler.pipeline import running
 from spanjudge.scheduler.saved import SavedMonitor
+from spanjudge.server.unqueued import Unqueued
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answers, configure
 
@@ -26,6 +30,43 @@ def test_two_schedulers_at_once_and_a_resend_leave_one_result_for_each_target(pr
     assert 20 < ledger["scored"] < 40
     assert project.sql("SELECT count(*), count(DISTINCT trace_id) FROM annotations") == [(ledger["scored"],) * 2]
     assert project.cli("report", "m", "--json").json[0]["n"] == ledger["scored"]
+
+
+@pytest.mark.parametrize("ends", ["before", "during"])
+def test_the_look_for_unqueued_targets_does_not_repeat_work_that_has_just_ended(project, monkeypatch, ends):
+    async def run():
+        async with running(project.store) as engine:
+            (evaluator,) = load_config(None).evaluators_of("m")
+            engine.state.start([evaluator])
+            live, reader = LiveMonitors(engine, [evaluator]), project.store.reader
+            look, loop, table = Unqueued(reader, engine.state, evaluator), asyncio.get_running_loop(), reader.table
+
+            async def evaluate():
+                while await live.step():
+                    await live.finish()
+
+            def slow_query(sql, *values, **options):
+                found = table(sql, *values, **options)
+                if "stage0" in sql:
+                    project.skew_s += 2
+                    asyncio.run_coroutine_threadsafe(evaluate(), loop).result()
+                return found
+
+            project.send(span(status="ERROR"))
+            await evaluate()  # which only queues it, as it is not yet quiet
+            if ends == "before":
+                project.skew_s += 2
+                await evaluate()  # its row is still in the inbox
+            else:
+                monkeypatch.setattr(reader, "table", slow_query)
+            for _ in range(2):
+                await look.step()
+                project.store.writer.catch_up()
+                await evaluate()
+            return live.evaluators[0].pipeline.counts
+
+    configure(project, scope="trace", quiet="2s")
+    assert asyncio.run(run()) == {"failed": 1}
 
 
 def test_a_call_that_raised_is_a_failure_and_not_a_skip(project):
