@@ -78,6 +78,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
         "ten_monitors": lambda: one_pass.live(size(60), seed),
         "ingest_beside_monitors": lambda: one_pass.beside_ingest(size(1_000_000), seed),
         "judged_backfill": lambda: monitors.judged_backfill(size(1_500), seed),
+        "sampled_backfill": lambda: monitors.sampled_backfill(size(1_000_000), seed),
         "large_targets": lambda: monitors.large_targets(size(10_000)),
         "limited_judge": lambda: evaluators.rate_limited_judge(size(1_500)),
         "refusing_judge": lambda: evaluators.refusing_judge(size(1_500)),

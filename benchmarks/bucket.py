@@ -8,9 +8,7 @@ import statistics
 from benchmarks import harness
 from benchmarks.evaluators import mock_judge
 from benchmarks.harness import KEYWORD, Figures, scratch, timed_command
-from benchmarks.monitors import fill
-from spanjudge.collector.attribute_index import with_index
-from spanjudge.storage import compaction
+from benchmarks.monitors import fill, tighten
 from tests.s3 import BUCKET, s3_server
 
 ROUNDS = 10  # each adds 1%. Compaction merges files in some, which are then sent again.
@@ -40,9 +38,7 @@ def transfers(spans: int, seed: int) -> Figures:
                 fill(project, some)
             for monitor in config["monitors"]:
                 timed_command(project, "backfill", monitor)
-            for table in project.store.folder.tables.values():  # as a quiet server does
-                while compaction.tighten(table, with_index) or compaction.compact(table):
-                    pass
+            tighten(project)
 
         def moved(*command: str) -> tuple[int, int]:
             """The bytes of the requests' bodies, and of the replies'."""

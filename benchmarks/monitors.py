@@ -7,7 +7,9 @@ from benchmarks import harness
 from benchmarks.evaluators import mock_judge
 from benchmarks.harness import KEYWORD, Figures, over_http, scratch, send_all, stored, timed_command, wait_for
 from benchmarks.ingest import split
+from spanjudge.collector.attribute_index import with_index
 from spanjudge.collector.checking import check
+from spanjudge.storage import compaction
 from tests.otlp import request, span
 from tests.project import Project
 
@@ -17,6 +19,13 @@ OWN_CODE = "def check(output):\n    return 'the' in output\n"
 def fill(project: Project, bodies: list[bytes]) -> None:
     for start in range(0, len(bodies), 50):
         project.store.write([check(body, "spans", "protobuf").entry for body in bodies[start : start + 50]])
+
+
+def tighten(project: Project) -> None:
+    """As a quiet server does."""
+    for table in project.store.folder.tables.values():
+        while compaction.tighten(table, with_index) or compaction.compact(table):
+            pass
 
 
 def until_annotated(project: Project, bodies: list[bytes], spans_per_target: int = 1) -> Figures:
@@ -95,6 +104,21 @@ def judged_backfill(targets: int, seed: int) -> Figures:
             seconds = timed_command(project, "backfill", "m")
             figures[f"{name}_results_per_s"] = project.sql("SELECT count(score) FROM annotations")[0][0] / seconds
     return figures
+
+
+def sampled_backfill(spans: int, seed: int) -> Figures:
+    """A judge on a tenth of the traces, and the same again, once the files are compressed tightly."""
+    with scratch() as project, mock_judge(latency_s=0, rps=0) as url:
+        fill(project, list(harness.bodies(spans, seed)))
+        tighten(project)
+        config = {
+            "judges": {"default": {"model": "mock", "base_url": url}},
+            "evaluators": {"e": {"use": "hallucination"}},
+            "monitors": {"m": {"scope": "trace", "sample": 0.1, "evaluators": ["e"]}},
+            "budget": {"calls_per_day": spans},
+        }
+        project.configure(json.dumps(config))
+        return {name: timed_command(project, "backfill", "m") for name in ("first_s", "again_s")}
 
 
 def large_targets(spans: int) -> Figures:

@@ -140,7 +140,7 @@ class Backfill:
         units = await asyncio.to_thread(
             sampled_units, self._store.reader, evaluator, through=through, window=window, rate=rate, by_hash=by_hash
         )
-        loader = Loader(self._store, [run.evaluator for run in runs])
+        loader = Loader(self._store, [run.evaluator for run in runs], units["key"] if by_hash else None)
         batch = min(run.pipeline.batch for run in runs)
         plan = _Plan(units, covers, by_hash, loader, batch)
         await run_each(runs, lambda run: run.run(plan), concurrency=len(runs))
@@ -187,13 +187,14 @@ class _EvaluatorRun:
         """For a monitor whose targets have probabilities of their own."""
         pipeline, progress = self.pipeline, self._progress
         sampler = await asyncio.to_thread(HistorySampler, pipeline, covers)
-        loader = Loader(pipeline.engine.store, [self.evaluator])
         async with aclosing(sampler.rounds()) as rounds:
             async for each in rounds:
                 progress.total = max(sampler.mean_size, progress.done + len(each.keys))
                 self._only, finished = each.targets, np.zeros(len(each.keys), bool)
+                keys = pa.array(each.keys)
+                loader = Loader(pipeline.engine.store, [self.evaluator], keys)
                 try:
-                    await self._run_keys(loader, pa.array(each.keys), pipeline.batch, finished)
+                    await self._run_keys(loader, keys, pipeline.batch, finished)
                 finally:
                     progress.cost_usd, progress.last_error = pipeline.cost_usd, pipeline.last_error
                     await pipeline.engine.save()

@@ -6,16 +6,18 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from spanjudge.scheduler.batch import UnitBatch
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
+from spanjudge.scheduler.read_ahead import Part, ReadAhead, whole
 from spanjudge.scheduler.records.former import CHANGED
 from spanjudge.scheduler.redaction import redact_for_judge
-from spanjudge.scheduler.targets import Digests, Shape, StoredUnits, TargetGroup, TooManySpans
+from spanjudge.scheduler.targets import SPANS_AT_ONCE, Digests, Shape, StoredUnits, TargetGroup, TooManySpans
 from spanjudge.storage.views import of_versions
 from spanjudge.storage.within import Among
 from spanjudge.store import Store
 
-SPANS_AT_ONCE = 20_000  # in one load, unless a single unit has more
 LOADS_KEPT = 4  # for the slower evaluators; one that falls further behind reads the units again
 
 
@@ -28,7 +30,7 @@ def source_of(evaluator: MonitorEvaluator) -> Hashable:
 class _Load:
     takers: int  # that have yet to come for it
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    stored: StoredUnits | None = None
+    stored: list[Part] = field(default_factory=list)
     is_too_large: bool = False
     digests: Digests = field(default_factory=dict)
     groups: dict[Shape, dict[Key, TargetGroup]] = field(default_factory=lambda: defaultdict(dict))
@@ -39,8 +41,13 @@ class _Load:
 class Loader:
     """For evaluators of one `source_of`. Those that ask for the same keys share a load, and must not change it."""
 
-    def __init__(self, store: Store, evaluators: Sequence[MonitorEvaluator]) -> None:
+    def __init__(
+        self, store: Store, evaluators: Sequence[MonitorEvaluator], scattered: pa.ChunkedArray | None = None
+    ) -> None:
+        """`scattered` has all the keys that will be asked for, in order, if that is not the order of arrival."""
         self._store, self._evaluators = store, evaluators
+        takes_results = any("annotations" in each.fields for each in evaluators)  # which change all the time
+        self._ahead = ReadAhead(store.reader, scattered) if scattered and not takes_results else None
         self._loads: dict[tuple[Key, ...], _Load] = {}
         self._common_fields: dict[Hashable, frozenset[str]] = defaultdict(frozenset)
         for each in filter(_ignores_other_fields, evaluators):
@@ -90,16 +97,16 @@ class Loader:
         return Shape(scope, where, fields, evaluator.calls_a_model, own_name)
 
     def _make(self, load: _Load, keys: Sequence[Key], evaluator: MonitorEvaluator, missing: set[Key]) -> None:
-        if load.stored is None:
-            shapes, most_spans = set(map(self._shape, self._evaluators)), SPANS_AT_ONCE if len(keys) > 1 else math.inf
+        if not load.stored:
             try:
-                stored = StoredUnits(self._store.reader, evaluator.unit, keys, shapes, most_spans=most_spans)
+                stored = self._ahead.parts(evaluator, keys, self._read) if self._ahead else [whole(keys, self._read)]
             except TooManySpans:
                 load.is_too_large = True
                 raise
-            load.digests, load.stored = self._digests(stored.seqs), stored
-        shape = self._shape(evaluator)
-        groups = load.stored.groups(shape, missing)
+            load.digests, load.stored = self._digests([seq for part in stored for seq in part.seqs]), stored
+        shape, groups = self._shape(evaluator), dict[Key, TargetGroup]()
+        for part in load.stored:
+            groups |= part.stored.groups(shape, missing.intersection(part.keys))
         for group in groups.values():
             group.digests = load.digests
         targets = (target for group in groups.values() for target in group.targets)
@@ -107,6 +114,10 @@ class Loader:
         redact_for_judge(self._store.folder, evaluator, records)
         load.groups[shape] |= groups
         load.made[shape] |= missing
+
+    def _read(self, keys: Sequence[Key]) -> StoredUnits:
+        shapes, most_spans = set(map(self._shape, self._evaluators)), SPANS_AT_ONCE if len(keys) > 1 else math.inf
+        return StoredUnits(self._store.reader, self._evaluators[0].unit, keys, shapes, most_spans=most_spans)
 
     def _digests(self, seqs: Sequence[int]) -> Digests:
         targets = Among(seqs, "target_seq")

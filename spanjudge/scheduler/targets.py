@@ -22,7 +22,7 @@ from spanjudge.storage.browse.annotations import concerning
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import VersionKey
 from spanjudge.storage.in_memory import query_spans
-from spanjudge.storage.parts import large_bytes
+from spanjudge.storage.parts import excess_bytes
 from spanjudge.storage.reader import Reader
 from spanjudge.storage.within import Among, Within
 
@@ -30,7 +30,8 @@ _REPLY = '{"role":"assistant",'  # as the writer spells it
 # Each model call holds the whole history. Cutting its text is far quicker than parsing it, and seldom goes wrong.
 _SINCE_REPLY = f"""'[{_REPLY}' || string_split(input_messages::TEXT, ',{_REPLY}')[-1]"""
 
-LARGE_BYTES_AT_ONCE = 128 << 20  # of spans with images and the like, in a load that can be split
+SPANS_AT_ONCE = 20_000  # in one load, unless a single unit has more
+LARGE_BYTES_AT_ONCE = 128 << 20  # beyond the usual, of spans with images and the like, in a load that can be split
 
 _COMPUTED = {
     **{
@@ -122,7 +123,7 @@ class StoredUnits:
     ) -> None:
         self._unit, self._as_of = unit, reader.folder.inbox.progress().written_seq
         self.seqs = seqs = spans_in(reader, unit, keys)
-        if len(seqs) > most_spans or (most_spans < math.inf and large_bytes(reader, seqs) > LARGE_BYTES_AT_ONCE):
+        if len(seqs) > most_spans or (most_spans < math.inf and excess_bytes(reader, seqs).sum() > LARGE_BYTES_AT_ONCE):
             raise TooManySpans
         in_records = [shape for shape in shapes if "annotations" in shape.fields]
         reads_results = in_records or any(shape.where.results for shape in shapes)
@@ -154,6 +155,14 @@ class StoredUnits:
             else:
                 found = map(maker.within_trace, wanted.values())
         return {group.key: group for group in found}
+
+    def owners(self) -> tuple[list[int], list[str], list[Key]]:
+        """The `seq`, the trace and the unit of each span that was read."""
+        seqs, trace_ids = list(map(_seq, self._spans)), [span["trace_id"] for span in self._spans]
+        if self._unit != "session":
+            return seqs, trace_ids, list(seqs if self._unit == "span" else trace_ids)
+        sessions = {row["trace_id"]: row["session_id"] for row in self._traces}
+        return seqs, trace_ids, [sessions.get(id, id) for id in trace_ids]
 
     def _span_query(self, shapes: Collection[Shape]) -> str:
         columns = _ALWAYS.union(*(records.columns_for(shape.fields, shape.scope) for shape in shapes))

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from spanjudge.config import load_config
-from spanjudge.scheduler.loading import SPANS_AT_ONCE
 from spanjudge.scheduler.pipeline import Pipeline, running
+from spanjudge.scheduler.targets import SPANS_AT_ONCE
 from tests.judge_server import error
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers, configure
