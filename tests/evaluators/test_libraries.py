@@ -133,3 +133,4 @@ def test_in_a_monitor_its_cost_is_unknown(project):
 
     assert (done["scored"], done["cost_usd"]) == (1, None)
     assert project.sql("SELECT score, explanation FROM results") == [(4, "Counted.")]
+    assert "no allowance can stop" in project.cli("backfill", "m", "--max-usd", 1, code=2).err
