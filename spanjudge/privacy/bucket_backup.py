@@ -73,6 +73,8 @@ class _Backup:
         self._sent: list[int] = []
 
     def make(self, staging: Path, catch_up: Callable[[], None], began_s: float) -> Sent:
+        with backup_log.changing(self._folder.path) as log:  # so that an erasure names it, even if this is cut short
+            log.known.setdefault(self._bucket.url, [])
         with self._folder.reading():
             versions = _snapshot(self._folder, staging, catch_up)
             self._require_no_loss()

@@ -116,12 +116,16 @@ class Folder:
 def new_copy(target: Path) -> Iterator[Path]:
     """Gives a new or empty folder to fill. It refuses to open until the block has ended well."""
     target = local_path(target)
+    if (marker := target / layout.MARKER).is_file() and marker.read_bytes().strip() == UNFINISHED.encode():
+        raise UsageError(
+            f"{target} holds a backup or restore that was cut short or still runs; remove it, and try again"
+        )
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise UsageError(f"{target} is not an empty folder; choose a new one")
     target.mkdir(parents=True, exist_ok=True)
     target.chmod(0o700)
-    write_durably(target / layout.MARKER, f"{UNFINISHED}\n".encode())
+    write_durably(marker, f"{UNFINISHED}\n".encode())
     yield target
     for path in target.rglob("*"):
         sync(path)
-    write_durably(target / layout.MARKER, b"%d\n" % FORMAT)
+    write_durably(marker, b"%d\n" % FORMAT)

@@ -190,6 +190,19 @@ def test_a_killed_backup_leaves_the_previous_one_and_the_next_goes_on_from_it(pr
     assert b"'erased'" not in readable(s3, url)
 
 
+def test_an_erasure_names_a_prefix_whose_first_backup_was_cut_short(project, s3, url):
+    project.send(span("erased"))
+    s3.before = lambda each: each.method == "PUT" and each.path.endswith(".zst") and not process.kill()
+    with project.spawn("backup", url) as process:
+        assert process.wait() == -9
+    s3.reset()
+    assert b"'erased'" in readable(s3, url)
+
+    assert f"until its next backup: {url}" in project.cli("delete", "--where", "name = 'erased'", "--yes").err
+    project.cli("backup", url)
+    assert b"'erased'" not in readable(s3, url)
+
+
 def test_a_lost_answer_to_the_last_write_is_no_conflict(project, s3, url):
     project.send(span("a"))
     lost = []
@@ -251,6 +264,7 @@ def test_damage_on_either_side_is_named_and_never_spreads(project, s3, url):
     s3.client(url).put(key, good[:-1] + b"?")
     assert f"{key} is damaged" in project.cli("restore", url, "one", code=1).err
     assert "cut short" in project.cli("sql", "FROM spans", "--data", "one", code=1).err
+    assert "restore that was cut short" in project.cli("restore", url, "one", code=2).err
     s3.client(url).delete(key)
     assert "not whole" in project.cli("restore", url, "two", code=1).err
     project.cli("backup", url)

@@ -103,3 +103,4 @@ def test_a_backup_that_was_cut_short_says_so(project):
     project.cli("backup", "copy", code=1)
 
     assert "a backup that was cut short" in project.cli("status", "--data", "copy", code=1).err
+    assert "was cut short or still runs; remove it" in project.cli("backup", "copy", code=2).err
