@@ -12,6 +12,8 @@ from spanjudge.storage.schema import SPAN_INDEX
 LONG_BYTES = 1_024
 _MAX_LAYOUTS = 512
 _MAX_CACHED_KEYS = 256
+_MAX_CACHED_CHARS = 32_768  # of a layout
+_MAX_NAME_CHARS = 1_024  # of a key or a scope in the caches behind `holds_content`
 
 _json = msgspec.json.Encoder().encode
 _layouts: dict[tuple[str, ...], tuple[list[str], bytes]] = {}
@@ -44,9 +46,10 @@ def with_index(rows: pa.Table) -> pa.Table:
 
 def _learn(layout: tuple[str, ...]) -> tuple[list[str], bytes]:
     scope_name, *keys = layout
-    kept = [key for key in keys if not holds_content(key, scope_name)]
+    # What the index leaves out is read from `attributes`, so cutting these names can cost only time.
+    kept = [key for key in keys if not holds_content(key[:_MAX_NAME_CHARS], scope_name[:_MAX_NAME_CHARS])]
     learned = kept, _left_out(layout[1:], kept)
-    if len(keys) <= _MAX_CACHED_KEYS:
+    if len(keys) <= _MAX_CACHED_KEYS and sum(map(len, layout)) <= _MAX_CACHED_CHARS:
         if len(_layouts) >= _MAX_LAYOUTS:
             _layouts.clear()
         _layouts[layout] = learned

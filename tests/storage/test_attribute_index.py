@@ -1,11 +1,12 @@
 import json
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
 from spanjudge import Store
-from spanjudge.collector.attribute_index import LONG_BYTES, with_index
+from spanjudge.collector.attribute_index import LONG_BYTES, index_of, with_index
 from spanjudge.storage import compaction, query_views
 from spanjudge.storage.filters import parse_filter
 from tests.otlp import span
@@ -122,3 +123,16 @@ def test_spans_of_format_1_are_read_beside_new_ones_and_gain_the_index(tmp_path,
     assert store.sql(sql)["run"].dropna().tolist() == [row["run"] for row in before if row["run"]] != []
     assert indexed[-1] == len(table.files()) == 1
     assert store.rows("FROM spans ORDER BY seq") == whole
+
+
+def test_long_keys_and_scopes_are_not_kept_in_memory():
+    tracemalloc.start()
+    try:
+        for number in range(50):
+            long = f"{number}{'x' * 100_000}"
+            assert json.loads(index_of({long: 1, "short": 2}, long + "y")[0])["short"] == 2
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert held < 1_000_000
