@@ -24,6 +24,7 @@ def write_durably(path: Path, content: bytes) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """For a user's file. Gives a draft to write, which takes the place of `path` unless the block fails."""
     local_path(path).parent.mkdir(parents=True, exist_ok=True)
+    path = path.expanduser()
     draft = path.with_name(f".{uuid4()}.part")
     try:
         yield draft

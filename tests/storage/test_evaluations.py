@@ -108,3 +108,10 @@ def test_headers_ids_and_labels_are_read_as_people_write_them():
         ("00000000000000a1", 1, "5"),
         ("00000000000000a2", 0, "1"),
     ]
+
+
+def test_a_directory_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    id = SpanEvaluations("e", pd.DataFrame({"span_id": ["a"], "score": [1]})).save("~/saved")
+
+    assert len(Evaluations.load(id, "~/saved")) == len(Evaluations.load(id, tmp_path / "saved")) == 1

@@ -214,7 +214,7 @@ def write_saved(table: pa.Table, path: Path, key: bytes, header: Mapping[str, ob
 
 
 def read_saved(path: Path, key: bytes) -> tuple[pa.Table, dict[str, Any]]:
-    if not path.is_file():
+    if not (path := path.expanduser()).is_file():
         raise UsageError(f"there is no {path.name} in {path.parent}")
     try:
         table = pq.read_table(path)
