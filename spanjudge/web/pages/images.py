@@ -3,10 +3,10 @@
 import base64
 import binascii
 import re
-from collections.abc import Iterator
 
 from spanjudge.errors import NotFound
 from spanjudge.storage.reader import Row
+from spanjudge.text import texts_in
 
 # SVG is not among them, since it can hold a script.
 _MEDIA_TYPES = {"iVBORw0KGgo": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif", "UklGR": "image/webp"}
@@ -18,7 +18,7 @@ _CONTENT = ("input", "output", "input_messages", "output_messages", "attributes"
 
 def images_in(span: Row) -> list[str]:
     """Each one once, as base64."""
-    texts = (text for name in _CONTENT for text in _texts(span[name]) if _may_hold_one(text))
+    texts = (text for name in _CONTENT for text in texts_in(span[name]) if _may_hold_one(text))
     return list(dict.fromkeys(found for text in texts for found in _IMAGE.findall(text)))
 
 
@@ -51,11 +51,3 @@ def without_files(text: str) -> str:
 def _may_hold_one(text: str) -> bool:
     """Far quicker than the pattern."""
     return any(start in text for start in _MEDIA_TYPES)
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)
