@@ -35,6 +35,10 @@ def test_add_evaluator_starts_from_the_tables_filter(site):
     assert "project = 'shop' AND (model = 'a' OR model = 'b')" in html.unescape(form)
 
 
+def test_adding_a_selection_to_a_dataset_is_offered_to_whoever_may_do_it(site):
+    assert 'data-open="dataset" data-needs="experiment"' in site.page("/traces")
+
+
 def test_an_unknown_address_is_a_page_that_says_so(site):
     assert "No stored trace has the id" in words(site.page("/traces/123", status=404))
     assert "no page at this address" in words(site.page("/nowhere", status=404))
