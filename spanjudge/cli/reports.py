@@ -60,9 +60,7 @@ def report(
             groups = "".join(f", {name} {value}" for name, value in _groups(row, by).items())
             _print_agreement(f"{row.name} {row.version}{groups}", row.agreement)
     if not any(row.current and row.n + row.failed + row.skipped + row.waiting for row in rows):
-        say(
-            f"nothing here has been sampled; `spanjudge status` says why, and `spanjudge backfill {monitor}` catches up"
-        )
+        say(f"there are no results here; `spanjudge status` says why, and `spanjudge backfill {monitor}` catches up")
 
 
 @commands.command()
