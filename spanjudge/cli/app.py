@@ -33,17 +33,9 @@ _OWN_PROCESS = "own process"  # and not a call from other Python, whose settings
 _READ_SEVERAL = ("sql", "report", "explain")
 _RUN_USERS_CODE = ("test", "benchmark", "align", "train", "dataset", "experiment")  # or read their files with pandas
 
-app = typer.Typer(
-    help="Store OpenTelemetry LLM traces, and score them with code and LLM judges.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
 _FOR_TRAFFIC = (demo, serve, init, data, backfill, status, reports, explain, topics, lifecycle)
 _FOR_EXAMPLES = (experiments, benchmark, align, train, compile)
-for module in (*_FOR_TRAFFIC, *_FOR_EXAMPLES):
-    app.add_typer(module.commands)
+_GROUPS: list[typer.Typer] = [module.commands for module in (*_FOR_TRAFFIC, *_FOR_EXAMPLES)]
 
 
 def _print_version(wanted: bool) -> None:
@@ -54,7 +46,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _prepare(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
@@ -65,6 +56,32 @@ def _prepare(
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     if context.obj == _OWN_PROCESS and context.invoked_subcommand not in _RUN_USERS_CODE:
         run_lean()
+
+
+def _app_of(groups: list[typer.Typer]) -> typer.Typer:
+    made = typer.Typer(
+        help="Store OpenTelemetry LLM traces, and score them with code and LLM judges.",
+        callback=_prepare,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for group in groups:
+        made.add_typer(group)
+    return made
+
+
+app = _app_of(_GROUPS)
+
+
+def _app_for(words: list[str]) -> typer.Typer:
+    """Typer reads the signature of every command that it has, so it gets only the module of the one that is named."""
+    for group in _GROUPS:
+        names = {each.name or getattr(each.callback, "__name__", None) for each in group.registered_commands}
+        if names.intersection(words[:1]):
+            return _app_of([group])
+    return app
 
 
 def _check_location(words: list[str]) -> None:
@@ -98,8 +115,8 @@ def main(arguments: list[str] | None = None) -> None:
 def _run(arguments: list[str] | None) -> None:
     raise_limit()
     try:
-        _check_location(sys.argv[1:] if arguments is None else arguments)
-        app(arguments, prog_name="spanjudge", obj=_OWN_PROCESS if arguments is None else None)
+        _check_location(words := sys.argv[1:] if arguments is None else arguments)
+        _app_for(words)(arguments, prog_name="spanjudge", obj=_OWN_PROCESS if arguments is None else None)
     except (SpanjudgeError, OSError) as error:
         from spanjudge.cli.output import warn
 

@@ -10,7 +10,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from spanjudge.durations import Seconds
 from spanjudge.errors import UsageError
 from spanjudge.privacy.policy import Before, Policy, Redaction, RuleName, read_policy, write_policy
-from spanjudge.privacy.retention import overdue
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.paths import bucket_url
 from spanjudge.yaml_files import Section
@@ -91,6 +90,8 @@ def keep_policy(folder: Folder, retention: RetentionSpec, redact: RedactSpec, *,
 
     A new age says how much it deletes. If a running server has just read it from an edit, that waits for `HOLD_S`.
     """
+    from spanjudge.privacy.retention import overdue  # reading a config is spared the import of the rules
+
     stored = read_policy(folder)
     if stored.redaction and not redact.is_given:
         log.warning("the data folder's redact rules still apply; to end them, configure `redact: {rules: []}`")

@@ -10,8 +10,8 @@ import re
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from spanjudge.storage import compute as pc
 from spanjudge.storage.syntax_trees import Node, columns_read, names_given, nodes_of
 
 MAX_LISTED_KEYS = 1_000

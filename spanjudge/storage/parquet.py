@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from spanjudge.storage import compute as pc
 from spanjudge.storage import damage
 from spanjudge.storage.attribute_index import LeftOut
 from spanjudge.storage.durable import sync

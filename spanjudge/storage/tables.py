@@ -169,8 +169,8 @@ class Table:
                 actions, known = pa.table(delta.get_add_actions(flatten=True)), self._by_name
                 names = actions["path"].to_pylist()
                 # A large table gains a file several times a second, so only the new ones are converted.
-                new = actions.filter(pa.array([name not in known for name in names], pa.bool_())).to_pylist()
-                known |= {action["path"]: self._data_file(action) for action in new}
+                new = actions.filter(pa.array([name not in known for name in names], pa.bool_())) if known else actions
+                known |= {action["path"]: self._data_file(action) for action in new.to_pylist()}
                 self._list(delta.version(), {name: known[name] for name in names})
             return self._listed[1]
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Literal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from spanjudge.storage import compute as pc
 from spanjudge.storage import layout
 from spanjudge.storage.schema import with_column
 from spanjudge.storage.sqlite import AMONG, Database, as_json

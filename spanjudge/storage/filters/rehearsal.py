@@ -56,9 +56,9 @@ def trace_columns() -> dict[str, pa.DataType]:
 
 def _made_up(schema: pa.Schema) -> pa.Table:
     def value(field: pa.Field) -> object:
-        return "{}" if is_json_column(field.name) else "text" if field.type == pa.string() else 1
+        return "{}" if is_json_column(field.name) else {pa.string(): "text", pa.bool_(): True}.get(field.type, 1)
 
-    return pa.table({field.name: pa.array([value(field)]).cast(field.type) for field in schema})
+    return pa.table({field.name: pa.array([value(field)], field.type) for field in schema})
 
 
 def _connect() -> duckdb.DuckDBPyConnection:
