@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanjudge.collector.conventions import history
-from spanjudge.collector.conventions.history import HistoryReader
+from spanjudge.collector.conventions.history import HistoryReader, SharedMessages
 from spanjudge.collector.conventions.messages import read_listed_messages
 
 SYSTEM = {"role": "system", "content": "Be brief. " * history.SHORTEST_CHARS}
@@ -37,7 +37,8 @@ def test_interleaved_conversations_read_as_each_call_would_alone(calls, separato
         read = reader.read(text)
 
         assert read == read_listed_messages(text)
-        assert getattr(read, "json", msgspec.json.encode(read)) == msgspec.json.encode(read)
+        if type(read) is SharedMessages:
+            assert (read.json, bytes(read.quoted)) == (msgspec.json.encode(read), msgspec.json.encode(text))
 
 
 def test_a_history_that_goes_on_is_not_read_again_and_memory_is_bounded(monkeypatch):

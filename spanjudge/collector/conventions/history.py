@@ -19,8 +19,10 @@ _json = msgspec.json.Encoder().encode
 class SharedMessages(list[Message]):
     """Messages that later calls share, so they must not be changed."""
 
-    text: str  # as it was sent, without the closing bracket
-    json: bytes  # as it is stored
+    __slots__ = ("json", "quoted", "text")
+    text: str  # as it was sent
+    quoted: msgspec.Raw  # that text as a JSON string, as it is stored among the attributes
+    json: bytes  # the messages as they are stored
 
 
 class HistoryReader:
@@ -28,7 +30,7 @@ class HistoryReader:
 
     def __init__(self) -> None:
         self._latest: dict[tuple[int, str], SharedMessages] = {}  # of each conversation, by its length and its end
-        self._chars = 0
+        self._chars = self._last_end = 0
 
     def read(self, value: Any) -> list[Message] | None:
         if (
@@ -37,19 +39,22 @@ class HistoryReader:
             or value[:3] + value[-2:] != '[{"}]'
         ):
             return read_listed_messages(value)
-        if (earlier := self._take_earlier(value)) and (new := _listed(f"[{value[len(earlier.text) + 1 :]}")):
-            history = SharedMessages([*earlier, *new])
+        earlier = self._take(value, self._last_end) or self._take_earlier(value)
+        if earlier is not None and (new := _listed(f"[{(added := value[len(earlier.text) - 1 :])[1:]}")):
+            history = SharedMessages(earlier + new)
             history.json = b",".join([memoryview(earlier.json)[:-1], _json(new)[1:]])
+            history.quoted = msgspec.Raw(b"".join([memoryview(earlier.quoted)[:-2], _json(added)[1:]]))
         elif messages := read_listed_messages(value):
             history = SharedMessages(messages)
-            history.json = _json(messages)
+            history.json, history.quoted = _json(messages), msgspec.Raw(_json(value))
         else:
             return None
         if self._chars > KEPT_CHARS:
             self._latest, self._chars = {}, 0
-        history.text = text = value[:-1]
-        self._latest[len(text), text[-_TAIL_CHARS:]] = history
-        self._chars += len(text)
+        history.text = value
+        self._last_end = end = len(value) - 1
+        self._latest[end, value[end - _TAIL_CHARS : end]] = history
+        self._chars += end
         return history
 
     def _take_earlier(self, text: str) -> SharedMessages | None:
@@ -58,12 +63,16 @@ class HistoryReader:
         for _ in range(MAX_NEW_MESSAGES):
             if (start := text.rfind(opening, 2, end)) < 0:
                 break
-            end = text.rfind(",", 0, start)
-            earlier = self._latest.pop((end, text[end - _TAIL_CHARS : end]), None)
-            self._chars -= end if earlier else 0
-            if earlier and text.startswith(earlier.text):
+            if earlier := self._take(text, end := text.rfind(",", 0, start)):
                 return earlier
         return None
+
+    def _take(self, text: str, end: int) -> SharedMessages | None:
+        """The known history whose closing bracket is where this text has a comma."""
+        if text[end : end + 1] != "," or not (earlier := self._latest.pop((end, text[end - _TAIL_CHARS : end]), None)):
+            return None
+        self._chars -= end
+        return earlier if text.startswith(earlier.text[:-1]) else None
 
 
 def _listed(text: str) -> list[Message] | None:

@@ -7,7 +7,7 @@ only the look-ups that it needs.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ Parser = Callable[[Any], Any]
 
 _MAX_LAYOUTS = 512
 _MAX_CACHED_KEY_CHARS = 16_384
+_MAX_REMEMBERED_CHARS = 1_024
+_REPEATED = ("kind", "model", "provider", "session_id", "user_id")  # many spans take these from the same few texts
 _INDEXED = re.compile(r"(.+?)\.([0-9]{1,9})(?:\.(.+))?", re.S)
 # Segments that only say what an item is: the "message" of `llm.input_messages.0.message.role`.
 _WRAPPERS = re.compile(
@@ -69,6 +71,8 @@ class FieldReader:
         )
         for rank, (name, field, source) in enumerate(sources):
             parse = partial(_chain, source.prepare, parsers[field]) if source.prepare else parsers[field]
+            if field in _REPEATED and (source.prepare or field == "kind"):
+                parse = _remembering(parse)
             self._rules.setdefault((source.key, source.indexed), []).append(_Rule(rank, name, field, parse))
 
     def read(self, attributes: Attributes) -> dict[str, Any]:
@@ -105,6 +109,13 @@ class FieldReader:
 def with_plain_keys(item: Attributes) -> Attributes:
     """An item of a list that was sent whole, keyed as an indexed one is: `message.role` becomes `role`."""
     return {_WRAPPERS.sub("", key): value for key, value in item.items()}
+
+
+def _remembering(parse: Parser) -> Parser:
+    remembered = lru_cache(maxsize=256)(parse)
+    return lambda value: (
+        remembered(value) if type(value) is str and len(value) <= _MAX_REMEMBERED_CHARS else parse(value)
+    )
 
 
 def _chain(prepare: Parser, parse: Parser, value: Any) -> Any:

@@ -28,8 +28,9 @@ def decoded(value: Any) -> Any:
         return _decode(value)
     except RecursionError:
         return value
-    except ValueError:
-        pass
+    except ValueError as error:
+        if "trailing characters" in str(error):
+            return value
     # Python writes NaN and JavaScript writes half an emoji, neither of which the strict decoder takes.
     try:
         lenient = json.loads(value, parse_constant=_finite, parse_float=_finite)

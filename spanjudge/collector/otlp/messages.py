@@ -94,7 +94,7 @@ def hex_id(sent: bytes | str, size: int) -> str | None:
 
 def attributes(pairs: Sequence[Message]) -> dict[str, Any]:
     """Key-value pairs as plain data. Of a key sent twice, the last value counts."""
-    return {pair.key: (value := pair.value).string_value or plain(value) for pair in pairs}
+    return {pair.key: (value := pair.value).string_value or plain(value) for pair in pairs[:]}  # a list is faster
 
 
 def plain(value: Message) -> Any:
