@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.abc import MetaPathFinder
 from pathlib import Path
@@ -35,12 +35,15 @@ _ALLOCATORS = {
 }
 
 
-class _NoPandas(MetaPathFinder):
-    """pyarrow imports pandas whenever it can, which costs each process 50 MB and half a second."""
+class _Without(MetaPathFinder):
+    """pyarrow imports pandas and numpy whenever it can. pandas costs each process 50 MB and half a second."""
+
+    def __init__(self, libraries: Sequence[str]) -> None:
+        self._libraries = libraries
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("this process runs without pandas", name=name)
+        if name in self._libraries:
+            raise ModuleNotFoundError(f"this process runs without {name}", name=name)
 
 
 def spawn(module: str, *arguments: str) -> tuple[subprocess.Popen[bytes], "Connection"]:
@@ -57,9 +60,9 @@ def spawn(module: str, *arguments: str) -> tuple[subprocess.Popen[bytes], "Conne
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]), line
 
 
-def run_lean() -> None:
+def run_lean(*, without: Sequence[str] = ("pandas",)) -> None:
     """For a process that moves many rows, and runs none of a user's own code."""
-    sys.meta_path.insert(0, _NoPandas())
+    sys.meta_path.insert(0, _Without(without))
     for variable, value in _ALLOCATORS.items():
         os.environ.setdefault(variable, value)
     if _GLIBC:

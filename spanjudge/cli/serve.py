@@ -42,6 +42,7 @@ def run_server(
 
     require_posix("the server", "use one that runs elsewhere")
     import asyncio
+    import gc
     import signal
 
     import uvloop
@@ -56,6 +57,7 @@ def run_server(
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with serving(application, data, config, http=Address.parse(http), grpc=Address.parse(grpc)) as running:
+            gc.freeze()  # looking through all that is loaded would hold up requests for 0.1 s
             warn(f"spanjudge is at {running.url} (UI, OTLP/HTTP) and {running.grpc} (OTLP/gRPC); data in {data}")
             tasks = [asyncio.ensure_future(body(running)), asyncio.ensure_future(stop.wait())]
             done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,25 +1,19 @@
 """Processes that decode a backlog for the writer. Each turns a stretch of the inbox into files, and commits nothing."""
 
 import math
-import os
-import signal
 import subprocess
-import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import cast
 
-from spanjudge.collector.decoding import decode_batch
+from spanjudge.collector.decoding import Staged
 from spanjudge.collector.limits import MAX_DECODERS, fixed_decoders
-from spanjudge.privacy.screening import PrivacyFilter
-from spanjudge.processes import run_lean, spawn
+from spanjudge.processes import spawn
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.inbox import Stretch
-from spanjudge.storage.schema import TableName
 
 BACKLOG_BYTES = 96 << 20  # takes about as long to decode as a process does to start
 GROW_EVERY_S = 1
@@ -27,9 +21,10 @@ HELPED_UP_TO = 2  # with more decoders, the writer has enough to do committing t
 STOP_AFTER_S = 10
 
 
-class Staged(NamedTuple):
-    files: dict[TableName, Path]
-    screened: bool  # the inbox still holds something that the files must not
+def cores() -> int:
+    from joblib import cpu_count  # unlike the standard library's, it knows a container's quota
+
+    return int(cpu_count())
 
 
 class DecodePool:
@@ -48,7 +43,7 @@ class DecodePool:
         """Start the processes that this backlog calls for, and take on those that have started."""
         with suppress(OSError, EOFError):  # the writer decodes what no other process can
             for _ in range(self._wanted(waiting_bytes) - len(self._processes)):
-                self._processes.append(spawn(__name__, str(self._folder.path)))
+                self._processes.append(spawn("spanjudge.collector.decoder", str(self._folder.path)))
             for _, line in self._processes:
                 if line not in self.ready and line.poll() and line.recv():
                     self.ready.append(line)
@@ -91,47 +86,16 @@ class DecodePool:
         self._behind_at = now = time.monotonic()
         if now - self._grown_at < GROW_EVERY_S:
             return 0
-        from joblib import cpu_count  # unlike the standard library's, it knows a container's quota
-
         self._grown_at = now
-        return int(min(2 * len(self._processes) or 1, cpu_count() - 1, MAX_DECODERS))
+        return min(2 * len(self._processes) or 1, cores() - 1, MAX_DECODERS)
 
     @staticmethod
     def _call(idle: SimpleQueue[Connection], stretch: Stretch) -> Staged | None:
         line = idle.get()
         try:
             line.send(stretch)
-            reply = line.recv()
-            return Staged(*reply) if reply else None
+            return cast(Staged | None, line.recv())
         except (OSError, EOFError):
             return None
         finally:
             idle.put(line)
-
-
-def _stage(folder: Folder, stretch: Stretch) -> Staged:
-    privacy, files = PrivacyFilter(folder), {}
-    for name, arrived in decode_batch(folder, privacy, folder.inbox.entries(stretch)).items():
-        if (rows := privacy.without_erased(arrived)).num_rows:
-            files[name] = folder.tables[name].stage([rows])
-    return Staged(files, privacy.has_screened)
-
-
-def _main(data: str, descriptor: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the writer
-    run_lean()
-    line, folder, worker = Connection(int(descriptor)), Folder(Path(data)), ThreadPoolExecutor(1)
-
-    def reply(done: Future[Staged]) -> None:
-        with suppress(OSError):
-            line.send(None if done.exception() else tuple(done.result()))
-
-    with suppress(OSError, EOFError):
-        line.send(True)
-        while True:  # it listens while it works, so that it writes nothing once the writer has died
-            worker.submit(_stage, folder, line.recv()).add_done_callback(reply)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])

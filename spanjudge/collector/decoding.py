@@ -4,6 +4,8 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -13,11 +15,25 @@ from spanjudge.privacy.policy import read_policy
 from spanjudge.privacy.screening import PrivacyFilter, redacted_annotations
 from spanjudge.storage.annotations import decode_annotations
 from spanjudge.storage.folder import Folder
-from spanjudge.storage.inbox import Queued
+from spanjudge.storage.inbox import Queued, Stretch
 from spanjudge.storage.schema import TableName
 
 Rows = dict[TableName, pa.Table]
 Attempt = Callable[[Sequence[Queued], Decode], list[pa.Table]]
+
+
+class Staged(NamedTuple):
+    files: dict[TableName, Path]
+    screened: bool  # the inbox still holds something that the files must not
+
+
+def stage(folder: Folder, stretch: Stretch) -> Staged:
+    """Write a stretch to files that the tables do not hold yet."""
+    privacy, files = PrivacyFilter(folder), {}
+    for name, arrived in decode_batch(folder, privacy, folder.inbox.entries(stretch)).items():
+        if (rows := privacy.without_erased(arrived)).num_rows:
+            files[name] = folder.tables[name].stage([rows])
+    return Staged(files, privacy.has_screened)
 
 
 def decode_batch(

@@ -36,14 +36,14 @@ def import_files(
     size = 0
     for entry in _results_gathered(_entries(paths, project, imported)):
         # A monitor's results are tied to their spans, so those go first.
-        if held and (isinstance(entry, list) or size + len(entry.body) > PUT_BYTES):
+        if held and (isinstance(entry, list) or size + entry.size > PUT_BYTES):
             store(held)
             held, size = [], 0
         if isinstance(entry, list):
             store_results(entry)
         else:
             held.append(entry)
-            size += len(entry.body)
+            size += entry.size
     store(held)
     return imported
 

@@ -144,7 +144,7 @@ class Intake:
         reserve = min(DISK_RESERVE_BYTES, disk.total // 8)
         if entries:
             # A request is on disk three times at worst: in SQLite's log, in the inbox and in a table.
-            needed = reserve + self._inbox.progress().waiting_bytes + 3 * sum(len(entry.body) for entry in entries)
+            needed = reserve + self._inbox.progress().waiting_bytes + 3 * sum(entry.size for entry in entries)
         else:
             needed = reserve // 2  # refusals are still counted
         if disk.free < needed:

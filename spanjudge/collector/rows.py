@@ -54,7 +54,7 @@ def span_rows(
             repeated_bytes += origin.size * len(own)
         if index and repeated_bytes > MAX_REPEATED_BYTES:
             raise BatchTooLarge(queued[index - 1].last_seq)
-        held_bytes += len(item.entry.body)
+        held_bytes += item.entry.size
         if held and (held_bytes >= BYTES_AT_ONCE or item is queued[-1]):
             parts.append(_table(span_columns(held, redact, policy or Policy()), _SPAN_ROW))
             held, held_bytes = [], 0

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, cast
 
 import pyarrow as pa
@@ -53,7 +52,7 @@ def screened(queued: Queued, policy: Policy, redact: StorageRedactor | None, fin
     entry = queued.entry
     if (ids := ids_in(queued, policy)) is None:
         erased = find_erased(pa.table({"trace_id": pa.array(trace_ids_in(entry.body), pa.string())}))
-        return replace(entry, body=b"") if redact or erased else entry
+        return entry.with_body(b"") if redact or erased else entry
     if entry.table == "annotations":
         rows = redacted_annotations(decode_annotations([queued]), redact)
         erased = find_erased(rows)
@@ -62,9 +61,9 @@ def screened(queued: Queued, policy: Policy, redact: StorageRedactor | None, fin
     if not redact and not erased:
         return entry
     try:
-        return replace(entry, body=_rewritten(entry, _Rewriter(redact, set(erased.traces) if erased else set())))
+        return entry.with_body(_rewritten(entry, _Rewriter(redact, set(erased.traces) if erased else set())))
     except Exception:
-        return replace(entry, body=b"")
+        return entry.with_body(b"")
 
 
 def _records(entry: Entry) -> Iterator[otlp.Message]:

@@ -15,8 +15,8 @@ from filelock import Timeout
 from spanjudge.collector import rereading
 from spanjudge.collector.attribute_index import with_index
 from spanjudge.collector.dead_letters import DeadLetters
-from spanjudge.collector.decode_pool import DecodePool, Staged
-from spanjudge.collector.decoding import Rows, decode_batch
+from spanjudge.collector.decode_pool import DecodePool
+from spanjudge.collector.decoding import Rows, Staged, decode_batch
 from spanjudge.collector.evaluations import ResentEvaluations
 from spanjudge.collector.rows import BatchTooLarge
 from spanjudge.errors import StorageUnavailable

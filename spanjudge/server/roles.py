@@ -1,5 +1,6 @@
 """What each process that the supervisor starts does. Each imports only what it needs."""
 
+import gc
 import logging
 import os
 import signal
@@ -24,6 +25,7 @@ _telling = threading.Lock()
 
 
 def write(line: Connection, data: Path) -> None:
+    from spanjudge.collector.decode_pool import cores
     from spanjudge.collector.writer import Writer
     from spanjudge.storage.folder import Folder
 
@@ -31,6 +33,8 @@ def write(line: Connection, data: Path) -> None:
     writer = Writer(Folder(data))
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     _beat(line)
+    cores()  # its import would otherwise fall in the first burst
+    gc.freeze()
     writer.run(stop)
     with suppress(SpanjudgeError, OSError):  # what is not written, or not in time, stays safe in the inbox
         writer.catch_up()

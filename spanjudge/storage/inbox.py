@@ -43,9 +43,25 @@ class Entry:
 
     table: TableName
     encoding: Encoding
-    body: bytes
+    packed: bytes  # the body, compressed if it is shorter than `full_size`
     count: int
     imported: bool = False
+    full_size: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.full_size or len(self.packed)
+
+    @property
+    def body(self) -> bytes:
+        """Inflated only now, so that it is still in the processor's cache when it is decoded."""
+        if len(self.packed) < self.full_size:
+            with suppress(OSError):  # a damaged body goes on to become a dead letter, and holds up no other
+                return bytes(_ZSTD.decompress(self.packed, self.full_size, asbytes=True))
+        return self.packed
+
+    def with_body(self, body: bytes) -> "Entry":
+        return Entry(self.table, self.encoding, body, self.count, self.imported)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +114,7 @@ class Inbox:
             for entry, columns in zip(entries, stored, strict=True):
                 # Never below the clock, so an inbox that was lost or restored cannot reuse numbers in the tables.
                 seq = max(seq, now_us) + max(entry.count, 1)
-                waiting += len(entry.body)
+                waiting += entry.size
                 db.execute(_INSERT, (seq, now_us, *columns))
             db.execute("UPDATE head SET last_seq = ?, bytes = ?", (seq, waiting))
             db.executemany(
@@ -124,7 +140,7 @@ class Inbox:
     def entries(self, stretch: Stretch) -> list[Queued]:
         sql = "SELECT * FROM entries WHERE last_seq > ? AND last_seq <= ? ORDER BY last_seq"
         return [
-            Queued(Entry(table, encoding, _inflated(body, size), count, bool(imported)), last_seq, received_us)
+            Queued(Entry(table, encoding, body, count, bool(imported), size), last_seq, received_us)
             for last_seq, received_us, table, encoding, count, imported, body, size in self.database.rows(
                 sql, (stretch.after, stretch.through)
             )
@@ -149,7 +165,7 @@ class Inbox:
             while reached < progress.last_seq and (batch := self.read(after=reached, max_bytes=IDLE_BYTES)):
                 for queued in batch:
                     entry, reached = rewrite(queued), queued.last_seq
-                    waiting += len(entry.body)
+                    waiting += entry.size
                     db.execute(_INSERT, (reached, queued.received_us, *_stored(entry)))
             head = (max(reached, progress.last_seq), progress.written_seq, waiting)
             db.execute("UPDATE head SET last_seq = ?, written_seq = ?, bytes = ?", head)
@@ -182,14 +198,7 @@ class Inbox:
 
 
 def _stored(entry: Entry) -> tuple[object, ...]:
-    body, size = entry.body, len(entry.body)
-    if size >= COMPRESSED_FROM_BYTES:
-        body = min(body, _ZSTD.compress(body, asbytes=True), key=len)
-    return entry.table, entry.encoding, entry.count, entry.imported, body, size
-
-
-def _inflated(body: bytes, size: int) -> bytes:
-    if len(body) < size:
-        with suppress(OSError):  # a damaged body goes on to become a dead letter, and holds up no other
-            body = _ZSTD.decompress(body, size, asbytes=True)
-    return body
+    packed = entry.packed
+    if len(packed) == entry.size >= COMPRESSED_FROM_BYTES:
+        packed = min(packed, _ZSTD.compress(packed, asbytes=True), key=len)
+    return entry.table, entry.encoding, entry.count, entry.imported, packed, entry.size

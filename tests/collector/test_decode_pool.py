@@ -123,7 +123,7 @@ def test_a_large_request_is_compressed_in_the_inbox_and_counts_at_its_own_size(p
 
     assert stored < len(large.body) / 10
     assert inbox.progress().waiting_bytes == 2 * len(large.body)
-    assert [queued.entry for queued in inbox.read(after=0, max_bytes=len(large.body))] == [large]
+    assert [queued.entry.body for queued in inbox.read(after=0, max_bytes=len(large.body))] == [large.body]
 
 
 def test_a_compressed_request_that_was_damaged_holds_up_no_other(project):
