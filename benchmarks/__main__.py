@@ -57,6 +57,7 @@ def benchmarks(options: argparse.Namespace) -> dict[str, Callable[[], Figures]]:
     if labelled := options.labelled:
         found["adaptive_gain"] = lambda: sampling.gain(labelled, size(100_000), seed)
         found["adaptive_coverage"] = lambda: sampling.coverage(labelled, 20_000, seed, size(300))
+        found["waiting_coverage"] = lambda: sampling.coverage_while_waiting(labelled, 20_000, seed, size(300))
         found["adaptive_alerts"] = lambda: sampling.alerts(labelled, size(30), seed)
         found["adaptive_backfill"] = lambda: sampling.end_to_end(labelled, size(100_000), seed)
         found["learned_accuracy"] = lambda: sampling.learned(labelled, seed)

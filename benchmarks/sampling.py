@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
+import pyarrow as pa
 
 from benchmarks.harness import Figures, scratch, timed_command
 from spanjudge.alerts.rules import AlertState, check_baseline, check_threshold
@@ -24,6 +26,9 @@ from spanjudge.evaluators.learning.training import Examples, fit_model
 from spanjudge.scheduler.sampling.learner import MAX_RESULTS
 from spanjudge.scheduler.sampling.risk import RiskModel, probabilities
 from spanjudge.scheduler.spec import MonitorSpec, rule_share
+from spanjudge.storage.cascades import Cascade, Chances
+from spanjudge.storage.filters import parse_filter
+from spanjudge.storage.lags import paces
 from tests.otlp import span
 from tests.project import Project
 
@@ -88,14 +93,18 @@ def adapt(pool: Pool, sent: Traffic, *, live: bool, growth: float = 2) -> Array:
     return chances
 
 
+def _design(taken: Array, chances: Array) -> Design:
+    own = chances[taken]
+    return Design(
+        len(chances), np.sum(1 / chances), np.sum(chances), len(own), np.sum(1 / own), np.sum(own**-2), np.sum(own)
+    )
+
+
 def sums(failed: Array, hashes: Array, chances: Array, *, calibrate: bool) -> Sums:
     """As `analysis.tallies` adds them up."""
     taken = hashes < chances
-    own = chances[taken]
-    design = Design(
-        len(chances), np.sum(1 / chances), np.sum(chances), len(own), np.sum(1 / own), np.sum(own**-2), np.sum(own)
-    )
-    found = Sums.of(failed[taken], 1 / own).among(design)
+    design = _design(taken, chances)
+    found = Sums.of(failed[taken], 1 / chances[taken]).among(design)
     return found.calibrated(design, failed[taken].sum()) if calibrate else found
 
 
@@ -178,6 +187,58 @@ def coverage(folder: Path, size: int, seed: int, runs: int = 300) -> Figures:
     figures = {f"{name}_%": 100 * np.mean(each, 0)[0] for name, each in found.items()}
     widths = {name: np.mean(each, 0)[1] for name, each in found.items()}
     return figures | {"useless_features_width_to_plain": widths["adaptive_useless_features"] / widths["plain"]}
+
+
+def _paces(sent: Traffic, before: Array, rates: Array, waits: Array, hours: Array) -> Array:
+    """As `storage.lags` gives them to each target."""
+    ids, ruled, found = np.arange(len(rates)), np.flatnonzero(rates > before), np.ones(len(rates))
+    targets = {"target": ids, "hour": hours, "rate": rates, "sample_hash": sent.hashes, "waits": waits}
+    with duckdb.connect(config={"threads": 1}) as database:
+        database.register("targets", pa.table(targets))
+        database.register("rules", pa.table({"target": ruled, "rule": ["down"] * len(ruled), "sure": before[ruled]}))
+        lagging = database.sql(paces('SELECT *, 0 AS "group" FROM targets')).fetchnumpy()
+    found[lagging["target"]] = lagging["pace"]
+    return found
+
+
+def _later_rates(sample: float, own: Array, now: Array, sure: Array) -> Array:
+    """Of a monitor with this `sample` that takes what the first has judged, as `storage.cascades` gives them."""
+    cascade = Cascade([parse_filter("annotations['first'].status = 'ok'")], {"first": Chances([], "1", None, "1", "1")})
+    levels = pa.table(dict(zip(cascade.values, (own, now, sure), strict=True)))
+    rate = cascade.done_under(cascade.lowest("own", str(sample)))
+    return duckdb.from_arrow(levels).select(f"{rate} AS rate").fetchnumpy()["rate"]
+
+
+def coverage_while_waiting(folder: Path, size: int, seed: int, runs: int = 300) -> Figures:
+    """Coverage and the average estimate, in %, on a day when the judge has not got to all that late feedback added.
+
+    The figures are those of the monitor with the rule, and of a later one that samples half of all traffic.
+    """
+    pools, hours = [Pool(folder, name) for name in SETS], np.arange(size) * 24 // size
+    found: dict[str, list[tuple[bool, float]]] = {}
+    for run, rng in enumerate(np.random.default_rng(seed).spawn(runs)):
+        sent = _with_rule(traffic(pools[run % 2], rng, size), rng)
+        plain, adapted = np.full(size, RATE), adapt(pools[run % 2], replace(sent, rule=0.0), live=True)
+        cases = {
+            "all_wait": (plain, sent.hashes >= plain),
+            "half_wait": (plain, (sent.hashes >= plain) & (rng.random(size) < 0.5)),
+            "newest_wait": (plain, (sent.hashes >= plain) & (hours >= 16)),
+            "budget_spent": (plain, (hours >= 18) | ((sent.hashes >= plain) & (hours >= 12))),
+            "adaptive_all_wait": (adapted, sent.hashes >= adapted),
+        }
+        for name, (before, waits) in cases.items():
+            rates = np.maximum(before, sent.rule)
+            now, done = rates * _paces(sent, before, rates, waits, hours), (sent.hashes < rates) & ~waits
+            later, both = _later_rates(0.5, rates, now, before), done & (sent.hashes < 0.5)
+            steps = {
+                "first": Sums.of(sent.failed[done], 1 / now[done]).among(_design(sent.hashes < rates, now)),
+                "later": Sums.of(sent.failed[both], 1 / later[both]),
+            }
+            for step, own in steps.items():
+                estimate = weighted_mean(own)
+                found.setdefault(f"{name}_{step}", []).append((estimate.low <= FAILURES <= estimate.high, own.mean))
+    means = {name: 100 * np.mean(each, 0) for name, each in found.items()}
+    return {f"{name}_{key}_%": each[n] for name, each in means.items() for n, key in enumerate(("covered", "mean"))}
 
 
 def alerts(folder: Path, days: int, seed: int) -> Figures:

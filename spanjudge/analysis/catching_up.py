@@ -1,10 +1,5 @@
-"""Keeps a mean fair while a rule's targets wait for the judge.
+"""Keeps each group's mean fair while the targets of the monitor's own rules wait. `storage.lags` says how."""
 
-Late feedback lowers the weight of the targets that were judged anyway, and queues the rest. Until those are judged,
-as under a spent budget, the very targets that the rule singles out would be all but missing from the mean.
-"""
-
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -13,10 +8,8 @@ from spanjudge.analysis.shards import in_each_folder
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.state import State
 from spanjudge.storage import compute as pc
+from spanjudge.storage.lags import HOUR_SEQ, NEGLIGIBLE, paces, read_rules
 from spanjudge.storage.reader import Reader
-from spanjudge.storage.sampling import weight
-
-NEGLIGIBLE = 0.98  # a live monitor always has a few targets under way
 
 
 def with_rules_caught_up(
@@ -24,7 +17,7 @@ def with_rules_caught_up(
 ) -> tuple[pa.Table, set[Any]]:
     """`targets`, with a rule's `rateN` lowered by as much as its targets lag behind the others of their `group`.
 
-    So those that are done stand for those that wait. They need `target` and `stageN`. Also gives the changed groups.
+    They need `target`, `target_seq`, `sample_hash` and `stageN`. Also gives the changed groups.
     """
     waiting = targets["target"].filter(pc.equal(targets[f"stage{n}"].cast(pa.string()), "waiting"))
     folders = in_each_folder(state, evaluator)
@@ -32,45 +25,22 @@ def with_rules_caught_up(
     if not any(each.rule for own, known in folders for each in own.probabilities.of(known, keys).values()):
         return targets, set()
     rules = {
-        key * len(folders) + number if isinstance(key, int) else key: rule
+        row["target"] * len(folders) + number if isinstance(row["target"], int) else row["target"]: row
         for number, (own, known) in enumerate(folders)
-        for key, rule in own.probabilities.rules(known).items()
+        for row in read_rules(own.database, known.coverage_id).to_pylist()
     }
-    given = {"targets": targets, "rules": pa.table({"target": list(rules), "rule": list(rules.values())})}
-    w = weight(f"rate{n}")
+    own = f"""SELECT target, "group", target_seq // {HOUR_SEQ * len(folders)} AS hour, rate{n} AS rate, sample_hash,
+                     stage{n} = 'waiting' AS waits FROM targets"""
     lags = reader.table(
-        f"""SELECT "group" AS of_group, rule AS of_rule,
-                   done / coalesce(nullif(max(done) FILTER (rule IS NULL) OVER (PARTITION BY "group"), 0), 1) AS pace
-            FROM (SELECT "group", rule, coalesce(sum({w}) FILTER (stage{n} <> 'waiting'), 0) / sum({w}) AS done
-                  FROM targets LEFT JOIN rules USING (target) WHERE stage{n} <> 'not_sampled' GROUP BY ALL)
-            QUALIFY rule IS NOT NULL AND 0 < pace AND pace < {NEGLIGIBLE}""",
-        given=given,
+        f"""SELECT target AS of_target, "group" AS of_group, pace FROM ({paces(own)}) WHERE share < {NEGLIGIBLE}""",
+        given={
+            "targets": targets,
+            "rules": pa.Table.from_pylist([row | {"target": key} for key, row in rules.items()]),
+        },
     )
     lowered = reader.table(
         f"""SELECT targets.* REPLACE (rate{n} * coalesce(pace, 1) AS rate{n})
-            FROM targets LEFT JOIN rules USING (target)
-            LEFT JOIN lags ON rule = of_rule AND "group" IS NOT DISTINCT FROM of_group""",
-        given=given | {"lags": lags},
+            FROM targets LEFT JOIN lags ON target = of_target AND "group" IS NOT DISTINCT FROM of_group""",
+        given={"targets": targets, "lags": lags},
     )
     return lowered, set(lags["of_group"].to_pylist())
-
-
-def held_steps(state: State, running: Sequence[MonitorEvaluator], read: Iterable[str]) -> list[str]:
-    """A warning for each evaluator with rules that is held, of those whose results are `read` or lead to those.
-
-    Its targets that wait have no result to match a filter by, so nothing further on can stand for them.
-    """
-    names = list(dict.fromkeys(read))
-    for name in names:  # which grows
-        names += {step for each in running if each.name == name for step in each.filter.results}.difference(names)
-    held = {
-        evaluator.name: reason
-        for evaluator in running
-        if evaluator.name in names and evaluator.spec.oversample
-        for own, known in in_each_folder(state, evaluator)
-        if (reason := own.held.get(known.queue_id))
-    }
-    return [
-        f"these figures depend on {name}, and may count too few of the targets that its rules select: {reason}"
-        for name, reason in held.items()
-    ]

@@ -56,11 +56,6 @@ def in_full(reader: Reader, names: Sequence[str]) -> list[str]:
     return [f"annotations.{name}" if is_annotation(name) else name for name in names]
 
 
-def results_named(names: Sequence[str]) -> list[str]:
-    """The annotations that these may name. Only `in_full` knows whether a bare name is one."""
-    return [named[1] or named[2] if (named := _ANNOTATION.fullmatch(name)) else name for name in names]
-
-
 def by_names(names: Sequence[str], scope: Scope) -> Grouping:
     """With several names, a group is a JSON list of a value for each."""
     return combined([by_name(name, scope, f"grouped{n}") for n, name in enumerate(names)])

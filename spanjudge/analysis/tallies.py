@@ -83,7 +83,7 @@ def tallies(
     with_left_out = any(raised) and not any(each.steps for each in cascades)
     needed = f"{0 if with_left_out else 'sample_hash'} < {highest_rate}"
     if any(raised):
-        columns.append(f"{target_column(evaluators[0].spec.scope)} AS target")
+        columns += [f"{target_column(evaluators[0].spec.scope)} AS target", "target_seq"]
     statuses = target_status(
         state, evaluators, START_VALUES | {**grouping.values}, beside=grouping.filter, cascades=cascades
     )

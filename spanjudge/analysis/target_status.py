@@ -4,6 +4,7 @@ Nothing is counted as it happens, so no crash, resend or backfill can make the f
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 from spanjudge.analysis.shards import in_each_folder
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
@@ -73,9 +74,12 @@ def target_status(
 
 def cascades_before(state: State, evaluators: Sequence[MonitorEvaluator], *selections: Filter) -> list[Cascade]:
     """In each folder, the sampled results that the monitor's filter reads, or any of these others."""
-    scope, where, states = evaluators[0].spec.scope, evaluators[0].filter, (state, *state.others)
-    samples = (Samples(own.folder.path, number, own_spans(number, len(states))) for number, own in enumerate(states))
-    return [each.cascade(scope, [where, *selections], [evaluator.name for evaluator in evaluators]) for each in samples]
+    scope, where, names = evaluators[0].spec.scope, evaluators[0].filter, [each.name for each in evaluators]
+    folders = [own.folder for own in (state, *state.others)]
+    samples = [Samples(folders, number) for number in range(len(folders))]
+    for own, selection in product(samples, selections):
+        own.require_known_chances(scope, selection, names)
+    return [each.cascade(scope, [where, *selections], names) for each in samples]
 
 
 def _at_highest_rates(whole: str, own: Sequence[str], scope: Scope, evaluators: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.annotations import IDS, IS_PICKED, PICKED, Scope
+from spanjudge.storage.label_chances import SAMPLED_AT, labelled_key
 from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import weight
 from spanjudge.storage.views import literal, of_people
@@ -12,9 +13,6 @@ from spanjudge.storage.views import literal, of_people
 TRUE_OR_FALSE = {"true": 1, "false": 0}  # the choices of an evaluator that names none
 NAME = f"trim(regexp_replace(identifier, '^{PICKED}', ''))"
 REVIEWER = f"lower({NAME})"  # names that differ only in letter case are one person's
-
-_RECORDED = "TRY_CAST(metadata->>'sampled_at' AS DOUBLE)"
-_SAMPLED_AT = f"CASE WHEN {_RECORDED} BETWEEN 1e-9 AND 1 THEN {_RECORDED} END"
 
 
 def label_weight(own_weight: str, chance: str) -> str:
@@ -47,9 +45,10 @@ def votes_under(name: str, scope: Scope, choices: Mapping[str, float | None]) ->
     """SQL with each reviewer's newest verdict on each target.
 
     Of a target's that are `at_random`, one `stands`: the commonest, and in a tie the one that was given first.
-    `chance` is the lowest probability that the target had when the review page offered it, if that was recorded.
+    `chance` is the lowest probability that the target had when it was labelled, if that is known.
     """
     ids = ", ".join(IDS[scope])
+    then = f"SELECT of_target, max(chance_then) AS chance_then FROM label_chances WHERE of_name = {literal(name)}"
     return f"""
         SELECT *, at_random AND 1 = row_number() OVER (
                       PARTITION BY {ids}, at_random ORDER BY alike DESC, first_seq) AS stands
@@ -57,8 +56,10 @@ def votes_under(name: str, scope: Scope, choices: Mapping[str, float | None]) ->
                      alike < count(*) OVER (PARTITION BY {ids}, at_random) AS disputed
               FROM (SELECT {ids}, reviewer, {NAME} AS spelled, identifier, at_random, status, label, score,
                            explanation, received_at, seq, {_said(choices)} AS said, min(seq) OVER own AS first_seq,
-                           min({_SAMPLED_AT}) OVER (PARTITION BY {ids}, at_random) AS chance
-                    FROM ({peoples_rows(name, scope)}) WINDOW own AS (PARTITION BY {ids}, reviewer, at_random)
+                           min(coalesce({SAMPLED_AT}, chance_then)) OVER (PARTITION BY {ids}, at_random) AS chance
+                    FROM ({peoples_rows(name, scope)})
+                    LEFT JOIN ({then} GROUP BY 1) ON of_target = {labelled_key("scope")}
+                    WINDOW own AS (PARTITION BY {ids}, reviewer, at_random)
                     QUALIFY row_number() OVER (own ORDER BY seq DESC) = 1)
               WHERE status = 'ok' AND (label IS NOT NULL OR score IS NOT NULL))"""
 

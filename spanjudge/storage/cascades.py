@@ -4,6 +4,9 @@ A result is there only if the target's hash is under that result's chance. Every
 there too. So the chance of a match is the highest one at which the filter holds without the less likely results.
 
 Sessions draw other hashes than traces. For a smaller target, its session's chance is a factor of its own.
+
+While the targets of a rule wait (`lags.py`), a result is surely there only under a lower chance, and sometimes between
+the two. Each chance is followed through the filter alone, and a later step's rate is scaled down between them.
 """
 
 import re
@@ -11,10 +14,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from spanjudge.storage.annotations import Scope
 from spanjudge.storage.filters import Filter, parse_filter, quoted
 from spanjudge.storage.filters.filter import alias
 
-SESSION_CHANCE = "session_chance"
+LEVELS = ("own", "now", "sure")
 
 
 class Chances(NamedTuple):
@@ -23,6 +27,43 @@ class Chances(NamedTuple):
     joins: Sequence[str]
     own: str  # by the target's own hash
     of_session: str | None = None
+    now: str | None = None  # these two only if some may wait: the chance that it is there already,
+    sure: str | None = None  # and the hash under which none waits
+
+    @property
+    def levels(self) -> dict[str, str]:
+        return {"own": self.own, "now": self.now or self.own, "sure": self.sure or self.own}
+
+
+class Part(NamedTuple):
+    """One of the samples that give a result. `rows` have their ids, the `LEVELS` and their session's `factor`."""
+
+    id: str
+    scope: Scope
+    rows: str
+    reads_sessions: bool
+    may_lag: bool
+
+
+def chances_of(parts: Sequence[Part], scope: Scope) -> Chances:
+    """Of the result that these give, for a later monitor of this scope."""
+    joins, found = [], dict[str, list[str]]()
+    levels = LEVELS if any(part.may_lag for part in parts) else ["own"]
+    for part in parts:
+        rows = f"({part.rows})"
+        columns = {level: level for level in levels} | ({"factor": "factor"} if part.reads_sessions else {})
+        if part.scope == "session":
+            rows = f"(SELECT * EXCLUDE (trace_id) FROM {rows}) JOIN session_of_trace USING (session_id)"
+            if scope != "session":
+                columns = dict.fromkeys(levels, "1") | {"factor": "now"}
+        key = "trace_id" if part.scope in ("trace", "session") else "trace_id, span_id"
+        highest = ", ".join(f"max({sql}) AS {alias(name, part.id)}" for name, sql in columns.items())
+        joins.append(f" LEFT JOIN (SELECT {key}, {highest} FROM {rows} GROUP BY {key}) USING ({key})")
+        for name in columns:
+            found.setdefault(name, []).append(alias(name, part.id))
+    # 1 for a result that no sample brought
+    best = {name: f"coalesce(greatest({', '.join(own)}), 1)" for name, own in found.items()}
+    return Chances(joins, best["own"], best.get("factor"), best.get("now"), best.get("sure"))
 
 
 class Cascade:
@@ -36,31 +77,50 @@ class Cascade:
         self._any_spans: dict[str, Chances] = {}  # by column, which two spellings share
         self.steps = [where for where in filters if not sampled.keys().isdisjoint(where.results)]
         found = list(map(self._of_match, self.steps))
-        self._own = {f"own_chance{n}": each.own for n, each in enumerate(found)}
-        self._of_session = {f"{SESSION_CHANCE}{n}": each.of_session for n, each in enumerate(found) if each.of_session}
+        self.may_lag = any(each.now for each in found)
+        self._levels = {
+            level: {f"{level}_chance{n}": each.levels[level] for n, each in enumerate(found)}
+            for level in (LEVELS if self.may_lag else ["own"])
+        }
+        self._of_session = {f"session_chance{n}": each.of_session for n, each in enumerate(found) if each.of_session}
         joins = Filter(joins=tuple(join for each in found for join in each.joins))
         self.filter = reduce(Filter.beside, [*self.steps, joins], Filter())  # whose `source` the values need
-        self.values = self._own | self._of_session  # what `capped` needs of `per_target`
+        levels = {column: sql for own in self._levels.values() for column, sql in own.items()}
+        self.values = levels | self._of_session  # what `capped` needs of `per_target`
 
     @property
     def reads_sessions(self) -> bool:
         """Whether a sample of sessions is a factor in the chances."""
         return bool(self._of_session)
 
-    def capped(self, targets: str, rates: Iterable[str], *, with_factor: bool = False) -> str:
-        """The rows of `targets` with these rate columns lowered. No target enters or leaves the sample by that.
+    @property
+    def factor(self) -> str:
+        """SQL for the chance of the target's session. This and the methods below are for a row with the `values`."""
+        return f"least(1, {', '.join(self._of_session)})" if self._of_session else "1"
 
-        `with_factor` adds the column `SESSION_CHANCE`, if it `reads_sessions`.
-        """
+    def lowest(self, level: str, rate: str) -> str:
+        """The rate, or the chance of a match at one of the `LEVELS` if that is lower."""
+        return f"least({', '.join([rate, *self._levels.get(level, self._levels['own'])])})"
+
+    def done_under(self, rate: str) -> str:
+        """The chance that the hash is under this rate and the results are there. It rises with the rate up to `own`."""
+        if not self.may_lag:
+            return rate
+        own, now = self.lowest("own", "1"), self.lowest("now", "1")
+        sure = self.lowest("sure", f"{now} * 0.999")  # some room, as hashes must stay apart
+        return f"""CASE WHEN {now} >= {own} OR {rate} <= {sure} THEN {rate} WHEN {rate} = {own} THEN {now}
+                        ELSE {sure} + ({rate} - {sure}) * ({now} - {sure}) / ({own} - {sure}) END"""
+
+    def capped(self, targets: str, rates: Iterable[str]) -> str:
+        """The rows of `targets` with these rate columns lowered. No target enters or leaves the sample by that."""
         if not self.values:
             return targets
-        factor = f"least(1, {', '.join(self._of_session)})" if self._of_session else "1"
         lowered = [
-            f"if({rate} > 0, least({rate}, {', '.join(self._own)}) * {factor}, {rate}) AS {rate}" for rate in rates
+            f"if({rate} > 0, {self.done_under(self.lowest('own', rate))} * {self.factor}, {rate}) AS {rate}"
+            for rate in rates
         ]
-        added = f", {factor} AS {SESSION_CHANCE}" if with_factor and self._of_session else ""
         return f"""SELECT * EXCLUDE ({", ".join(self.values)})
-                          REPLACE ({", ".join(lowered)}, sample_hash * {factor} AS sample_hash){added}
+                   REPLACE ({", ".join(lowered)}, {self.done_under("sample_hash")} * {self.factor} AS sample_hash)
                    FROM ({targets})"""
 
     def _of_match(self, where: Filter) -> Chances:
@@ -70,18 +130,20 @@ class Cascade:
             if column in where.sql and not self._sampled.keys().isdisjoint(inner.results):
                 read[column] = self._any_spans.setdefault(column, self._of_any_span(column, inner))
         of_session = {prefix: each.of_session for prefix, each in read.items() if each.of_session}
-        return Chances(
-            [join for each in read.values() for join in each.joins],
-            _highest(where.sql, {prefix: each.own for prefix, each in read.items()}),
-            _highest(where.sql, of_session) if of_session else None,
+        own, *waiting = (
+            _highest(where.sql, {prefix: each.levels[level] for prefix, each in read.items()})
+            for level in (LEVELS if any(each.now for each in read.values()) else ["own"])
         )
+        joins = [join for each in read.values() for join in each.joins]
+        return Chances(joins, own, _highest(where.sql, of_session) if of_session else None, *waiting)
 
     def _of_any_span(self, column: str, inner: Filter) -> Chances:
-        found, own, of_session = self._of_match(inner), alias("own", column), alias("session", column)
-        traces = f"""SELECT trace_id, max({found.own}) AS {own}, max({found.of_session or 1}) AS {of_session}
+        found = self._of_match(inner)
+        parts = {alias(part, column): sql for part, sql in zip(found._fields[1:], found[1:], strict=True)}
+        traces = f"""SELECT trace_id, {", ".join(f"max({sql}) AS {name}" for name, sql in parts.items() if sql)}
                      FROM {inner.beside(Filter(joins=tuple(found.joins))).source} WHERE {inner.sql} GROUP BY trace_id"""
-        join = f" LEFT JOIN ({traces}) USING (trace_id)"
-        return Chances([join], f"coalesce({own}, 1)", found.of_session and f"coalesce({of_session}, 1)")
+        own, *rest = (f"coalesce({name}, 1)" if sql else None for name, sql in parts.items())
+        return Chances([f" LEFT JOIN ({traces}) USING (trace_id)"], str(own), *rest)
 
 
 def having_results(grouped_by: Filter) -> list[Filter]:

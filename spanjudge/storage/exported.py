@@ -66,7 +66,7 @@ def _carried(where: Filter) -> str:
                                                   WHEN 'trace' THEN 'trace/' || a.trace_id
                                                   ELSE 'span/' || a.trace_id || span_id END)
     SELECT a.seq, {carrier} AS carrier, a.trace_id, a.as_of, coalesce(r.score, a.score) AS score,
-           coalesce(r.label, a.label) AS label, CASE WHEN a.monitor IS NOT NULL THEN w.rate END AS rate
+           coalesce(r.label, a.label) AS label, CASE WHEN a.monitor IS NOT NULL THEN w.chance END AS rate
     FROM found a
     LEFT JOIN (SELECT span_seq, (row_number() OVER (ORDER BY span_seq) - 1)::UBIGINT AS lot FROM matching) USING (lot)
     LEFT JOIN (SELECT DISTINCT seq, score, label FROM chosen_results WHERE monitor IS NULL) r USING (seq)

@@ -7,17 +7,20 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from spanjudge.storage import views
 from spanjudge.storage.attribute_index import STAND_IN, left_out_of, picked_by_us
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.history import merged, read_history
+from spanjudge.storage.label_chances import label_chances
+from spanjudge.storage.lags import LAGS_VIEW
 from spanjudge.storage.parquet import is_damaged
 from spanjudge.storage.sampling import RAISED_VIEW, read_raised
 from spanjudge.storage.schema import KEYS, TableName
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import literal
-from spanjudge.storage.weights import weights
+from spanjudge.storage.weights import Ask, lagging, weights
 from spanjudge.storage.within import Among, Between, InFiles, Shortened, Within
 
 Views = Mapping[str, str]  # each one's SQL, after the views that it names
@@ -37,8 +40,9 @@ _PASS_ATTRIBUTES_ON = {"spans", "traces"}
 class QueryViews:
     """For one try at one query."""
 
-    def __init__(self, folders: Sequence[Folder], cursor: duckdb.DuckDBPyConnection, within: Within) -> None:
-        self._folders, self._cursor, self._within = folders, cursor, within
+    def __init__(self, folders: Sequence[Folder], cursor: duckdb.DuckDBPyConnection, within: Within, ask: Ask) -> None:
+        """`ask` runs another query, for a view that depends on rows which this one leaves out."""
+        self._folders, self._cursor, self._within, self._ask = folders, cursor, within, ask
         self.used: list[DataFile] = []
 
     def needed(self, sql: str, picked: Picked, instead: Views) -> Views:
@@ -52,7 +56,8 @@ class QueryViews:
             "span_rows": str,  # made last, once it is known which attributes the other views read
             "known_versions": lambda: views.known_versions(merged(map(read_history, paths))),
             "known_choices": lambda: views.known_choices(merged(map(read_history, paths))),
-            "weights": lambda: weights(paths),
+            "weights": lambda: weights(self._folders),
+            "label_chances": lambda: self._found("label_chances", label_chances(self._ask, self._folders)),
             "span_folders": self._span_folders,
         }
         seen: set[str] = set()
@@ -63,6 +68,8 @@ class QueryViews:
             for view in re.findall(r"\w+", text.lower()):
                 if (raised := RAISED_VIEW.fullmatch(view)) and int(raised[1]) < len(paths):
                     made[view] = partial(_raised, cursor, paths[int(raised[1])], raised[2], view, within)
+                if (lags := LAGS_VIEW.fullmatch(view)) and int(lags[1]) < len(paths):
+                    made[view] = partial(self._lags, int(lags[1]), lags[2], view)
                 if view not in seen and (view in fixed or view in made):
                     seen.add(view)
                     body = fixed.get(view) or made[view]()
@@ -82,6 +89,13 @@ class QueryViews:
         suspects = [file for file in self.used if file.path.name in message] or self.used
         local = (file.path for file in suspects if not file.remote)
         return any(file.path not in held for file in self.used) or any(map(is_damaged, local))
+
+    def _lags(self, number: int, coverage_id: str, view: str) -> str:
+        return self._found(view, lagging(self._ask, self._folders, number, coverage_id))
+
+    def _found(self, view: str, rows: pa.Table) -> str:
+        self._cursor.register(f"found_{view}", rows)
+        return f"FROM found_{view}"
 
     def _span_folders(self) -> str:
         """Which of the folders, by number, holds each span."""

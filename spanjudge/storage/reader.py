@@ -129,7 +129,7 @@ class Reader:
                     stack.enter_context(folder.reading())
                 database = self._current_database()  # an old one closes once no query holds it
                 cursor = stack.enter_context(database.cursor())
-                over_files = QueryViews(self.folders, cursor, within)
+                over_files = QueryViews(self.folders, cursor, within, self.table)
                 try:
                     for name, table in given.items():
                         cursor.register(name, table)

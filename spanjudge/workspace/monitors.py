@@ -7,8 +7,6 @@ from typing import Annotated
 from pydantic import Field
 
 from spanjudge.alerts.states import AlertStatus, alert_states, with_stand_ins
-from spanjudge.analysis.catching_up import held_steps
-from spanjudge.analysis.grouping import results_named
 from spanjudge.analysis.init.survey import Findings, survey
 from spanjudge.analysis.ledger import Ledger, ledger
 from spanjudge.analysis.reports import ReportRow, report
@@ -19,7 +17,6 @@ from spanjudge.errors import NotFound
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.annotations import Scope
 from spanjudge.storage.backup_log import outcome_of
-from spanjudge.storage.filters import parse_filter
 from spanjudge.storage.history import Adoption, read_history
 from spanjudge.storage.layout import dead_letters
 from spanjudge.storage.sampling import Window
@@ -120,10 +117,7 @@ class MonitorService(Service):
             ("report", monitor, *by, since, until, where),
             lambda: report(workspace.reader, workspace.state, evaluators, by=by, window=window, where=where),
         )
-        read = [*parse_filter(where).results, *(name for each in evaluators for name in each.filter.results)]
-        read += results_named(by)
-        running = [each for own in workspace.all_as_run().values() for each in own] if read else []
-        return Report(rows, [*self._edits([monitor]), *held_steps(workspace.state, running, read)])
+        return Report(rows, self._edits([monitor]))
 
     @operation("read")
     def why(self, id: str) -> list[Explanation]:

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-import spanjudge
+from spanjudge.alerts.history import RecentResults
+from spanjudge.analysis.statistics import Sums
 from spanjudge.storage.annotations import Annotation
+from spanjudge.storage.browse.annotations import annotation_page
 from tests.judge_server import verdict
 from tests.otlp import span
 from tests.scheduler.configs import GROUNDED, KEYWORD, answer, answers
@@ -115,7 +117,7 @@ def test_a_thumbs_down_that_waits_at_an_edit_does_not_enter_the_new_sample_witho
 
 
 @pytest.mark.slow
-def test_complaints_that_wait_count_in_a_report_by_a_sampled_result_and_in_a_diff(project, judge, caplog):
+def test_complaints_that_wait_count_in_a_report_by_a_sampled_result_and_in_a_diff(project, judge):
     judge.respond = lambda request: verdict("hallucinated" if "sorry" in str(request) else "factual")
     monitors = {"m": {"sample": 0.25, "oversample": [{"where": DOWN}]}, "half": {"sample": 0.5}}
     monitors["later"] = {"where": "annotations['m'].status = 'ok'"}
@@ -139,14 +141,108 @@ def test_complaints_that_wait_count_in_a_report_by_a_sampled_result_and_in_a_dif
     assert [mean(project, "m", "--by", "half"), compared] == pytest.approx(
         [in_half / (in_half + others), 20 / (20 + others)]
     )
-    for arguments in (["later"], ["half", "--by", "later"]):
-        assert "depend on m, and may count too few" in project.cli("report", *arguments).err
-    caplog.clear()
-    spanjudge.report("later", data=project.store)
-    assert "depend on m" in caplog.text
+    fair = 20 / (20 + others)
+    assert project.cli("report", "m", "--json").json[0]["waiting"] > 10
+    assert not project.cli("report", "later").err
+    means = dict(project.sql("SELECT name, sum(score * weight) / sum(weight) FROM results GROUP BY 1"))
+    assert [mean(project, "later"), means["later"], means["m"]] == pytest.approx([fair] * 3)
 
 
-def test_labels_behind_an_uneven_sample_keep_their_weights_after_all_traffic_is_judged(project):
+def complain_without_budget(project, judge, *, scope="trace", calls=0, **later):
+    """Of 100 traces the first 40 fail. Their users complain when the budget has only so many more calls."""
+    judge.respond = lambda request: verdict("hallucinated" if "sorry" in str(request) else "factual")
+    monitors = {"m": {"scope": scope, "sample": 0.25, "oversample": [{"where": DOWN}]}, **later}
+    config = {
+        "judges": {"default": {"model": "test-judge", "base_url": judge.url}},
+        "evaluators": dict.fromkeys(later, SORRY) | {"m": GROUNDED},
+        "monitors": {
+            name: {"scope": scope, "quiet": 0, "evaluators": [name], **spec} for name, spec in monitors.items()
+        },
+    }
+    project.configure(json.dumps(config))
+    project.monitor()
+    project.send(*(answer(n, "sorry" if n <= 40 else "A refund.", session_id=f"s{n}") for n in range(1, 101)))
+    settle(project, 1)
+    before = {name: totals(project)[name] for name in monitors}
+    project.configure(json.dumps(config | {"budget": {"calls_per_day": len(judge.requests) + calls}}))
+    thumbs(project, *range(1, 41))
+    settle(project, 1)
+    assert project.cli("report", "m", "--json").json[0]["waiting"] > 10
+    return before
+
+
+JUDGED = {"where": "annotations['m'].status = 'ok'"}
+FLAGGED = "SELECT sum(weight) FROM results WHERE name = ? AND score = 1"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("scope", "calls"), [("span", 0), ("session", 12)])
+def test_every_later_step_inherits_the_lag_but_one_whose_own_sample_is_all_done(project, judge, scope, calls):
+    later = {
+        "second": JUDGED,
+        "third": {"where": "any_span(annotations['second'].score >= 0)", "scope": "trace"},
+        "few": JUDGED | {"sample": 0.2},
+    }
+    before = complain_without_budget(project, judge, scope=scope, calls=calls, **later)
+
+    flagged = {name: project.sql(FLAGGED, name)[0][0] for name in ("m", "second", "third")}
+    assert flagged == pytest.approx(dict.fromkeys(flagged, 40))
+    assert totals(project)["few"] == pytest.approx(before["few"])
+    assert mean(project, "third") == pytest.approx(40 / totals(project)["m"])
+
+    found = totals(project)
+    project.store.workspace.state.database.rows("DELETE FROM probabilities WHERE lane LIKE '%/before'")
+    assert totals(project) == pytest.approx(found)  # as in a folder from before these rows were stored
+
+
+@pytest.mark.slow
+def test_queries_of_a_few_rows_allow_for_the_complaints_that_wait(project, judge):
+    complain_without_budget(project, judge, later=JUDGED)
+    weights = dict(project.sql("SELECT trace_id, weight FROM results WHERE name = 'later'"))
+    workspace, first = project.store.workspace, min(weights)
+
+    (row,), _ = annotation_page(
+        workspace.reader, {"name": "later", "trace_id": first}, before=None, limit=1, only_results=True
+    )
+    (evaluator,) = workspace.results_of("later")
+    recent = RecentResults(workspace.reader, workspace.state, evaluator, length_s=3_600, of_errors=False)
+
+    assert row["weight"] == pytest.approx(40 / sum(int(id, 16) <= 40 for id in weights))
+    assert sum(recent.buckets().values(), Sums()).mean == pytest.approx(40 / totals(project)["m"])
+
+
+def test_a_session_report_refuses_to_pick_by_a_sampled_result_of_traces(project):
+    project.send(*(answer(n, "No.", session_id=f"s{n // 3}") for n in range(1, 31)))
+    start(project, cheap={"sample": 0.5}, chats={"scope": "session"})
+    project.cli("backfill", "cheap")
+    project.cli("backfill", "chats")
+
+    for command in (
+        ["report", "--where", FAILED_CHEAP],
+        ["report", "--by", "cheap"],
+        ["explain", "--where", FAILED_CHEAP],
+    ):
+        assert "only a sample of the traces has a result of 'cheap'" in project.cli(*command, "chats", code=2).err
+    project.cli("backfill", "cheap", "--sample", 1)
+    assert project.cli("report", "chats", "--where", FAILED_CHEAP, "--json").json[0]["n"] == 11
+
+
+def test_a_report_by_an_imported_result_allows_for_its_sample(project):
+    project.send(*(answer(n, "No.", status="ERROR") for n in range(1, 21)))
+    project.send(*(answer(n, "sorry") for n in range(21, 101)))
+    start(project, {"all": SORRY}, cheap=RAISED, all={})
+    project.cli("backfill", "cheap")
+    project.cli("export", "all.jsonl")
+    project.cli("import", "all.jsonl", "--data", "copy")
+    project.cli("backfill", "all", "--data", "copy")
+
+    fair = pytest.approx(1 - 20 / totals(project)["cheap"])
+    assert mean(project, "all", "--where", FAILED_CHEAP, "--data", "copy") == fair
+    assert mean(project, "all", "--by", "cheap", "--data", "copy") == fair
+
+
+@pytest.mark.parametrize("is_recorded", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_labels_behind_an_uneven_sample_keep_their_weights_after_all_traffic_is_judged(project, is_recorded):
     start(project, {"strong": SORRY}, cheap=RAISED, strong={"where": FAILED_CHEAP})
     project.send(
         *(answer(n, "No.", status="ERROR") for n in range(1, 11)), *(answer(n, "sorry") for n in range(11, 41))
@@ -155,7 +251,9 @@ def test_labels_behind_an_uneven_sample_keep_their_weights_after_all_traffic_is_
     fair = 1 - 10 / totals(project)["strong"]
     people = {"name": "strong", "scope": "trace", "annotator": "human", "label": "true"}
     offered = project.store.workspace.agreement.next_round("strong", "strong", "ann", limit=40).targets
-    project.store.annotate([Annotation(trace_id=each["trace_id"], metadata=each, **people) for each in offered])
+    project.store.annotate(
+        [Annotation(trace_id=each["trace_id"], metadata=each if is_recorded else None, **people) for each in offered]
+    )
 
     project.cli("backfill", "cheap", "--sample", 1)
 

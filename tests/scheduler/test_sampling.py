@@ -180,6 +180,20 @@ def test_agreement_counts_peoples_labels_by_their_weights(project):
     assert agreement["corrected"]["mean"] == pytest.approx(1)
 
 
+@pytest.mark.parametrize("of_sample", [True, False])
+def test_labels_that_record_no_chance_count_as_they_were_drawn_after_all_traffic_is_judged(project, of_sample):
+    project.send(*with_errors(100))
+    configure(project, scope="trace", sample=0.25, oversample=[ERRORS])
+    project.cli("backfill", "m")
+    labelled = weights(project) if of_sample else dict.fromkeys(range(1, 101), 1)
+    people = {"name": "e", "scope": "trace", "annotator": "human", "label": "true"}
+    project.store.annotate([Annotation(trace_id=hex_id(n), **people) for n in labelled])
+
+    project.cli("backfill", "m", "--sample", 1)
+
+    assert report(project)[0]["agreement"]["accuracy"]["mean"] == pytest.approx(1 - 10 / sum(labelled.values()))
+
+
 @pytest.mark.slow
 def test_labels_from_an_uneven_sample_keep_their_weights_after_all_traffic_is_judged(project):
     project.send(*with_errors(200))

@@ -80,7 +80,7 @@ def scored_targets(
     rows = reader.table(
         f"""SELECT coalesce(trace_id, session_id) AS unit, coalesce(in_session, unit) AS cluster, start_ns AS time,
                    ({sides.sql})::TEXT AS side, score0 AS score, label0 AS label, rate0, stage0,
-                   {target_column(scope)} AS target, start_ns // {HOUR_NS} AS "group"
+                   {target_column(scope)} AS target, target_seq, sample_hash, start_ns // {HOUR_NS} AS "group"
             FROM (SELECT *, {START_NS} AS start_ns FROM ({statuses}))
             {sides.join} WHERE stage0 NOT IN ('not_sampled', 'filtered_out') AND wanted AND start_ns IS NOT NULL
             AND {window.sql}""",

@@ -96,7 +96,7 @@ def _weights(reader: Reader, name: str, scope: Scope, rows: Sequence[Row]) -> di
 
     People label what was judged, and rules and adaptive sampling judge far more than a fair share of the hard cases.
     """
-    samples, ids = Samples(reader.folder.path), ", ".join(IDS[scope])
+    samples, ids = Samples([reader.folder]), ", ".join(IDS[scope])
     own = [each for each in reversed(samples.history.adoptions) if (each.name, each.scope) == (name, scope)]
     found: dict[tuple[Any, ...], float] = {}
     for adoption in {each.coverage_id: each for each in own}.values():

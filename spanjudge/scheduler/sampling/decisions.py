@@ -24,7 +24,7 @@ def decision(
     rule = None if candidate.rule is None else spec.rules[candidate.rule]
     ids = (candidate.target, candidate.first_seq, candidate.last_seq)
     if rule and rule.sample * rule_share > probability:
-        return Decision(*ids, rule.sample * rule_share, rule.where, rate, risk)
+        return Decision(*ids, rule.sample * rule_share, rule.where, rate, risk, candidate.base_rate)
     return Decision(*ids, probability, None, rate, risk) if rate else None
 
 

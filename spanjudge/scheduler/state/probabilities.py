@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
+from spanjudge.storage.lags import BEFORE_RULE
 from spanjudge.storage.sampling import has_raised
 from spanjudge.storage.sqlite import AMONG, Database, as_json
 
@@ -19,9 +20,10 @@ class Decision(msgspec.Struct, gc=False):
     rule: str | None = None  # the `where` of the rule that set the probability
     rate: float = 0  # the highest mean rate at which adaptive sampling has considered it
     risk: float | None = None  # its predicted chance of failing then; None while nothing was known to predict that
+    base_rate: float = 0  # of its range, when a rule raised it
 
 
-_COLUMNS = ", ".join(Decision.__struct_fields__)
+_COLUMNS = "target, first_seq, last_seq, probability, rule, rate, risk"
 
 
 class Probabilities:
@@ -43,24 +45,27 @@ class Probabilities:
         )
         return {row[0]: Decision(*row) for row in rows}
 
-    def rules(self, evaluator: MonitorEvaluator) -> dict[Key, str]:
-        """The rule of each target whose probability one set."""
-        sql = "SELECT target, rule FROM probabilities WHERE lane = ? AND rule IS NOT NULL"
-        return dict(self._database.rows(sql, (evaluator.coverage_id,)))
-
     def add(self, evaluator: MonitorEvaluator, decisions: Iterable[Decision]) -> None:
         """A probability only ever rises, so a result that has counted goes on counting."""
+        rows = [(evaluator.coverage_id, *msgspec.structs.astuple(each)) for each in decisions]
         with self._database.transaction() as db:
+            db.executemany(  # until the target is judged, it has only the chance that it had before
+                f"""INSERT OR REPLACE INTO probabilities (lane, target, first_seq, last_seq, probability)
+                    SELECT ?1 || '{BEFORE_RULE}', ?2, ?3, ?4, max(?9, stored) FROM (
+                        SELECT coalesce(max(probability), 0) AS stored FROM probabilities
+                        WHERE lane = ?1 AND target = ?2) WHERE stored < ?5""",
+                (row for row in rows if row[5] is not None),
+            )
             db.executemany(
                 f"""INSERT INTO probabilities (lane, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
                     ON CONFLICT DO UPDATE SET last_seq = max(last_seq, excluded.last_seq),
                         probability = max(probability, excluded.probability), rate = max(rate, excluded.rate),
                         rule = iif(excluded.probability > probability, excluded.rule, rule),
                         risk = iif(excluded.probability > probability, excluded.risk, risk)""",
-                ((evaluator.coverage_id, *msgspec.structs.astuple(each)) for each in decisions),
+                (row[:-1] for row in rows),
             )
 
     def drop(self, evaluator: MonitorEvaluator, *, after: int) -> None:
         """For the targets that began past this `seq`, when they are to be sampled anew."""
-        sql = "DELETE FROM probabilities WHERE lane = ?1 AND last_seq > ?2 AND first_seq > ?2"
-        self._database.rows(sql, (evaluator.coverage_id, after))
+        sql = "DELETE FROM probabilities WHERE lane IN (?1, ?1 || ?3) AND last_seq > ?2 AND first_seq > ?2"
+        self._database.rows(sql, (evaluator.coverage_id, after, BEFORE_RULE))

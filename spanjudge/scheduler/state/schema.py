@@ -4,7 +4,7 @@ from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.sqlite import Database
 
-# The column `lane` holds a `MonitorEvaluator.coverage_id`.
+# The column `lane` holds a `MonitorEvaluator.coverage_id`. In `probabilities`, `lags.BEFORE_RULE` may follow it.
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS cursors (
         queue TEXT PRIMARY KEY, seq INTEGER,
@@ -21,6 +21,7 @@ _SCHEMA = """
         lane TEXT, target, first_seq INTEGER, last_seq INTEGER, probability REAL, rule TEXT, rate REAL, risk REAL,
         PRIMARY KEY (lane, target)) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS probabilities_by_end ON probabilities (lane, last_seq);
+    CREATE INDEX IF NOT EXISTS probabilities_of_rules ON probabilities (lane, rule) WHERE rule IS NOT NULL;
     CREATE TABLE IF NOT EXISTS spend (
         day TEXT, monitor TEXT, judge TEXT, budgeted INTEGER, usd REAL, calls INTEGER,
         PRIMARY KEY (day, monitor, judge, budgeted));

@@ -37,9 +37,12 @@ def concerning(reader: Reader, seqs: Sequence[int], *, until: int = 2**63 - 1) -
 
     Annotations with a `seq` past `until` are left out.
     """
-    ids = reader.table(_SUBJECTS, within={"spans": Among(seqs)})["id"].drop_null()
-    found = find(reader, SUBJECT, ids.to_pylist())
-    return {"spans": Among(seqs), "annotations": Among([seq for seq in found["seq"].to_pylist() if seq <= until])}
+    return {"spans": Among(seqs), "annotations": Among([seq for seq in _seqs_concerning(reader, seqs) if seq <= until])}
+
+
+def _seqs_concerning(reader: Reader, spans: Sequence[int]) -> list[int]:
+    ids = reader.table(_SUBJECTS, within={"spans": Among(spans)})["id"].drop_null()
+    return list(find(reader, SUBJECT, ids.to_pylist())["seq"].to_pylist())
 
 
 def annotations(reader: Reader, within: Within, *, span_id: str | None, limit: int) -> list[Row]:
@@ -119,11 +122,13 @@ def annotation_page(
     rivals = reader.table(
         f"SELECT seq FROM annotation_rows WHERE (name, {_TARGET_ID}) IN (SELECT (name, target) FROM page)", given=given
     )
-    within: Within = {"annotations": Among(rivals["seq"].to_pylist())}
+    seqs = rivals["seq"].to_pylist()
+    within: Within = {"annotations": Among(seqs)}
     columns, view = ANNOTATION_COLUMNS, "current_annotations"
     if only_results:
         columns, view = f"{columns}, current, weight", "weighted_results"
-        within = {**within, "spans": Among(_spans_under(reader, within))}
+        spans = _spans_under(reader, within)  # in a cascade, a weight depends on their other results too
+        within = {"spans": Among(spans), "annotations": Among([*{*seqs, *_seqs_concerning(reader, spans)}])}
     rows = reader.rows(
         f"SELECT {columns} FROM {view} WHERE seq IN (SELECT seq FROM page) ORDER BY seq DESC",
         within=within,

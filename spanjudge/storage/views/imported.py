@@ -13,6 +13,9 @@ RATE = f"""CASE WHEN {HAS_RATE}
 OWN_METADATA = f"""CASE WHEN {HAS_RATE} THEN nullif(regexp_replace(metadata, '^[^:]*:"[^"]*",?', '{{'), '{{}}')
                    ELSE metadata END"""
 
+# How the metadata of a row with a rate starts, and of one that was not sampled.
+WITH_RATE, WITH_FULL_RATE = _START, f'{_START}h.g"'
+
 
 def with_rate(metadata: dict[str, object] | None, rate: float | None) -> dict[str, object]:
     spelt = {} if rate is None else {_KEY: repr(rate).translate(str.maketrans(_DIGITS, _LETTERS))}
