@@ -5,7 +5,7 @@ import pytest
 
 from tests.otlp import span
 
-UNUSED = {"pandas.core", "scipy", "sqlglot", "aiohttp", "pyarrow.compute", "google.protobuf", "spanjudge.privacy.rules"}
+UNUSED = {"pandas.core", "scipy", "aiohttp", "pyarrow.compute", "google.protobuf", "spanjudge.privacy.rules"}
 
 
 @pytest.mark.slow

@@ -3,8 +3,6 @@ import pytest
 from spanjudge import Store, UsageError
 from spanjudge.collector.checking import check
 from spanjudge.storage.annotations import Annotation
-from spanjudge.storage.filters.compiler import compile_filter
-from spanjudge.storage.filters.plain import plain_filter
 from tests.otlp import request, span
 
 
@@ -128,23 +126,3 @@ def test_a_filter_reads_a_spans_trace_and_its_other_spans(project):
     assert found("kind = 'LLM' AND trace.release IS NULL AND trace.attributes['tier'] = 'gold'") == [(3, "call")]
     assert found("model = 'small' AND any_span(kind = 'TOOL' AND status = 'ERROR')") == [(1, "call")]
     assert found("name = 'root' AND NOT any_span(status = 'ERROR')") == [(3, "root")]
-
-
-@pytest.mark.parametrize(
-    "where",
-    [
-        "kind = 'LLM'",
-        "kind = 'LLM' AND kind = 'LLM'",
-        "project = 'spanjudge-runs' AND status = 'ERROR' AND model = 'openai/gpt-4.1:free'",
-        "tool_name = 'this AND that' AND provider = '2024-01-01' AND name = ' 1 -- '",
-    ],
-)
-def test_a_plain_filter_is_what_the_parser_makes_of_it(where):
-    assert plain_filter(where) == compile_filter(where)
-
-
-@pytest.mark.parametrize(
-    "where", ["kind = 'llm'", "user_id = 'ann'", "name = 'it''s'", "name = 'a' OR name = 'b'", "name = 'a' AND"]
-)
-def test_other_filters_are_left_to_the_parser(where):
-    assert plain_filter(where) is None

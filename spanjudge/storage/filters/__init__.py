@@ -3,7 +3,6 @@
 import functools
 
 from spanjudge.storage.filters.filter import Filter, FilterError, json_text, quoted
-from spanjudge.storage.filters.plain import plain_filter
 
 __all__ = ["Filter", "FilterError", "json_text", "parse_filter", "quoted"]
 
@@ -16,8 +15,6 @@ def parse_filter(text: str | None) -> Filter:
         return Filter()
     if len(text) > MAX_CHARS:
         raise FilterError(f"a filter may have at most {MAX_CHARS:,} characters")
-    if plain := plain_filter(text):
-        return plain
     from spanjudge.storage.filters.compiler import compile_filter  # sqlglot costs 10 MB and 0.1 s
 
     return compile_filter(text)
