@@ -1,7 +1,7 @@
 """Reads the config file. Each package owns the model of its own section; this checks that they fit together."""
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -17,7 +17,7 @@ from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.settings import JudgeSpec
 from spanjudge.evaluators.spec import EvaluatorSpec
 from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
-from spanjudge.execution.pools import inspect_evaluator
+from spanjudge.execution.pools import inspect_evaluator, inspect_evaluators
 from spanjudge.experiments.suites.spec import SuiteSpec
 from spanjudge.privacy.spec import BackupSpec, RedactSpec, RetentionSpec
 from spanjudge.scheduler.adoption import as_adopted, code_was_edited, identified
@@ -96,10 +96,10 @@ class Config(BaseModel):
     def evaluators_of(self, monitor: str) -> list[MonitorEvaluator]:
         """Build a monitor's evaluators to learn their versions. That imports users' code, in other processes."""
         _require("monitor", monitor, self.monitors)
-        return [
-            self.monitor_evaluator(monitor, self.monitors[monitor], self.definition(name))
-            for name in self.monitors[monitor].evaluators
-        ]
+        spec = self.monitors[monitor]
+        definitions = list(map(self.definition, spec.evaluators))
+        self._inspect(definitions)
+        return [self.monitor_evaluator(monitor, spec, definition) for definition in definitions]
 
     def all_monitors(self) -> Monitors:
         monitors = {monitor: self.evaluators_of(monitor) for monitor in self.monitors}
@@ -108,12 +108,17 @@ class Config(BaseModel):
         return monitors
 
     def monitor_evaluator(self, monitor: str, spec: MonitorSpec, definition: EvaluatorDefinition) -> MonitorEvaluator:
-        with self._at("evaluators", definition.name):
-            if definition.name not in self._infos:
-                self._infos[definition.name] = inspect_evaluator(definition)
+        self._inspect([definition])
         info = self._infos[definition.name]
         definition = replace(definition, sources=info.sources)
         return self._identified(monitor, spec, definition, info)
+
+    def _inspect(self, definitions: list[EvaluatorDefinition]) -> None:
+        new = [definition for definition in definitions if definition.name not in self._infos]
+        with closing(inspect_evaluators(new)) as infos:
+            for definition in new:
+                with self._at("evaluators", definition.name):
+                    self._infos[definition.name] = next(infos)
 
     def as_run(self, monitor: str) -> list[MonitorEvaluator]:
         """For reading: the monitor as it was last run, or else as written here. This runs no user's code."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from spanjudge.errors import UsageError
@@ -38,6 +39,7 @@ class Binding:
             if meant := get_close_matches(name, unmapped, n=1, cutoff=0.8):
                 raise UsageError(f"the evaluator has no input {name!r}; did you mean {meant[0]!r}?")
         self.sources = {name: mapping.get(name, name) for name in inputs}
+        self._inputs = inputs
         self.key = repr((self.sources, inputs, takes_any))  # the same for two that read a record alike
         compiled = {name: compile_source(source) for name, source in self.sources.items()}
         self._readers = [(name, compiled[name][0], need) for name, need in inputs.items()]
@@ -46,6 +48,14 @@ class Binding:
         paths = [str(self.sources[name]) for name, (_, field) in compiled.items() if field == "annotations"]
         named = (found[found.lastindex or 0] for path in paths if (found := _ANNOTATION_NAME.match(path)))
         self.annotations = frozenset(named) if paths else None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return partial(Binding, takes_any=self._takes_any), (self._inputs, self.sources)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds no object of the user's, nor a JSONPath filter, whose regular expression could hang."""
+        return all(type(name) is type(source) is str and "?" not in source for name, source in self.sources.items())
 
     def __call__(self, record: Any) -> dict[str, Any]:
         inputs = fields_of(record) if self._takes_any else {}

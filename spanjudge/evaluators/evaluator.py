@@ -95,9 +95,8 @@ class Evaluator:
         return self._binding.annotations
 
     @property
-    def binding_key(self) -> str:
-        """The same for evaluators whose `bind` gives the same."""
-        return self._binding.key
+    def binding(self) -> Binding:
+        return self._binding
 
     def bind(self, record: Any) -> dict[str, Any]:
         """Read the inputs from a record. Raises NotApplicable if a required one is missing or None."""

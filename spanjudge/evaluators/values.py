@@ -12,9 +12,11 @@ MAX_KEY_DEPTH = 64
 
 def is_gap(value: Any) -> bool:
     """Whether a value is None, or what NumPy and pandas hold in its place: NaN, NA or NaT."""
+    if value is None:
+        return True
     if isinstance(value, Real):
         return bool(value != value)
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
+    return type(value).__name__ in ("NAType", "NaTType")
 
 
 def fields_of(record: Any) -> dict[str, Any]:

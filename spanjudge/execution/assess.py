@@ -1,8 +1,8 @@
 """Binds a record and evaluates it, unless the same inputs have a result already. Runs in worker processes too."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
@@ -32,15 +32,17 @@ class Case(msgspec.Struct, gc=False):
 class Cases(list[Case]):
     """`bound` is shared by the cases of the same records, so that evaluators with the same inputs bind them once.
 
-    Records that are not `stored` may hold what a digest does not tell apart, such as NaN and None, so each is numbered.
+    Records that are not `stored` may hold what a digest does not tell apart, such as NaN and None.
     """
 
-    def __init__(
-        self, cases: Iterable[Case], bound: dict[str, list[Bound]] | None = None, *, stored: bool = True
-    ) -> None:
+    def __init__(self, cases: Iterable[Case], bound: dict[str, Any] | None = None, *, stored: bool = True) -> None:
         super().__init__(cases)
         self.stored = stored
-        self.bound = {} if bound is None else bound  # by `Evaluator.binding_key`
+        self.bound = {} if bound is None else bound  # by `Binding.key`
+
+    @cached_property
+    def with_result(self) -> list[int]:
+        return [index for index, case in enumerate(self) if case.known is not None]
 
 
 class Preview(msgspec.Struct):
@@ -53,32 +55,30 @@ Assessed = tuple[int, Outcome]  # the digest of the bound inputs, with their out
 Assessment = Assessed | None  # None if the current result is of those very inputs
 
 
+Read = Callable[[Any], dict[str, Any]]  # the inputs from a record
+Bind = Callable[[Evaluator, Case], Bound | None]
+
+
 def bind(evaluator: Evaluator, case: Case) -> Bound | None:
     """The digest and the inputs to evaluate, or the outcome if there are none, or None if there is nothing to do."""
-    bound = _bound(evaluator, case)
-    return None if _is_done(evaluator, case, bound[0]) else bound
+    bound = bound_inputs(evaluator.bind, case)
+    return None if is_done(evaluator.bind, case, bound[0]) else bound
 
 
-def bind_all(evaluator: Evaluator, cases: Cases) -> Sequence[Bound | None]:
-    if (bound := cases.bound.get(evaluator.binding_key)) is None:
-        bound = cases.bound[evaluator.binding_key] = [_bound(evaluator, case) for case in cases]
-    if not cases.stored:
-        return [(number, inputs) for number, (_, inputs) in enumerate(bound)]
-    return [
-        None if case.known is not None and _is_done(evaluator, case, each[0]) else each
-        for case, each in zip(cases, bound, strict=True)
-    ]
+def as_bound(evaluator: Evaluator, case: Case) -> Bound:
+    """For a case whose record is its inputs. Whoever bound them has their digest."""
+    return 0, case.record
 
 
-def _is_done(evaluator: Evaluator, case: Case, digest: int) -> bool:
-    return case.known is not None and (digest == case.known or _former_digest(evaluator, case) == case.known)
+def is_done(read: Read, case: Case, digest: int) -> bool:
+    return case.known is not None and (digest == case.known or _former_digest(read, case) == case.known)
 
 
-def _bound(evaluator: Evaluator, case: Case) -> Bound:
+def bound_inputs(read: Read, case: Case) -> Bound:
     try:
         if case.refusal:
             raise NotApplicable(case.refusal)
-        inputs = evaluator.bind(case.record)
+        inputs = read(case.record)
         # The mark keeps a result of today from passing for one on the former record, which says less.
         return _digest(case.partial, inputs, 2) if case.former else _digest(case.partial, inputs), inputs
     except MissingInput as error:
@@ -97,34 +97,23 @@ def _settled(outcome: Outcome, partial: bool) -> Assessed:
     return _digest(partial, repr(outcome)), outcome
 
 
-def _former_digest(evaluator: Evaluator, case: Case) -> int | None:
+def _former_digest(read: Read, case: Case) -> int | None:
     try:
-        return _digest(case.partial, evaluator.bind(case.former)) if case.former else None
+        return _digest(case.partial, read(case.former)) if case.former else None
     except Exception:
         return None
 
 
-def assess_now(evaluator: Evaluator, case: Case) -> Assessment:
+def assess_now(evaluator: Evaluator, case: Case, bind: Bind) -> Assessment:
     if (bound := bind(evaluator, case)) is None:
         return None
     digest, inputs = bound
     return digest, evaluator.attempt_now(inputs, _shared) if isinstance(inputs, dict) else inputs
 
 
-def check_bound(evaluator: Evaluator, case: Case) -> Assessment:
-    """For a case whose record is its inputs. Whoever bound them has their digest."""
-    return 0, evaluator.attempt_now(case.record, _shared)
-
-
-def check_all(evaluator: Evaluator, cases: Cases) -> list[Assessment]:
-    """For our own code, whose outcome depends on its inputs alone. Inputs that recur are evaluated once."""
-    bound, attempt = bind_all(evaluator, cases), evaluator.attempt_now
-    distinct = dict(filter(None, bound))
-    found = {
-        digest: (digest, attempt(inputs, _shared) if isinstance(inputs, dict) else inputs)
-        for digest, inputs in distinct.items()
-    }
-    return [each and found[each[0]] for each in bound]
+def attempt_all(evaluator: Evaluator, inputs: Iterable[dict[str, Any]]) -> list[Outcome]:
+    attempt = evaluator.attempt_now
+    return [attempt(each, _shared) for each in inputs]
 
 
 def _shared(returned: Any) -> Scored:
@@ -132,7 +121,7 @@ def _shared(returned: Any) -> Scored:
     return _of_verdict(returned) if type(returned) is Verdict or type(returned) is bool else scored(returned)
 
 
-async def assess(evaluator: Evaluator, case: Case, *, timeout_s: float | None = None) -> Assessment:
+async def assess(evaluator: Evaluator, case: Case, bind: Bind = bind, *, timeout_s: float | None = None) -> Assessment:
     if (bound := bind(evaluator, case)) is None:
         return None
     digest, inputs = bound

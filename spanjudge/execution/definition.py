@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from spanjudge.evaluators.binding import Binding
 from spanjudge.evaluators.classification import ClassificationEvaluator
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.judge.client import Judge
@@ -54,6 +55,7 @@ class EvaluatorInfo:
     prompt: list[dict[str, Any]] | None = None  # the template
     holds_judge: bool = False  # whether a user's module makes one of our judges as it is imported
     annotations: frozenset[str] | None = None  # as `Evaluator` has it
+    binding: Binding | None = field(default=None, compare=False)  # if another process can bind for it
 
     @classmethod
     def of(cls, definition: EvaluatorDefinition) -> Self:
@@ -68,4 +70,6 @@ class EvaluatorInfo:
         )
         holds_judge = bool(definition.spec.python) and any(issubclass(type(each), Judge) for each in gc.get_objects())
         mark, former = PassMark.of(evaluator), evaluator.former_versions
-        return cls(*about, sources, mark, former, choices, prompt, holds_judge, evaluator.annotations)
+        is_plain = evaluator.binding.is_plain and type(evaluator).bind is Evaluator.bind
+        reads = evaluator.annotations, evaluator.binding if is_plain else None
+        return cls(*about, sources, mark, former, choices, prompt, holds_judge, *reads)

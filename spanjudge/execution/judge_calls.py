@@ -42,7 +42,7 @@ class ParentHooks:
     def checked(self, assessments: list[Assessment]) -> list[Assessment]:
         """With a failure for each case whose judge could not be asked, whatever the user's code made of that."""
         outages, self._outages = self._outages, defaultdict(Outages)
-        for case, assessment in enumerate(assessments):
+        for case, assessment in enumerate(assessments) if outages else ():
             if assessment is not None and case in outages and (error := outages[case].error):
                 assessments[case] = assessment[0], failure(error)
         return assessments

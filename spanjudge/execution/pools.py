@@ -1,12 +1,16 @@
 """Where an evaluator runs: in this process if it is ours and cannot hang, else in workers that can be killed."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
-from typing import Any, Protocol, cast
+from itertools import groupby, repeat
+from typing import Any, Protocol
+
+import numpy as np
 
 from spanjudge.errors import UsageError
+from spanjudge.evaluators.binding import Binding
 from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import Hooks, current_hooks
@@ -16,16 +20,17 @@ from spanjudge.evaluators.spec import DEFAULT_CODE_TIMEOUT_S
 from spanjudge.execution import memory, worker
 from spanjudge.execution.assess import (
     Assessment,
+    Bind,
     Case,
     Cases,
     Preview,
+    as_bound,
     assess,
-    assess_now,
-    bind_all,
-    check_all,
-    check_bound,
+    attempt_all,
+    bind,
     show,
 )
+from spanjudge.execution.columns import Assessments, Pending, distinct
 from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.execution.judge_calls import JudgeCalls
 from spanjudge.execution.processes import (
@@ -41,7 +46,7 @@ from spanjudge.execution.processes import (
 LOSSES_PER_CALL = 10
 KILL_AFTER_S = 1  # past an evaluator's own timeout
 
-Deliver = Callable[[Sequence[int], Sequence[Assessment]], None]  # takes the indexes of some cases
+Deliver = Callable[[Assessments], None]
 Surround = Callable[[int], AbstractContextManager[object]]  # wraps the judge calls of the case with that index
 _Work = Callable[[Sequence[int]], Awaitable[list[Assessment]]]  # assesses the first few of the cases at these indexes
 
@@ -66,7 +71,8 @@ class InProcessPool:
     async def assess(self, cases: Cases, deliver: Deliver, surround: Surround = nullcontext) -> None:
         async def one(index: int) -> None:
             with surround(index):
-                deliver([index], [await assess(self._evaluator, cases[index], timeout_s=self._timeout_s)])
+                found = await assess(self._evaluator, cases[index], timeout_s=self._timeout_s)
+            deliver(Assessments.of([index], [found]))
 
         if self._evaluator.is_async:  # the judge's limiter decides how many are really under way
             try:
@@ -76,7 +82,9 @@ class InProcessPool:
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
         else:
-            deliver(range(len(cases)), check_all(self._evaluator, cases))
+            pending = Pending(self._evaluator.binding, cases, is_pure=True)
+            attempted = distinct(attempt_all(self._evaluator, pending.inputs))
+            deliver(Assessments.joined([pending.settled, pending.spread(np.arange(len(pending.inputs)), *attempted)]))
 
     async def show(self, cases: Sequence[Case]) -> list[Preview | None]:
         return [show(self._evaluator, case) for case in cases]
@@ -88,9 +96,9 @@ class InProcessPool:
 class WorkerPool:
     """Gives cases to processes in batches, and finds the case that hangs or kills one."""
 
-    def __init__(self, processes: Processes, timeout_s: float, assess_now: worker.AssessNow = assess_now) -> None:
+    def __init__(self, processes: Processes, timeout_s: float, bind: Bind = bind) -> None:
         self._processes, self._timeout_s = processes, timeout_s
-        self._in_worker = partial(worker.work, timeout_s=timeout_s, assess_now=assess_now)
+        self._in_worker = partial(worker.work, timeout_s=timeout_s, bind=bind)
         self._batch = 256
         self.has_unmetered_calls = False
 
@@ -114,7 +122,7 @@ class WorkerPool:
             except (WorkerDied, TimeoutError):
                 left = left[await self._find_culprit(some, work, deliver) :]
             else:
-                deliver(some[: len(done)], done)
+                deliver(Assessments.of(some[: len(done)], done))
                 left, self._batch = left[len(done) :], max(2 * len(done), 64)
 
     async def _find_culprit(self, suspects: range, work: _Work, deliver: Deliver) -> int:
@@ -127,12 +135,12 @@ class WorkerPool:
 
         for done, index in enumerate(suspects, 1):
             try:
-                deliver([index], [await alone(index)])
+                deliver(Assessments.of([index], [await alone(index)]))
             except WorkerDied as error:
-                deliver([index], [(0, Failed(str(error)))])
+                deliver(Assessments.of([index], [(0, Failed(str(error)))]))
                 return done
             except TimeoutError:
-                deliver([index], [(0, timed_out(self._timeout_s, was_blocking=True))])
+                deliver(Assessments.of([index], [(0, timed_out(self._timeout_s, was_blocking=True))]))
                 return done
         return len(suspects)
 
@@ -157,41 +165,36 @@ class WorkerPool:
         return await call()
 
 
-class CheckPool(InProcessPool):
-    """For one of our checks that can hang. It is bound here, and workers get each distinct input once."""
+class BindingPool(WorkerPool):
+    """Binds here, once for all the evaluators that bind alike. Workers get only the inputs to evaluate."""
 
-    def __init__(self, evaluator: Evaluator, processes: Processes, timeout_s: float) -> None:
-        super().__init__(evaluator, timeout_s)
-        self._workers = WorkerPool(processes, timeout_s, check_bound)
+    _is_pure = False
+
+    def __init__(self, binding: Binding, processes: Processes, timeout_s: float) -> None:
+        super().__init__(processes, timeout_s, as_bound)
+        self._binding = binding
 
     async def assess(self, cases: Cases, deliver: Deliver, surround: Surround = nullcontext) -> None:
-        settled: dict[int, Assessment] = {}
-        sharing: dict[int, list[int]] = {}  # the cases of each digest
-        inputs = Cases(())
-        for index, bound in enumerate(bind_all(self._evaluator, cases)):
-            if bound is None or not isinstance(bound[1], dict):
-                settled[index] = cast(Assessment, bound)
-            elif others := sharing.get(bound[0]):
-                others.append(index)
-            else:
-                sharing[bound[0]] = [index]
-                inputs.append(Case(bound[1], False, None))
-        deliver(list(settled), list(settled.values()))
-        digests = list(sharing)
+        pending = Pending(self._binding, cases, is_pure=self._is_pure)
+        deliver(pending.settled)
+        await super().assess(
+            Cases(map(Case, pending.inputs, repeat(False), repeat(None))),
+            lambda found: deliver(pending.spread(found.indexes, found.picks, found.outcomes)),
+            lambda place: surround(pending.owners[place]),
+        )
 
-        def spread(places: Sequence[int], assessments: Sequence[Assessment]) -> None:
-            found = {
-                index: (digests[place], each[1])
-                for place, each in zip(places, assessments, strict=True)
-                if each
-                for index in sharing[digests[place]]
-            }
-            deliver(list(found), list(found.values()))
 
-        await self._workers.assess(inputs, spread)
+class CheckPool(BindingPool):
+    """For one of our checks that can hang."""
 
-    def close(self) -> None:
-        self._workers.close()
+    _is_pure = True
+
+    def __init__(self, evaluator: Evaluator, processes: Processes, timeout_s: float) -> None:
+        super().__init__(evaluator.binding, processes, timeout_s)
+        self._evaluator = evaluator
+
+    async def show(self, cases: Sequence[Case]) -> list[Preview | None]:
+        return [show(self._evaluator, case) for case in cases]
 
 
 def open_pool(
@@ -199,12 +202,14 @@ def open_pool(
     version: str,
     *,
     built: Evaluator | None = None,
+    binding: Binding | None = None,
     judges: dict[str, Judge] | None = None,
     processes: StartProcesses = LocalProcesses,
 ) -> Pool:
     """The place for a config's evaluator to run. Those that run here with the same `judges` share their clients.
 
     `built` is for a caller that runs users' code itself. It needs a worker only to stop code that blocks.
+    `binding` is that of its `EvaluatorInfo`.
     """
     spec = definition.spec
     if not spec.isolated or (built and built.is_async):
@@ -212,28 +217,32 @@ def open_pool(
     workers, timeout_s = processes(definition, version), spec.timeout_s or DEFAULT_CODE_TIMEOUT_S
     if spec.can_hang:
         return CheckPool(built or definition.build(), workers, timeout_s)
-    return WorkerPool(workers, timeout_s)
+    return BindingPool(binding, workers, timeout_s) if binding else WorkerPool(workers, timeout_s)
 
 
 async def outcomes(pool: Pool, records: Sequence[dict[str, Any]], surround: Surround = nullcontext) -> list[Outcome]:
     """Evaluate records that are no stored target's, and so have no result to compare with."""
     found: dict[int, Outcome] = {}
-
-    def deliver(indexes: Sequence[int], assessments: Sequence[Assessment]) -> None:
-        found.update((index, each[1]) for index, each in zip(indexes, assessments, strict=True) if each)
-
     cases = Cases((Case(record, partial=False, known=None) for record in records), stored=False)
-    await pool.assess(cases, deliver, surround)
+    await pool.assess(cases, lambda some: found.update(some.by_index()), surround)
     return [found[index] for index in range(len(records))]
 
 
 def inspect_evaluator(definition: EvaluatorDefinition) -> EvaluatorInfo:
-    """Build the evaluator to learn its version and inputs; a user's, in a process of its own."""
-    memory.chosen_bytes()  # a bad setting is reported here, and not by workers that die as they start
-    if not definition.spec.python:
-        return EvaluatorInfo.of(definition)
-    with closing(WorkerProcess()) as process:
-        try:
-            return run_sync(process.call(partial(EvaluatorInfo.of, definition), timeout_s=LOAD_TIMEOUT_S))
-        except (WorkerDied, TimeoutError):
-            raise UsageError(f"importing {definition.spec.python} hung or ended the process") from None
+    (info,) = inspect_evaluators([definition])
+    return info
+
+
+def inspect_evaluators(definitions: Iterable[EvaluatorDefinition]) -> Generator[EvaluatorInfo, None, None]:
+    """Build each to learn its version and inputs. Users' are built in a process for each run of one module."""
+    for module, alike in groupby(definitions, lambda definition: (definition.spec.python or "").partition(":")[0]):
+        memory.chosen_bytes()  # a bad setting is reported here, and not by workers that die as they start
+        if not module:
+            yield from map(EvaluatorInfo.of, alike)
+            continue
+        with closing(WorkerProcess()) as process:
+            for definition in alike:
+                try:
+                    yield run_sync(process.call(partial(EvaluatorInfo.of, definition), timeout_s=LOAD_TIMEOUT_S))
+                except (WorkerDied, TimeoutError):
+                    raise UsageError(f"importing {definition.spec.python} hung or ended the process") from None

@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from spanjudge.evaluators.evaluator import Evaluator
 from spanjudge.evaluators.result import Failed, Scored
 from spanjudge.evaluators.runner import run_each, run_sync, timed_out
 from spanjudge.execution import memory, messages
-from spanjudge.execution.assess import Assessment, Case, Preview, assess, show
+from spanjudge.execution.assess import Assessment, Bind, Case, Preview, assess, assess_now, show
 from spanjudge.execution.definition import EvaluatorDefinition
 from spanjudge.execution.judge_calls import ParentHooks
 from spanjudge.processes import spare_users_allocator
@@ -26,8 +26,6 @@ from spanjudge.text import metadata_json
 
 SLICE_S = 0.5  # a call returns what it has after this long, so results show early and a kill loses little
 ASYNC_AT_ONCE = 64
-
-AssessNow = Callable[[Evaluator, Case], Assessment]
 
 _evaluator: Evaluator  # set by `load`
 _hooks: ParentHooks  # set by `main`
@@ -69,12 +67,12 @@ def show_all(cases: Sequence[Case]) -> list[Preview | None]:
     return [show(_evaluator, case) for case in cases]
 
 
-def work(cases: Sequence[Case], *, timeout_s: float, assess_now: AssessNow) -> list[Assessment]:
+def work(cases: Sequence[Case], *, timeout_s: float, bind: Bind) -> list[Assessment]:
     """Assess the first of the cases, and as many more as fit in a slice of time."""
 
     async def assess_in_task(index: int) -> Assessment:
         _hooks.task_case.set(index)
-        return await assess(_evaluator, cases[index], timeout_s=timeout_s)
+        return await assess(_evaluator, cases[index], bind, timeout_s=timeout_s)
 
     done: list[Assessment] = []
     deadline = time.monotonic() + SLICE_S
@@ -87,7 +85,7 @@ def work(cases: Sequence[Case], *, timeout_s: float, assess_now: AssessNow) -> l
             for _hooks.case, case in enumerate(cases):
                 if (now := time.monotonic()) >= deadline and done:
                     break
-                done.append(alarm.guard(assess_now, case, now))
+                done.append(alarm.guard(case, bind, now))
     _hooks.case = None
     return list(map(_portable, _hooks.checked(done)))
 
@@ -130,13 +128,13 @@ class _Alarm:
         self._timeout_s, self._due, self._is_set = timeout_s, math.inf, False
         signal.signal(signal.SIGALRM, self._ring)
 
-    def guard(self, assess_now: AssessNow, case: Case, now: float) -> Assessment:
+    def guard(self, case: Case, bind: Bind, now: float) -> Assessment:
         try:
             try:
                 self._due = now + self._timeout_s
                 if not self._is_set:
                     self._set(self._timeout_s)
-                return assess_now(_evaluator, case)
+                return assess_now(_evaluator, case, bind)
             finally:
                 self._due = math.inf
         except _Overdue:

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from operator import attrgetter, itemgetter
-from typing import Self
+from itertools import compress
+from operator import attrgetter
+from typing import Self, cast
 
 import numpy as np
 import pyarrow as pa
 
 from spanjudge.evaluators.result import FlatOutcome, Outcome, Skipped, flatten
-from spanjudge.execution.assess import Assessed, Cases
+from spanjudge.execution.assess import Cases
+from spanjudge.execution.columns import Assessments
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.targets import Target, TargetGroup
-from spanjudge.storage.annotations import Annotation, annotation_table
+from spanjudge.storage.annotations import Annotation, shared_rows
 from spanjudge.storage.history import VersionKey
-from spanjudge.storage.schema import ANNOTATIONS, with_column
+from spanjudge.storage.schema import ANNOTATIONS
 
 _OF_TARGET = {"target_seq": "seq"} | {name: name for name in ("trace_id", "span_id", "position", "session_id")}
 
@@ -57,19 +59,18 @@ class UnitBatch(list[TargetGroup]):
         )
         return Cases(cases, self._fresh.bound)
 
-    def annotations(self, evaluator: MonitorEvaluator, indexes: Sequence[int], found: Sequence[Assessed]) -> pa.Table:
+    def annotations(self, evaluator: MonitorEvaluator, found: Assessments) -> pa.Table:
         """The rows to store. An outcome that many targets have is converted once."""
-        outcomes, taken = list(map(itemgetter(1), found)), np.fromiter(indexes, int, len(indexes))
-        identities = np.fromiter(map(id, outcomes), np.uint64, len(outcomes))
-        _, firsts, picks = np.unique(identities, return_index=True, return_inverse=True)
-        flats = [as_stored(outcomes[first]) for first in firsts.tolist()]
-        for row in np.flatnonzero(self._is_marked[taken]).tolist():
-            picks[row], index = len(flats), indexes[row]
-            flats.append(as_stored(outcomes[row], self.targets[index].gap, partial=self.owners[index].partial))
-        rows, own = annotation_table(_annotations(evaluator, flats)).take(picks), self._columns.take(taken)
-        for name in own.column_names:
-            rows = with_column(rows, name, own[name])
-        return with_column(rows, "digest", pa.array(np.fromiter(map(itemgetter(0), found), np.int64, len(found))))
+        found = found[found.indexes.argsort(kind="stable")]
+        is_used = np.bincount(found.picks, minlength=len(found.outcomes)) > 0
+        outcomes, picks = cast(Sequence[Outcome], found.outcomes), (is_used.cumsum() - 1)[found.picks]
+        flats = list(map(as_stored, compress(outcomes, is_used.tolist())))
+        for row in np.flatnonzero(self._is_marked[found.indexes]).tolist():
+            picks[row], index, outcome = len(flats), found.indexes[row], outcomes[found.picks[row]]
+            flats.append(as_stored(outcome, self.targets[index].gap, partial=self.owners[index].partial))
+        own = self._columns if len(found) == len(self.targets) else self._columns.take(found.indexes)
+        own = own.append_column("digest", pa.array(found.digests))
+        return shared_rows(_annotations(evaluator, flats), pa.array(picks.astype(np.int32)), own)
 
     @cached_property
     def _fresh(self) -> Cases:

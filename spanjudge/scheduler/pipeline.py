@@ -4,10 +4,10 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
+from dataclasses import replace
 from functools import cached_property, partial
-from itertools import compress
-from operator import itemgetter
-from typing import Any
+from types import NoneType
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,8 @@ from spanjudge.errors import StorageUnavailable, UsageError
 from spanjudge.evaluators.judge.client import Judge
 from spanjudge.evaluators.judge.hooks import judge_hooks
 from spanjudge.evaluators.result import Failed, Scored, Skipped
-from spanjudge.execution.assess import Assessed, Assessment, Cases
+from spanjudge.execution.assess import Cases
+from spanjudge.execution.columns import Assessments
 from spanjudge.execution.pools import Pool, open_pool
 from spanjudge.execution.processes import LocalProcesses, StartProcesses
 from spanjudge.privacy.tombstones import Tombstones
@@ -35,10 +36,10 @@ from spanjudge.store import Store
 FLUSH_EVERY_S = 0.25
 JUDGED_AT_ONCE = 1_000  # units; enough to keep a provider busy
 
-_COUNTED_AS: dict[type, str] = {Scored: "scored", Skipped: "skipped", Failed: "failed"}
+_COUNTED_AS = {Scored: "scored", Skipped: "skipped", Failed: "failed"}
 
-_Rows = Callable[[Sequence[int], Sequence[Assessed]], pa.Table]  # `UnitBatch.annotations`, for one evaluator
-_Unsaved = tuple[_Rows, Sequence[int], Sequence[Assessed]]
+_Rows = Callable[[Assessments], pa.Table]  # `UnitBatch.annotations`, for one evaluator
+_Unsaved = tuple[_Rows, Assessments]
 
 
 class Engine:
@@ -60,9 +61,9 @@ class Engine:
         """Return once every annotation made so far is in the inbox."""
         await asyncio.shield(self._save())
 
-    def keep(self, rows: _Rows, indexes: Sequence[int], found: Sequence[Assessed]) -> None:
+    def keep(self, rows: _Rows, found: Assessments) -> None:
         """Save these soon, so that they show while the rest of their batch still waits for a slow judge."""
-        self._unsaved.append((rows, indexes, found))
+        self._unsaved.append((rows, found))
         self._saver = self._saver or asyncio.create_task(self._save_later())
 
     async def _save_later(self) -> None:
@@ -87,11 +88,11 @@ class Engine:
                 del self._unsaved[:count]
 
     def _put(self, unsaved: Sequence[_Unsaved]) -> None:
-        merged: dict[_Rows, tuple[list[int], list[Assessed]]] = defaultdict(lambda: ([], []))
-        for rows, indexes, found in unsaved:
-            merged[rows][0].extend(indexes)
-            merged[rows][1].extend(found)
-        self.store.folder.inbox.put([table_entry(pa.concat_tables(rows(*own) for rows, own in merged.items()))])
+        merged: dict[_Rows, list[Assessments]] = defaultdict(list)
+        for rows, found in unsaved:
+            merged[rows].append(found)
+        tables = (rows(Assessments.joined(parts)) for rows, parts in merged.items())
+        self.store.folder.inbox.put([table_entry(pa.concat_tables(tables))])
 
 
 @asynccontextmanager
@@ -113,7 +114,13 @@ class Pipeline:
         self.budget = Budget(engine.state, engine.shared_budget, evaluator.monitor, account, evaluator.caps)
         self.counts: Counter[str] = Counter()  # of targets: scored, skipped, failed, already_done
         self.last_error: str | None = None
-        self.pool = open_pool(evaluator.definition, evaluator.info.version, judges=engine.judges, processes=processes)
+        self.pool = open_pool(
+            evaluator.definition,
+            evaluator.info.version,
+            binding=evaluator.info.binding,
+            judges=engine.judges,
+            processes=processes,
+        )
         engine.pools.append(self.pool)
         has_allowance = engine.shared_budget.allowance_usd is not None
         if has_allowance and evaluator.judge:
@@ -191,22 +198,15 @@ class Pipeline:
         again: dict[Key, Failed] = {}
         rows = partial(batch.annotations, self.evaluator)
 
-        def deliver(indexes: Sequence[int], assessments: Sequence[Assessment]) -> None:
-            done, found = indexes, list(filter(None, assessments))
-            if already_done := len(assessments) - len(found):
-                self.counts["already_done"] += already_done
-                indexes = list(compress(indexes, assessments))
-            if Failed in (kinds := _kinds(found)):
-                kept = self._without_waiting(batch, dict(zip(indexes, found, strict=True)), again)
-                waiting = set(indexes) - kept.keys()
-                indexes, found = list(kept), list(kept.values())
-                done, kinds = [index for index in done if index not in waiting], _kinds(found)
-            if found:
-                self.engine.keep(rows, indexes, found)
-            for kind, count in kinds.items():
-                self.counts[_COUNTED_AS[kind]] += count
+        def deliver(found: Assessments) -> None:
+            found = self._without_waiting(batch, found, again)
+            if new := found[~found.are(NoneType)]:
+                self.engine.keep(rows, new)
+            self.counts["already_done"] += len(found) - len(new)
+            for kind, name in _COUNTED_AS.items():
+                self.counts[name] += int(np.count_nonzero(new.are(kind)))
             if finished:
-                finished(batch.places[np.fromiter(done, int, len(done))])
+                finished(batch.places[found.indexes])
 
         def surround(index: int) -> AbstractContextManager[object]:
             target = batch.targets[index]
@@ -217,24 +217,22 @@ class Pipeline:
             await self.engine.save()
         return again
 
-    def _without_waiting(
-        self, batch: UnitBatch, found: dict[int, Assessed], again: dict[Key, Failed]
-    ) -> dict[int, Assessed]:
-        """What to store of these. The units that are worth another try are added to `again`."""
-        kept = {}
-        for index, (digest, outcome) in found.items():
-            unit = batch.owners[index]
-            if isinstance(outcome, Failed) and self.engine.tombstones.traces_among(unit.trace_ids):
-                outcome = Skipped(ERASED)  # the writer keeps a row only for a session that lives on
-            if isinstance(outcome, Failed):
-                if outcome.waiting or (outcome.retryable and unit.key not in again):
-                    again[unit.key] = outcome
-                if outcome.waiting:
-                    continue
-                self.last_error = outcome.error
-            kept[index] = digest, outcome
-        return kept
-
-
-def _kinds(found: Sequence[Assessed]) -> Counter[type]:
-    return Counter(map(type, map(itemgetter(1), found)))
+    def _without_waiting(self, batch: UnitBatch, found: Assessments, again: dict[Key, Failed]) -> Assessments:
+        """What is finished of these. The units that are worth another try are added to `again`."""
+        if not (rows := np.flatnonzero(found.are(Failed)).tolist()):
+            return found
+        units = [batch.owners[index] for index in found.indexes[rows].tolist()]
+        erased = self.engine.tombstones.traces_among(id for unit in units for id in unit.trace_ids)
+        picks, is_kept = found.picks.copy(), np.ones(len(found), bool)
+        for row, unit, pick in zip(rows, units, picks[rows].tolist(), strict=True):
+            if erased and any(id in erased for id in unit.trace_ids):
+                picks[row] = len(found.outcomes)  # the writer keeps a row only for a session that lives on
+                continue
+            failed = cast(Failed, found.outcomes[pick])
+            if failed.waiting or (failed.retryable and unit.key not in again):
+                again[unit.key] = failed
+            if failed.waiting:
+                is_kept[row] = False
+            else:
+                self.last_error = failed.error
+        return replace(found, picks=picks, outcomes=[*found.outcomes, Skipped(ERASED)])[is_kept]

@@ -1,12 +1,13 @@
 """A look before spending: what a monitor would do with a few stored targets."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from spanjudge.execution.assess import Assessment, Cases
+from spanjudge.evaluators.result import Outcome
+from spanjudge.execution.assess import Cases
 from spanjudge.scheduler.batch import as_stored
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.scheduler.pipeline import Engine, Pipeline, running
@@ -67,19 +68,18 @@ async def _preview_targets(
         ids = (target.trace_id, target.span_id, target.position, target.session_id)
         previews.append(TargetPreview(evaluator.name, evaluator.version, *ids, each.inputs, each.prompt))
 
-    def deliver(indexes: Sequence[int], assessments: Sequence[Assessment]) -> None:
-        for index, assessment in zip(indexes, assessments, strict=True):
-            if assessment is not None:
-                flat, shown = as_stored(assessment[1], found[index][1].gap), previews[index]
-                shown.status, shown.score, shown.label = flat.status, flat.score, flat.label
-                shown.explanation = flat.explanation
+    def deliver(outcomes: Mapping[int, Outcome]) -> None:
+        for index, outcome in outcomes.items():
+            flat, shown = as_stored(outcome, found[index][1].gap), previews[index]
+            shown.status, shown.score, shown.label = flat.status, flat.score, flat.label
+            shown.explanation = flat.explanation
 
     def surround(index: int) -> AbstractContextManager[None]:
         unit, target = found[index]
         return pipeline.hooks(target.record, unit.trace_ids, target.seq)
 
     if run:
-        await pipeline.pool.assess(cases, deliver, surround)
+        await pipeline.pool.assess(cases, lambda some: deliver(some.by_index()), surround)
     else:
-        deliver(range(len(bound)), [None if each.outcome is None else (0, each.outcome) for each in bound])
+        deliver({index: each.outcome for index, each in enumerate(bound) if each.outcome})
     return previews

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 import pyarrow as pa
 
+from spanjudge.storage import compute as pc
 from spanjudge.storage.inbox import Entry, Queued
 from spanjudge.storage.schema import ANNOTATIONS, ARRIVAL
 from spanjudge.text import metadata_json, well_formed
@@ -30,6 +31,10 @@ IDS = {
 }
 # The same as SQL for a monitor's results, which know their span's `seq`. That number joins faster than the ids.
 SHORT_KEYS = {"span": "target_seq", "document": "target_seq, position", "trace": "trace_id", "session": "session_id"}
+
+_SHARED = "shared"  # the column that `shared_rows` makes
+_SHARED_UP_TO_BYTES = 256
+_CHUNK_ROWS = 1_000  # shorter chunks cost more to handle than to copy
 
 
 class Annotation(msgspec.Struct, kw_only=True, gc=False):
@@ -65,10 +70,22 @@ def annotation_table(annotations: Sequence[Annotation]) -> pa.Table:
     return pa.table([_array(columns[field.name], field.type) for field in ANNOTATIONS], schema=ANNOTATIONS)
 
 
+def shared_rows(annotations: Sequence[Annotation], picks: pa.Array, own: pa.Table) -> pa.Table:
+    """For `table_entry`: rows that have `own` columns, and the rest from the annotations at the places `picks`.
+
+    Those cross the inbox once, which halves its work. Long ones do not, as the writer bounds a batch by its size there.
+    """
+    shared = annotation_table(annotations).drop_columns(own.column_names).to_struct_array().combine_chunks()
+    texts = (shared.field(name) for name in ("label", "explanation", "metadata"))
+    if any((pc.max(pc.binary_length(text)).as_py() or 0) > _SHARED_UP_TO_BYTES for text in texts):
+        shared, picks = shared.take(picks), pa.arange(0, len(picks)).cast(picks.type)
+    return own.append_column(_SHARED, pa.DictionaryArray.from_arrays(picks, shared))
+
+
 def table_entry(rows: pa.Table) -> Entry:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, ANNOTATIONS) as stream:
-        stream.write_table(rows.select(ANNOTATIONS.names))
+    sink, schema = pa.BufferOutputStream(), rows.schema if _SHARED in rows.column_names else ANNOTATIONS
+    with pa.ipc.new_stream(sink, schema) as stream:
+        stream.write_table(rows.select(schema.names))
     return Entry("annotations", "arrow", sink.getvalue().to_pybytes(), rows.num_rows)
 
 
@@ -76,14 +93,16 @@ def decode_annotations(queued: Sequence[Queued]) -> pa.Table:
     parts = []
     for item in queued:
         content = pa.ipc.open_stream(item.entry.body).read_all()
-        count = content.num_rows
-        arrival = [
-            pa.arange(item.last_seq - count + 1, item.last_seq + 1),
-            pa.repeat(pa.scalar(item.received_us, ARRIVAL.field("received_at").type), count),
-            pa.repeat(item.entry.imported, count),
-        ]
-        parts.append(pa.table([*arrival, *content.columns], schema=pa.schema([*ARRIVAL, *ANNOTATIONS])))
-    return pa.concat_tables(parts).combine_chunks()
+        columns, count = dict(zip(content.column_names, content.columns, strict=True)), content.num_rows
+        if _SHARED in columns:
+            shared = pa.chunked_array([chunk.dictionary_decode() for chunk in columns[_SHARED].chunks])
+            columns |= zip((field.name for field in shared.type), shared.flatten(), strict=True)
+        columns["seq"] = pa.arange(item.last_seq - count + 1, item.last_seq + 1)
+        columns["received_at"] = pa.repeat(pa.scalar(item.received_us, ARRIVAL.field("received_at").type), count)
+        columns["imported"] = pa.repeat(item.entry.imported, count)
+        parts.append(pa.table(columns, schema=pa.schema([*ARRIVAL, *ANNOTATIONS])))
+    rows = pa.concat_tables(parts)
+    return rows.combine_chunks() if rows.num_rows < _CHUNK_ROWS * len(parts) else rows
 
 
 def _array(values: Sequence[Any], kind: pa.DataType) -> pa.Array:

@@ -22,6 +22,7 @@ class Tier(NamedTuple):
 # A row is rewritten at most about once for each tier, and in a flood it starts in a later one.
 TIERS = (Tier(256 << 10, 12), Tier(1 << 20, 4), Tier(4 << 20, 8))
 FULL_BYTES = TIERS[-1].under_bytes
+LONG_ROWS = 50_000  # a query spends more on so many rows than on opening their file
 MERGED_BYTES = 32 << 20  # a merge takes no further file, since an erasure rewrites each file that it touches
 TIGHTENED_FROM_BYTES = 1 << 20
 FLOOD_ROWS_PER_S = 2_000  # under this rate, tight compression takes less than a tenth of a core
@@ -38,7 +39,7 @@ def compact(table: Table, *, patience: int = 1) -> bool:
         table.replace(lost, [], data_change=True)
     merged = False
     for lower, tier in itertools.pairwise((Tier(0, 0), *TIERS)):
-        small = [file for file in table.files() if file.size < tier.under_bytes]
+        small = [file for file in table.files() if file.size < tier.under_bytes and not _is_long(file)]
         # A lower tier's files go along but do not count, or a trickle would rewrite a large file every few seconds.
         if sum(file.size >= lower.under_bytes for file in small) >= tier.files * patience:
             files = _oldest(small)
@@ -64,6 +65,11 @@ def is_flood(tables: Iterable[Table], *, now_s: float) -> bool:
     files = (file for table in tables for file in table.files())
     recent = (file for file in files if 0 <= now_s - file.bounds["seq"][0] / 1e6 < FLOOD_S)
     return sum(file.rows for file in recent) > FLOOD_ROWS_PER_S * FLOOD_S
+
+
+def _is_long(file: DataFile) -> bool:
+    """Whether merging it can wait until it is tightened. A backfill would otherwise write each result twice."""
+    return file.rows >= LONG_ROWS and not file.is_tight
 
 
 def _oldest(files: list[DataFile]) -> list[DataFile]:

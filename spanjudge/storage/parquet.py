@@ -65,6 +65,8 @@ def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table], compres
     """Write the rows and make them safe from a power cut, or leave no file."""
     left_out = LeftOut()
     small = [field.name for field in schema if field.type != pa.string() or field.name in _REPETITIVE]
+    # Annotations are narrow. In small pages they would take half as much time and room again.
+    page_rows = compression.page_rows if set(_LISTED) <= set(schema.names) else TIGHT.page_rows
     try:
         with pq.ParquetWriter(
             path,
@@ -76,7 +78,7 @@ def write_file(path: Path, schema: pa.Schema, parts: Iterable[pa.Table], compres
             write_statistics=small,
             write_batch_size=BATCH_ROWS,
             data_page_size=compression.page_bytes,
-            max_rows_per_page=compression.page_rows,
+            max_rows_per_page=page_rows,
             write_page_index=True,  # so that reading a few rows decodes only their pages
             write_page_checksum=True,
             store_schema=False,

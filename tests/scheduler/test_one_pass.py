@@ -89,6 +89,36 @@ def test_targets_with_the_same_input_share_a_check_and_keep_their_own_rows(proje
     ]
 
 
+def test_users_code_is_called_for_every_target_wherever_it_is_bound(project):
+    project.write(
+        "mine.py",
+        """
+        import itertools
+        from spanjudge import bind_evaluator, create_evaluator
+
+        with open("imports", "a") as file:
+            file.write("x")
+        calls = itertools.count(1)
+
+        def here(output):
+            return next(calls)
+
+        there = bind_evaluator(create_evaluator(here), {"output": lambda record: record["output"]})
+        """,
+    )
+    evaluators = {name: {"python": f"mine:{name}"} for name in ("here", "there")}
+    project.configure(json.dumps({"evaluators": evaluators, "monitors": {"m": {"evaluators": list(evaluators)}}}))
+    project.send(answer(1, "same"), answer(2, None), answer(3, "same"))
+    project.cli("backfill", "m")
+
+    assert (project.path / "imports").read_text() == "xxx"  # once to inspect both, and once in each one's worker
+    scores = "SELECT list(score ORDER BY trace_id) FROM annotations GROUP BY name"
+    assert project.sql(scores) == [([1, None, 2],)] * 2
+    digests = "SELECT DISTINCT digest FROM annotation_rows WHERE name = 'here' AND status = 'ok'"
+    assert project.sql(digests) == [(7017155580954674227,)]  # as a worker made it, so stored results stay current
+    assert [each["already_done"] for each in project.cli("backfill", "m", "--json").json] == [3, 3]
+
+
 def test_records_from_a_file_are_not_taken_for_the_same_by_their_digests():
     found = asyncio.run(outcomes(InProcessPool(JSONParsable(), None), [{"output": [None]}, {"output": [math.nan]}]))
     assert [each.result.score for each in found] == [1, 0]

@@ -27,6 +27,18 @@ def test_a_trickle_does_not_rewrite_a_larger_file_again_and_again(project):
     assert len(table.files()) == 2
 
 
+def test_small_files_of_many_rows_are_merged_only_when_they_are_tightened(project, monkeypatch):
+    monkeypatch.setattr(compaction, "LONG_ROWS", 2)
+    monkeypatch.setattr(compaction, "TIGHTENED_FROM_BYTES", 1)
+    table = project.store.folder.tables["spans"]
+    for _ in range(compaction.TIERS[0].files):
+        project.send(span(), span())
+    assert len(table.files()) == compaction.TIERS[0].files
+
+    compaction.tighten(table, with_index)
+    assert [file.rows for file in table.files()] == [2 * compaction.TIERS[0].files]
+
+
 def test_tightening_keeps_every_row_is_done_once_and_joins_only_neighbours(project):
     table = project.store.folder.tables["spans"]
 

@@ -1,13 +1,14 @@
 import stat
 
 import deltalake
+import pyarrow as pa
 import pytest
 
 from spanjudge import SpanjudgeError, Store
 from spanjudge.collector.checking import check
 from spanjudge.collector.dead_letters import MAX_DEATHS
 from spanjudge.storage import compaction, deduplication
-from spanjudge.storage.annotations import Annotation, annotation_entry, decode_annotations
+from spanjudge.storage.annotations import Annotation, annotation_entry, decode_annotations, shared_rows, table_entry
 from spanjudge.storage.inbox import Entry, Inbox, InboxFull
 from spanjudge.storage.layout import dead_letters
 from tests.otlp import request, span
@@ -35,6 +36,17 @@ def test_a_repeat_is_found_behind_many_newer_spans_whatever_its_time(project, mo
     Store(project.store.folder.path).write([entry(span("old", trace_id=1, span_id=1), span("new"))])
 
     assert project.sql("SELECT name FROM spans WHERE name <> 'chat' ORDER BY seq") == [("old",)] * 2 + [("new",)] * 2
+
+
+@pytest.mark.parametrize("length", [10, 10_000])
+def test_rows_that_share_an_outcome_are_stored_whole_and_a_long_one_counts_for_each(project, length):
+    outcomes = [Annotation(name="n", scope="trace", annotator="code", explanation=text * length) for text in "ab"]
+    picks, own = pa.array([1, 0] * 50, pa.int32()), pa.table({"trace_id": [f"{n:032x}" for n in range(100)]})
+    shared = table_entry(shared_rows(outcomes, picks, own))
+    project.store.write([shared])
+
+    assert project.sql("SELECT explanation FROM annotations ORDER BY trace_id") == [(t * length,) for t in "ba" * 50]
+    assert len(shared.body) > 100 * length
 
 
 def test_entries_that_a_dead_writer_stored_but_did_not_discard_are_not_stored_again(project):
