@@ -39,6 +39,11 @@ class Grouping:
     filter: Filter = field(default_factory=Filter)  # one whose `source` the values need
 
 
+def start_values(scope: Scope) -> dict[str, str]:
+    """A single span's start is the same either way, so its duration need not be read."""
+    return START_VALUES if scope in _TOP else START_VALUES | {"sane_start": "NULL::BIGINT"}
+
+
 def by_width(width_s: int) -> Grouping:
     """Buckets of start time, each named by its first second since 1970."""
     return Grouping(period_start_s(START_NS, width_s))

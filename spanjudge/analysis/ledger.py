@@ -69,7 +69,8 @@ def ledger(reader: Reader, state: State, evaluators: Sequence[MonitorEvaluator])
             epoch(max(CASE WHEN stage{n} = 'failed' THEN created_at{n} END)) AS error_s{n}"""
         for n in range(len(evaluators))
     )
-    groups = reader.rows(f"SELECT count(*) AS count, {columns} FROM ({target_status(state, evaluators)}) GROUP BY ALL")
+    targets = target_status(state, evaluators, counted=True)
+    groups = reader.rows(f"SELECT sum(targets)::BIGINT AS count, {columns} FROM ({targets}) GROUP BY ALL")
     overall: Counter[str | None] = Counter()
     for group in groups:
         stages = {group[f"stage{n}"] for n in range(len(evaluators))}

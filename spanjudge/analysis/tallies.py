@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from spanjudge.analysis.catching_up import with_rules_caught_up
-from spanjudge.analysis.grouping import START_NS, START_VALUES, Grouping
+from spanjudge.analysis.grouping import START_NS, Grouping, start_values
 from spanjudge.analysis.shards import in_each_folder
 from spanjudge.analysis.statistics import Design, Sums
 from spanjudge.analysis.target_status import cascades_before, target_status
@@ -84,9 +84,8 @@ def tallies(
     needed = f"{0 if with_left_out else 'sample_hash'} < {highest_rate}"
     if any(raised):
         columns += [f"{target_column(evaluators[0].spec.scope)} AS target", "target_seq"]
-    statuses = target_status(
-        state, evaluators, START_VALUES | {**grouping.values}, beside=grouping.filter, cascades=cascades
-    )
+    values = start_values(evaluators[0].spec.scope) | {**grouping.values}
+    statuses = target_status(state, evaluators, values, beside=grouping.filter, cascades=cascades)
     targets = reader.table(
         f"""SELECT {grouping.sql} AS "group", sample_hash, {", ".join(columns)}
             FROM (SELECT *, {START_NS} AS start_ns FROM ({statuses}))

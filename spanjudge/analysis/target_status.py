@@ -31,6 +31,7 @@ def target_status(
     *,
     beside: Filter = _NO_FILTER,
     cascades: Sequence[Cascade] = (),
+    counted: bool = False,
 ) -> str:
     """SQL with a row for every stored target of one monitor's scope.
 
@@ -41,6 +42,8 @@ def target_status(
     Of several folders, `target_seq` is a folder's own `seq` times the number of folders, plus that folder's number.
 
     For annotations from outside, a target that has one is seen at a rate of 1, with the result that counts.
+
+    With `counted`, only the stages and the results of sampled targets hold, and a row stands for `targets` of them.
     """
     scope, where = evaluators[0].spec.scope, evaluators[0].filter.beside(beside)
     cascades = cascades or cascades_before(state, evaluators)
@@ -53,8 +56,8 @@ def target_status(
             f"rate{n}": rate_in_force(each, evaluators[n].filter.results) for n, each in enumerate(covered[number])
         }
         where = where.beside(cascade.filter)
-        source = where.source + own_spans(number, len(folders))
-        targets = per_target(scope, source, {**rates, **cascade.values, **values}, matching=where.sql)
+        source = where.hashed_source + own_spans(number, len(folders))
+        targets = per_target(scope, source, {**rates, **cascade.values, **values}, matching=where.sql, hashed=True)
         raised = {f"rate{n}": each.coverage_id for n, (its, each) in enumerate(own) if its.probabilities.any(each)}
         return cascade.capped(with_raised(targets, scope, raised, folder=number), rates)
 
@@ -64,11 +67,12 @@ def target_status(
         whole = per_target(scope, where.source, values or {}, matching=where.sql)
         own = [with_rates(number, evaluators[0].filter, {}) for number in range(len(folders))]
         targets = _at_highest_rates(whole, own, scope, len(evaluators))
-    stages = ", ".join(
-        _stage(n, [part for folder in covered for part in folder[n]], is_outside=each.is_outside)
-        for n, each in enumerate(evaluators)
-    )
-    results = " ".join(_joined_result(n, each, by_seq=len(folders) == 1) for n, each in enumerate(evaluators))
+    ranges_of = [[part for folder in covered for part in folder[n]] for n in range(len(evaluators))]
+    key = SHORT_KEYS[scope] if len(folders) == 1 else ", ".join(IDS[scope])
+    if counted:
+        targets = _counted(targets, key, ranges_of)
+    stages = ", ".join(_stage(n, ranges_of[n], is_outside=each.is_outside) for n, each in enumerate(evaluators))
+    results = " ".join(_joined_result(n, each, key) for n, each in enumerate(evaluators))
     return f"SELECT *, {stages} FROM ({targets}) {results}"
 
 
@@ -110,12 +114,27 @@ def ranges(state: State, evaluator: MonitorEvaluator) -> list[Covered]:
     return [*covered, Covered(start, 2**63 - 1, rate, live=True)]
 
 
+def _counted(targets: str, key: str, ranges_of: Sequence[Sequence[Covered]]) -> str:
+    """Where most targets are in no sample, those are counted first, which spares them the join with the results."""
+    if not 0 < max((part.rate for own in ranges_of for part in own), default=0) <= 0.5:
+        return f"SELECT *, 1 AS targets FROM ({targets})"
+    # Each rate becomes 0 or 1, so that targets which were left out at different rates are alike.
+    taken = [f"(NOT {_left_out(n, covered, 'coalesce(sample_hash, 1)')})" for n, covered in enumerate(ranges_of)]
+    rates = ", ".join(f"{test}::TINYINT AS rate{n}" for n, test in enumerate(taken))
+    ids = ", ".join(f"CASE WHEN matches AND ({' OR '.join(taken)}) THEN {id} END AS {id}" for id in key.split(", "))
+    return f"""SELECT *, count(*) AS targets, 0 AS sample_hash
+               FROM (SELECT matches, {ids}, {rates} FROM ({targets})) GROUP BY ALL"""
+
+
+def _left_out(n: int, covered: Sequence[Covered], sample_hash: str = "sample_hash") -> str:
+    """Where all or none are sampled, no id has to be read and hashed."""
+    return f"rate{n} = 0" if all(part.rate in (0, 1) for part in covered) else f"{sample_hash} >= rate{n}"
+
+
 def _stage(n: int, covered: Sequence[Covered], *, is_outside: bool) -> str:
     unseen = f"status{n} IS NULL" if is_outside else f"rate{n} IS NULL"
-    # Where all or none are sampled, no id has to be read and hashed.
-    left_out = f"rate{n} = 0" if all(part.rate in (0, 1) for part in covered) else f"sample_hash >= rate{n}"
     return f"""CASE WHEN {unseen} THEN NULL WHEN NOT matches THEN 'filtered_out'
-                    WHEN {left_out} THEN 'not_sampled' WHEN status{n} IS NULL THEN 'waiting'
+                    WHEN {_left_out(n, covered)} THEN 'not_sampled' WHEN status{n} IS NULL THEN 'waiting'
                     WHEN status{n} = 'ok' THEN 'scored' WHEN status{n} = 'error' THEN 'failed' ELSE 'skipped'
                END AS stage{n}"""
 
@@ -130,9 +149,8 @@ def _from_outside(evaluator: MonitorEvaluator) -> str:
                AND (status <> 'ok' OR score IS NOT NULL OR label IS NOT NULL)"""
 
 
-def _joined_result(n: int, evaluator: MonitorEvaluator, *, by_seq: bool) -> str:
+def _joined_result(n: int, evaluator: MonitorEvaluator, ids: str) -> str:
     scope = evaluator.spec.scope
-    ids = SHORT_KEYS[scope] if by_seq else ", ".join(IDS[scope])
     result = ", ".join(f"{name} AS {name}{n}" for name in _RESULT)
     rows = of_version(evaluator.name, scope, evaluator.version, key=ids)
     if evaluator.is_outside:

@@ -14,6 +14,7 @@ from spanjudge.storage import damage
 from spanjudge.storage.attribute_index import LeftOut
 from spanjudge.storage.durable import sync
 from spanjudge.storage.schema import SPAN_INDEX
+from spanjudge.storage.trace_hashes import TRACE_HASH, with_trace_hashes
 
 # A row group is what a reader skips or decodes, and what a rewrite holds in memory.
 ROW_GROUP_ROWS = 100_000
@@ -45,7 +46,7 @@ _REPETITIVE = {
     *("version", "scope", "label", "annotator", "monitor"),
 }
 # Text that several rows share. A search for an id then looks at each once.
-_SHARED = ("trace_id", "session_id", "resource", "otel", "long_keys")
+_SHARED = ("trace_id", "session_id", "resource", "otel", "long_keys", TRACE_HASH.name)
 _RANDOM = ("trace_id", "span_id", "parent_id")  # looking harder for repeats in hex digits only finds false ones
 _RISING = ("seq", "received_at", "start_time", "end_time", "start_ns", "end_ns", "time_ns", "target_seq", "as_of")
 
@@ -100,10 +101,11 @@ def read_file(path: Path, columns: list[str] | None = None) -> Iterator[pa.Table
     """A file's rows, in parts. Raises `DamagedFile`, having marked it, if they cannot be decoded."""
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            read = columns or [name for name in file.schema.names if name != TRACE_HASH.name]  # a write adds that
             for group in range(file.num_row_groups):
                 sizes = file.metadata.row_group(group)
                 rows = -(-sizes.num_rows // (1 if columns else sizes.total_byte_size // READ_BYTES + 1))
-                yield from map(pa.table, file.iter_batches(rows, [group], columns, use_threads=False))
+                yield from map(pa.table, file.iter_batches(rows, [group], read, use_threads=False))
     except (OSError, pa.ArrowInvalid) as error:
         if getattr(error, "errno", None) not in (None, errno.ENOENT):  # such as too many open files, which passes
             raise
@@ -136,7 +138,7 @@ def _in_schema(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     for field in schema:
         if field.name in SPAN_INDEX.names and field.name not in rows.column_names:
             rows = rows.append_column(field, pa.nulls(rows.num_rows, field.type))
-    return rows
+    return with_trace_hashes(rows) if TRACE_HASH.name in schema.names else rows
 
 
 def _large_rows_apart(group: pa.Table) -> Iterator[pa.Table]:

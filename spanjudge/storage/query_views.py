@@ -16,9 +16,10 @@ from spanjudge.storage.history import merged, read_history
 from spanjudge.storage.label_chances import label_chances
 from spanjudge.storage.lags import LAGS_VIEW
 from spanjudge.storage.parquet import is_damaged
-from spanjudge.storage.sampling import RAISED_VIEW, read_raised
+from spanjudge.storage.sampling import RAISED_VIEW, read_raised, sample_hash
 from spanjudge.storage.schema import KEYS, TableName
 from spanjudge.storage.tables import DataFile
+from spanjudge.storage.trace_hashes import TRACE_HASH
 from spanjudge.storage.views import literal
 from spanjudge.storage.weights import Ask, lagging, weights
 from spanjudge.storage.within import Among, Between, InFiles, Shortened, Within
@@ -34,7 +35,8 @@ _OF_THOSE_SPANS = {
     "annotations": "trace_id IS NULL OR trace_id IN (SELECT trace_id FROM span_rows)",
 }
 _OF_DATA = {*ROWS.values(), "span_folders", "known_versions", "known_choices"}  # they hold names, but name no view
-_PASS_ATTRIBUTES_ON = {"spans", "traces"}
+_PASS_ATTRIBUTES_ON = {"spans", "hashed_spans", "traces"}
+_COMPUTED_HASH = f"{sample_hash('trace_id')} AS {TRACE_HASH.name}"
 
 
 class QueryViews:
@@ -80,7 +82,7 @@ class QueryViews:
         if "span_rows" in needed:
             others = picked_by_us(" ".join(needed[view] for view in needed.keys() - _OF_DATA - _PASS_ATTRIBUTES_ON))
             keys = set() if picked is None or others is None else picked | others
-            needed["span_rows"] = self._stored_rows("spans", keys)
+            needed["span_rows"] = self._stored_rows("spans", keys, hashed="hashed_spans" in needed)
         return needed
 
     def lost_any(self, message: str) -> bool:
@@ -117,16 +119,17 @@ class QueryViews:
         self.used += earlier
         return " UNION ALL ".join(parts)
 
-    def _stored_rows(self, name: TableName, keys: Set[str] = frozenset()) -> str:
+    def _stored_rows(self, name: TableName, keys: Set[str] = frozenset(), *, hashed: bool = False) -> str:
         cursor, within = self._cursor, self._within
         table, part = self._folders[0].tables[name], within.get(name)
         files = files_of(self._folders, name, part)
         self.used += files
         if not files:
-            cursor.register(f"no_{name}", table.schema.empty_table())
+            cursor.register(f"no_{name}", (table.schema.append(TRACE_HASH) if hashed else table.schema).empty_table())
             return f"SELECT *, '' AS filename FROM no_{name}" if isinstance(part, InFiles) else f"FROM no_{name}"
         is_plain = len(self._folders) == 1 or name not in KEYS or isinstance(part, InFiles)
         columns = ", ".join([*table.schema.names, *["filename"] * isinstance(part, InFiles)])  # and not the index
+        columns += f", {_COMPUTED_HASH}" * hashed
         source = f"FROM ({_selected(files, columns, keys) if is_plain else self._first_copies(name, columns)})"
         if isinstance(spans := within.get("spans"), Shortened) and name != "annotations":
             source = f"FROM (SELECT * REPLACE ({spans.replacements}) {source})"
@@ -149,7 +152,8 @@ def _selected(files: Sequence[DataFile], columns: str, keys: Set[str]) -> str:
     arms: dict[str, list[DataFile]] = {}
     for file in files:
         is_enough = keys and (left_out := _left_out(file)) is not None and left_out.isdisjoint(keys)
-        arms.setdefault(columns.replace(" attributes,", f" {STAND_IN},") if is_enough else columns, []).append(file)
+        own = columns.replace(" attributes,", f" {STAND_IN},") if is_enough else columns
+        arms.setdefault(own.replace(_COMPUTED_HASH, TRACE_HASH.name) if file.has_trace_hashes else own, []).append(file)
     return " UNION ALL ".join(f"SELECT {selected} {_read_files(some)}" for selected, some in arms.items())
 
 

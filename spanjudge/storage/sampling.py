@@ -106,18 +106,21 @@ def sample_hash(column: str) -> str:
     return f"(((md5_number({column}) & {2**64 - 1}::UHUGEINT)::UBIGINT >> 11)::DOUBLE / {2**53})"
 
 
-def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching: str) -> str:
+def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching: str, hashed: bool = False) -> str:
     """SQL with a row for each target: its ids, and the highest of each value and of `seq` (`target_seq`) in its spans.
 
-    It `matches` if `matching` holds for one of its spans. Only then has it a `sample_hash`, which is costly.
+    It `matches` if `matching` holds for one of its spans. Only then has it a `sample_hash`, which is costly,
+    unless `source` is `hashed`, as a filter's `hashed_source` is.
     """
-    values, sampled_id = {"matches": f"coalesce({matching}, false)", "target_seq": "seq", **values}, "trace_id"
+    values, place = {"matches": f"coalesce({matching}, false)", "target_seq": "seq", **values}, sample_hash("trace_id")
+    if hashed:
+        values, place = values | {"trace_hash": "trace_hash"}, "trace_hash"
     highest = ", ".join(f"max({sql}) AS {name}" for name, sql in values.items())
     none = "NULL::TEXT AS span_id, NULL::BIGINT AS position"
     if scope == "trace":
         rows = f"SELECT trace_id, {none}, NULL::TEXT AS session_id, {highest} FROM {source} GROUP BY trace_id"
     elif scope == "session":
-        sampled_id = "session_id"
+        place = sample_hash("session_id")
         rows = f"""SELECT NULL::TEXT AS trace_id, {none}, its_session AS session_id, {highest} FROM {source}
                    JOIN (SELECT trace_id, session_id AS its_session FROM session_of_trace) USING (trace_id)
                    WHERE its_session IS NOT NULL GROUP BY its_session"""
@@ -125,7 +128,7 @@ def per_target(scope: Scope, source: str, values: Mapping[str, str], *, matching
         position = "unnest(range(json_array_length(documents)::BIGINT))" if scope == "document" else "NULL::BIGINT"
         own = ", ".join(f"{sql} AS {name}" for name, sql in values.items())
         rows = f"SELECT trace_id, span_id, {position} AS position, NULL::TEXT AS session_id, {own} FROM {source}"
-    return f"SELECT *, CASE WHEN matches THEN {sample_hash(sampled_id)} END AS sample_hash FROM ({rows})"
+    return f"SELECT *, CASE WHEN matches THEN {place} END AS sample_hash FROM ({rows})"
 
 
 def target_column(scope: Scope) -> str:

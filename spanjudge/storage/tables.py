@@ -21,9 +21,11 @@ from spanjudge.errors import StorageUnavailable
 from spanjudge.storage import damage
 from spanjudge.storage.parquet import QUICK, Compression, column_bounds, is_damaged, null_count, write_file
 from spanjudge.storage.schema import ARRIVAL, CONTENT, SPAN_INDEX, TableName
+from spanjudge.storage.trace_hashes import TRACE_HASH
 
 _APP_ID = "spanjudge-inbox"
 _TIGHT_MARK = "-tight"
+_HASHED_MARK = "-hashed"  # in the name, which spares a query a look at every footer
 # Only these have their bounds in the log. Text there would outlive its erasure.
 _BOUNDED = ("seq", "start_ns", "time_ns", "target_seq")
 _LOG_SETTINGS = {
@@ -56,6 +58,10 @@ class DataFile:
     def is_tight(self) -> bool:
         return self.path.stem.endswith(_TIGHT_MARK)
 
+    @property
+    def has_trace_hashes(self) -> bool:
+        return _HASHED_MARK in self.path.name
+
     def footer(self) -> pq.FileMetaData | None:
         """None if the file was replaced or is damaged, which a read of its rows will find."""
         try:
@@ -68,7 +74,7 @@ class Table:
     """Anyone may list the files. Only the holder of the writer's lock may change them."""
 
     def __init__(self, path: Path, name: TableName) -> None:
-        self.path = path
+        self.path, self._name = path, name
         self.schema = pa.schema([*ARRIVAL, *CONTENT[name]])
         self._file_schema = pa.schema([*self.schema, *SPAN_INDEX]) if name == "spans" else self.schema
         self._bounded = [column for column in _BOUNDED if column in self.schema.names]
@@ -107,8 +113,11 @@ class Table:
 
     def stage(self, parts: Iterable[pa.Table], compression: Compression = QUICK) -> Path:
         """Write a file that the table does not hold yet."""
-        path = self.path / f"part-{uuid.uuid4().hex}{'' if compression == QUICK else _TIGHT_MARK}.parquet"
-        write_file(path, self._file_schema, parts, compression)
+        schema, marks = self._file_schema, "" if compression == QUICK else _TIGHT_MARK
+        if marks and self._name == "spans":
+            schema, marks = schema.append(TRACE_HASH), _HASHED_MARK + marks
+        path = self.path / f"part-{uuid.uuid4().hex}{marks}.parquet"
+        write_file(path, schema, parts, compression)
         return path
 
     def append(self, rows: pa.Table | Path, *, position: int) -> None:

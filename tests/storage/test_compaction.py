@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 from spanjudge.collector.attribute_index import with_index
 from spanjudge.storage import compaction
 from spanjudge.storage.parquet import QUICK, TIGHT, read_file, tight_for, write_file
+from spanjudge.storage.sampling import sample_hash
 from tests.otlp import span
 
 
@@ -57,6 +58,28 @@ def test_tightening_keeps_every_row_is_done_once_and_joins_only_neighbours(proje
 
     assert [(file.rows, file.is_tight) for file in table.files()] == [(1, True)] * 3
     assert table.files()[1] == middle
+
+
+def test_tight_files_hold_the_sample_hashes_that_are_computed_for_others(project):
+    project.configure("""
+        evaluators: {e: {use: contains_keyword, keyword: the}}
+        monitors: {m: {evaluators: [e], sample: 0.3}}
+    """)
+    table = project.store.folder.tables["spans"]
+    for first in (1, 41):
+        project.send(*(span(output="the end", trace_id=n // 2 + 1, span_id=n) for n in range(first, first + 40)))
+    project.cli("backfill", "m")
+    before = project.ledger(), project.cli("report", "m", "--json").json
+
+    for _ in range(2):  # the second time, the rows come from a file that has the column
+        oldest = table.files()[0]
+        table.replace([oldest], read_file(oldest.path), data_change=False, compression=TIGHT)
+
+    assert [file.has_trace_hashes for file in table.files()] == [True, False]
+    agreeing = f"SELECT count(*), count(*) FILTER (trace_hash = {sample_hash('trace_id')}) FROM hashed_spans"
+    assert project.sql(agreeing) == [(80, 80)]
+    assert 0 < before[0]["scored"] < before[0]["not_sampled"]
+    assert (project.ledger(), project.cli("report", "m", "--json").json) == before
 
 
 def test_long_texts_get_pages_of_fewer_rows_and_large_rows_smaller_groups(tmp_path):

@@ -29,6 +29,11 @@ class Filter:
     def source(self) -> str:
         return "spans" + "".join(self.joins)
 
+    @property
+    def hashed_source(self) -> str:
+        """With the column `trace_hash` too."""
+        return f"hashed_{self.source}"
+
     def beside(self, other: "Filter") -> "Filter":
         """The same condition, with a `source` on which the other's can be computed too."""
         own = dict(self.any_spans)

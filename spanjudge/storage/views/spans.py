@@ -1,6 +1,7 @@
 """The views of spans and traces, defined on `span_rows` and `log_rows`."""
 
 from spanjudge.storage.schema import ARRIVAL, SPANS
+from spanjudge.storage.trace_hashes import TRACE_HASH
 from spanjudge.storage.views.quoting import literal
 
 SPAN_COLUMNS: tuple[str, ...] = (
@@ -49,14 +50,14 @@ def period_start_s(start_ns: str, width_s: int) -> str:
     return f"({start_ns}) // {width_s * 10**9:d} * {width_s:d}"
 
 
-def _spans(*, with_logs: bool) -> str:
+def _spans(*more: str, with_logs: bool) -> str:
     def column(name: str) -> str:
         logged = _LOGGED_OUTPUT if name == "output" else f"l.{name}"
         value = f"coalesce(s.{name}, {logged})" if with_logs and name in _FROM_LOGS else f"s.{name}"
         return f"{value}{'::JSON' if name in JSON_COLUMNS else ''} AS {name}"
 
     join = "LEFT JOIN log_content l USING (trace_id, span_id)" if with_logs else ""
-    return f"SELECT {', '.join(map(column, SPAN_COLUMNS))} FROM span_rows s {join}"
+    return f"SELECT {', '.join(map(column, SPAN_COLUMNS + more))} FROM span_rows s {join}"
 
 
 def _joined_lists(column: str) -> str:
@@ -155,6 +156,7 @@ def definitions(*, with_logs: bool) -> dict[str, str]:
     return {
         "log_content": _LOG_CONTENT,
         "spans": _spans(with_logs=with_logs),
+        "hashed_spans": _spans(TRACE_HASH.name, with_logs=with_logs),  # naming it gives `span_rows` that column
         "usage_repeats": _REPEATS,
         "released_spans": _RELEASED,
         "session_of_trace": _SESSION_OF_TRACE,
