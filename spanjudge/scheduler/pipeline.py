@@ -202,9 +202,8 @@ class Pipeline:
             found = self._without_waiting(batch, found, again)
             if new := found[~found.are(NoneType)]:
                 self.engine.keep(rows, new)
-            self.counts["already_done"] += len(found) - len(new)
-            for kind, name in _COUNTED_AS.items():
-                self.counts[name] += int(np.count_nonzero(new.are(kind)))
+            counts = {name: int(np.count_nonzero(new.are(kind))) for kind, name in _COUNTED_AS.items()}
+            self.counts += Counter(counts, already_done=len(found) - len(new))
             if finished:
                 finished(batch.places[found.indexes])
 
