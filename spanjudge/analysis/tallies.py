@@ -82,7 +82,8 @@ def tallies(
     # Behind another sample, they are not known.
     with_left_out = any(raised) and not any(each.steps for each in cascades)
     needed = f"{0 if with_left_out else 'sample_hash'} < {highest_rate}"
-    if any(raised):
+    may_lag = [is_raised or bool(each.filter.results) for is_raised, each in zip(raised, evaluators, strict=True)]
+    if any(may_lag):
         columns += [f"{target_column(evaluators[0].spec.scope)} AS target", "target_seq"]
     values = start_values(evaluators[0].spec.scope) | {**grouping.values}
     statuses = target_status(state, evaluators, values, beside=grouping.filter, cascades=cascades)
@@ -94,7 +95,7 @@ def tallies(
     )
     found = []
     for n, evaluator in enumerate(evaluators):
-        own, lagging = with_rules_caught_up(reader, state, evaluator, targets, n) if raised[n] else (targets, set())
+        own, lagging = with_rules_caught_up(reader, state, evaluator, targets, n) if may_lag[n] else (targets, set())
         found.append(groups := _tally(reader, own, n, with_people=with_people))
         if raised[n] and with_left_out:
             # Calibration goes by who was sampled, which says little of a group whose scores are still to come.

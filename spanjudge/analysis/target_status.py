@@ -12,9 +12,9 @@ from spanjudge.scheduler.state import State
 from spanjudge.storage.annotations import IDS, SHORT_KEYS, Scope
 from spanjudge.storage.cascades import Cascade
 from spanjudge.storage.filters import Filter
+from spanjudge.storage.samples import Samples, own_spans
 from spanjudge.storage.sampling import Covered, per_target, rate_in_force, with_raised
 from spanjudge.storage.views import literal, of_version
-from spanjudge.storage.weights import Samples, own_spans
 
 # In the order in which they decide a target's stage for the monitor as a whole, if its evaluators differ.
 STAGES = ("waiting", "failed", "scored", "skipped", "not_sampled", "filtered_out")

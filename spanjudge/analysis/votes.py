@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from spanjudge.scheduler.monitor_evaluator import MonitorEvaluator
 from spanjudge.storage.annotations import IDS, IS_PICKED, PICKED, Scope
-from spanjudge.storage.label_chances import SAMPLED_AT, labelled_key
+from spanjudge.storage.label_chances import SAMPLED_AT
 from spanjudge.storage.reader import Reader
 from spanjudge.storage.sampling import weight
 from spanjudge.storage.views import literal, of_people
+from spanjudge.storage.views.results import unit_key
 
 TRUE_OR_FALSE = {"true": 1, "false": 0}  # the choices of an evaluator that names none
 NAME = f"trim(regexp_replace(identifier, '^{PICKED}', ''))"
@@ -58,7 +59,7 @@ def votes_under(name: str, scope: Scope, choices: Mapping[str, float | None]) ->
                            explanation, received_at, seq, {_said(choices)} AS said, min(seq) OVER own AS first_seq,
                            min(coalesce({SAMPLED_AT}, chance_then)) OVER (PARTITION BY {ids}, at_random) AS chance
                     FROM ({peoples_rows(name, scope)})
-                    LEFT JOIN ({then} GROUP BY 1) ON of_target = {labelled_key("scope")}
+                    LEFT JOIN ({then} GROUP BY 1) ON of_target = {unit_key("scope")}
                     WINDOW own AS (PARTITION BY {ids}, reviewer, at_random)
                     QUALIFY row_number() OVER (own ORDER BY seq DESC) = 1)
               WHERE status = 'ok' AND (label IS NOT NULL OR score IS NOT NULL))"""

@@ -45,7 +45,7 @@ class ImportedResult(LoggedResult):
     monitor: NotRequired[str | None]
     as_of: NotRequired[Annotated[int, Field(gt=-(2**63), lt=2**63)] | None]  # below 0 if its version was outdated
     digest: NotRequired[Annotated[int, Field(ge=-(2**63), lt=2**63)] | None]  # of a monitor's inputs
-    sampled_at: NotRequired[Annotated[float, Field(gt=0, le=1)] | None]
+    sampled_at: NotRequired[Annotated[float, Field(ge=0, le=1)] | None]  # 0 if it was picked by hand
 
 
 AnyResult = TypeVar("AnyResult", bound=LoggedResult)

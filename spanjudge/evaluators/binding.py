@@ -39,7 +39,6 @@ class Binding:
             if meant := get_close_matches(name, unmapped, n=1, cutoff=0.8):
                 raise UsageError(f"the evaluator has no input {name!r}; did you mean {meant[0]!r}?")
         self.sources = {name: mapping.get(name, name) for name in inputs}
-        self._inputs = inputs
         self.key = repr((self.sources, inputs, takes_any))  # the same for two that read a record alike
         compiled = {name: compile_source(source) for name, source in self.sources.items()}
         self._readers = [(name, compiled[name][0], need) for name, need in inputs.items()]
@@ -50,12 +49,13 @@ class Binding:
         self.annotations = frozenset(named) if paths else None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return partial(Binding, takes_any=self._takes_any), (self._inputs, self.sources)
+        inputs = {name: need for name, _, need in self._readers}
+        return partial(Binding, takes_any=self._takes_any), (inputs, self.sources)
 
     @property
     def is_plain(self) -> bool:
-        """Whether it holds no object of the user's, nor a JSONPath filter, whose regular expression could hang."""
-        return all(type(name) is type(source) is str and "?" not in source for name, source in self.sources.items())
+        """Whether it holds no object of the user's, nor a JSONPath filter or function, whose pattern could hang."""
+        return all(type(each) is str and not {"?", "`"} & set(each) for pair in self.sources.items() for each in pair)
 
     def __call__(self, record: Any) -> dict[str, Any]:
         inputs = fields_of(record) if self._takes_any else {}

@@ -70,6 +70,6 @@ class EvaluatorInfo:
         )
         holds_judge = bool(definition.spec.python) and any(issubclass(type(each), Judge) for each in gc.get_objects())
         mark, former = PassMark.of(evaluator), evaluator.former_versions
-        is_plain = evaluator.binding.is_plain and type(evaluator).bind is Evaluator.bind
+        is_plain = evaluator.binding.is_plain and getattr(evaluator.bind, "__func__", None) is Evaluator.bind
         reads = evaluator.annotations, evaluator.binding if is_plain else None
         return cls(*about, sources, mark, former, choices, prompt, holds_judge, *reads)

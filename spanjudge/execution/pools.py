@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Generator, Iterable, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from functools import partial
 from itertools import groupby, repeat
 from typing import Any, Protocol
@@ -119,7 +119,7 @@ class WorkerPool:
             some = left[: self._batch]
             try:
                 done = await work(some)
-            except (WorkerDied, TimeoutError):
+            except (WorkerDied, TimeoutError, RecursionError):
                 left = left[await self._find_culprit(some, work, deliver) :]
             else:
                 deliver(Assessments.of(some[: len(done)], done))
@@ -141,6 +141,9 @@ class WorkerPool:
                 return done
             except TimeoutError:
                 deliver(Assessments.of([index], [(0, timed_out(self._timeout_s, was_blocking=True))]))
+                return done
+            except RecursionError:
+                deliver(Assessments.of([index], [(0, Failed("an input is nested too deeply to send to a worker"))]))
                 return done
         return len(suspects)
 
@@ -240,9 +243,15 @@ def inspect_evaluators(definitions: Iterable[EvaluatorDefinition]) -> Generator[
         if not module:
             yield from map(EvaluatorInfo.of, alike)
             continue
-        with closing(WorkerProcess()) as process:
+        with ExitStack() as processes:
+            is_reusable = False
             for definition in alike:
+                if not is_reusable:
+                    processes.close()
+                    process = processes.enter_context(closing(WorkerProcess()))
                 try:
-                    yield run_sync(process.call(partial(EvaluatorInfo.of, definition), timeout_s=LOAD_TIMEOUT_S))
+                    call = process.call(partial(worker.inspect, definition), timeout_s=LOAD_TIMEOUT_S)
+                    info, is_reusable = run_sync(call)
                 except (WorkerDied, TimeoutError):
                     raise UsageError(f"importing {definition.spec.python} hung or ended the process") from None
+                yield info

@@ -22,7 +22,10 @@ from spanjudge.execution.definition import EvaluatorDefinition
 LOAD_TIMEOUT_S = 300  # for importing a user's module, which may load a model
 MAX_STARTS = 5
 
-_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from spanjudge.execution.worker import main; main()"
+_PROGRAM = (
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); "  # Ctrl-C is for the parent
+    "sys.path[:] = sys.argv[2:]; from spanjudge.execution.worker import main; main()"
+)
 
 T = TypeVar("T")
 Work = Callable[[Sequence[Case]], T]  # runs in a worker

@@ -19,7 +19,7 @@ from spanjudge.evaluators.result import Failed, Scored
 from spanjudge.evaluators.runner import run_each, run_sync, timed_out
 from spanjudge.execution import memory, messages
 from spanjudge.execution.assess import Assessment, Bind, Case, Preview, assess, assess_now, show
-from spanjudge.execution.definition import EvaluatorDefinition
+from spanjudge.execution.definition import EvaluatorDefinition, EvaluatorInfo
 from spanjudge.execution.judge_calls import ParentHooks
 from spanjudge.processes import spare_users_allocator
 from spanjudge.text import metadata_json
@@ -38,7 +38,6 @@ class _Overdue(BaseException):
 def main() -> None:
     """Make the parent's calls, one at a time, until it goes."""
     global _hooks
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
     parent = messages.Parent(int(sys.argv[1]))
     _hooks = ParentHooks(parent)
     del sys.argv[1:]
@@ -52,6 +51,12 @@ def main() -> None:
             parent.end_call(messages.result(pickle.loads(call)()))
         except Exception as error:
             parent.end_call(messages.failure(error))
+
+
+def inspect(definition: EvaluatorDefinition) -> tuple[EvaluatorInfo, bool]:
+    """With whether this process can inspect another of the module's. One made on demand may have loaded more."""
+    info, (module, _, name) = EvaluatorInfo.of(definition), (definition.spec.python or "").partition(":")
+    return info, "." not in name and "__getattr__" not in vars(sys.modules[module])
 
 
 def load(definition: EvaluatorDefinition, version: str) -> None:

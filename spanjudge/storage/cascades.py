@@ -36,7 +36,10 @@ class Chances(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One of the samples that give a result. `rows` have their ids, the `LEVELS` and their session's `factor`."""
+    """One of the samples that give a result. `rows` have their ids, the `LEVELS` and their session's `factor`.
+
+    A target that the sample left out has a chance of 0. If it has a result all the same, that was picked by hand.
+    """
 
     id: str
     scope: Scope
@@ -55,7 +58,7 @@ def chances_of(parts: Sequence[Part], scope: Scope) -> Chances:
         if part.scope == "session":
             rows = f"(SELECT * EXCLUDE (trace_id) FROM {rows}) JOIN session_of_trace USING (session_id)"
             if scope != "session":
-                columns = dict.fromkeys(levels, "1") | {"factor": "now"}
+                columns = dict.fromkeys(levels, "sign(own)") | {"factor": "now"}
         key = "trace_id" if part.scope in ("trace", "session") else "trace_id, span_id"
         highest = ", ".join(f"max({sql}) AS {alias(name, part.id)}" for name, sql in columns.items())
         joins.append(f" LEFT JOIN (SELECT {key}, {highest} FROM {rows} GROUP BY {key}) USING ({key})")
@@ -112,7 +115,7 @@ class Cascade:
                         ELSE {sure} + ({rate} - {sure}) * ({now} - {sure}) / ({own} - {sure}) END"""
 
     def capped(self, targets: str, rates: Iterable[str]) -> str:
-        """The rows of `targets` with these rate columns lowered. No target enters or leaves the sample by that."""
+        """The rows of `targets` with these rate columns lowered. Only hand-picked ones leave the sample by that."""
         if not self.values:
             return targets
         lowered = [

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spanjudge.storage.annotations import IS_PICKED
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.joined import joined_spans
 from spanjudge.storage.reader import Reader
-from spanjudge.storage.views.imported import OWN_METADATA
-from spanjudge.storage.views.results import EXPORTED_AS_OF, TARGET_KEY
+from spanjudge.storage.views.imported import HAS_RATE, OWN_METADATA, RATE
+from spanjudge.storage.views.results import EXPORTED_AS_OF, TARGET_KEY, unit_key
 from spanjudge.storage.within import Among
 
 _LOG_RECORDS = """
@@ -19,10 +20,13 @@ _LOG_RECORDS = """
 """
 
 _FIELDS = ("name", "version", "scope", "position", "session_id", "status", "explanation", "annotator", "identifier")
+# A label's chance at the time follows from this folder's backfills, which stay behind.
+_METADATA = f"""if(chance_then IS NULL, ({OWN_METADATA})::JSON,
+                   json_merge_patch(({OWN_METADATA})::JSON, json_object('sampled_at', chance_then)))"""
 _ANNOTATIONS = f"""
     SELECT carrier AS seq, to_json(list({{{", ".join(f"'{name}': a.{name}" for name in (*_FIELDS, "monitor"))},
                'trace_id': c.trace_id, 'span_id': a.span_id, 'score': c.score, 'label': c.label,
-               'metadata': ({OWN_METADATA})::JSON, 'as_of': c.as_of, 'sampled_at': c.rate,
+               'metadata': {_METADATA}, 'as_of': c.as_of, 'sampled_at': c.rate,
                'digest': CASE WHEN target_seq IS NOT NULL THEN digest END}} ORDER BY a.seq)) AS annotations
     FROM annotation_rows a JOIN carried c USING (seq) GROUP BY carrier
 """
@@ -47,6 +51,7 @@ def _carried(where: Filter) -> str:
     """Each annotation of the matching spans, with the `seq` of the first of them that it is about.
 
     A label has the score that `results` gives it, since the evaluator's choices are not exported.
+    A result of an older version has no weight, but filters read it, so it takes its chance along.
     Without a filter, those whose spans have expired or not yet come are dealt out over the rows.
     """
     carrier = "carrier" if where != Filter() else "coalesce(carrier, span_seq)"
@@ -61,14 +66,22 @@ def _carried(where: Filter) -> str:
         SELECT a.*, carrier,
                CASE WHEN carrier IS NULL THEN hash(seq) % nullif((SELECT count(*) FROM matching), 0)::UBIGINT END AS lot
         FROM (SELECT seq, name, scope, version, monitor, trace_id, span_id, session_id, score, label,
-                     {EXPORTED_AS_OF} AS as_of, {TARGET_KEY} AS own_target FROM ranked_annotations) a
+                     {EXPORTED_AS_OF} AS as_of, {TARGET_KEY} AS own_target, {unit_key("scope")} AS own_unit,
+                     annotator = 'human' AND NOT {IS_PICKED} AS is_label FROM ranked_annotations) a
         LEFT JOIN carriers ON target = CASE scope WHEN 'session' THEN 'session/' || session_id
                                                   WHEN 'trace' THEN 'trace/' || a.trace_id
                                                   ELSE 'span/' || a.trace_id || span_id END)
     SELECT a.seq, {carrier} AS carrier, a.trace_id, a.as_of, coalesce(r.score, a.score) AS score,
-           coalesce(r.label, a.label) AS label, CASE WHEN a.monitor IS NOT NULL THEN w.chance END AS rate
+           coalesce(r.label, a.label) AS label, chance_then,
+           if(a.monitor IS NULL, NULL, coalesce(w.chance, imported_rate, c.chance * (v.name IS NULL)::INT)) AS rate
     FROM found a
     LEFT JOIN (SELECT span_seq, (row_number() OVER (ORDER BY span_seq) - 1)::UBIGINT AS lot FROM matching) USING (lot)
     LEFT JOIN (SELECT DISTINCT seq, score, label FROM chosen_results WHERE monitor IS NULL) r USING (seq)
     LEFT JOIN weights w ON a.name = w.name AND a.scope = w.scope AND a.version = w.version AND own_target = w.target
+    LEFT JOIN (SELECT DISTINCT name, scope, version FROM weights) v
+        ON a.name = v.name AND a.scope = v.scope AND a.version = v.version
+    LEFT JOIN result_chances c ON a.name = c.name AND a.scope = c.scope AND own_unit = c.of_target
+    LEFT JOIN (SELECT seq, {RATE} AS imported_rate FROM annotation_rows WHERE {HAS_RATE}) USING (seq)
+    LEFT JOIN (SELECT of_name, of_target, max(chance_then) AS chance_then FROM label_chances GROUP BY ALL) l
+        ON is_label AND a.name = of_name AND own_unit = l.of_target
     WHERE {carrier} IS NOT NULL"""

@@ -1,6 +1,7 @@
 """The samples that imported results came from, which no monitor of this folder knows."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 import pyarrow as pa
@@ -18,14 +19,17 @@ from spanjudge.storage.views.imported import HAS_RATE, RATE, WITH_FULL_RATE, WIT
 
 def imported_scopes(folders: Sequence[Folder], name: str) -> list[Scope]:
     """Those at which an imported result of this name had less than a full chance."""
-    files = (file for folder in folders for file in folder.tables["annotations"].files())
-    return sorted({scope for file in files for own, scope in _sampled(file) if own == name})
+    found: set[Scope] = set()
+    for file in (file for folder in folders for file in folder.tables["annotations"].files()):
+        with suppress(OSError, pa.ArrowInvalid):  # the query will meet the same, and deal with it
+            found.update(scope for own, scope in _sampled(file) if own == name)
+    return sorted(found)
 
 
 def imported_parts(name: str, scopes: Iterable[Scope]) -> Iterator[Part]:
     """A rate that is below its target's hash owes something to a session's sample or to a lag, so it is a factor."""
     for scope in scopes:
-        is_nested = f"{sample_hash('session_id' if scope == 'session' else 'trace_id')} < {RATE}"
+        is_nested = f"{RATE} = 0 OR {sample_hash('session_id' if scope == 'session' else 'trace_id')} < {RATE}"
         rows = f"""SELECT trace_id, span_id, session_id, if({is_nested}, {RATE}, 1) AS own, {RATE} AS now, 0 AS sure,
                           1 AS factor
                    FROM annotation_rows WHERE name = {literal(name)} AND scope = '{scope}' AND {HAS_RATE}"""
@@ -35,13 +39,10 @@ def imported_parts(name: str, scopes: Iterable[Scope]) -> Iterator[Part]:
 @lru_cache(maxsize=4_096)
 def _sampled(file: DataFile) -> frozenset[tuple[str, Scope]]:
     found: set[tuple[str, Scope]] = set()
-    try:
-        with pq.ParquetFile(file.remote.open() if file.remote else file.path) as stored:
-            if "imported" in stored.schema_arrow.names and pc.any(stored.read(["imported"])[0]).as_py():
-                for rows in stored.iter_batches(columns=["name", "scope", "metadata"]):
-                    has_rate, is_full = (pc.starts_with(rows["metadata"], each) for each in (WITH_RATE, WITH_FULL_RATE))
-                    own = rows.filter(pc.and_not(has_rate, is_full))
-                    found.update(zip(own["name"].to_pylist(), own["scope"].to_pylist(), strict=True))
-    except (OSError, pa.ArrowInvalid):  # it was replaced or is damaged, which the query will find
-        pass
+    with pq.ParquetFile(file.remote.open() if file.remote else file.path) as stored:
+        if "imported" in stored.schema_arrow.names and pc.any(stored.read(["imported"])[0]).as_py():
+            for rows in stored.iter_batches(columns=["name", "scope", "metadata"]):
+                has_rate, is_full = (pc.starts_with(rows["metadata"], each) for each in (WITH_RATE, WITH_FULL_RATE))
+                own = rows.filter(pc.and_not(has_rate, is_full))
+                found.update(zip(own["name"].to_pylist(), own["scope"].to_pylist(), strict=True))
     return frozenset(found)

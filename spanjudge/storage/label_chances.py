@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from spanjudge.storage.annotations import IS_PICKED
 from spanjudge.storage.folder import Folder
+from spanjudge.storage.samples import Samples
 from spanjudge.storage.views import literal
-from spanjudge.storage.weights import Ask, Samples
+from spanjudge.storage.views.results import unit_key
+from spanjudge.storage.waiting import Ask
 
 _RECORDED = "TRY_CAST(metadata->>'sampled_at' AS DOUBLE)"
 SAMPLED_AT = f"CASE WHEN {_RECORDED} BETWEEN 1e-9 AND 1 THEN {_RECORDED} END"
@@ -20,12 +22,7 @@ MOSTLY_SAMPLED = 0.9
 _SCHEMA = pa.schema({"of_name": pa.string(), "of_target": pa.string(), "chance_then": pa.float64()})
 
 
-def labelled_key(scope: str) -> str:
-    """SQL for `of_target`, given SQL for the scope. A span's documents share one."""
-    return f"if({scope} = 'session', session_id, concat_ws('/', trace_id, span_id))"
-
-
-_LABELLED = f"""SELECT name, {labelled_key("scope")} AS of_target, min(seq) AS seq FROM placed_annotations
+_LABELLED = f"""SELECT name, {unit_key("scope")} AS of_target, min(seq) AS seq FROM placed_annotations
                 WHERE annotator = 'human' AND NOT {IS_PICKED} GROUP BY ALL HAVING count({SAMPLED_AT}) = 0"""
 
 
@@ -40,10 +37,10 @@ def label_chances(ask: Ask, folders: Sequence[Folder]) -> pa.Table:
         labelled = f"""FROM ({_LABELLED}) ASOF JOIN (SELECT unnest({backfills}) AS backfill) ON seq <= backfill"""
         for each in ask(f"SELECT DISTINCT name, backfill FROM ({labelled}) WHERE name IN ?", [names]).to_pylist():
             then = (
-                f"SELECT {labelled_key(literal(part.scope))} AS of_target, now * factor AS chance FROM ({part.rows})"
+                f"SELECT {unit_key(literal(part.scope))} AS of_target, now * factor AS chance FROM ({part.rows})"
                 for part in Samples(folders, number, with_lags=False, before=each["backfill"]).parts(each["name"])
             )
-            sql = f"""SELECT name, of_target, max(chance)::DOUBLE AS chance_then
+            sql = f"""SELECT name, of_target, nullif(max(chance), 0)::DOUBLE AS chance_then
                       FROM ({labelled}) LEFT JOIN ({" UNION ALL ".join(then)}) USING (of_target)
                       WHERE name = $name AND backfill = $backfill GROUP BY name, of_target
                       QUALIFY count(chance_then) OVER () >= {MOSTLY_SAMPLED} * count(*) OVER ()"""

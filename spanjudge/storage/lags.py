@@ -2,6 +2,7 @@
 
 Late feedback lowers the weight of the targets that were judged anyway, and queues the rest. Until those are judged,
 as under a spent budget, the very targets that the rule singles out would be all but missing from every mean.
+A later step of a cascade lags in the same way when an earlier step has judged more, by a rule or in a backfill.
 """
 
 import re

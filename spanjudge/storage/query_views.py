@@ -21,7 +21,8 @@ from spanjudge.storage.schema import KEYS, TableName
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.trace_hashes import TRACE_HASH
 from spanjudge.storage.views import literal
-from spanjudge.storage.weights import Ask, lagging, weights
+from spanjudge.storage.waiting import Ask, lagging
+from spanjudge.storage.weights import result_chances, weights
 from spanjudge.storage.within import Among, Between, InFiles, Shortened, Within
 
 Views = Mapping[str, str]  # each one's SQL, after the views that it names
@@ -59,6 +60,7 @@ class QueryViews:
             "known_versions": lambda: views.known_versions(merged(map(read_history, paths))),
             "known_choices": lambda: views.known_choices(merged(map(read_history, paths))),
             "weights": lambda: weights(self._folders),
+            "result_chances": lambda: result_chances(self._folders),
             "label_chances": lambda: self._found("label_chances", label_chances(self._ask, self._folders)),
             "span_folders": self._span_folders,
         }

@@ -39,6 +39,7 @@ class Database:
         self.path = path
         self._lock = threading.RLock()
         read_only = is_read_only(path.parent)
+        is_followed = read_only and Path(f"{path}-wal").exists() and has_server(path.parent)
         # Before SQLite 3.51.3, a commit during another process's checkpoint can lose a later one ("the WAL-reset
         # bug"). A checkpoint runs inside the commit that sets it off, so taking turns at writing rules that out.
         self._turn: AbstractContextManager[object] = nullcontext()
@@ -46,10 +47,10 @@ class Database:
             self._turn = FileLock(path.with_suffix(".lock"), BUSY_TIMEOUT_S, thread_local=False, poll_interval=0.001)
         # SQLite does not wait for its own lock when it first switches to WAL, so openers take turns.
         with nullcontext() if read_only else FileLock(path.parent / "open.lock"), self._guard():
-            self._connection = _open_read_only(path) if read_only else _open(path, durable, page_bytes)
+            self._connection = _open_read_only(path, is_followed) if read_only else _open(path, durable, page_bytes)
             if upgrade:
                 self._upgrade(upgrade)
-            self._connection.executescript(f"{schema}; PRAGMA query_only = {read_only}")
+            self._connection.executescript(f"{'' if is_followed else schema}; PRAGMA query_only = {read_only}")
 
     def _upgrade(self, script: str) -> None:
         if not self.rows("PRAGMA user_version")[0][0]:
@@ -126,11 +127,11 @@ def _open(path: Path, durable: bool, page_bytes: int) -> sqlite3.Connection:
     return connection
 
 
-def _open_read_only(path: Path) -> sqlite3.Connection:
+def _open_read_only(path: Path, is_followed: bool) -> sqlite3.Connection:
     """A file that a server has open is followed. Any other is copied into memory, where it can be upgraded."""
     has_log = Path(f"{path}-wal").exists()
     uri = f"{path.absolute().as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
-    if has_log and has_server(path.parent):
+    if is_followed:
         return _connect(uri)
     copy = _connect(":memory:")
     if fetch := STAND_INS.get(path.parent):

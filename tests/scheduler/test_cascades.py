@@ -256,5 +256,95 @@ def test_labels_behind_an_uneven_sample_keep_their_weights_after_all_traffic_is_
     )
 
     project.cli("backfill", "cheap", "--sample", 1)
+    project.cli("backfill", "strong")
 
     assert project.cli("report", "strong", "--json").json[0]["agreement"]["accuracy"]["mean"] == pytest.approx(fair)
+
+
+def some_fail(project, **monitors):
+    """Of 120 traces, the first 20 are errors that fail the strong check too. The cheap check flags every trace."""
+    project.send(*(answer(n, "No.", status="ERROR", session_id=f"s{n}") for n in range(1, 21)))
+    project.send(*(answer(n, "sorry", session_id=f"s{n}") for n in range(21, 121)))
+    start(project, {"strong": SORRY, "all": SORRY}, **monitors)
+
+
+@pytest.mark.parametrize("scope", ["trace", pytest.param("session", marks=pytest.mark.slow)])
+def test_hand_picked_results_stay_out_of_later_steps_also_after_a_move(project, scope):
+    some_fail(project, cheap={"sample": 0.25, "scope": scope}, strong={"where": FAILED_CHEAP}, all={})
+    for name in ("cheap", "strong", "all"):
+        project.cli("backfill", name)
+    fair, weights = pytest.approx(mean(project, "strong")), totals(project)
+
+    project.cli("backfill", "cheap", "--where", "status = 'ERROR'")
+    project.cli("backfill", "strong")
+    project.cli("export", "all.jsonl")
+    project.cli("import", "all.jsonl", "--data", "copy")
+    project.cli("backfill", "all", "--data", "copy")
+
+    assert project.sql("SELECT count(*) FROM results WHERE name = 'strong' AND score = 0") == [(20,)]
+    assert totals(project) == pytest.approx(weights)
+    assert mean(project, "strong") == fair
+    assert [mean(project, "all", "--where", FAILED_CHEAP, *more) for more in ([], ["--data", "copy"])] == [fair] * 2
+
+
+@pytest.mark.parametrize(
+    "scopes",
+    [
+        ("trace", "trace"),
+        *(pytest.param(each, marks=pytest.mark.slow) for each in [("span", "span"), ("session", "span")]),
+        pytest.param(("session", "session"), marks=pytest.mark.slow),
+    ],
+)
+def test_a_later_step_that_has_yet_to_follow_a_backfill_of_an_earlier_one_is_not_skewed(project, scopes):
+    some_fail(project, cheap=RAISED | {"scope": scopes[0]}, strong={"where": FAILED_CHEAP, "scope": scopes[1]})
+    project.cli("backfill", "cheap")
+    project.cli("backfill", "strong")
+
+    project.cli("backfill", "cheap", "--sample", 1)
+
+    assert project.cli("report", "strong", "--json").json[0]["waiting"] > 50
+    assert mean(project, "strong") == pytest.approx(100 / 120)
+    assert totals(project)["strong"] == pytest.approx(120)
+
+
+@pytest.mark.slow
+def test_complaints_that_wait_for_a_later_step_count_there(project, judge):
+    judge.respond = lambda request: verdict("hallucinated" if "sorry" in str(request) else "factual")
+    first = {"sample": 0.25, "oversample": [{"where": DOWN}, {"where": "status = 'ERROR'"}]}
+    monitors = {"m": first, "later": JUDGED}
+    config = {
+        "judges": {"default": {"model": "test-judge", "base_url": judge.url}},
+        "evaluators": {"m": SORRY, "later": GROUNDED},
+        "monitors": {name: {"scope": "trace", "quiet": 0, "evaluators": [name], **monitors[name]} for name in monitors},
+    }
+    project.configure(json.dumps(config))
+    project.monitor()
+    project.send(*(answer(n, "sorry" if n <= 40 else "A refund.") for n in range(1, 91)))
+    project.send(*(answer(n, "A refund.", status="ERROR") for n in range(91, 101)))
+    settle(project, 1)
+    project.configure(json.dumps(config | {"budget": {"calls_per_day": len(judge.requests)}}))
+    thumbs(project, *range(1, 41))
+    settle(project, 1)
+
+    workspace, fair = project.store.workspace, pytest.approx(mean(project, "m"))
+    recent = RecentResults(
+        workspace.reader, workspace.state, *workspace.results_of("later"), length_s=3_600, of_errors=False
+    )
+    assert project.cli("report", "later", "--json").json[0]["waiting"] > 10
+    assert project.sql(FLAGGED, "later") == [(pytest.approx(40),)]
+    assert [mean(project, "later"), sum(recent.buckets().values(), Sums()).mean] == [fair] * 2
+
+
+@pytest.mark.slow
+def test_results_of_an_older_version_take_their_sample_along(project):
+    some_fail(project, cheap=RAISED, all={})
+    project.cli("backfill", "cheap")
+    fair = pytest.approx(1 - 20 / totals(project)["cheap"])
+    start(project, {"cheap": KEYWORD | {"keyword": "other"}, "all": SORRY}, cheap=RAISED, all={})
+    project.monitor()
+
+    project.cli("export", "all.jsonl")
+    project.cli("import", "all.jsonl", "--data", "copy")
+    project.cli("backfill", "all", "--data", "copy")
+
+    assert mean(project, "all", "--where", FAILED_CHEAP, "--data", "copy") == fair

@@ -180,6 +180,7 @@ def test_agreement_counts_peoples_labels_by_their_weights(project):
     assert agreement["corrected"]["mean"] == pytest.approx(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("of_sample", [True, False])
 def test_labels_that_record_no_chance_count_as_they_were_drawn_after_all_traffic_is_judged(project, of_sample):
     project.send(*with_errors(100))
@@ -191,7 +192,13 @@ def test_labels_that_record_no_chance_count_as_they_were_drawn_after_all_traffic
 
     project.cli("backfill", "m", "--sample", 1)
 
-    assert report(project)[0]["agreement"]["accuracy"]["mean"] == pytest.approx(1 - 10 / sum(labelled.values()))
+    project.cli("export", "all.jsonl")
+    project.cli("import", "all.jsonl", "--data", "copy")
+    project.cli("backfill", "m", "--sample", 1, "--data", "copy")
+
+    for more in ([], ["--data", "copy"]):
+        (row,) = project.cli("report", "m", "--json", *more).json
+        assert row["agreement"]["accuracy"]["mean"] == pytest.approx(1 - 10 / sum(labelled.values()))
 
 
 @pytest.mark.slow

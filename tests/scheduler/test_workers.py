@@ -176,3 +176,44 @@ def test_metadata_of_a_class_that_only_the_worker_knows_is_stored(project):
     """
     assert {result[0] for result in run(project, code, "plain", "odd").values()} == {"ok"}
     assert ("2",) in project.sql("SELECT metadata->'found'->>'words' FROM annotations")
+
+
+def test_an_input_that_is_too_deep_to_send_costs_only_its_record(project):
+    deep, code = f'{{"answer": {"[" * 600}{"]" * 600}}}', "def check(answer): return 1"
+    results = run(project, code, '{"answer": 1}', deep, '{"answer": 2}', input_mapping={"answer": "output.answer"})
+    assert [status for status, *_ in results.values()] == ["ok", "error", "ok"]
+
+
+@pytest.mark.slow
+def test_a_mapping_whose_pattern_hangs_is_timed_out(project):
+    mapping, slow = {"text": "$.output.`sub(/^([a-z]+ *)+$/, x)`"}, "a" * 60 + "!"
+    results = run(project, "def check(text): return 1", "fine", slow, input_mapping=mapping, timeout="300ms")
+    assert (results["fine"][0], results[slow][0]) == ("ok", "error")
+
+
+def test_a_subclass_keeps_the_version_that_its_stored_results_have(project):
+    code = """
+        from spanjudge import Evaluator
+        class Long(Evaluator):
+            def __init__(self, least):
+                self.least = least
+                super().__init__(self.check, name="long")
+            def check(self, output):
+                return len(output) > self.least
+        e = Long(3)
+    """
+    project.write("mine.py", code)
+    configure(project, {"python": "mine:e"})
+    (evaluator,) = load_config(project.path / "spanjudge.yaml").evaluators_of("m")
+    assert evaluator.version == "1c70f42c1409"
+
+
+def test_evaluators_that_a_module_makes_on_demand_do_not_share_their_sources(project):
+    (project.path / "lazy").mkdir()
+    project.write("lazy/__init__.py", "def __getattr__(name): return __import__(f'lazy.of_{name}', fromlist='f').f")
+    for name in "ab":
+        project.write(f"lazy/of_{name}.py", "def f(output): return 1")
+    evaluators = {name: {"python": f"lazy:{name}"} for name in "ab"}
+    project.configure(json.dumps({"evaluators": evaluators, "monitors": {"m": {"evaluators": ["a", "b"]}}}))
+    _, second = load_config(project.path / "spanjudge.yaml").evaluators_of("m")
+    assert ("of_a" in str(second.info.sources), "of_b" in str(second.info.sources)) == (False, True)

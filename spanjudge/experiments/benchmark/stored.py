@@ -16,8 +16,8 @@ from spanjudge.storage.annotations import IDS, Scope
 from spanjudge.storage.filters import Filter
 from spanjudge.storage.history import read_history
 from spanjudge.storage.reader import Reader, Row
+from spanjudge.storage.samples import Samples
 from spanjudge.storage.sampling import weight
-from spanjudge.storage.weights import Samples
 
 UNITS_AT_ONCE = 500
 

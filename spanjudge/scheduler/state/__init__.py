@@ -1,6 +1,6 @@
 """What the scheduler remembers between runs, and shares between processes, in `scheduler.db`.
 
-Only this package changes that file. `storage.sampling` and `storage.weights` read its coverage and probabilities.
+Only this package changes that file. `storage.sampling` and `storage.samples` read its coverage and probabilities.
 """
 
 from collections.abc import Sequence

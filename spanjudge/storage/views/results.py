@@ -71,6 +71,11 @@ def of_people(name: str, scope: str) -> str:
                QUALIFY row_number() OVER (PARTITION BY {_TARGET} ORDER BY {_NEWEST_FIRST}) = 1"""
 
 
+def unit_key(scope: str) -> str:
+    """SQL for the key under which a target has its chance, given SQL for the scope. A span's documents share one."""
+    return f"if({scope} = 'session', session_id, concat_ws('/', trace_id, span_id))"
+
+
 def known_versions(history: History) -> str:
     """A trial has no rank."""
     ranks: dict[tuple[str, str, str], int | None] = dict.fromkeys(history.unadopted_trials())
