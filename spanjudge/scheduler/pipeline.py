@@ -203,7 +203,7 @@ class Pipeline:
             if new := found[~found.are(NoneType)]:
                 self.engine.keep(rows, new)
             counts = {name: int(np.count_nonzero(new.are(kind))) for kind, name in _COUNTED_AS.items()}
-            self.counts += Counter(counts, already_done=len(found) - len(new))
+            self.counts += Counter(counts | {"already_done": len(found) - len(new)})
             if finished:
                 finished(batch.places[found.indexes])
 
