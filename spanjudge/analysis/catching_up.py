@@ -72,8 +72,9 @@ def _of_whole_store(reader: Reader, targets: pa.Table, in_folders: Sequence[Moni
 
 def _lowered(reader: Reader, targets: pa.Table, n: int, lags: pa.Table) -> tuple[pa.Table, set[Any]]:
     lowered = reader.table(
-        f"""SELECT targets.* REPLACE (rate{n} * coalesce(pace, 1) AS rate{n})
-            FROM targets LEFT JOIN lags ON target = of_target AND "group" IS NOT DISTINCT FROM of_group""",
+        f"""SELECT targets.* REPLACE (rate{n} * coalesce(nullif(pace, 0), 1) AS rate{n})
+            FROM targets LEFT JOIN lags ON target = of_target AND "group" IS NOT DISTINCT FROM of_group
+            WHERE pace IS DISTINCT FROM 0 OR stage{n} = 'waiting'""",
         given={"targets": targets, "lags": lags},
     )
     return lowered, set(lags["of_group"].to_pylist())

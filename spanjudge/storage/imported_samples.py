@@ -14,7 +14,7 @@ from spanjudge.storage.folder import Folder
 from spanjudge.storage.sampling import sample_hash
 from spanjudge.storage.tables import DataFile
 from spanjudge.storage.views import literal
-from spanjudge.storage.views.imported import HAS_RATE, RATE, WITH_FULL_RATE, WITH_RATE
+from spanjudge.storage.views.imported import RATE, WITH_FULL_RATE, WITH_RATE
 
 
 def imported_scopes(folders: Sequence[Folder], name: str) -> list[Scope]:
@@ -27,12 +27,15 @@ def imported_scopes(folders: Sequence[Folder], name: str) -> list[Scope]:
 
 
 def imported_parts(name: str, scopes: Iterable[Scope]) -> Iterator[Part]:
-    """A rate that is below its target's hash owes something to a session's sample or to a lag, so it is a factor."""
+    """A rate that is below its target's hash owes something to a session's sample or to a lag, so it is a factor.
+
+    What was imported under the same name with no rate, such as people's labels, counts only within the sample.
+    """
     for scope in scopes:
-        is_nested = f"{RATE} = 0 OR {sample_hash('session_id' if scope == 'session' else 'trace_id')} < {RATE}"
-        rows = f"""SELECT trace_id, span_id, session_id, if({is_nested}, {RATE}, 1) AS own, {RATE} AS now, 0 AS sure,
-                          1 AS factor
-                   FROM annotation_rows WHERE name = {literal(name)} AND scope = '{scope}' AND {HAS_RATE}"""
+        is_nested = f"now = 0 OR {sample_hash('session_id' if scope == 'session' else 'trace_id')} < now"
+        rows = f"""SELECT trace_id, span_id, session_id, coalesce({RATE}, 0) AS now, if({is_nested}, now, 1) AS own,
+                          0 AS sure, 1 AS factor
+                   FROM annotation_rows WHERE name = {literal(name)} AND scope = '{scope}' AND imported"""
         yield Part(f"{scope} {name}", scope, rows, reads_sessions=False, may_lag=True)
 
 

@@ -15,7 +15,8 @@ from spanjudge.storage.sqlite import Database
 # The view of one evaluator's targets that lag, by the number of its folder and its coverage id.
 LAGS_VIEW = re.compile(r"lags_(\d+)_([0-9a-f]{16})")
 
-BEFORE_RULE = "/before"  # after a coverage id, the lane of the probabilities that targets had before a rule's
+BEFORE = "/before"  # after a coverage id, the lane of the probabilities that targets had before they were last raised
+BACKFILL = "backfill"  # in place of a rule, for the targets whose chances an earlier step's backfill has raised
 NEGLIGIBLE = 0.98  # a live monitor always has a few targets under way
 HOUR_SEQ = 3_600 * 10**6
 
@@ -30,15 +31,22 @@ def read_rules(scheduler: Database, coverage_id: str) -> pa.Table:
 
     Where that was not stored, it is the rate of the range in which the target began.
     """
-    rows = scheduler.rows(
+    rows = scheduler.has_table("probabilities") and scheduler.rows(
         """SELECT own.target, own.first_seq, own.probability, own.rule, coalesce(before.probability, (
                       SELECT rate FROM coverage WHERE lane = ?1 AND high >= own.first_seq ORDER BY high LIMIT 1), 0.0)
            FROM probabilities own LEFT JOIN probabilities before ON before.lane = ?2 AND before.target = own.target
            WHERE own.lane = ?1 AND own.rule >= ''""",  # with IS NOT NULL, SQLite would read the whole lane
-        (coverage_id, coverage_id + BEFORE_RULE),
+        (coverage_id, coverage_id + BEFORE),
     )
     names = ("target", "first_seq", "probability", "rule", "sure")
-    return pa.table({name: [row[n] for row in rows] for n, name in enumerate(names)})
+    return pa.table({name: [row[n] for row in rows or ()] for n, name in enumerate(names)})
+
+
+def read_before(scheduler: Database, coverage_id: str) -> pa.Table:
+    """Each `target` that has a stored probability, with the one that it had before, or else with that: `sure`."""
+    sql = "SELECT target, min(probability) FROM probabilities WHERE lane IN (?, ?) GROUP BY target"
+    rows = scheduler.rows(sql, (coverage_id, coverage_id + BEFORE)) if scheduler.has_table("probabilities") else []
+    return pa.table({"target": [row[0] for row in rows], "sure": pa.array([row[1] for row in rows], pa.float64())})
 
 
 def paces(targets: str) -> str:
@@ -60,7 +68,8 @@ def paces(targets: str) -> str:
         FROM own WHERE is_taken GROUP BY "group", rule, hour),
     -- Where all traffic waits alike, none of it lags.
     compared AS (
-        SELECT *, greatest(coalesce({others.format('(PARTITION BY "group", hour)')},
+        SELECT *, greatest(coalesce(max(1) FILTER (rule = '{BACKFILL}') OVER (PARTITION BY "group", hour),
+                                    {others.format('(PARTITION BY "group", hour)')},
                                     {others.format('(PARTITION BY "group")')}, 1), done_w / all_w) AS usual,
                CASE WHEN usual > 0 THEN CASE WHEN added_done >= usual THEN 1 ELSE added_done / usual END END AS seen
         FROM counted QUALIFY rule IS NOT NULL),

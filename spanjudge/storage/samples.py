@@ -119,7 +119,8 @@ class Samples:
             imported = [
                 each for each in imported_scopes(self._folders, name) if each == "session" or scope != "session"
             ]
-            if imported or any(True for each in own for _ in self._leaving_out(each, later)):
+            may_lag = self._with_lags and any(self.raised_before(each, later) for each in own)
+            if imported or may_lag or any(True for each in own for _ in self._leaving_out(each, later)):
                 sampled[name] = chances_of([*self._parts(own, later), *imported_parts(name, imported)], scope)
         return Cascade(filters, sampled)
 
@@ -197,7 +198,8 @@ class Samples:
             now = (f"{earlier.done_under(earlier.lowest('own', f'rate{n}'))} * pace{n}" for n in numbers)
             sure = earlier.lowest("sure", f"greatest({', '.join(f'least(rate{n}, sure{n})' for n in numbers)})")
             levels = {"own": own, "now": f"greatest({', '.join(now)})", "sure": sure}
-            chances = ", ".join(f"if(sample_hash < {own}, {sql}, 0) AS {level}" for level, sql in levels.items())
+            counts = f"sample_hash < {own} AND greatest({', '.join(f'pace{n}' for n in numbers)}) > 0"
+            chances = ", ".join(f"if({counts}, {sql}, 0) AS {level}" for level, sql in levels.items())
             rows = f"""SELECT trace_id, span_id, session_id, {chances}, {earlier.factor} AS factor
                        FROM ({self.with_paces(self._own_rates(alike, earlier), alike)})
                        WHERE matches AND greatest({", ".join(f"rate{n}" for n in numbers)}) > 0"""

@@ -7,7 +7,7 @@ import pyarrow as pa
 from spanjudge.storage.annotations import IDS, Scope
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.history import Adoption
-from spanjudge.storage.lags import HOUR_SEQ, paces, read_rules
+from spanjudge.storage.lags import BACKFILL, HOUR_SEQ, NEGLIGIBLE, paces, read_before, read_rules
 from spanjudge.storage.samples import Samples
 from spanjudge.storage.sampling import (
     sample_hash,
@@ -21,9 +21,20 @@ Ask = Callable[..., pa.Table]  # `Reader.table`
 _NO_LAGS = pa.schema({"target": pa.string(), "sure": pa.float64(), "pace": pa.float64()}).empty_table()
 _STANDING_IN_SEQ = 24 * HOUR_SEQ  # how long before a target that waits those arrived which may stand for it
 
+# What is done of the targets that a backfill added may be no fair part of them, as when some were picked by hand.
+# Those under the first hash that waits are fair. The others are early, and count once the rest has caught up.
+_CUT = f"""
+    SELECT target, "group", hour, rate, sample_hash, rule, greatest(sure, if(session_hash IS NULL, cut, 0)) AS sure,
+           waits OR coalesce(is_past, false) AS waits, is_past AND NOT waits AS is_early
+    FROM (SELECT *, CASE WHEN rule = '{BACKFILL}' AND avg(waits::INT) OVER alike > {1 - NEGLIGIBLE}
+                         THEN min(place) FILTER (waits AND place >= sure) OVER alike END AS cut,
+                 place >= cut AND place >= sure AS is_past
+          FROM (SELECT *, coalesce(session_hash, sample_hash) AS place FROM targets LEFT JOIN rules USING (target))
+          WINDOW alike AS (PARTITION BY rule, hour))"""
+
 
 def lagging(ask: Ask, folders: Sequence[Folder], number: int, coverage_id: str) -> pa.Table:
-    """The `pace` and `sure` of each of an evaluator's targets that lags."""
+    """The `pace` and `sure` of each of an evaluator's targets that lags. A result with a pace of 0 does not count."""
     samples = Samples(folders, number, with_lags=False)
     own = samples.adoption(coverage_id)
     if own is None or not samples.may_lag(own):
@@ -47,9 +58,16 @@ def lagging(ask: Ask, folders: Sequence[Folder], number: int, coverage_id: str) 
     )
     if not targets["waits"].combine_chunks().true_count:
         return _NO_LAGS
-    if earlier:
-        rules = _with_inherited(ask, samples, own, earlier, {"targets": targets, "own_rules": rules})
-    return ask(f"SELECT target, sure, pace FROM ({paces('FROM targets')})", given={"targets": targets, "rules": rules})
+    rules = _with_inherited(ask, samples, own, earlier, {"targets": targets, "own_rules": rules})
+    cut = ask(_CUT, given={"targets": targets, "rules": rules})
+    return ask(
+        f"""WITH rules AS (SELECT DISTINCT target, rule, sure FROM cut WHERE rule IS NOT NULL),
+                 early AS (SELECT DISTINCT target FROM cut WHERE is_early)
+            SELECT target, sure, pace
+            FROM ({paces("SELECT * EXCLUDE (rule, sure) FROM cut")}) ANTI JOIN early USING (target)
+            UNION ALL SELECT target, 0, 0 FROM early""",
+        given={"cut": cut},
+    )
 
 
 def _first_waiting(ask: Ask, scope: Scope, rules: pa.Table, done: str) -> int | None:
@@ -67,17 +85,22 @@ def _first_waiting(ask: Ask, scope: Scope, rules: pa.Table, done: str) -> int | 
 def _with_inherited(
     ask: Ask, samples: Samples, own: Adoption, earlier: Sequence[Adoption], given: dict[str, pa.Table]
 ) -> pa.Table:
-    """The rules of a later step's `targets`. Whatever raised their chances in an earlier step counts as one."""
-    key, found = target_column(own.scope), ["SELECT target::TEXT AS target, rule, sure, 0 AS place FROM own_rules"]
+    """The rules of the `targets`. Whatever raised their chances in an earlier step counts as one.
+
+    Where that step samples sessions and this one does not, a target has its `session_hash`, and no hash is `sure`.
+    """
+    key = target_column(own.scope)
+    found = ["SELECT target::TEXT AS target, rule, sure, NULL::DOUBLE AS session_hash, 0 AS rank FROM own_rules"]
     for n, each in enumerate(earlier):
-        given[f"rules{n}"] = read_rules(samples.scheduler, each.coverage_id)
-        theirs = f"{target_column(each.scope)}::TEXT = of{n}.target::TEXT"
         is_nested = (each.scope == "session") == (own.scope == "session")
-        found.append(f"SELECT {key}::TEXT, rule, sure * {is_nested:d}, 1 FROM members JOIN rules{n} of{n} ON {theirs}")
+        hashes = "coalesce(sure, 0), NULL" if is_nested else f"0, {sample_hash('session_id')}"
+        theirs = f"of{n} ON {target_column(each.scope)}::TEXT = of{n}.target::TEXT"
+        given[f"rules{n}"] = read_rules(samples.scheduler, each.coverage_id)
+        found.append(f"SELECT {key}::TEXT, rule, {hashes}, 1 FROM members JOIN rules{n} {theirs}")
         if through := samples.raised_through(each):
+            given[f"before{n}"] = read_before(samples.scheduler, each.coverage_id)
             found.append(
-                f"""SELECT {key}::TEXT, 'backfill', coalesce(probability, 0) * {is_nested:d}, 2 FROM members
-                    LEFT JOIN raised_{samples.number}_{each.coverage_id} of{n} ON {theirs}
+                f"""SELECT {key}::TEXT, '{BACKFILL}', {hashes}, 2 FROM members LEFT JOIN before{n} {theirs}
                     WHERE target_seq <= {through:d}"""
             )
     has_sessions = any(each.scope == "session" for each in (own, *earlier))
@@ -85,8 +108,8 @@ def _with_inherited(
         f"""WITH members AS NOT MATERIALIZED (
                 FROM (SELECT seq AS target_seq, trace_id FROM span_rows {samples.own_spans})
                 {"LEFT JOIN session_of_trace USING (trace_id)" * has_sessions})
-            SELECT DISTINCT ON (own.target) own.target, rule, sure
+            SELECT DISTINCT ON (own.target) own.target, rule, sure, session_hash
             FROM targets own JOIN ({" UNION ALL ".join(found)}) ruled ON own.target::TEXT = ruled.target
-            ORDER BY place, sure DESC, rule""",
+            ORDER BY rank, sure DESC, rule""",
         given=given,
     )

@@ -45,7 +45,7 @@ def _samples(samples: Samples, current: set[VersionKey]) -> list[str]:
         f"""SELECT {literal(each.name)}, scope, {literal(each.version)}, {TARGET_KEY}, {literal(each.monitor)},
                    rate0, pace0
             FROM (SELECT *, '{each.scope}' AS scope FROM ({samples.with_paces(samples.targets([each]), [each])}))
-            WHERE sample_hash < rate0"""
+            WHERE sample_hash < rate0 AND pace0 > 0"""
         for each in samples.history.current()
         if each.key in current and samples.exist
     ]

@@ -348,3 +348,35 @@ def test_results_of_an_older_version_take_their_sample_along(project):
     project.cli("backfill", "all", "--data", "copy")
 
     assert mean(project, "all", "--where", FAILED_CHEAP, "--data", "copy") == fair
+
+
+@pytest.mark.slow
+def test_what_was_picked_by_hand_does_not_stand_for_what_waits_nor_does_it_in_a_third_step(project):
+    steps = {"strong": {"where": FAILED_CHEAP}, "all": {"where": "annotations['strong'].status = 'ok'"}}
+    some_fail(project, cheap={"sample": 0.25}, **steps)
+    for arguments in (["cheap"], ["strong"], ["all"]):
+        project.cli("backfill", *arguments)
+    fair = mean(project, "strong")
+    for arguments in (["cheap", "--where", "status = 'ERROR'"], ["strong"], ["all"], ["cheap", "--sample", 1]):
+        project.cli("backfill", *arguments)
+
+    means = dict(project.sql("SELECT name, sum(score * weight) / sum(weight) FROM results GROUP BY 1"))
+    found = [mean(project, "strong"), mean(project, "all"), means["strong"], means["all"]]
+    assert found == pytest.approx([fair] * 4, abs=0.03)
+    assert totals(project) == pytest.approx(dict.fromkeys(means, 120))
+
+
+@pytest.mark.slow
+def test_imported_labels_under_a_sampled_name_count_only_within_its_sample(project):
+    some_fail(project, cheap={"sample": 0.25}, all={})
+    project.cli("backfill", "cheap")
+    people = {"name": "cheap", "scope": "trace", "annotator": "human", "score": 0.0}
+    project.store.annotate([Annotation(trace_id=f"{n:032x}", **people) for n in range(1, 21)])
+    project.cli("export", "all.jsonl")
+    project.cli("import", "all.jsonl", "--data", "copy")
+
+    found = []
+    for more in ([], ["--data", "copy"]):
+        project.cli("backfill", "all", *more)
+        found.append(mean(project, "all", "--where", FAILED_CHEAP, *more))
+    assert found[0] == pytest.approx(found[1]) == pytest.approx(100 / 120, abs=0.1)

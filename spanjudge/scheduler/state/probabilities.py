@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from spanjudge.scheduler.monitor_evaluator import Key, MonitorEvaluator
-from spanjudge.storage.lags import BEFORE_RULE
+from spanjudge.storage.lags import BEFORE
 from spanjudge.storage.sampling import has_raised
 from spanjudge.storage.sqlite import AMONG, Database, as_json
 
@@ -51,10 +51,10 @@ class Probabilities:
         with self._database.transaction() as db:
             db.executemany(  # until the target is judged, it has only the chance that it had before
                 f"""INSERT OR REPLACE INTO probabilities (lane, target, first_seq, last_seq, probability)
-                    SELECT ?1 || '{BEFORE_RULE}', ?2, ?3, ?4, max(?9, stored) FROM (
+                    SELECT ?1 || '{BEFORE}', ?2, ?3, ?4, max(?9, stored) FROM (
                         SELECT coalesce(max(probability), 0) AS stored FROM probabilities
-                        WHERE lane = ?1 AND target = ?2) WHERE stored < ?5""",
-                (row for row in rows if row[5] is not None),
+                        WHERE lane = ?1 AND target = ?2) WHERE stored < ?5 AND (?6 IS NOT NULL OR stored > 0)""",
+                rows,
             )
             db.executemany(
                 f"""INSERT INTO probabilities (lane, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
@@ -68,4 +68,4 @@ class Probabilities:
     def drop(self, evaluator: MonitorEvaluator, *, after: int) -> None:
         """For the targets that began past this `seq`, when they are to be sampled anew."""
         sql = "DELETE FROM probabilities WHERE lane IN (?1, ?1 || ?3) AND last_seq > ?2 AND first_seq > ?2"
-        self._database.rows(sql, (evaluator.coverage_id, after, BEFORE_RULE))
+        self._database.rows(sql, (evaluator.coverage_id, after, BEFORE))

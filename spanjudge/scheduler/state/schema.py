@@ -4,7 +4,7 @@ from spanjudge.storage import layout
 from spanjudge.storage.folder import Folder
 from spanjudge.storage.sqlite import Database
 
-# The column `lane` holds a `MonitorEvaluator.coverage_id`. In `probabilities`, `lags.BEFORE_RULE` may follow it.
+# The column `lane` holds a `MonitorEvaluator.coverage_id`. In `probabilities`, `lags.BEFORE` may follow it.
 _SCHEMA = """
     CREATE TABLE IF NOT EXISTS cursors (
         queue TEXT PRIMARY KEY, seq INTEGER,
