@@ -243,7 +243,9 @@ def _nearest(
         rows = reader.table(f"{query[0]} AND {inside} {query[1]} {needed}", within=within)
         if is_all or len(rows) == needed:
             return rows
-        count = 2 * count * needed // max(len(rows), 1)
+        # In dense traffic, the nearest spans may all be of traces that began earlier. That says nothing of a filter.
+        is_dense = wanted.where.sql == "true" and len(rows) < needed // 3
+        count = 6 * count if is_dense else 2 * count * needed // max(len(rows), 1)
     return None
 
 
