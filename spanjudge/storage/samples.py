@@ -180,8 +180,8 @@ class Samples:
         ids = {f"rate{n}": each.coverage_id for n, each in enumerate(alike)}
         rates = {f"rate{n}": rate_in_force(self._coverage(each), where.results) for n, each in enumerate(alike)}
         raised = {rate: id for rate, id in ids.items() if has_raised(self.scheduler, id)}
-        source = where.beside(cascade.filter).source + self.own_spans
-        targets = per_target(scope, source, rates | cascade.values, matching=where.sql)
+        source = where.beside(cascade.filter).hashed_source + self.own_spans
+        targets = per_target(scope, source, rates | cascade.values, matching=where.sql, hashed=True)
         return with_raised(targets, scope, raised, folder=self.number)
 
     def _before(self, adoption: Adoption, later: Collection[str]) -> Cascade:
