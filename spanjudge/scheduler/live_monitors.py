@@ -85,7 +85,7 @@ class LiveMonitors:
             in_hand = {live: live.in_hand + sum(each.held_by(live) for each in self._shared) for live in free}
             moved, taken = await asyncio.to_thread(self._take, in_hand, progress)
             self._start(taken, progress.reached_s)
-        return moved or any(live.in_hand for live in free)
+        return moved or any(in_hand[live] or live.in_hand for live in free)  # some may have ended meanwhile
 
     async def finish(self, within_s: float | None = None) -> None:
         """Wait for the work that has been started. What is cut off stays queued."""
