@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import contextmanager
 
 import pytest
 
@@ -157,6 +158,33 @@ def test_a_dataset_is_made_from_a_file_edited_in_two_tabs_trimmed_renamed_and_de
     click(page, "Delete for good")
     page.wait_for_url("**/datasets")
     assert name not in json.dumps(site.get("/v1/datasets"))
+
+
+@pytest.mark.slow
+def test_what_is_typed_or_ticked_before_the_pages_script_comes_counts(site, page):
+    @contextmanager
+    def before(script, address):
+        with page.expect_request(f"**/{script}"):
+            held = []
+            page.route(f"**/{script}", lambda route: held.append(route))
+            page.goto(address, wait_until="commit")
+        yield
+        held.pop().continue_()
+        page.unroute(f"**/{script}")
+        page.wait_for_load_state()
+
+    name, store = unique("cases"), site.project.store
+    create_dataset(name, [{"id": id, "input": "One.\r\nTwo.", "expected": "old"} for id in "ab"], store=store)
+    with before("example.js", f"/example?dataset={name}&id=a"):
+        page.fill("[name=expected]", "new")
+    click(page, "Save")
+    see(page, "2 examples")
+    with before("datasets.js", f"/datasets/{name}"):
+        page.get_by_label("Select b").check()
+    click(page, "Remove selected")
+    see(page, re.compile("^1 example$"))
+
+    assert [(each.input, each.expected) for each in get_dataset(name, store=store)] == [("One.\r\nTwo.", "new")]
 
 
 @pytest.mark.slow

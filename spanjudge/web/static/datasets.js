@@ -33,7 +33,9 @@ onSubmit("#upload form", async (fields) => {
 });
 
 const picked = () => all(".example :checked").map((box) => box.value);
-on("change", ".example input", () => (one("#remove").disabled = !picked().length));
+const offerRemoval = () => all("#remove").forEach((button) => (button.disabled = !picked().length));
+on("change", ".example input", offerRemoval);
+offerRemoval(); // a box may have been ticked before this script came
 onAction("#remove", async () => {
   await operate("datasets/edit", { name, remove: picked(), based_on: basedOn });
   await go(datasetPage(name));

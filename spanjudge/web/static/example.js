@@ -10,14 +10,15 @@ const { name, id, then } = form.dataset;
 const FIELDS = ["input", "expected", "metadata"];
 
 /** As JSON text. Parsing it here would round a long number. */
-function written(field) {
-  const { value } = form.elements[field];
-  if (!value.trim()) return field === "metadata" ? "{}" : "null";
-  return form.elements[`${field}_json`]?.checked === false ? JSON.stringify(value) : value;
+function asJson(field, text, isJson) {
+  if (!text.trim()) return field === "metadata" ? "{}" : "null";
+  return isJson === false ? JSON.stringify(text) : text;
 }
 
-const original = Object.fromEntries(FIELDS.map((field) => [field, written(field)]));
-const changed = () => FIELDS.filter((field) => written(field) !== original[field]);
+const written = (field) => asJson(field, form.elements[field].value, form.elements[`${field}_json`]?.checked);
+// As the server sent it: someone may have typed before this script came.
+const original = (field) => asJson(field, form.elements[field].defaultValue, form.elements[`${field}_json`]?.defaultChecked);
+const changed = () => FIELDS.filter((field) => written(field) !== original(field));
 
 function member(field) {
   try {
