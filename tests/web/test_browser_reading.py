@@ -51,6 +51,7 @@ def test_a_list_keeps_its_order_range_and_selection_through_next_a_filter_and_ba
     page.get_by_text("Examples").click()
     check_fits_a_phone(page)
     check_accessible(page)
+    page.keyboard.press("Escape")  # where the toolbar wraps, the menu lies over the next button
     page.get_by_text("Export", exact=True).click()
     with page.expect_download() as download:
         click(page, "JSON Lines", "link")
