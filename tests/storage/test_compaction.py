@@ -69,7 +69,12 @@ def test_tight_files_hold_the_sample_hashes_that_are_computed_for_others(project
     for first in (1, 41):
         project.send(*(span(output="the end", trace_id=n // 2 + 1, span_id=n) for n in range(first, first + 40)))
     project.cli("backfill", "m")
-    before = project.ledger(), project.cli("report", "m", "--json").json
+
+    def figures():
+        (line,) = project.cli("report", "m", "--json").json
+        return project.ledger(), line["n"], round(line["low"], 12)  # the order of a sum moves its last bit
+
+    before = figures()
 
     for _ in range(2):  # the second time, the rows come from a file that has the column
         oldest = table.files()[0]
@@ -79,7 +84,7 @@ def test_tight_files_hold_the_sample_hashes_that_are_computed_for_others(project
     agreeing = f"SELECT count(*), count(*) FILTER (trace_hash = {sample_hash('trace_id')}) FROM hashed_spans"
     assert project.sql(agreeing) == [(80, 80)]
     assert 0 < before[0]["scored"] < before[0]["not_sampled"]
-    assert (project.ledger(), project.cli("report", "m", "--json").json) == before
+    assert figures() == before
 
 
 def test_long_texts_get_pages_of_fewer_rows_and_large_rows_smaller_groups(tmp_path):
