@@ -71,6 +71,7 @@ class Terminal:
 
 
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.name)
+@pytest.mark.slow
 def test_a_guide_can_be_followed(guide, project, judge, monkeypatch):
     project.cli("import", CAPTURE)
     monkeypatch.setenv("TRACE_ID", project.sql("SELECT trace_id FROM spans WHERE kind = 'RETRIEVER'")[0][0])

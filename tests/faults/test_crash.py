@@ -1,4 +1,8 @@
+import pytest
+
 from benchmarks import crash
+
+pytestmark = pytest.mark.slow
 
 
 def test_random_kills_lose_nothing_and_double_nothing():

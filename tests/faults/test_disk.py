@@ -12,6 +12,8 @@ from tests.otlp import request, span
 from tests.scheduler.configs import configure
 from tests.server import eventually
 
+pytestmark = pytest.mark.slow
+
 PROTOBUF = {"Content-Type": "application/x-protobuf"}
 DISK_MIB = 24
 

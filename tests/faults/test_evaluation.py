@@ -1,9 +1,13 @@
 """Evaluators and judges that misbehave cost their own records at most."""
 
+import pytest
+
 from tests.judge_server import error
 from tests.otlp import request, span
 from tests.scheduler.configs import GROUNDED, answers, configure
 from tests.server import eventually, is_gone
+
+pytestmark = pytest.mark.slow
 
 RESULTS = "SELECT s.output, a.status, a.explanation FROM annotations a JOIN spans s USING (span_id)"
 

@@ -18,6 +18,8 @@ from tests.project import Project
 from tests.scheduler.configs import configure
 from tests.server import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):

@@ -17,6 +17,8 @@ from tests.otlp import request, span
 from tests.scheduler.configs import answers, configure
 from tests.server import eventually, is_gone
 
+pytestmark = pytest.mark.slow
+
 # It heeds no signal and holds the GIL, so nothing inside its process can end it.
 HANGS = """
     import ctypes, pathlib, signal

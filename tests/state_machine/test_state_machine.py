@@ -62,7 +62,7 @@ def cascade(state):
     yield state.label(pick=3, label="no")
 
 
-@pytest.mark.parametrize("story", [tour, selective, cascade])
+@pytest.mark.parametrize("story", [pytest.param(tour, marks=pytest.mark.slow), selective, cascade])
 def test_chosen_steps(story):
     state = Steps()
     try:

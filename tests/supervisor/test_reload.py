@@ -15,6 +15,7 @@ from tests.scheduler.configs import KEYWORD, configure
 from tests.server import eventually
 
 
+@pytest.mark.slow
 def test_good_edits_are_picked_up_and_bad_ones_leave_the_old_running(project):
     (project.path / "evals").mkdir()
     project.write("evals/checks.py", "from evals.words import WORD\ndef check(output): return WORD")
