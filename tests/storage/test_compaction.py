@@ -1,3 +1,4 @@
+import json
 import random
 
 import pyarrow as pa
@@ -71,8 +72,8 @@ def test_tight_files_hold_the_sample_hashes_that_are_computed_for_others(project
     project.cli("backfill", "m")
 
     def figures():
-        (line,) = project.cli("report", "m", "--json").json
-        return project.ledger(), line["n"], round(line["low"], 12)  # the order of a sum moves its last bit
+        report = project.cli("report", "m", "--json").out  # the order of a sum moves its last bit
+        return project.ledger(), json.loads(report, parse_float=lambda text: round(float(text), 14))
 
     before = figures()
 
